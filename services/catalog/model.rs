@@ -1,0 +1,89 @@
+//! Fission's objects with their references followed and their defaults applied: all that the executor sees of them.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+
+use bytes::Bytes;
+
+use crate::contract::{FunctionRoute, Key, Revision, Trigger};
+
+/// One difference in the catalog. A source sends them in batches, and its first batch is all that exists.
+///
+/// Within a batch, environments come before the functions that use them, and functions before their triggers.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Environment(Arc<Environment>),
+    EnvironmentRemoved(Key),
+    Function(Arc<Function>),
+    FunctionRemoved(Key),
+    Trigger(Arc<Trigger>),
+    TriggerRemoved(Key),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Function {
+    pub route: Arc<FunctionRoute>,
+    /// What a pod loads, or why none can. A function that cannot load still has its routes, so callers learn why.
+    pub code: Result<Code, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Code {
+    pub environment: Arc<Environment>,
+    pub archive: Archive,
+    /// `spec.package.functionName`, which may be empty.
+    pub entry_point: String,
+    pub secrets: Vec<Arc<DataSet>>,
+    pub config_maps: Vec<Arc<DataSet>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Environment {
+    pub key: Key,
+    /// Changes when, and only when, a generic pod would differ. The pool's size is no part of it.
+    pub revision: Revision,
+    /// 1 to 3; it picks the load protocol.
+    pub version: u8,
+    pub pool_size: u32,
+    /// Empty for an environment that was inferred from its name.
+    pub image: String,
+    pub keep_archive: bool,
+    pub variables: Variables,
+}
+
+/// The runtime container's variables, which may come from Secrets.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Variables(pub BTreeMap<String, String>);
+
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// Where a package's content comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Archive {
+    Literal(Bytes),
+    Url {
+        url: String,
+        /// Lower-case hex.
+        sha256: Option<String>,
+    },
+    /// The one regular file that an `ArchiveUploadSpec` matched. It may be a zip.
+    File(PathBuf),
+    /// The files that an `ArchiveUploadSpec` matched, by their relative path in the package.
+    Tree(Arc<BTreeMap<PathBuf, PathBuf>>),
+}
+
+/// A Secret or a ConfigMap.
+#[derive(Clone, PartialEq)]
+pub(crate) struct DataSet {
+    pub key: Key,
+    pub entries: BTreeMap<String, Bytes>,
+}
+
+impl fmt::Debug for DataSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.key, self.entries.keys())
+    }
+}

@@ -1,0 +1,81 @@
+//! What a router knows of functions and triggers.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use super::{FunctionMeta, Key, Name, Revision};
+
+/// A function's limits, with every default applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    /// The most pods starting or serving. "No limit" is `NonZeroU32::MAX`.
+    pub concurrency: NonZeroU32,
+    /// The most requests on one pod at once; 1 for a once-only function.
+    pub requests_per_pod: NonZeroU32,
+    pub once_only: bool,
+    pub retain_pods: u32,
+    pub idle_timeout: Duration,
+    pub function_timeout: Duration,
+    pub specialization_timeout: Duration,
+}
+
+impl Limits {
+    /// The most requests that the function runs at once.
+    pub fn slots(&self) -> usize {
+        (self.concurrency.get() as usize).saturating_mul(self.requests_per_pod.get() as usize)
+    }
+}
+
+/// A function as routers and the ledger see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct FunctionRoute {
+    pub meta: FunctionMeta,
+    pub revision: Revision,
+    pub limits: Limits,
+}
+
+/// An HTTPTrigger.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Trigger {
+    pub key: Key,
+    /// Seconds since the Unix epoch, or 0 if unknown. Of two equal routes the older wins.
+    pub created: i64,
+    /// Empty for any host.
+    pub host: String,
+    pub path: TriggerPath,
+    pub methods: Vec<http::Method>,
+    /// Functions of the trigger's namespace with their weights. A reference by name is one entry of weight 1.
+    pub functions: Vec<(Name, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum TriggerPath {
+    /// `relativeurl`: a template for the whole path.
+    Whole(String),
+    /// `prefix`, and whether it stays on the forwarded path.
+    Prefix { prefix: String, keep: bool },
+}
+
+impl TriggerPath {
+    /// The template as its author wrote it.
+    pub fn template(&self) -> &str {
+        match self {
+            Self::Whole(template) | Self::Prefix { prefix: template, .. } => template,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum RouteChange {
+    Function(Arc<FunctionRoute>),
+    FunctionRemoved(Key),
+    Trigger(Arc<Trigger>),
+    TriggerRemoved(Key),
+}
+
+/// One message of `WatchRoutes`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum RouteUpdate {
+    Changes(Vec<RouteChange>),
+    /// Every route has been sent; whatever was not among them is gone.
+    Synced,
+}

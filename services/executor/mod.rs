@@ -1,0 +1,3 @@
+//! Lends slots on pods.
+
+pub(crate) mod backend;

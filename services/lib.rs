@@ -1,0 +1,5 @@
+//! Tapline: a router and executor for Fission functions.
+
+mod catalog;
+pub mod contract;
+mod executor;
