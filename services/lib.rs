@@ -3,3 +3,4 @@
 mod catalog;
 pub mod contract;
 mod executor;
+mod fetcher;

@@ -1,5 +1,7 @@
 //! Where pods come from. The back end is chosen once, at start; nothing above it asks which one it is.
 
+pub(crate) mod process;
+
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
