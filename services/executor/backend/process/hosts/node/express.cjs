@@ -119,9 +119,8 @@ class Request extends http.IncomingMessage {
   /** @param {(string | string[])[]} types */
   is(...types) {
     const actual = (this.headers["content-type"] ?? "").split(";")[0].trim().toLowerCase();
-    const fits = (/** @type {string} */ type) => matches(type === "multipart" ? "multipart/*" : mediaType(type), actual);
-    const found = actual !== "" && types.flat().find(fits);
-    return found ? (found.includes("*") ? actual : found) : false;
+    const found = types.flat().find((type) => matches(type === "multipart" ? "multipart/*" : mediaType(type), actual));
+    return found && actual ? (found.includes("*") ? actual : found) : false;
   }
 
   /** @param {(string | string[])[]} types */

@@ -3,6 +3,7 @@
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 const http = require("node:http");
+const net = require("node:net");
 const path = require("node:path");
 const { Readable, pipeline } = require("node:stream");
 
@@ -162,7 +163,8 @@ server.keepAliveTimeout = server.headersTimeout = server.requestTimeout = 0;
 
 process.on("SIGTERM", () => {
   stopping = true;
-  server.close();
+  // The HTTP server's own close() would also cut a response that has ended but is still being sent.
+  net.Server.prototype.close.call(server);
   exitIfDrained();
 });
 

@@ -47,7 +47,8 @@ final class Interfaces
         }
         $split = strrpos($name, '\\');
         $extends = self::PARENTS[$name] === null ? '' : 'extends ' . self::PARENTS[$name];
-        eval(sprintf('namespace %s; interface %s %s {}', substr($name, 0, $split), substr($name, $split + 1), $extends));
+        [$namespace, $interface] = [substr($name, 0, $split), substr($name, $split + 1)];
+        eval("namespace $namespace; interface $interface $extends {}");
     }
 }
 

@@ -57,7 +57,7 @@ class Server:
         self._in_flight = 0
         self._finished_one = threading.Condition()
         self._stopping = False
-        self._stop_signal = stop_signal()
+        self._signals = watch_for_sigterm()
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._listener = socket.create_server((address, port), family=family, backlog=BACKLOG)
         self._listener.setblocking(False)
@@ -67,12 +67,12 @@ class Server:
         self._main_thread.work()
 
     def _accept_until_stopped(self) -> NoReturn:
-        while self._stop_signal not in select.select([self._listener, self._stop_signal], [], [])[0]:
-            try:
-                connection, peer = self._listener.accept()
-                threading.Thread(target=self._converse, args=(connection, peer[0]), daemon=True).start()
-            except (OSError, RuntimeError):  # out of descriptors or threads, until a connection closes
-                time.sleep(ACCEPT_RETRY_SECONDS)
+        while True:
+            ready, _, _ = select.select([self._listener.fileno(), self._signals], [], [])
+            if self._signals not in ready:
+                self._accept()
+            elif signal.SIGTERM in os.read(self._signals, 64):
+                break
         self._stopping = True
         self._listener.close()
         with self._finished_one:
@@ -80,6 +80,13 @@ class Server:
             with contextlib.suppress(OSError, ValueError):
                 sys.stdout.flush()
             os._exit(0)  # threads that the function left running must not hold the worker
+
+    def _accept(self) -> None:
+        try:
+            connection, peer = self._listener.accept()
+            threading.Thread(target=self._converse, args=(connection, peer[0]), daemon=True).start()
+        except (OSError, RuntimeError):  # out of descriptors or threads, until a connection closes
+            time.sleep(ACCEPT_RETRY_SECONDS)
 
     def _converse(self, connection: socket.socket, peer: str) -> None:
         with contextlib.suppress(OSError, CallerGone), connection, connection.makefile("rb") as reader:
@@ -117,13 +124,22 @@ class Server:
                 self._finished_one.notify()
 
 
-def stop_signal() -> int:
-    """A descriptor that turns readable at SIGTERM."""
+def watch_for_sigterm() -> int:
+    """Returns a descriptor on which signals arrive as their numbers."""
     readable, writable = os.pipe()
-    signal.signal(signal.SIGTERM, lambda *_: os.write(writable, b"."))
-    # Otherwise `multiprocessing` would stop the worker when it means to stop a child.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    os.set_blocking(writable, False)
+    # A handler alone can wait for ever: it runs only once the main thread wakes, and another may get the signal.
+    signal.set_wakeup_fd(writable)
+    # The handler writes too, in case the function's event loop takes the wake-up descriptor for itself.
+    signal.signal(signal.SIGTERM, lambda number, _: os.write(writable, bytes([number])))
+    os.register_at_fork(after_in_child=stop_watching_for_sigterm)
     return readable
+
+
+def stop_watching_for_sigterm() -> None:
+    """Or `multiprocessing` would stop the worker when it means to stop a child."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def linger(connection: socket.socket) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from _tapline_loader import Handler, log_failure
 from _tapline_wsgi import Application, Body, Environ, StartResponse, status_line
@@ -44,6 +44,7 @@ class FlaskViews:
 
     def serve(self, handler: Handler) -> Application:
         from werkzeug.exceptions import HTTPException, InternalServerError
+        from werkzeug.routing import BaseConverter
 
         app = self._app
 
@@ -58,15 +59,16 @@ class FlaskViews:
                 log_failure(error)
                 raise InternalServerError(original_exception=error) from error
 
-        # Rules made by hand have no list of methods, and so take all of them.
+        class AnyPath(BaseConverter):
+            regex = "(?s:.*)"
+            part_isolating = False
+
+        app.url_map.converters["anything"] = AnyPath
         app.url_map.merge_slashes = False
-        app.url_map.converters["anything"] = type(
-            "Anything", (app.url_map.converters["path"],), {"regex": "(?s:.*)", "part_isolating": False}
-        )
+        # A rule made by hand has no list of methods, and so takes all of them.
         app.url_map.add(app.url_rule_class("/<anything:path>", endpoint="function"))
         app.view_functions["function"] = view
-        application: Any = app
-        return application  # type: ignore[no-any-return]
+        return cast(Application, app)
 
 
 class PlainViews:
@@ -79,7 +81,7 @@ class PlainViews:
         def application(environ: Environ, start_response: StartResponse) -> Body:
             result = checked(handler())
             if callable(result):
-                return result(environ, start_response)  # type: ignore[no-any-return]
+                return cast(Application, result)(environ, start_response)
             content, status, headers = unpack(result)
             body, content_type = encode(content)
             if not any(name.lower() == "content-type" for name, _ in headers):
