@@ -1,0 +1,137 @@
+"""Starts a real host on a port of its own, and talks to it over real sockets."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import unittest
+from pathlib import Path
+from typing import NamedTuple
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+HOSTS = REPOSITORY / "services/executor/backend/process/hosts"
+EXAMPLE = REPOSITORY / "examples/hello"
+PATIENCE_SECONDS = 20
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}")
+        time.sleep(0.005)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def text(self):
+        return self.body.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def answer_on(connection):
+    response = connection.getresponse()
+    return Answer(response.status, response.headers, response.read())
+
+
+def receive_until(raw, ending):
+    received = b""
+    while not received.endswith(ending):
+        byte = raw.recv(1)
+        if not byte:
+            raise AssertionError(f"the connection closed after {received!r}")
+        received += byte
+    return received
+
+
+class Host:
+    def __init__(self, test, command, variables):
+        self._test = test
+        scratch = tempfile.TemporaryDirectory()
+        test.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name).resolve()
+        self.volume = self.folder / "userfunc"
+        self.volume.mkdir()
+        self.port = free_port()
+        variables = {**os.environ, "PORT": str(self.port), "USERFUNCVOL": str(self.volume), **variables}
+        with open(self.folder / "log", "ab") as log:
+            self.process = subprocess.Popen(command, env=variables, cwd=self.folder, stdout=log, stderr=log)
+        test.addCleanup(self.process.wait)
+        test.addCleanup(self.process.kill)
+        until(lambda: self.process.poll() is not None or self.is_listening(), "the host to listen")
+        test.assertIsNone(self.process.poll(), self.log)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def wait_for_log(self, text):
+        until(lambda: text in self.log, f"{text!r} in the log")
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def open_gate(self):
+        """Lets go a function that waits for the file `gate` in its working directory."""
+        (self.folder / "gate").touch()
+
+    def connect(self):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+        self._test.addCleanup(connection.close)
+        connection.connect()
+        return connection
+
+    def begin(self, path="/", method="GET", body=None, headers=None):
+        connection = self.connect()
+        connection.request(method, path, body, headers or {})
+        return connection
+
+    def call(self, path="/", method="GET", body=None, headers=None):
+        return answer_on(self.begin(path, method, body, headers))
+
+    def post(self, body, content_type):
+        return self.call("/", "POST", body, {"Content-Type": content_type})
+
+    def load(self, package, entry_point=""):
+        """The package is the text of its only file, or a dict of texts by path."""
+        target = Path(tempfile.mkdtemp(dir=self.volume)) / "deployarchive"
+        for name, text in package.items() if isinstance(package, dict) else [("", package)]:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            (target / name).write_text(text)
+        return self.call("/v2/specialize", "POST", json.dumps({"filepath": str(target), "functionName": entry_point}))
+
+
+class HostTest(unittest.TestCase):
+    command = ()
+
+    def start(self, **variables):
+        return Host(self, self.command, variables)
+
+    def serve(self, package, entry_point="", **variables):
+        host = self.start(**variables)
+        answer = host.load(package, entry_point)
+        self.assertLess(answer.status, 300, answer.text)
+        return host
+
+    def assert_load_fails(self, package, entry_point, *phrases):
+        answer = self.start().load(package, entry_point)
+        self.assertEqual(answer.status, 500, answer.text)
+        for phrase in phrases:
+            self.assertIn(phrase, answer.text)
+        self.assertNotIn(str(HOSTS), answer.text)
