@@ -1,0 +1,20 @@
+import { createRequire } from "node:module";
+
+// The project has no package.json: .ci/lint-scripts installs ESLint and these two packages under target/tools.
+const require = createRequire(new URL("target/tools/lint-node/", import.meta.url));
+const js = require("@eslint/js");
+const globals = require("globals");
+
+export default [
+  { ignores: ["target/"] },
+  js.configs.recommended,
+  {
+    languageOptions: { ecmaVersion: 2022, globals: globals.node },
+    rules: {
+      eqeqeq: "error",
+      "max-len": ["error", { code: 120 }],
+      "no-var": "error",
+      "prefer-const": "error",
+    },
+  },
+];
