@@ -1,1 +1,117 @@
-//! Puts a package, secrets and config maps on disk, and tells the runtime to load.
+//! Puts a package, secrets and config maps on disk as Fission's runtimes expect them, and tells a runtime to load.
+
+mod download;
+mod load;
+mod package;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::{
+    borrow::Borrow,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, ensure};
+use tokio::sync::Semaphore;
+
+pub(crate) use self::load::{LoadError, load};
+use self::{
+    download::Downloads,
+    package::Package,
+    writer::{Mode, Quota, Writer},
+};
+use crate::catalog::{Archive, Code, DataSet, Environment};
+
+/// The most packages being written at once, so that a burst of cold starts leaves blocking threads for others.
+const MAX_PARALLEL_WRITES: usize = 8;
+
+/// The three folders that a runtime reads: `/userfunc`, `/secrets` and `/configs` in a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Folders {
+    pub userfunc: PathBuf,
+    pub secrets: PathBuf,
+    pub configs: PathBuf,
+}
+
+impl Folders {
+    pub fn below(root: &Path) -> Self {
+        Self { userfunc: root.join("userfunc"), secrets: root.join("secrets"), configs: root.join("configs") }
+    }
+
+    pub fn each(&self) -> [&Path; 3] {
+        [&self.userfunc, &self.secrets, &self.configs]
+    }
+
+    /// Where the package goes: a folder if it is unpacked, otherwise one file.
+    pub fn target(&self, environment: &Environment) -> PathBuf {
+        self.userfunc.join(target_name(environment))
+    }
+}
+
+fn target_name(environment: &Environment) -> &'static Path {
+    Path::new(if environment.version <= 1 { "user" } else { "deployarchive" })
+}
+
+pub(crate) struct Fetcher {
+    downloads: Downloads,
+    writes: Arc<Semaphore>,
+}
+
+impl Fetcher {
+    /// Downloads are kept in `download_folder`, which must exist.
+    pub fn new(download_folder: PathBuf) -> Self {
+        Self { downloads: Downloads::new(download_folder), writes: Arc::new(Semaphore::new(MAX_PARALLEL_WRITES)) }
+    }
+
+    /// Writes all that `code` names into the folders, whose parents must exist. An earlier package is replaced.
+    ///
+    /// Writing goes on when the future is dropped. It owns `folders` meanwhile, so a value that removes them on drop
+    /// does so after the last write.
+    pub async fn fetch<F>(&self, code: &Code, folders: F) -> anyhow::Result<F>
+    where
+        F: Borrow<Folders> + Send + 'static,
+    {
+        let package = match &code.archive {
+            Archive::Literal(bytes) => Package::Bytes(bytes.clone()),
+            Archive::Url { url, sha256 } => Package::Download(self.downloads.get(url, sha256.as_deref()).await?),
+            Archive::File(path) => Package::File(path.clone()),
+            Archive::Tree(files) => Package::Tree(files.clone()),
+        };
+        let code = code.clone();
+        let turn = self.writes.clone().acquire_owned().await?;
+        tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            write_all(&package, &code, folders.borrow()).map(|()| folders)
+        })
+        .await?
+    }
+}
+
+fn write_all(package: &Package, code: &Code, folders: &Folders) -> anyhow::Result<()> {
+    let target = target_name(&code.environment);
+    let mut writer = Writer::new(&folders.userfunc, Quota::DEFAULT)?;
+    writer.remove(target)?;
+    package.write(&mut writer, target, code.environment.keep_archive)?;
+    write_data_sets("Secret", &code.secrets, &folders.secrets)?;
+    write_data_sets("ConfigMap", &code.config_maps, &folders.configs)
+}
+
+fn write_data_sets(kind: &str, sets: &[Arc<DataSet>], root: &Path) -> anyhow::Result<()> {
+    let mut writer = Writer::new(root, Quota::DEFAULT)?;
+    sets.iter().try_for_each(|set| write_data_set(set, &mut writer).with_context(|| format!("{kind} {}", set.key)))
+}
+
+fn write_data_set(set: &DataSet, writer: &mut Writer) -> anyhow::Result<()> {
+    let folder = file_name(set.key.namespace.as_str())?.join(file_name(set.key.name.as_str())?);
+    writer.folder(&folder)?;
+    set.entries.iter().try_for_each(|(key, value)| writer.file(&folder.join(file_name(key)?), &value[..], Mode::Plain))
+}
+
+fn file_name(name: &str) -> anyhow::Result<&Path> {
+    ensure!(!matches!(name, "" | "." | "..") && !name.contains('/'), "{name:?} cannot be a file's name");
+    Ok(Path::new(name))
+}

@@ -1,0 +1,177 @@
+//! Downloads archives, and keeps those that a checksum pins.
+
+use std::{
+    collections::VecDeque,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use reqwest::{Client, Url};
+use sha2::{Digest, Sha256};
+use tempfile::{NamedTempFile, TempPath};
+use tokio::{io::AsyncWriteExt, sync::OnceCell};
+
+const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
+/// The least recently used archive beyond these is deleted.
+const MAX_KEPT_ARCHIVES: usize = 32;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Downloads {
+    folder: PathBuf,
+    /// The most recently used comes first.
+    kept: Mutex<VecDeque<Arc<Kept>>>,
+}
+
+struct Kept {
+    url: String,
+    sha256: String,
+    file: OnceCell<Arc<TempPath>>,
+}
+
+impl Downloads {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, kept: Mutex::default() }
+    }
+
+    /// Without a checksum the content may have changed, so it is downloaded each time.
+    pub async fn get(&self, url: &str, sha256: Option<&str>) -> anyhow::Result<Arc<TempPath>> {
+        let fresh = || async { download(url, sha256, &self.folder, MAX_DOWNLOAD_BYTES).await.map(Arc::new) };
+        match sha256 {
+            Some(sha256) => self.entry(url, sha256).file.get_or_try_init(fresh).await.cloned(),
+            None => fresh().await,
+        }
+    }
+
+    fn entry(&self, url: &str, sha256: &str) -> Arc<Kept> {
+        let mut kept = self.kept.lock();
+        let known = kept.iter().position(|entry| entry.url == url && entry.sha256 == sha256);
+        let entry = known
+            .and_then(|index| kept.remove(index))
+            .unwrap_or_else(|| Arc::new(Kept { url: url.into(), sha256: sha256.into(), file: OnceCell::new() }));
+        kept.push_front(entry.clone());
+        kept.truncate(MAX_KEPT_ARCHIVES);
+        entry
+    }
+}
+
+async fn download(url: &str, sha256: Option<&str>, folder: &Path, max_bytes: u64) -> anyhow::Result<TempPath> {
+    let url = Url::parse(url).context("the archive's URL is not valid")?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "the archive's URL must begin with http:// or https://");
+    // Credentials and query strings are often secrets.
+    let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
+    let (file, actual) = save(url, folder, max_bytes).await.with_context(|| format!("cannot download {shown}"))?;
+    if let Some(expected) = sha256 {
+        ensure!(actual == expected, "{shown} has the SHA-256 checksum {actual}, but the package says {expected}");
+    }
+    Ok(file)
+}
+
+/// Returns the file with its checksum.
+async fn save(url: Url, folder: &Path, max_bytes: u64) -> anyhow::Result<(TempPath, String)> {
+    let (direct, folder) = (is_loopback(&url), folder.to_owned());
+    let prepare = move || anyhow::Ok((client(direct)?, NamedTempFile::with_prefix_in("download-", folder)?));
+    let (client, file) = tokio::task::spawn_blocking(prepare).await??;
+    let (file, path) = file.into_parts();
+    let mut file = tokio::fs::File::from_std(file);
+
+    let mut response = client.get(url).send().await.map_err(reqwest::Error::without_url)?;
+    ensure!(response.status().is_success(), "the server answered {}", response.status());
+    let announced = response.content_length().unwrap_or(0);
+    let (mut received, mut digest) = (0, Sha256::new());
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        received += chunk.len() as u64;
+        ensure!(received.max(announced) <= max_bytes, "it is larger than {max_bytes} bytes");
+        digest.update(&chunk);
+        file.write_all(&chunk).await?;
+    }
+    file.flush().await?;
+    Ok((path, hex::encode(digest.finalize())))
+}
+
+/// Blocks while it reads the system's certificates.
+fn client(direct: bool) -> reqwest::Result<Client> {
+    // It fails only if a provider is installed already, which serves as well.
+    #[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = || {
+        let builder = Client::builder()
+            .user_agent(concat!("tapline/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT)
+            // It would tell a redirect's target the query string.
+            .referer(false);
+        if direct { builder.no_proxy() } else { builder }
+    };
+    // A system without certificates trusts no server, but can still use plain HTTP.
+    builder().build().or_else(|_| builder().tls_certs_only([]).build())
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fetcher::testing::Server;
+
+    fn sha256(content: &str) -> String {
+        hex::encode(Sha256::digest(content))
+    }
+
+    #[tokio::test]
+    async fn a_checksummed_archive_is_downloaded_once_and_any_other_each_time() {
+        let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
+        let (downloads, url, sum) = (Downloads::new(folder.path().into()), server.url("/a"), sha256("code"));
+        for file in futures_util::future::join_all((0..5).map(|_| downloads.get(&url, Some(&sum)))).await {
+            assert_eq!(std::fs::read_to_string(&*file.unwrap()).unwrap(), "code");
+        }
+        assert_eq!(server.requests().len(), 1);
+        downloads.get(&url, None).await.unwrap();
+        downloads.get(&url, None).await.unwrap();
+        assert_eq!(server.requests().len(), 3);
+    }
+
+    #[tokio::test]
+    async fn only_so_many_archives_are_kept() {
+        let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
+        let downloads = Downloads::new(folder.path().into());
+        for number in 0..=MAX_KEPT_ARCHIVES {
+            downloads.get(&server.url(&format!("/{number}")), Some(&sha256("code"))).await.unwrap();
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), MAX_KEPT_ARCHIVES);
+    }
+
+    #[tokio::test]
+    async fn failures_say_why_leave_nothing_and_show_no_secret() {
+        let folder = tempfile::tempdir().unwrap();
+        let (good, missing) = (Server::answering(200, "0123456789").await, Server::answering(404, "").await);
+        let unlistening = tokio::net::TcpSocket::new_v4().unwrap();
+        unlistening.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        for (address, sum, max_bytes, reason) in [
+            (good.address, Some(sha256("other")), 10, "but the package says"),
+            (good.address, None, 9, "larger than 9 bytes"),
+            (missing.address, None, 10, "404 Not Found"),
+            (unlistening.local_addr().unwrap(), None, 10, "cannot download"),
+        ] {
+            let url = format!("http://me:hunter2@{address}/a.zip?token=hunter2");
+            let error = format!("{:#}", download(&url, sum.as_deref(), folder.path(), max_bytes).await.unwrap_err());
+            assert!(error.contains(reason) && error.contains(&format!("http://{address}/a.zip")), "{error}");
+            assert!(!error.contains("hunter2"), "{error}");
+            assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+        }
+    }
+
+    #[test]
+    fn loopback_is_known_in_every_spelling() {
+        for (host, expected) in [("localhost", true), ("127.0.0.9", true), ("[::1]", true), ("example.com", false)] {
+            assert_eq!(is_loopback(&Url::parse(&format!("http://{host}:80/")).unwrap()), expected, "{host}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The call that turns a generic runtime into a function's.
+
+use std::{io, net::SocketAddr};
+
+use bytes::Bytes;
+use http::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Folders;
+use crate::{catalog::Code, contract::FunctionMeta};
+
+/// How much of a refusal's body is kept.
+const MAX_REASON_BYTES: usize = 8 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LoadError {
+    /// The runtime was told nothing, so the function is not to blame.
+    #[error("cannot connect to the runtime: {0}")]
+    Unreachable(io::Error),
+    #[error("the runtime did not answer the call to load: {0:#}")]
+    Unanswered(anyhow::Error),
+    #[error("the runtime could not load the function ({status}){}{reason}", if reason.is_empty() { "" } else { ": " })]
+    Refused { status: StatusCode, reason: String },
+}
+
+/// Tells the runtime to load what was fetched into `folders`. It tries once, and the time limit is the caller's.
+pub(crate) async fn load(
+    runtime: SocketAddr,
+    folders: &Folders,
+    function: &FunctionMeta,
+    code: &Code,
+) -> Result<(), LoadError> {
+    let stream = TcpStream::connect(runtime).await.map_err(LoadError::Unreachable)?;
+    let exchange = async {
+        stream.set_nodelay(true)?;
+        // Small hand-written runtimes often look headers up as Go spells them.
+        let mut client = hyper::client::conn::http1::Builder::new();
+        let (mut sender, connection) = client.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let response = sender.send_request(request(runtime, folders, function, code)?).await?;
+        anyhow::Ok((response.status(), leading_text(response.into_body()).await))
+    };
+    match exchange.await.map_err(LoadError::Unanswered)? {
+        (status, _) if status.is_success() => Ok(()),
+        (status, reason) => Err(LoadError::Refused { status, reason }),
+    }
+}
+
+fn request(
+    runtime: SocketAddr,
+    folders: &Folders,
+    function: &FunctionMeta,
+    code: &Code,
+) -> http::Result<Request<Full<Bytes>>> {
+    let (path, content_type, body) = if code.environment.version <= 1 {
+        ("/specialize", "text/plain", String::new())
+    } else {
+        let body = json!({
+            "filepath": folders.target(&code.environment).to_string_lossy(),
+            "functionName": code.entry_point,
+            "url": "",
+            "FunctionMetadata": {
+                "name": function.name().as_str(),
+                "namespace": function.namespace().as_str(),
+                "uid": function.uid().as_str(),
+                "resourceVersion": function.resource_version().as_str(),
+                "generation": function.generation().get(),
+            },
+            "envVersion": code.environment.version,
+        });
+        ("/v2/specialize", "application/json", body.to_string())
+    };
+    Request::post(path)
+        .header(header::HOST, runtime.to_string())
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::CONTENT_LENGTH, body.len())
+        // A runtime that serves one connection at a time must be free for the router's.
+        .header(header::CONNECTION, "close")
+        .body(body.into())
+}
+
+/// The start of the body, safe to print. Line breaks stay, since it is often a traceback.
+async fn leading_text(mut body: Incoming) -> String {
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_REASON_BYTES
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+    }
+    bytes.truncate(MAX_REASON_BYTES);
+    String::from_utf8_lossy(&bytes).trim().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::fetcher::testing::{Server, environment, literal, meta};
+
+    async fn load_into(server: &Server, version: u8) -> Result<(), LoadError> {
+        let environment = crate::catalog::Environment { version, ..environment("python") };
+        let code = Code { entry_point: "hello.main".into(), ..literal(environment, "") };
+        load(server.address, &Folders::below(Path::new("/")), &meta("hello"), &code).await
+    }
+
+    #[tokio::test]
+    async fn version_1_posts_an_empty_body() {
+        let server = Server::answering(200, "").await;
+        load_into(&server, 1).await.unwrap();
+        let request = &server.requests()[0];
+        assert_eq!((request.method().as_str(), request.uri().path()), ("POST", "/specialize"));
+        assert_eq!(request.headers()["content-type"], "text/plain");
+        assert_eq!(request.body(), "");
+    }
+
+    #[tokio::test]
+    async fn later_versions_post_fissions_load_request() {
+        let server = Server::answering(202, "").await;
+        load_into(&server, 3).await.unwrap();
+        let request = &server.requests()[0];
+        assert_eq!(request.uri(), "/v2/specialize");
+        assert_eq!(request.headers()["content-type"], "application/json");
+        let metadata =
+            json!({"name": "hello", "namespace": "default", "uid": "u", "resourceVersion": "7", "generation": 2});
+        assert_eq!(
+            serde_json::from_slice::<serde_json::Value>(request.body()).unwrap(),
+            json!({"filepath": "/userfunc/deployarchive", "functionName": "hello.main", "url": "",
+                   "FunctionMetadata": metadata, "envVersion": 3})
+        );
+    }
+
+    #[tokio::test]
+    async fn a_refusal_carries_the_start_of_its_body() {
+        let server = Server::answering(500, format!("Traceback\n\x1bSyntaxError{}", "x".repeat(1 << 20))).await;
+        let error = load_into(&server, 2).await.unwrap_err().to_string();
+        assert!(error.contains("(500 Internal Server Error): Traceback\nSyntaxError"), "{error}");
+        assert!(error.len() < MAX_REASON_BYTES + 100);
+    }
+}
