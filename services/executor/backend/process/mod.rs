@@ -1,1 +1,202 @@
-//! Pods as local processes.
+//! Pods as local processes. They are not sandboxes: a worker can do whatever Tapline's user can.
+
+mod binary;
+mod builtin;
+mod group;
+mod launcher;
+mod listener;
+mod output;
+mod pool;
+mod port;
+mod runtime;
+mod scratch;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout_at},
+};
+
+pub(crate) use self::builtin::{missing_interpreter, run_host};
+use self::{
+    launcher::{Launcher, Urgency},
+    pool::Pool,
+    runtime::{Recipe, Runtime},
+    scratch::{Home, Scratch},
+    worker::Worker,
+};
+use super::{Backend, StartError, StartedPod};
+use crate::{
+    catalog::{Code, Environment},
+    contract::{FunctionRoute, Key, PodName},
+    fetcher::{self, Fetcher, LoadError},
+};
+
+/// How many workers one start tries, when it finds that they died while they were generic.
+const MAX_WORKERS_PER_START: u32 = 3;
+/// A longer time limit is cut to this, so that adding it to the clock cannot overflow.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+pub(crate) struct ProcessBackend(Arc<Shared>);
+
+struct Shared {
+    /// Commands, by an environment's `name` or `namespace/name`.
+    runtimes: BTreeMap<String, String>,
+    tokio: Handle,
+    scratch: Scratch,
+    fetcher: Fetcher,
+    launcher: Arc<Launcher>,
+    pools: Mutex<HashMap<Key, Pool>>,
+    specialized: Mutex<HashMap<PodName, Worker>>,
+}
+
+impl ProcessBackend {
+    /// `runtimes` holds the `--runtime ENVIRONMENT=COMMAND` flags. Must be called inside tokio.
+    pub fn new(runtimes: BTreeMap<String, String>) -> anyhow::Result<Self> {
+        for (environment, command) in &runtimes {
+            ensure!(!command.trim().is_empty(), "--runtime {environment}= has no command");
+        }
+        let scratch = Scratch::new()?;
+        builtin::write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
+        Ok(Self(Arc::new(Shared {
+            runtimes,
+            tokio: Handle::try_current()?,
+            fetcher: Fetcher::new(scratch.path().to_owned()),
+            launcher: Arc::new(Launcher::new(scratch.path().to_owned())),
+            scratch,
+            pools: Mutex::default(),
+            specialized: Mutex::default(),
+        })))
+    }
+}
+
+impl Backend for ProcessBackend {
+    fn set_environment(&self, environment: Arc<Environment>) {
+        let (key, size) = (environment.key.clone(), environment.pool_size);
+        let mut pools = self.0.pools.lock();
+        if let Some(pool) = pools.get(&key).filter(|pool| *pool.revision() == environment.revision) {
+            pool.resize(size);
+        } else if let Ok(recipe) = self.0.recipe(&environment) {
+            pools.insert(key, Pool::new(recipe, size, self.0.launcher.clone(), &self.0.tokio));
+        } else {
+            pools.remove(&key);
+        }
+    }
+
+    fn remove_environment(&self, key: &Key) {
+        self.0.pools.lock().remove(key);
+    }
+
+    fn start(&self, function: Arc<FunctionRoute>, code: Code) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let worker = shared.specialize(&function, &code).await?;
+            Ok(shared.keep(worker))
+        })
+    }
+
+    fn retire(&self, pod: &PodName, grace: Duration) {
+        if let Some(worker) = self.0.specialized.lock().get(pod) {
+            worker.stop(grace.min(LONGEST_WAIT));
+        }
+    }
+
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            shared.pools.lock().clear();
+            shared.launcher.shutdown().await;
+            shared.scratch.remove().await;
+        })
+    }
+}
+
+impl Shared {
+    fn recipe(&self, environment: &Arc<Environment>) -> Result<Recipe, StartError> {
+        Ok(Recipe { runtime: Runtime::of(environment, &self.runtimes)?, environment: environment.clone() })
+    }
+
+    async fn specialize(&self, function: &FunctionRoute, code: &Code) -> Result<Worker, StartError> {
+        let recipe = self.recipe(&code.environment)?;
+        let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
+        let deadline = Instant::now() + limit;
+        let late = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
+        let mut tried = 0;
+        loop {
+            // Files come first, so that a package which cannot be had costs no worker.
+            let staged = timeout_at(deadline, self.stage(code))
+                .await
+                .map_err(|_| StartError::Load(late("the package was not fetched")))??;
+            let worker = timeout_at(deadline, self.generic_worker(&recipe)).await.map_err(|_| {
+                StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
+            })??;
+            tried += 1;
+            let loaded = timeout_at(deadline, load(staged, &worker, function, code))
+                .await
+                .map_err(|_| StartError::Load(late("the function did not load")))?;
+            match loaded {
+                Ok(()) => return Ok(worker),
+                Err(StartError::NoPod(_)) if tried < MAX_WORKERS_PER_START => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn stage(&self, code: &Code) -> Result<Home, StartError> {
+        let home = Home::create(self.scratch.path()).await?;
+        self.fetcher.fetch(code, home).await.map_err(|error| StartError::Load(format!("{error:#}")))
+    }
+
+    async fn generic_worker(&self, recipe: &Recipe) -> Result<Worker, StartError> {
+        let Environment { key, revision, .. } = &*recipe.environment;
+        let pooled = self.pools.lock().get(key).filter(|pool| pool.revision() == revision).map(Pool::take);
+        if let Some(pooled) = pooled
+            && let Ok(worker) = pooled.await
+        {
+            return worker;
+        }
+        // The environment changed or went away since this start began.
+        self.launcher.launch(recipe, Urgency::Awaited).await
+    }
+
+    /// Holds on to the worker until it is gone.
+    fn keep(self: Arc<Self>, worker: Worker) -> StartedPod {
+        let pod = StartedPod { name: worker.name.clone(), address: worker.address, gone: Box::pin(worker.gone()) };
+        let (name, gone, shared) = (worker.name.clone(), worker.gone(), Arc::downgrade(&self));
+        self.specialized.lock().insert(name.clone(), worker);
+        tokio::spawn(async move {
+            gone.await;
+            if let Some(shared) = shared.upgrade() {
+                shared.specialized.lock().remove(&name);
+            }
+        });
+        pod
+    }
+}
+
+/// `NoPod` means that the worker was of no use before it saw the function.
+async fn load(staged: Home, worker: &Worker, function: &FunctionRoute, code: &Code) -> Result<(), StartError> {
+    staged.move_into(worker.folders.clone()).await?;
+    // Before the call, since loading runs the function's own code.
+    worker.output.attribute_to(function.meta.key().clone());
+    match fetcher::load(worker.address, &worker.folders, &function.meta, code).await {
+        Ok(()) => Ok(()),
+        Err(error @ LoadError::Unreachable(_)) => Err(StartError::NoPod(error.to_string())),
+        Err(error @ LoadError::Refused { .. }) => Err(StartError::Load(error.to_string())),
+        Err(error @ LoadError::Unanswered(_)) => {
+            let cause = worker.gone_soon().await.map(|cause| format!("{cause} while loading the function"));
+            Err(StartError::Load(worker.output.explain(cause.unwrap_or_else(|| error.to_string()))))
+        }
+    }
+}

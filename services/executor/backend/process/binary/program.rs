@@ -1,0 +1,142 @@
+//! Runs a function's program for one request.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    io,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, ensure};
+use http::request::Parts;
+use tokio::{
+    fs,
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, Command},
+};
+
+use super::MAX_BODY_BYTES;
+use crate::executor::backend::process::{
+    builtin::{CONFIGS_VARIABLE, SECRETS_VARIABLE},
+    group::Group,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Compiled,
+    Shebang,
+    ShellScript,
+}
+
+impl Kind {
+    fn of(leading_bytes: &[u8]) -> Self {
+        match leading_bytes {
+            // ELF, Mach-O, and Mach-O for several architectures.
+            b"\x7fELF" | b"\xcf\xfa\xed\xfe" | b"\xca\xfe\xba\xbe" => Self::Compiled,
+            [b'#', b'!', ..] => Self::Shebang,
+            _ => Self::ShellScript,
+        }
+    }
+}
+
+pub(super) struct Program {
+    path: PathBuf,
+    kind: Kind,
+    /// What every run is given, whatever the request.
+    variables: Vec<(&'static str, OsString)>,
+    /// Not the host's own group, whose SIGTERM would cut short the requests that the host means to finish.
+    group: Group,
+}
+
+impl Program {
+    pub async fn load(target: &Path, entry_point: &str, userfunc: &Path) -> anyhow::Result<Self> {
+        let is_folder = fs::metadata(target).await.is_ok_and(|found| found.is_dir());
+        ensure!(!is_folder || !entry_point.is_empty(), "the package has several files: functionName must name one");
+        let path = if is_folder { target.join(entry_point.trim_start_matches('/')) } else { target.to_owned() };
+        let unreadable = || format!("cannot read the program {}", path.display());
+        let metadata = fs::metadata(&path).await.with_context(unreadable)?;
+        ensure!(metadata.is_file(), "{} is not a regular file", path.display());
+
+        let mut leading_bytes = Vec::new();
+        fs::File::open(&path).await.with_context(unreadable)?.take(4).read_to_end(&mut leading_bytes).await?;
+        if metadata.permissions().mode() & 0o111 == 0 {
+            // Zips often lose the bit. If the file is another user's, a script can still go to the shell.
+            let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).await;
+        }
+
+        let inherited = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+        let package = is_folder.then(|| target.to_owned());
+        let search_path = env::join_paths(env::split_paths(&inherited).chain(package).chain([userfunc.to_owned()]))?;
+        let folders = [SECRETS_VARIABLE, CONFIGS_VARIABLE].map(|name| Some((name, env::var_os(name)?)));
+        let variables = folders.into_iter().flatten().chain([("PATH", search_path)]).collect();
+        Ok(Self { path, kind: Kind::of(&leading_bytes), variables, group: Group::new().await? })
+    }
+
+    /// Returns what the program printed, if it succeeded.
+    pub async fn run(&self, request: &Parts, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let mut child = self.spawn(request, body.len()).context("cannot start the program")?;
+        let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("the program has no pipes")?;
+        let feed = async move {
+            // A program need not read its input.
+            let _ = stdin.write_all(body).await;
+            drop(stdin);
+            std::future::pending().await
+        };
+        let collect = async {
+            let mut output = Vec::new();
+            stdout.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut output).await?;
+            ensure!(output.len() <= MAX_BODY_BYTES, "the program printed more than {MAX_BODY_BYTES} bytes");
+            let status = child.wait().await?;
+            ensure!(status.success(), "the program failed ({status})");
+            Ok(output)
+        };
+        tokio::select! {
+            never = feed => never,
+            output = collect => output,
+        }
+    }
+
+    fn spawn(&self, request: &Parts, body_length: usize) -> io::Result<Child> {
+        let spawn = |command: &mut Command| {
+            command
+                .env_clear()
+                .envs(header_variables(request))
+                .envs(self.variables.iter().cloned())
+                .env("REQUEST_METHOD", request.method.as_str())
+                .env("REQUEST_URI", request.uri.to_string())
+                .env("CONTENT_LENGTH", body_length.to_string());
+            self.group.spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))
+        };
+        let directly = || spawn(&mut Command::new(&self.path));
+        let by_shell = || spawn(Command::new("/bin/sh").arg(&self.path));
+        match self.kind {
+            Kind::Compiled => directly(),
+            // Fission ignores the line, so a script that works there may name an interpreter that is nowhere.
+            Kind::Shebang => directly().or_else(|_| by_shell()),
+            Kind::ShellScript => by_shell(),
+        }
+    }
+}
+
+/// Each header's first value, under Fission's name with dashes and under one with underscores, which a shell can read.
+fn header_variables(request: &Parts) -> BTreeMap<String, &OsStr> {
+    let mut variables = BTreeMap::new();
+    // HTTP_PROXY would let a caller divert the program's own requests.
+    for name in request.headers.keys().filter(|name| *name != "proxy") {
+        let value = OsStr::from_bytes(request.headers[name].as_bytes());
+        let variable = format!("HTTP_{}", name.as_str().to_ascii_uppercase());
+        // A caller's `X_Fission_Params_Id` must not pass for the router's `X-Fission-Params-Id`.
+        if !variable.starts_with("HTTP_X_FISSION") {
+            variables.entry(variable.clone()).or_insert(value);
+        }
+        if variable.contains('-') && !name.as_str().contains('_') {
+            variables.insert(variable.replace('-', "_"), value);
+        }
+    }
+    variables
+}

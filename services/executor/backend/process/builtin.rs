@@ -1,0 +1,156 @@
+//! The built-in hosts: their files, their interpreters, and `tapline host`.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs, io,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use tokio::process::Command;
+
+use super::{binary, scratch::Scratch};
+use crate::catalog::Language;
+
+/// Where a host listens, if not on 127.0.0.1.
+pub(super) const ADDRESS_VARIABLE: &str = "TAPLINE_HOST_ADDRESS";
+/// Stands for a pod's `/secrets`.
+pub(super) const SECRETS_VARIABLE: &str = "FISSION_SECRETS_DIR";
+/// Stands for a pod's `/configs`.
+pub(super) const CONFIGS_VARIABLE: &str = "FISSION_CONFIGS_DIR";
+
+macro_rules! embed {
+    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("hosts/", $path)))),*] };
+}
+
+const FILES: &[(&str, &str)] = embed![
+    "node/body.cjs",
+    "node/express.cjs",
+    "node/host.cjs",
+    "node/loader.cjs",
+    "php/host.php",
+    "php/tapline_forms.php",
+    "php/tapline_function.php",
+    "php/tapline_http.php",
+    "php/tapline_interfaces.php",
+    "php/tapline_logger.php",
+    "php/tapline_psr7.php",
+    "php/tapline_runtime.php",
+    "php/tapline_server.php",
+    "python/_tapline_loader.py",
+    "python/_tapline_server.py",
+    "python/_tapline_views.py",
+    "python/_tapline_wsgi.py",
+    "python/host.py"
+];
+
+/// A host that is a script.
+struct Script {
+    interpreter: &'static str,
+    flags: &'static [&'static str],
+    entry_point: &'static str,
+    to_install: &'static str,
+}
+
+impl Script {
+    fn of(language: Language) -> Option<Self> {
+        let (interpreter, flags, entry_point, to_install): (_, &[_], _, _) = match language {
+            Language::Python => {
+                ("python3", &["-u", "-B"], "python/host.py", "Python 3 (on Debian: apt install python3)")
+            }
+            Language::Node => ("node", &[], "node/host.cjs", "Node.js (on Debian: apt install nodejs)"),
+            Language::Php => ("php", &[], "php/host.php", "PHP (on Debian: apt install php-cli)"),
+            Language::Binary => return None,
+        };
+        Some(Self { interpreter, flags, entry_point, to_install })
+    }
+
+    /// Our own `PATH` is searched, since one that an Environment sets describes its image.
+    fn find_interpreter(&self) -> Result<PathBuf, String> {
+        self.find_interpreter_on(&env::var_os("PATH").unwrap_or_default())
+    }
+
+    fn find_interpreter_on(&self, search_path: &OsStr) -> Result<PathBuf, String> {
+        env::split_paths(search_path)
+            .filter_map(|folder| std::path::absolute(folder.join(self.interpreter)).ok())
+            .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
+            .ok_or_else(|| format!("`{}` is not on PATH: install {}", self.interpreter, self.to_install))
+    }
+}
+
+/// Names the language's interpreter and what to install, if it cannot be found.
+pub(crate) fn missing_interpreter(language: Language) -> Option<String> {
+    Script::of(language)?.find_interpreter().err()
+}
+
+pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
+    FILES.iter().try_for_each(|(relative, content)| {
+        let path = folder.join(relative);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, content)
+    })
+}
+
+/// `hosts` is the folder that was given to [`write_hosts`].
+pub(super) fn command(language: Language, hosts: &Path) -> Result<Command, String> {
+    let Some(script) = Script::of(language) else {
+        let executable = own_executable().map_err(|error| format!("cannot find Tapline's own executable: {error}"))?;
+        let mut command = Command::new(executable);
+        command.arg0("tapline").args(["host", "binary"]);
+        return Ok(command);
+    };
+    let mut command = Command::new(script.find_interpreter()?);
+    command.args(script.flags).arg(hosts.join(script.entry_point));
+    Ok(command)
+}
+
+/// Linux's link leads to the running program even after a rebuild has replaced its file. Elsewhere the path leads to
+/// the new build, which serves as well.
+fn own_executable() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { env::current_exe() }
+}
+
+/// Makes this process a generic runtime for the language, set up by `PORT`, `TAPLINE_HOST_ADDRESS` and `USERFUNCVOL`.
+pub(crate) async fn run_host(language: Language) -> anyhow::Result<()> {
+    if language == Language::Binary {
+        return binary::run().await;
+    }
+    let scratch = Scratch::new()?;
+    write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
+    let mut command = command(language, scratch.path()).map_err(anyhow::Error::msg)?;
+    scratch.keep_across_exec()?;
+    Err(command.as_std_mut().exec()).context("cannot start the interpreter")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_of_every_host_is_embedded() {
+        let hosts = Path::new(env!("CARGO_MANIFEST_DIR")).join(file!()).with_file_name("hosts");
+        let mut found = Vec::new();
+        for language in ["node", "php", "python"] {
+            let files = fs::read_dir(hosts.join(language)).unwrap().map(|entry| entry.unwrap().path());
+            let names =
+                files.filter(|path| path.is_file()).filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+            found.extend(names.filter(|name| !name.starts_with('.')).map(|name| format!("{language}/{name}")));
+        }
+        found.sort();
+        assert_eq!(found, FILES.iter().map(|(path, _)| *path).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_missing_interpreter_is_named_with_what_to_install() {
+        let (folder, php) = (tempfile::tempdir().unwrap(), Script::of(Language::Php).unwrap());
+        let find = || php.find_interpreter_on(folder.path().as_os_str());
+        let interpreter = folder.path().join("php");
+        fs::write(&interpreter, "").unwrap();
+        assert_eq!(find().unwrap_err(), "`php` is not on PATH: install PHP (on Debian: apt install php-cli)");
+        fs::set_permissions(&interpreter, fs::Permissions::from_mode(0o755)).unwrap();
+        assert_eq!(find(), Ok(interpreter));
+        assert_eq!(missing_interpreter(Language::Binary), None);
+    }
+}

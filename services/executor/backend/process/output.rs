@@ -1,0 +1,109 @@
+//! What a worker prints: it goes to the log, and its end into errors.
+
+use std::{collections::VecDeque, sync::OnceLock};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use crate::contract::{Key, PodName};
+
+/// A longer line is logged in pieces of this size.
+const MAX_LINE_BYTES: u64 = 8 << 10;
+const TAIL_LINES: usize = 20;
+const TAIL_LINE_CHARS: usize = 400;
+
+#[derive(Default)]
+pub(super) struct Output {
+    function: OnceLock<Key>,
+    tail: Mutex<VecDeque<String>>,
+}
+
+impl Output {
+    pub fn attribute_to(&self, function: Key) {
+        self.function.get_or_init(|| function);
+    }
+
+    /// Ends once no process holds the pipe's other end.
+    pub async fn relay(&self, pod: &PodName, pipe: impl AsyncRead + Unpin) {
+        let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
+        while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
+            self.record(pod, &printable(bytes.trim_ascii_end()));
+            bytes.clear();
+            // Lines that are already buffered would otherwise never let another task run.
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn record(&self, pod: &PodName, line: &str) {
+        if line.is_empty() {
+            return;
+        }
+        match self.function.get() {
+            Some(function) => tracing::info!(target: "function", %function, "{line}"),
+            None => tracing::debug!(%pod, "{line}"),
+        }
+        let mut tail = self.tail.lock();
+        if tail.len() == TAIL_LINES {
+            tail.pop_front();
+        }
+        tail.push_back(line.chars().take(TAIL_LINE_CHARS).collect());
+    }
+
+    /// The problem, followed by the last lines printed.
+    pub fn explain(&self, problem: String) -> String {
+        let lines = Vec::from(self.tail.lock().clone()).join("\n");
+        if lines.is_empty() { problem } else { format!("{problem}; its last output:\n{lines}") }
+    }
+}
+
+/// Escapes whatever could move a terminal's cursor or forge a log line.
+fn printable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for character in String::from_utf8_lossy(bytes).chars() {
+        if character.is_control() && character != '\t' {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Seek};
+
+    use super::*;
+
+    async fn relay(output: &Output, printed: &[u8]) {
+        output.relay(&PodName::new("pod").unwrap(), printed).await;
+    }
+
+    #[tokio::test]
+    async fn lines_are_logged_under_the_function_escaped_and_bounded() {
+        let mut file = tempfile::tempfile().unwrap();
+        let logger = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap()).with_ansi(false).without_time();
+        let _logging = tracing::subscriber::set_default(logger.finish());
+        // With a single subscriber, other tests' threads would cache that nobody listens to these events.
+        let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+
+        let output = Output::default();
+        relay(&output, b"still generic\n").await;
+        output.attribute_to(Key::new("shop", "cart").unwrap());
+        relay(&output, &[b"a\x1b[2J\rb\xff\r\n\n".as_slice(), &[b'x'; 9000]].concat()).await;
+
+        let mut log = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
+        let expected = ["a\\u{1b}[2J\\rb\u{fffd}".to_owned(), "x".repeat(8192), "x".repeat(808)];
+        assert_eq!(log, expected.map(|line| format!(" INFO function: {line} function=shop/cart\n")).concat());
+    }
+
+    #[tokio::test]
+    async fn an_explanation_ends_with_the_last_lines() {
+        let output = Output::default();
+        assert_eq!(output.explain("it died".into()), "it died");
+        let lines: Vec<_> = (1..=30).map(|number| number.to_string()).collect();
+        relay(&output, lines.join("\n").as_bytes()).await;
+        assert_eq!(output.explain("it died".into()), format!("it died; its last output:\n{}", lines[10..].join("\n")));
+    }
+}

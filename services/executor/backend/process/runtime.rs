@@ -1,0 +1,93 @@
+//! Which program serves an environment, and what it is started with.
+
+use std::{collections::BTreeMap, ffi::OsStr, path::Path, sync::Arc};
+
+use tokio::process::Command;
+
+use super::{builtin, scratch::Home};
+use crate::{
+    catalog::{Environment, Language},
+    executor::backend::StartError,
+};
+
+/// Variables that begin so configure Tapline and may hold its keys, so a worker does not inherit them.
+const OWN_VARIABLES: [&str; 3] = ["TAPLINE_", "FISSION_INTERNAL_AUTH_", "JWT_SIGNING_KEY"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Runtime {
+    BuiltIn(Language),
+    Command(String),
+}
+
+impl Runtime {
+    pub fn of(environment: &Environment, commands: &BTreeMap<String, String>) -> Result<Self, StartError> {
+        let Environment { key, image, .. } = environment;
+        let command = commands.get(&key.to_string()).or_else(|| commands.get(key.name.as_str()));
+        command.cloned().map(Self::Command).or_else(|| Language::of(environment).map(Self::BuiltIn)).ok_or_else(|| {
+            let image = if image.is_empty() { String::new() } else { format!(" ({image})") };
+            StartError::Load(format!(
+                "environment {key}{image} cannot run locally: there are built-in hosts only for Python, Node.js, PHP \
+                 and binaries; give it a server of its own with --runtime {}=COMMAND",
+                key.name
+            ))
+        })
+    }
+}
+
+/// All that makes one generic worker like another.
+pub(super) struct Recipe {
+    pub environment: Arc<Environment>,
+    pub runtime: Runtime,
+}
+
+impl Recipe {
+    /// `hosts` is the folder that the built-in hosts were written to.
+    pub fn command(&self, hosts: &Path, home: &Home, port: u16) -> Result<Command, StartError> {
+        let mut command = match &self.runtime {
+            Runtime::BuiltIn(language) => {
+                let mut command = builtin::command(*language, hosts).map_err(StartError::Load)?;
+                command.current_dir(home.path());
+                command
+            }
+            // It keeps our working folder, where its author's relative paths start.
+            Runtime::Command(script) => {
+                let mut command = Command::new("/bin/sh");
+                command.arg("-c").arg(script);
+                command
+            }
+        };
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_own(name)) {
+            command.env_remove(name);
+        }
+        command
+            .envs(&self.environment.variables.0)
+            .env_remove(builtin::ADDRESS_VARIABLE)
+            .env("PORT", port.to_string())
+            .env("RUNTIME_PORT", port.to_string())
+            .env("USERFUNCVOL", &home.folders().userfunc)
+            .env(builtin::SECRETS_VARIABLE, &home.folders().secrets)
+            .env(builtin::CONFIGS_VARIABLE, &home.folders().configs);
+        Ok(command)
+    }
+}
+
+fn is_own(variable: &OsStr) -> bool {
+    OWN_VARIABLES.iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fetcher::testing::environment;
+
+    #[test]
+    fn the_most_specific_runtime_wins() {
+        let (python, mut commands) = (environment("python"), BTreeMap::new());
+        commands.insert("other/python".to_owned(), "elsewhere".to_owned());
+        assert_eq!(Runtime::of(&python, &commands), Ok(Runtime::BuiltIn(Language::Python)));
+        for key in ["python", "default/python"] {
+            commands.insert(key.to_owned(), format!("for {key}"));
+            assert_eq!(Runtime::of(&python, &commands), Ok(Runtime::Command(format!("for {key}"))));
+        }
+    }
+}
