@@ -4,3 +4,6 @@ mod catalog;
 pub mod contract;
 mod executor;
 mod fetcher;
+
+#[cfg(test)]
+mod testing;

@@ -1,8 +1,38 @@
-//! The typed face of `proto/tapline/v1`.
+//! The typed face of `proto/tapline/v1`, whose comments are the protocol's reference.
+//!
+//! A [`Client`] leases slots from an executor. A [`Lease`] is one slot on one pod, and dropping it gives the slot
+//! back: there is no second call to forget.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), tapline::contract::Error> {
+//! let client = tapline::contract::Client::connect("http://127.0.0.1:50051").await?;
+//! let function = client.function("default", "hello-python").await?;
+//! let lease = client.lease(&function).await?;
+//! println!("send one request at a time to http://{}", lease.address());
+//! drop(lease);
+//! # Ok(())
+//! # }
+//! ```
 
+mod admin;
+mod client;
+mod control;
+mod error;
+mod lease;
 mod meta;
 mod routes;
+pub(crate) mod server;
+mod template;
+mod wire;
 
+pub(crate) use admin::{Filter, Page, Query};
+pub use admin::{FunctionInfo, LeaseInfo, LeaseState};
+pub use client::{Client, Lease};
+pub(crate) use client::{ExecutorUrl, LeaseStream};
+pub(crate) use control::*;
+pub use error::Error;
+pub(crate) use lease::*;
 pub use meta::{FunctionMeta, Generation, InvalidField, Name, Namespace, ResourceVersion, Uid};
 pub(crate) use meta::{Key, PodName, Revision, RouterId};
 pub(crate) use routes::*;
+pub(crate) use template::{Segment, Tail, Template};

@@ -1,0 +1,45 @@
+//! Why a call to the executor failed.
+
+use super::{FunctionMeta, InvalidField, Key};
+
+/// Why a call to the executor failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A field is missing or unusable; the text names it.
+    #[error("{0}")]
+    Invalid(String),
+    /// There is no such function.
+    #[error("{0}")]
+    NotFound(String),
+    /// The function has changed. Ask again with this.
+    #[error("function {0} is now at generation {generation}, with uid {uid}", generation = .0.generation(), uid = .0.uid())]
+    Stale(Box<FunctionMeta>),
+    /// Too many acquires already wait for the function.
+    #[error("too many requests already wait for this function")]
+    QueueFull,
+    /// The function does not load; the text says why.
+    #[error("{0}")]
+    LoadFailed(String),
+    /// The function has no pod, and none can be had.
+    #[error("{0}")]
+    NoPod(String),
+    /// The holder names no open control stream.
+    #[error("the router's session is over; it must say hello again")]
+    StaleSession,
+    /// The executor could not be reached, or the connection to it broke.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl From<InvalidField> for Error {
+    fn from(field: InvalidField) -> Self {
+        Self::Invalid(field.to_string())
+    }
+}
+
+impl Error {
+    pub(crate) fn no_function(function: &Key) -> Self {
+        Self::NotFound(format!("there is no function {function}"))
+    }
+}

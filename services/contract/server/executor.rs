@@ -1,0 +1,65 @@
+//! `tapline.v1.Executor`, on top of [`ExecutorApi`].
+
+use std::{sync::Arc, task::Poll, time::Duration};
+
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Call, ExecutorApi, invalid, lease::LeaseResponses};
+use crate::contract::{Acquire, Error, wire::pb};
+
+const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) struct Adapter<Api>(pub Arc<Api>);
+
+#[tonic::async_trait]
+impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
+    type LeaseStream = LeaseResponses;
+    type ControlStream = BoxStream<'static, Result<pb::ControlResponse, Status>>;
+    type WatchRoutesStream = BoxStream<'static, Result<pb::WatchRoutesResponse, Status>>;
+
+    async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
+        let peer = request.remote_addr();
+        let mut requests = request.into_inner();
+        let acquire = Acquire::try_from(first(&mut requests).await?).map_err(invalid)?;
+        let from_router = acquire.holder.is_some();
+        let call = self.0.acquire(acquire, peer).map_err(Error::into_status)?;
+        Ok(Response::new(LeaseResponses::new(requests, call, from_router)))
+    }
+
+    async fn control(
+        &self,
+        request: Request<Streaming<pb::ControlRequest>>,
+    ) -> Result<Response<Self::ControlStream>, Status> {
+        let mut requests = request.into_inner();
+        let hello = first(&mut requests).await?.try_into().map_err(invalid)?;
+        let Call { mut guard, mut messages } = self.0.hello(hello).map_err(Error::into_status)?;
+        // The response stream owns the guard and reads the requests, so no task can outlive the call.
+        let responses = stream::poll_fn(move |context| {
+            while let Poll::Ready(request) = requests.poll_next_unpin(context) {
+                let Some(Ok(request)) = request else { return Poll::Ready(None) };
+                match request.typed() {
+                    Ok(Some(message)) => guard.heard(message),
+                    Ok(None) => {}
+                    Err(field) => return Poll::Ready(Some(Err(invalid(field)))),
+                }
+            }
+            messages.poll_next_unpin(context).map(|message| message.map(|message| Ok(message.into())))
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn watch_routes(
+        &self,
+        _: Request<pb::WatchRoutesRequest>,
+    ) -> Result<Response<Self::WatchRoutesStream>, Status> {
+        let updates = self.0.watch_routes().map_err(Error::into_status)?;
+        Ok(Response::new(updates.map(|update| Ok(update.into())).boxed()))
+    }
+}
+
+/// A stream that ends at once reads as an empty message, whose conversion then names what is missing.
+async fn first<Message: Default>(requests: &mut Streaming<Message>) -> Result<Message, Status> {
+    let message = tokio::time::timeout(FIRST_MESSAGE_TIMEOUT, requests.message()).await;
+    Ok(message.map_err(|_| Status::deadline_exceeded("no first message within 10 s"))??.unwrap_or_default())
+}

@@ -1,0 +1,98 @@
+//! The executor's end of one lease stream.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, Stream, StreamExt, stream::BoxStream};
+use tokio::time::Sleep;
+use tonic::{Status, Streaming};
+
+use super::{Call, SlotGuard, invalid};
+use crate::contract::{
+    InvalidField, LeaseEvent,
+    wire::{
+        duration,
+        pb::{self, lease_request::Kind as Request, lease_response::Kind as Response},
+    },
+};
+
+/// Ending before the holder's half-close would reset the stream, so a release waits this long for it.
+const HALF_CLOSE_WAIT: Duration = Duration::from_secs(1);
+
+/// Owns the slot and reads the requests itself. hyper drops it on every ending, and no task is left to miss one.
+pub(in crate::contract) struct LeaseResponses {
+    /// `None` after the half-close.
+    requests: Option<Streaming<pb::LeaseRequest>>,
+    events: BoxStream<'static, LeaseEvent>,
+    /// `None` once the slot has been given back.
+    slot: Option<Box<dyn SlotGuard>>,
+    from_router: bool,
+    granted: bool,
+    closing: Option<Pin<Box<Sleep>>>,
+}
+
+impl LeaseResponses {
+    pub fn new(
+        requests: Streaming<pb::LeaseRequest>,
+        call: Call<dyn SlotGuard, LeaseEvent>,
+        from_router: bool,
+    ) -> Self {
+        let (events, slot) = (call.messages, Some(call.guard));
+        Self { requests: Some(requests), events, slot, from_router, granted: false, closing: None }
+    }
+
+    fn read_requests(&mut self, context: &mut Context<'_>) -> Result<(), Status> {
+        while let Some(Poll::Ready(request)) = self.requests.as_mut().map(|requests| requests.poll_next_unpin(context))
+        {
+            match request.transpose()?.map(|request| request.kind) {
+                Some(Some(Request::Release(release))) => {
+                    if let Some(slot) = self.slot.take() {
+                        slot.release(duration(release.idle_millis()));
+                    }
+                }
+                Some(Some(Request::Acquire(_))) => {
+                    return Err(invalid(InvalidField::new("acquire", "may come only once on a stream")));
+                }
+                Some(None) => {}
+                None => self.requests = None,
+            }
+        }
+        // `grpcurl -d '{...}'` half-closes at once, and still wants to see its grant.
+        if self.requests.is_none() && (self.granted || self.from_router) {
+            self.slot = None;
+        }
+        Ok(())
+    }
+}
+
+impl Stream for LeaseResponses {
+    type Item = Result<pb::LeaseResponse, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.read_requests(context)?;
+        if self.slot.is_none() {
+            if self.requests.is_some() {
+                let closing = self.closing.get_or_insert_with(|| Box::pin(tokio::time::sleep(HALF_CLOSE_WAIT)));
+                ready!(closing.poll_unpin(context));
+            }
+            return Poll::Ready(None);
+        }
+        let kind = match ready!(self.events.poll_next_unpin(context)) {
+            Some(LeaseEvent::Granted(grant)) => {
+                self.granted = true;
+                Response::Granted(grant.as_ref().into())
+            }
+            Some(LeaseEvent::Recalled) => Response::Recall(pb::Recall {}),
+            Some(LeaseEvent::Ended(Err(refusal))) => return Poll::Ready(Some(Err(refusal.into_status()))),
+            // The ledger has let go of the lease, as when a router's answer overtook its release.
+            Some(LeaseEvent::Ended(Ok(()))) | None => {
+                self.slot = None;
+                return self.poll_next(context);
+            }
+        };
+        Poll::Ready(Some(Ok(pb::LeaseResponse { kind: Some(kind) })))
+    }
+}

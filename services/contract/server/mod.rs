@@ -1,0 +1,94 @@
+//! The serving side of the contract: gRPC in front, typed traits behind.
+
+mod admin;
+mod executor;
+mod lease;
+
+use std::{future::Future, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures_util::stream::BoxStream;
+use tokio::net::TcpListener;
+use tonic::transport::{Server, server::TcpIncoming};
+
+use super::{
+    Acquire, Error, FromRouter, FunctionInfo, Hello, LeaseEvent, LeaseInfo, Page, Query, RouteUpdate, ToRouter,
+    wire::{
+        DESCRIPTOR, MAX_MESSAGE_BYTES,
+        pb::{admin_server::AdminServer, executor_server::ExecutorServer},
+    },
+};
+
+/// Leases and waiting acquires on one connection. Further ones wait for room.
+const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
+/// Together they bound how long a holder that went silent keeps its streams.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(7);
+/// h2 closes a connection whose unread small frames pass half of this.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// What serves `tapline.v1.Executor`.
+pub(crate) trait ExecutorApi: Send + Sync + 'static {
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
+    fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error>;
+    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error>;
+}
+
+/// The executor's end of a bidi stream. The guard is dropped with the stream, however that ends, unwinding included.
+pub(crate) struct Call<Guard: ?Sized, Message> {
+    pub guard: Box<Guard>,
+    pub messages: BoxStream<'static, Message>,
+}
+
+/// A slot, or a place in the queue for one. Dropping it says that the stream ended without a release.
+pub(crate) trait SlotGuard: Send {
+    fn release(self: Box<Self>, idle: Duration);
+}
+
+/// A router's session. Dropping it says that the control stream ended.
+pub(crate) trait SessionGuard: Send {
+    fn heard(&mut self, message: FromRouter);
+}
+
+/// What serves `tapline.v1.Admin`.
+pub(crate) trait AdminApi: Send + Sync + 'static {
+    fn functions(&self, query: Query) -> impl Future<Output = Result<Page<FunctionInfo>, Error>> + Send;
+    fn leases(&self, query: Query) -> impl Future<Output = Result<Page<LeaseInfo>, Error>> + Send;
+}
+
+/// Serves both services, with health and reflection, until the future is dropped.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    executor: Arc<impl ExecutorApi>,
+    admin: Arc<impl AdminApi>,
+) -> anyhow::Result<()> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    for service in ["tapline.v1.Executor", "tapline.v1.Admin"] {
+        health.set_service_status(service, tonic_health::ServingStatus::Serving).await;
+    }
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // So that grpcurl can print the details of a refusal.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+    };
+    Server::builder()
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        // By default 20 hasty cancels close the connection, and with it every lease.
+        .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS_PER_CONNECTION as usize))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .add_service(ExecutorServer::new(executor::Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(AdminServer::new(admin::Adapter(admin)))
+        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .await?;
+    Ok(())
+}
+
+fn invalid(field: super::InvalidField) -> tonic::Status {
+    Error::from(field).into_status()
+}

@@ -1,0 +1,117 @@
+//! The generated types, and the one place where they meet the typed ones. Nothing outside `contract` sees them.
+
+mod admin;
+mod control;
+mod lease;
+mod routes;
+mod status;
+
+use std::{marker::PhantomData, time::Duration};
+
+use tonic::codec::{BufferSettings, Codec};
+use tonic_prost::{ProstDecoder, ProstEncoder};
+
+pub(super) use self::admin::{query, token};
+use super::{FunctionMeta, Generation, InvalidField, Key, Name, Namespace, ResourceVersion, Uid};
+
+#[allow(clippy::all, missing_docs)]
+pub(super) mod pb {
+    include!(concat!(env!("OUT_DIR"), "/tapline.v1.rs"));
+}
+
+pub(super) const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.bin"));
+
+/// Room for a hello that lists some 300,000 leases.
+pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// No duration is taken as longer, so adding one to the time cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// tonic's own codec starts each stream with 16 KiB of buffers; a lease's messages fit in a fiftieth of that.
+pub(super) struct SmallBuffers<Out, In>(PhantomData<(Out, In)>);
+
+impl<Out, In> Default for SmallBuffers<Out, In> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Out, In> Codec for SmallBuffers<Out, In>
+where
+    Out: prost::Message + Send + 'static,
+    In: prost::Message + Default + Send + 'static,
+{
+    type Encode = Out;
+    type Decode = In;
+    type Encoder = ProstEncoder<Out>;
+    type Decoder = ProstDecoder<In>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(buffers())
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        ProstDecoder::new(buffers())
+    }
+}
+
+fn buffers() -> BufferSettings {
+    BufferSettings::new(256, 32 << 10)
+}
+
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.min(MAX_DURATION).as_millis() as u64
+}
+
+pub(super) fn duration(millis: u64) -> Duration {
+    Duration::from_millis(millis).min(MAX_DURATION)
+}
+
+fn positive(field: &'static str, number: u64) -> Result<u64, InvalidField> {
+    if number == 0 { Err(InvalidField::new(field, "is required and must be positive")) } else { Ok(number) }
+}
+
+fn address(text: &str) -> Result<std::net::SocketAddr, InvalidField> {
+    text.parse().map_err(|_| InvalidField::new("address", "must be ip:port"))
+}
+
+fn each<Wire, Typed>(items: Vec<Wire>) -> Result<Vec<Typed>, InvalidField>
+where
+    Typed: TryFrom<Wire, Error = InvalidField>,
+{
+    items.into_iter().map(Typed::try_from).collect()
+}
+
+pub(super) fn encode_meta(meta: &FunctionMeta) -> pb::FunctionMeta {
+    pb::FunctionMeta {
+        namespace: meta.namespace().to_string(),
+        name: meta.name().to_string(),
+        uid: meta.uid().to_string(),
+        resource_version: meta.resource_version().to_string(),
+        generation: meta.generation().get(),
+    }
+}
+
+pub(super) fn decode_meta(meta: pb::FunctionMeta) -> Result<FunctionMeta, InvalidField> {
+    Ok(FunctionMeta::new(
+        Namespace::new(meta.namespace)?,
+        Name::new(meta.name)?,
+        Uid::new(meta.uid)?,
+        ResourceVersion::new(meta.resource_version)?,
+        Generation::new(meta.generation)?,
+    ))
+}
+
+impl From<&Key> for pb::ObjectKey {
+    fn from(key: &Key) -> Self {
+        Self { namespace: key.namespace.to_string(), name: key.name.to_string() }
+    }
+}
+
+impl TryFrom<pb::ObjectKey> for Key {
+    type Error = InvalidField;
+
+    fn try_from(key: pb::ObjectKey) -> Result<Self, InvalidField> {
+        Self::new(&key.namespace, &key.name)
+    }
+}

@@ -1,0 +1,136 @@
+//! `WatchRoutes` messages to and from the wire.
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use super::{
+    decode_meta, duration, encode_meta, millis,
+    pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
+};
+use crate::contract::{
+    FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Trigger, TriggerPath,
+};
+
+impl From<RouteUpdate> for pb::WatchRoutesResponse {
+    fn from(update: RouteUpdate) -> Self {
+        let kind = match update {
+            RouteUpdate::Changes(changes) => {
+                Update::Changes(pb::RouteChanges { changes: changes.iter().map(Into::into).collect() })
+            }
+            RouteUpdate::Synced => Update::Synced(pb::Synced {}),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl pb::WatchRoutesResponse {
+    /// `None` for a kind from a later release.
+    pub fn typed(self) -> Result<Option<RouteUpdate>, InvalidField> {
+        Ok(match self.kind {
+            Some(Update::Changes(batch)) => {
+                let known = batch.changes.into_iter().filter_map(|change| change.kind);
+                Some(RouteUpdate::Changes(known.map(RouteChange::try_from).collect::<Result<_, _>>()?))
+            }
+            Some(Update::Synced(_)) => Some(RouteUpdate::Synced),
+            None => None,
+        })
+    }
+}
+
+impl From<&RouteChange> for pb::RouteChange {
+    fn from(change: &RouteChange) -> Self {
+        let kind = match change {
+            RouteChange::Function(route) => Change::Function(route.as_ref().into()),
+            RouteChange::FunctionRemoved(key) => Change::FunctionRemoved(key.into()),
+            RouteChange::Trigger(trigger) => Change::Trigger(trigger.as_ref().into()),
+            RouteChange::TriggerRemoved(key) => Change::TriggerRemoved(key.into()),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<Change> for RouteChange {
+    type Error = InvalidField;
+
+    fn try_from(change: Change) -> Result<Self, InvalidField> {
+        Ok(match change {
+            Change::Function(route) => Self::Function(Arc::new(route.try_into()?)),
+            Change::FunctionRemoved(key) => Self::FunctionRemoved(key.try_into()?),
+            Change::Trigger(trigger) => Self::Trigger(Arc::new(trigger.try_into()?)),
+            Change::TriggerRemoved(key) => Self::TriggerRemoved(key.try_into()?),
+        })
+    }
+}
+
+impl From<&FunctionRoute> for pb::FunctionRoute {
+    fn from(FunctionRoute { meta, revision, limits }: &FunctionRoute) -> Self {
+        Self {
+            meta: encode_meta(meta),
+            revision: revision.to_string(),
+            concurrency: limits.concurrency.get(),
+            requests_per_pod: limits.requests_per_pod.get(),
+            once_only: Some(limits.once_only),
+            retain_pods: Some(limits.retain_pods),
+            idle_timeout_millis: millis(limits.idle_timeout),
+            function_timeout_millis: millis(limits.function_timeout),
+            specialization_timeout_millis: millis(limits.specialization_timeout),
+        }
+    }
+}
+
+impl TryFrom<pb::FunctionRoute> for FunctionRoute {
+    type Error = InvalidField;
+
+    fn try_from(route: pb::FunctionRoute) -> Result<Self, InvalidField> {
+        let count = |field, number| NonZeroU32::new(number).ok_or(InvalidField::missing(field));
+        let limits = Limits {
+            concurrency: count("concurrency", route.concurrency)?,
+            requests_per_pod: count("requests_per_pod", route.requests_per_pod)?,
+            once_only: route.once_only(),
+            retain_pods: route.retain_pods(),
+            idle_timeout: duration(route.idle_timeout_millis),
+            function_timeout: duration(route.function_timeout_millis),
+            specialization_timeout: duration(route.specialization_timeout_millis),
+        };
+        Ok(Self { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits })
+    }
+}
+
+impl From<&Trigger> for pb::Trigger {
+    fn from(trigger: &Trigger) -> Self {
+        let functions = trigger.functions.iter();
+        Self {
+            key: (&trigger.key).into(),
+            created: Some(trigger.created),
+            host: Some(trigger.host.clone()),
+            path: trigger.path.template().to_owned(),
+            prefix: Some(matches!(trigger.path, TriggerPath::Prefix { .. })),
+            keep_prefix: Some(matches!(trigger.path, TriggerPath::Prefix { keep: true, .. })),
+            methods: trigger.methods.iter().map(ToString::to_string).collect(),
+            functions: functions
+                .map(|(name, weight)| pb::WeightedFunction { name: name.to_string(), weight: *weight })
+                .collect(),
+        }
+    }
+}
+
+impl TryFrom<pb::Trigger> for Trigger {
+    type Error = InvalidField;
+
+    fn try_from(trigger: pb::Trigger) -> Result<Self, InvalidField> {
+        let methods = trigger.methods.iter().map(|method| method.parse());
+        let functions = trigger.functions.iter().map(|function| Ok((Name::new(&function.name)?, function.weight)));
+        Ok(Self {
+            created: trigger.created(),
+            host: trigger.host().to_owned(),
+            methods: methods
+                .collect::<Result<_, _>>()
+                .map_err(|_| InvalidField::new("methods", "must be HTTP methods"))?,
+            functions: functions.collect::<Result<_, InvalidField>>()?,
+            path: match trigger.prefix() {
+                true => TriggerPath::Prefix { keep: trigger.keep_prefix(), prefix: trigger.path },
+                false => TriggerPath::Whole(trigger.path),
+            },
+            key: trigger.key.try_into()?,
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Errors to and from gRPC statuses.
+
+use prost::Message;
+use prost_types::Any;
+use tonic::{Code, Status};
+use tonic_types::pb::{ErrorInfo, Status as Details};
+
+use super::{decode_meta, encode_meta, pb};
+use crate::contract::Error;
+
+const DOMAIN: &str = "tapline";
+const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
+const FUNCTION_META: &str = "type.googleapis.com/tapline.v1.FunctionMeta";
+
+/// A status travels in headers, twice over, and some clients allow those only 8 KiB.
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+/// Cuts the middle out of a long text: a traceback's point is at its end, a sentence's at its start.
+pub(super) fn abridged(text: &str) -> String {
+    if text.len() <= MAX_MESSAGE_BYTES {
+        return text.to_owned();
+    }
+    let head = text.floor_char_boundary(MAX_MESSAGE_BYTES / 3);
+    let tail = text.ceil_char_boundary(text.len() - MAX_MESSAGE_BYTES * 2 / 3);
+    format!("{} [...] {}", &text[..head], &text[tail..])
+}
+
+impl Error {
+    pub(in crate::contract) fn into_status(self) -> Status {
+        let (code, reason) = match &self {
+            Self::Invalid(_) => (Code::InvalidArgument, "INVALID_FIELD"),
+            Self::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
+            Self::Stale(_) => (Code::FailedPrecondition, "STALE_FUNCTION"),
+            Self::QueueFull => (Code::ResourceExhausted, "QUEUE_FULL"),
+            Self::LoadFailed(_) => (Code::Internal, "LOAD_FAILED"),
+            Self::NoPod(_) => (Code::Unavailable, "NO_POD"),
+            Self::StaleSession => (Code::Aborted, "STALE_SESSION"),
+            Self::Unreachable(_) => (Code::Unavailable, "UNREACHABLE"),
+        };
+        let info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
+        let mut details = vec![Any { type_url: ERROR_INFO.into(), value: info.encode_to_vec() }];
+        if let Self::Stale(current) = &self {
+            details.push(Any { type_url: FUNCTION_META.into(), value: encode_meta(current).encode_to_vec() });
+        }
+        let message = abridged(&self.to_string());
+        let details = Details { code: code.into(), message: message.clone(), details };
+        Status::with_details(code, message, details.encode_to_vec().into())
+    }
+
+    /// Goes by the reason, never the code: a broken connection can look like `INTERNAL` or `UNAVAILABLE` too.
+    pub(in crate::contract) fn from_status(status: Status) -> Self {
+        let details = Details::decode(status.details()).unwrap_or_default().details;
+        let detail = |url: &str| details.iter().find(|any| any.type_url == url).map(|any| any.value.as_slice());
+        let info = detail(ERROR_INFO).and_then(|bytes| ErrorInfo::decode(bytes).ok());
+        let current = detail(FUNCTION_META).and_then(|bytes| decode_meta(pb::FunctionMeta::decode(bytes).ok()?).ok());
+        let message = status.message().to_owned();
+        match (info.filter(|info| info.domain == DOMAIN).unwrap_or_default().reason.as_str(), current) {
+            ("INVALID_FIELD", _) => Self::Invalid(message),
+            ("NOT_FOUND", _) => Self::NotFound(message),
+            ("STALE_FUNCTION", Some(current)) => Self::Stale(Box::new(current)),
+            ("QUEUE_FULL", _) => Self::QueueFull,
+            ("LOAD_FAILED", _) => Self::LoadFailed(message),
+            ("NO_POD", _) => Self::NoPod(message),
+            ("STALE_SESSION", _) => Self::StaleSession,
+            _ => Self::Unreachable(message),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::meta;
+
+    #[test]
+    fn every_error_survives_the_wire() {
+        for error in [
+            Error::Invalid("a".into()),
+            Error::NotFound("b".into()),
+            Error::Stale(Box::new(meta("f", 2))),
+            Error::QueueFull,
+            Error::LoadFailed("c".into()),
+            Error::NoPod("d".into()),
+            Error::StaleSession,
+            Error::Unreachable("e".into()),
+        ] {
+            assert_eq!(Error::from_status(error.clone().into_status()), error);
+        }
+    }
+
+    #[test]
+    fn a_transport_error_is_not_a_failed_load() {
+        assert_eq!(Error::from_status(Status::internal("h2")), Error::Unreachable("h2".into()));
+    }
+
+    #[test]
+    fn a_long_cause_keeps_both_ends() {
+        let text = abridged(&format!("start{}end", "é".repeat(5000)));
+        assert!(text.starts_with("start") && text.ends_with("end") && text.len() < MAX_MESSAGE_BYTES + 10);
+    }
+}

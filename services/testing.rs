@@ -1,0 +1,38 @@
+//! Values that unit tests share.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use crate::contract::{
+    FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid,
+};
+
+pub fn key(name: &str) -> Key {
+    Key::new("default", name).unwrap()
+}
+
+pub fn meta(name: &str, generation: i64) -> FunctionMeta {
+    FunctionMeta::new(
+        Namespace::new("default").unwrap(),
+        Name::new(name).unwrap(),
+        Uid::new(format!("uid-{name}")).unwrap(),
+        ResourceVersion::new(generation.to_string()).unwrap(),
+        Generation::new(generation).unwrap(),
+    )
+}
+
+pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
+    Limits {
+        concurrency: NonZeroU32::new(concurrency).unwrap(),
+        requests_per_pod: NonZeroU32::new(requests_per_pod).unwrap(),
+        once_only: false,
+        retain_pods: 0,
+        idle_timeout: Duration::from_secs(120),
+        function_timeout: Duration::from_secs(60),
+        specialization_timeout: Duration::from_secs(120),
+    }
+}
+
+pub fn route(name: &str, generation: i64, limits: Limits) -> Arc<FunctionRoute> {
+    let revision = Revision::new(format!("{name}-{generation}")).unwrap();
+    Arc::new(FunctionRoute { meta: meta(name, generation), revision, limits })
+}
