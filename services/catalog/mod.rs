@@ -1,7 +1,19 @@
 //! The `fission.io` objects, and the sources that they are read from.
+//!
+//! A source parses documents into `objects` and puts them in a `store`, which follows their references and reports what
+//! changed in the terms of `model`.
 
+mod digest;
+#[cfg(test)]
+mod fixtures;
+mod folder;
 mod language;
 mod model;
+mod objects;
+mod problem;
+mod store;
 
+pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
+pub(crate) use problem::{Problem, Severity};

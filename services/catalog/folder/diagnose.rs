@@ -1,0 +1,69 @@
+//! The problems of objects that parsed.
+
+use std::collections::HashMap;
+
+use super::{documents::Declaration, loader::Declarations};
+use crate::{
+    catalog::{
+        Problem, Severity,
+        objects::{EnvironmentSpec, Id, Kind, Object, VariableSource},
+        store::Fault,
+    },
+    contract::{Key, Name, Trigger},
+};
+
+pub(super) fn objects(declared: &Declarations, inferred: &Declarations, faults: &HashMap<Id, Fault>) -> Vec<Problem> {
+    let namesakes = Namesakes(declared.keys().map(|id| ((id.kind, &id.key.name), &id.key)).collect());
+    let mut problems = Vec::new();
+    for (id, declaration) in declared {
+        if let Some(Fault { severity: Some(severity), message }) = faults.get(id) {
+            problems.push(declaration.problem(*severity, message));
+            continue;
+        }
+        match declaration.object() {
+            Some(Object::Environment(spec)) => problems.extend(unset_variables(declaration, spec)),
+            Some(Object::Trigger(trigger)) => {
+                let reasons = unserved(trigger, declared, &namesakes);
+                problems.extend(reasons.iter().map(|reason| declaration.problem(Severity::Error, reason)));
+            }
+            _ => {}
+        }
+    }
+    for (id, function) in inferred {
+        let outcome = faults.get(id).map_or("is inferred from its name", |fault| &fault.message);
+        let message = format!("{id}: is not declared{}, and {outcome}", namesakes.hint(id));
+        problems.push(Problem::new(Severity::Warning, &*function.file, Some(function.line), message));
+    }
+    problems
+}
+
+/// Objects by kind and name alone. A forgotten `namespace` is the usual reason why one is not found.
+struct Namesakes<'a>(HashMap<(Kind, &'a Name), &'a Key>);
+
+impl Namesakes<'_> {
+    fn hint(&self, missing: &Id) -> String {
+        let namesake = self.0.get(&(missing.kind, &missing.key.name));
+        namesake.map(|key| format!(" (there is one of that name in namespace {})", key.namespace)).unwrap_or_default()
+    }
+}
+
+fn unset_variables(declaration: &Declaration, spec: &EnvironmentSpec) -> Option<Problem> {
+    let from_pod = spec.variables.iter().filter(|(_, source)| matches!(source, VariableSource::Pod));
+    let names = from_pod.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+    let message = format!("variables that come from a pod's fields are not set locally: {names}");
+    (!names.is_empty()).then(|| declaration.problem(Severity::Warning, message))
+}
+
+fn unserved(trigger: &Trigger, declared: &Declarations, namesakes: &Namesakes) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for (name, _) in &trigger.functions {
+        let id = Kind::Function.id(&Key { namespace: trigger.key.namespace.clone(), name: name.clone() });
+        if !declared.contains_key(&id) {
+            reasons.push(format!("is not served, since {id} does not exist{}", namesakes.hint(&id)));
+        }
+    }
+    if trigger.methods.is_empty() {
+        reasons.push("matches no request, since spec.methods is empty".to_owned());
+    }
+    reasons
+}

@@ -1,0 +1,132 @@
+//! The spec files of a folder, each in the last version that could be read.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs, io, mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use ignore::{DirEntry, WalkBuilder};
+
+use super::{
+    documents::{Contents, Declaration},
+    interest::{Interest, Touched},
+    locate::Layout,
+    stat::Stat,
+};
+use crate::catalog::{Problem, Severity};
+
+const IGNORE_FILE: &str = ".specignore";
+/// Files and folders of any kind, after `.specignore`.
+const MAX_ENTRIES: usize = 100_000;
+const MAX_TOTAL_BYTES: u64 = 256 << 20;
+
+pub(super) struct SpecFile {
+    stat: Stat,
+    pub declarations: Vec<Arc<Declaration>>,
+    pub problems: Vec<Problem>,
+    pub is_broken: bool,
+}
+
+impl SpecFile {
+    /// A broken file changes and removes nothing that it declared before. What else can be read of it is added.
+    fn new(stat: Stat, contents: Contents, before: Option<Self>) -> Self {
+        let is_broken = contents.is_broken();
+        let mut declarations = before.filter(|_| is_broken).map(|file| file.declarations).unwrap_or_default();
+        let kept: HashSet<_> = declarations.iter().map(|declaration| declaration.id.clone()).collect();
+        declarations.extend(contents.declarations.into_iter().filter(|declaration| !kept.contains(&declaration.id)));
+        Self { stat, declarations, problems: contents.problems, is_broken }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SpecFiles {
+    pub files: BTreeMap<PathBuf, SpecFile>,
+    /// Why the folder could not be listed in full.
+    pub problems: Vec<Problem>,
+    pub interest: Interest,
+}
+
+impl SpecFiles {
+    /// Reads the files that changed, and tells whether there were any.
+    pub fn rescan(&mut self, layout: &Layout, touched: &Touched) -> bool {
+        self.problems.clear();
+        self.interest = Interest::default();
+        self.interest.add_path(&layout.project);
+        self.interest.add_path(&layout.specs);
+        if let Err(error) = fs::read_dir(&layout.specs) {
+            // Scripts delete the folder in order to write it afresh.
+            self.complain(layout, format!("cannot be read, so what it last held stays in use: {error}"));
+            return false;
+        }
+        let mut before = mem::take(&mut self.files);
+        let mut changed = false;
+        for (path, stat) in self.list(layout) {
+            let file = match before.remove(&path) {
+                Some(file) if file.stat == stat && !touched.names(&path) => file,
+                earlier => {
+                    changed = true;
+                    SpecFile::new(stat, Contents::read(&path, layout.as_typed(&path).into()), earlier)
+                }
+            };
+            self.files.insert(path, file);
+        }
+        if !self.problems.is_empty() {
+            // A file that an incomplete listing missed is not thereby deleted.
+            self.files.extend(before.extract_if(.., |path, _| path.try_exists().unwrap_or(true)));
+        }
+        changed || !before.is_empty()
+    }
+
+    fn list(&mut self, layout: &Layout) -> Vec<(PathBuf, Stat)> {
+        let mut walk = WalkBuilder::new(&layout.specs);
+        walk.standard_filters(false).follow_links(true).add_custom_ignore_filename(IGNORE_FILE);
+        let (mut listed, mut bytes) = (Vec::new(), 0);
+        for (count, entry) in walk.filter_entry(may_hold_specs).build().enumerate() {
+            if count > MAX_ENTRIES || bytes > MAX_TOTAL_BYTES {
+                let limits = format!("{MAX_ENTRIES} files or 256 MiB of YAML");
+                self.complain(layout, format!("holds more than {limits}; list what is no spec in {IGNORE_FILE}"));
+                break;
+            }
+            match entry {
+                Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_dir()) => {
+                    self.interest
+                        .add_test(entry.path(), |path| is_yaml(path) || path.ends_with(IGNORE_FILE) || path.is_dir());
+                }
+                Ok(entry) if is_yaml(entry.path()) => {
+                    if entry.path_is_symlink() {
+                        self.interest.add_link_target(entry.path());
+                    }
+                    if let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_file) {
+                        bytes += metadata.len().min(super::yaml::MAX_FILE_BYTES);
+                        listed.push((entry.into_path(), Stat::of(&metadata)));
+                    }
+                }
+                Err(error) if hides_files(&error) => self.complain(layout, format!("cannot be read in full: {error}")),
+                _ => {}
+            }
+        }
+        listed
+    }
+
+    fn complain(&mut self, layout: &Layout, message: String) {
+        self.problems.push(Problem::new(Severity::Error, layout.as_typed(&layout.specs), None, message));
+    }
+}
+
+pub(super) fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
+}
+
+/// A dangling link, a loop of links and a file that has just gone hide nothing.
+pub(super) fn hides_files(error: &ignore::Error) -> bool {
+    error.io_error().is_some_and(|error| error.kind() != io::ErrorKind::NotFound)
+}
+
+/// Leaves out editors' hidden files, and the huge folders that tools make. Cargo marks its own with `CACHEDIR.TAG`.
+fn may_hold_specs(entry: &DirEntry) -> bool {
+    let name = entry.file_name();
+    let is_cache = || entry.file_type().is_some_and(|kind| kind.is_dir()) && entry.path().join("CACHEDIR.TAG").exists();
+    !(name.as_encoded_bytes().starts_with(b".") || name == "node_modules" || is_cache())
+}

@@ -1,0 +1,179 @@
+//! Keeps a store equal to what a folder's files declare.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry},
+    sync::Arc,
+};
+
+use super::{
+    diagnose,
+    documents::{Body, Declaration},
+    files::SpecFiles,
+    history::History,
+    interest::{Interest, Touched},
+    locate::Layout,
+    upload::Upload,
+};
+use crate::catalog::{
+    Change, Problem, Severity,
+    digest::{Digest, Hasher},
+    objects::{Content, EnvironmentSpec, Id, Kind, Object, Payload},
+    store::Store,
+};
+
+pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
+
+pub(super) struct Loader {
+    layout: Layout,
+    specs: SpecFiles,
+    /// The one declaration of each object that counts.
+    declared: Declarations,
+    duplicates: Vec<Problem>,
+    /// Undeclared Environments, each with the first function that names it.
+    inferred: Declarations,
+    /// The archives that a Package runs from, each with the digest of the declaration that it was scanned for.
+    uploads: HashMap<Id, (Option<Digest>, Upload)>,
+    history: History,
+    store: Store,
+}
+
+impl Loader {
+    pub fn new(layout: Layout, custom_runtimes: BTreeSet<String>) -> Self {
+        Self {
+            layout,
+            specs: SpecFiles::default(),
+            declared: Declarations::new(),
+            duplicates: Vec::new(),
+            inferred: Declarations::new(),
+            uploads: HashMap::new(),
+            history: History::default(),
+            store: Store::new(custom_runtimes),
+        }
+    }
+
+    pub fn reload(&mut self, touched: &Touched) {
+        if touched.concerns(&self.specs.interest) && self.specs.rescan(&self.layout, touched) {
+            self.choose_declarations();
+            self.follow_references();
+            self.write_objects();
+        }
+        self.write_uploads(touched);
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.store.take_changes()
+    }
+
+    /// Every path whose change calls for a reload.
+    pub fn interest(&self) -> Interest {
+        let mut all = self.specs.interest.clone();
+        self.uploads.values().for_each(|(_, upload)| all.merge(&upload.interest));
+        all
+    }
+
+    /// All that is wrong as of the last `take_changes`.
+    pub fn problems(&self) -> Vec<Problem> {
+        let of_files = self.specs.files.values().flat_map(|file| &file.problems);
+        let mut problems: Vec<_> = of_files.chain(&self.specs.problems).chain(&self.duplicates).cloned().collect();
+        problems.extend(diagnose::objects(&self.declared, &self.inferred, self.store.faults()));
+        for (id, (_, upload)) in &self.uploads {
+            if let Some(declaration) = self.declared.get(id) {
+                problems.extend(upload.warnings.iter().map(|warning| declaration.problem(Severity::Warning, warning)));
+            }
+        }
+        problems.sort();
+        problems
+    }
+
+    /// The first declaration by file name wins, but a broken file yields to any other: it may be out of date.
+    fn choose_declarations(&mut self) {
+        self.declared.clear();
+        self.duplicates.clear();
+        let (broken, whole): (Vec<_>, Vec<_>) = self.specs.files.values().partition(|file| file.is_broken);
+        for file in whole.into_iter().chain(broken) {
+            for declaration in &file.declarations {
+                match self.declared.entry(declaration.id.clone()) {
+                    Entry::Vacant(place) => drop(place.insert(declaration.clone())),
+                    Entry::Occupied(_) if file.is_broken => {}
+                    Entry::Occupied(first) => {
+                        let (file, line) = (first.get().file.display(), first.get().line);
+                        let message = format!("is declared twice; the one at {file}:{line} is used");
+                        self.duplicates.push(declaration.problem(Severity::Error, message));
+                    }
+                }
+            }
+        }
+    }
+
+    fn follow_references(&mut self) {
+        self.inferred.clear();
+        let mut uploads = HashMap::new();
+        for declaration in self.declared.values() {
+            match declaration.object() {
+                Some(Object::Function(function)) if !function.is_container => {
+                    let environment = function.environment.as_ref().map(|key| Kind::Environment.id(key));
+                    if let Some(id) = environment.filter(|id| !self.declared.contains_key(id)) {
+                        self.inferred.entry(id).or_insert_with(|| declaration.clone());
+                    }
+                }
+                Some(Object::Package(package)) => {
+                    if let Some(Payload::Upload(id)) = package.runnable() {
+                        uploads.entry(id.clone()).or_insert_with(|| self.uploads.remove(id).unwrap_or_default());
+                    }
+                }
+                _ => {}
+            }
+        }
+        uploads.retain(|id, _| self.declared.contains_key(id));
+        self.uploads = uploads;
+    }
+
+    fn write_objects(&mut self) {
+        let exists = |id: &Id| match id.kind {
+            Kind::Upload => self.uploads.contains_key(id),
+            _ => self.declared.contains_key(id) || self.inferred.contains_key(id),
+        };
+        for id in self.history.delete_unless(exists) {
+            self.store.remove(&id);
+        }
+        for (id, declaration) in &self.declared {
+            if let Some(object) = declaration.object()
+                && let Some(version) = self.history.write(id, declaration.digest, declaration.spec_digest)
+            {
+                self.store.upsert(id.clone(), version, object.clone());
+            }
+        }
+        let digest = Digest::of("inferred");
+        for id in self.inferred.keys() {
+            if let Some(version) = self.history.write(id, digest, digest) {
+                self.store.upsert(id.clone(), version, Object::Environment(EnvironmentSpec::inferred().into()));
+            }
+        }
+    }
+
+    fn write_uploads(&mut self, touched: &Touched) {
+        // In the order of `declared`, so that resource versions are the same in every process.
+        for (id, declaration) in &self.declared {
+            let Body::Upload(spec) = &declaration.body else { continue };
+            let Some((scanned_for, upload)) = self.uploads.get_mut(id) else { continue };
+            if scanned_for.replace(declaration.digest) == Some(declaration.digest)
+                && !touched.concerns(&upload.interest)
+            {
+                continue;
+            }
+            let outcome = upload.scan(spec, &self.layout.project, touched);
+            let digest = outcome_digest(&outcome);
+            if let Some(version) = self.history.write(id, digest, digest) {
+                self.store.upsert(id.clone(), version, Object::Upload(outcome));
+            }
+        }
+    }
+}
+
+/// Covers the files' places too: a file that moves keeps its function's revision, but must be read from the new place.
+fn outcome_digest(outcome: &Result<Content, String>) -> Digest {
+    match outcome {
+        Ok(content) => Hasher::default().add(content.digest).add(format!("{:?}", content.archive)).finish(),
+        Err(reason) => Digest::of(reason),
+    }
+}

@@ -1,0 +1,73 @@
+//! The source that reads a `fission spec` folder.
+
+mod diagnose;
+mod documents;
+mod files;
+mod history;
+mod interest;
+mod loader;
+mod locate;
+mod patterns;
+mod stat;
+#[cfg(test)]
+mod tests;
+mod upload;
+mod watch;
+mod watcher;
+mod yaml;
+
+use std::{collections::BTreeSet, path::Path, sync::Arc, thread};
+
+use anyhow::Context as _;
+use tokio::sync::mpsc;
+
+use self::{interest::Touched, loader::Loader, locate::Layout};
+use super::{Change, Function, Problem};
+
+/// Batches that may wait for the receiver. Later edits merge into one batch meanwhile.
+const QUEUED_BATCHES: usize = 4;
+
+pub(crate) struct SpecFolder {
+    loader: Loader,
+}
+
+/// All that a folder holds, and all that is wrong with it.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub functions: Vec<Arc<Function>>,
+    pub triggers: usize,
+    /// In the order of files and lines.
+    pub problems: Vec<Problem>,
+}
+
+impl SpecFolder {
+    /// Finds the specs in `dir` or in its `specs/`, without reading them yet.
+    ///
+    /// `custom_runtimes` are the Environments, as `name` or `namespace/name`, that run whatever their language.
+    pub fn open(dir: &Path, custom_runtimes: BTreeSet<String>) -> anyhow::Result<Self> {
+        Ok(Self { loader: Loader::new(Layout::find(dir)?, custom_runtimes) })
+    }
+
+    /// Sends all that the folder holds, even if that is nothing, and then each change, until the receiver is dropped.
+    /// Each problem is logged when it first appears.
+    pub fn watch(self) -> anyhow::Result<mpsc::Receiver<Vec<Change>>> {
+        let (batches, receiver) = mpsc::channel(QUEUED_BATCHES);
+        let thread = thread::Builder::new().name("spec-folder".to_owned());
+        thread.spawn(move || watch::run(self.loader, &batches)).context("cannot start watching the spec folder")?;
+        Ok(receiver)
+    }
+
+    /// Reads the folder once.
+    pub fn check(mut self) -> Report {
+        self.loader.reload(&Touched::Everything);
+        let (mut functions, mut triggers) = (Vec::new(), 0);
+        for change in self.loader.take_changes() {
+            match change {
+                Change::Function(function) => functions.push(function),
+                Change::Trigger(_) => triggers += 1,
+                _ => {}
+            }
+        }
+        Report { functions, triggers, problems: self.loader.problems() }
+    }
+}

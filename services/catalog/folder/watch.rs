@@ -1,0 +1,79 @@
+//! Reloads a folder when its files change.
+
+use std::{collections::HashSet, path::PathBuf};
+
+use tokio::sync::mpsc;
+
+use super::{interest::Touched, loader::Loader, watcher::Watcher};
+use crate::catalog::{Change, Problem, Severity};
+
+/// How often one reload scans again for folders that it has only just begun to watch.
+const MAX_RESCANS: usize = 8;
+
+pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
+    let mut watcher = Watcher::new();
+    let mut log = ProblemLog::default();
+    let mut touched = Touched::Everything;
+    let mut is_first = true;
+    loop {
+        // What happened in a folder between its scan and the start of its watch raised no event.
+        for _ in 0..MAX_RESCANS {
+            loader.reload(&touched);
+            touched = watcher.follow(loader.interest());
+            if touched.is_nothing() {
+                break;
+            }
+        }
+        let changes = loader.take_changes();
+        log.report(loader.problems());
+        if (is_first || !changes.is_empty()) && batches.blocking_send(changes).is_err() {
+            return;
+        }
+        is_first = false;
+        while touched.is_nothing() {
+            if batches.is_closed() {
+                return;
+            }
+            touched = watcher.wait();
+        }
+    }
+}
+
+/// Logs a problem once for as long as it lasts, even if edits move it to another line.
+#[derive(Default)]
+struct ProblemLog {
+    standing: HashSet<(PathBuf, String)>,
+}
+
+impl ProblemLog {
+    fn report(&mut self, problems: Vec<Problem>) {
+        for problem in self.newly_seen(problems) {
+            match problem.severity {
+                Severity::Error => tracing::error!("{problem}"),
+                Severity::Warning => tracing::warn!("{problem}"),
+            }
+        }
+    }
+
+    fn newly_seen(&mut self, mut problems: Vec<Problem>) -> Vec<Problem> {
+        let identity = |problem: &Problem| (problem.file.clone(), problem.message.clone());
+        let before = std::mem::replace(&mut self.standing, problems.iter().map(identity).collect());
+        problems.retain(|problem| !before.contains(&identity(problem)));
+        problems
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_problem_is_logged_again_only_after_it_was_fixed() {
+        let at = |line| vec![Problem::new(Severity::Error, "a.yaml", Some(line), "broken")];
+        let mut log = ProblemLog::default();
+        assert_eq!(log.newly_seen(at(1)), at(1));
+        assert_eq!(log.newly_seen(at(2)), []);
+        assert_eq!(log.newly_seen(Vec::new()), []);
+        assert_eq!(log.newly_seen(at(2)), at(2));
+    }
+}

@@ -1,0 +1,138 @@
+//! File events for an `Interest`, gathered until they pause.
+//!
+//! Each folder is watched by itself, never recursively, so what no scan looked into costs nothing.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, SyncSender},
+    },
+    time::{Duration, Instant},
+};
+
+use notify::{Config, ErrorKind, Event, EventKindMask, PathOp, RecommendedWatcher, Watcher as _};
+
+use super::interest::{Interest, Touched};
+
+/// A save is often several steps, such as truncate and write. It is over after this long without an event.
+const QUIET: Duration = Duration::from_millis(30);
+/// The longest that a stream of events puts a reload off.
+const MAX_DELAY: Duration = Duration::from_millis(500);
+/// The longest `wait`, and so the period of polling where events cannot be had.
+const POLL: Duration = Duration::from_millis(500);
+const QUEUED_EVENTS: usize = 4_096;
+
+pub(super) struct Watcher {
+    notifier: Option<RecommendedWatcher>,
+    /// Keeps the queue open, so that waiting on it takes time even without a notifier.
+    _sender: SyncSender<PathBuf>,
+    paths: Receiver<PathBuf>,
+    lost_events: Arc<AtomicBool>,
+    interest: Interest,
+    /// Includes the folders that refused a watch.
+    watched: BTreeSet<PathBuf>,
+    is_polling: bool,
+}
+
+impl Watcher {
+    pub fn new() -> Self {
+        let (sender, paths) = mpsc::sync_channel(QUEUED_EVENTS);
+        let lost_events = Arc::new(AtomicBool::new(false));
+        let (queue, lost) = (sender.clone(), lost_events.clone());
+        let handler = move |event: notify::Result<Event>| {
+            let is_queued = event.is_ok_and(|event| {
+                !event.need_rescan() && event.paths.into_iter().all(|path| queue.try_send(path).is_ok())
+            });
+            lost.fetch_or(!is_queued, Ordering::Relaxed);
+        };
+        // `CORE` leaves out opening and reading, or each reload would cause the next.
+        let notifier = RecommendedWatcher::new(handler, Config::default().with_event_kinds(EventKindMask::CORE));
+        Self {
+            is_polling: notifier.as_ref().inspect_err(|error| warn_of_polling(error)).is_err(),
+            notifier: notifier.ok(),
+            _sender: sender,
+            paths,
+            lost_events,
+            interest: Interest::default(),
+            watched: BTreeSet::new(),
+        }
+    }
+
+    /// Watches the folders of `interest` and no others. Returns those that were not watched before.
+    pub fn follow(&mut self, interest: Interest) -> Touched {
+        let unwanted = self.watched.extract_if(.., |folder| !interest.has_folder(folder));
+        let mut operations: Vec<_> = unwanted.map(PathOp::unwatch).collect();
+        let mut added = Touched::nothing();
+        for folder in interest.folders() {
+            if !self.watched.contains(folder) && folder.is_dir() {
+                self.watched.insert(folder.clone());
+                operations.push(PathOp::watch_non_recursive(folder));
+                added.add(folder.clone());
+            }
+        }
+        self.interest = interest;
+        self.apply(operations);
+        added
+    }
+
+    fn apply(&mut self, mut operations: Vec<PathOp>) {
+        while let Some(notifier) = self.notifier.as_mut().filter(|_| !operations.is_empty()) {
+            let Err(failure) = notifier.update_paths(operations) else { return };
+            match failure.origin {
+                Some(PathOp::Unwatch(_)) => {}
+                Some(PathOp::Watch(folder, _)) if is_gone(&failure.source) => drop(self.watched.remove(&folder)),
+                _ if self.is_polling => {}
+                _ => {
+                    warn_of_polling(&failure.source);
+                    self.is_polling = true;
+                }
+            }
+            operations = failure.remaining;
+        }
+    }
+
+    /// What has changed, which is nothing if no event came for a while.
+    pub fn wait(&mut self) -> Touched {
+        let mut touched = Touched::nothing();
+        let mut deadline = Instant::now() + POLL;
+        let mut latest = None;
+        while let Some(path) =
+            deadline.checked_duration_since(Instant::now()).and_then(|left| self.paths.recv_timeout(left).ok())
+        {
+            if self.interest.covers(&path) {
+                let now = Instant::now();
+                deadline = (now + QUIET).min(*latest.get_or_insert(now + MAX_DELAY));
+                self.forget(&path);
+                touched.add(path);
+            }
+        }
+        if self.lost_events.swap(false, Ordering::Relaxed) {
+            self.forget(Path::new("/"));
+            return Touched::Everything;
+        }
+        if self.is_polling { Touched::Everything } else { touched }
+    }
+
+    /// A watch follows the folder and not its name, so one at or below a path that changed must be made anew.
+    fn forget(&mut self, path: &Path) {
+        let below = self.watched.range(path.to_owned()..).take_while(|folder| folder.starts_with(path));
+        let below: Vec<_> = below.cloned().collect();
+        below.iter().for_each(|folder| drop(self.watched.remove(folder)));
+        self.apply(below.into_iter().map(PathOp::unwatch).collect());
+    }
+}
+
+fn is_gone(error: &notify::Error) -> bool {
+    match &error.kind {
+        ErrorKind::Io(error) => error.kind() == io::ErrorKind::NotFound,
+        kind => matches!(kind, ErrorKind::PathNotFound),
+    }
+}
+
+fn warn_of_polling(error: &notify::Error) {
+    tracing::warn!("cannot watch for changes, so files are checked every {POLL:?} instead: {error}");
+}

@@ -1,0 +1,131 @@
+//! From a file's bytes to its YAML documents.
+
+use std::{fs::File, io::Read as _, path::Path};
+
+use serde_json::Value;
+use serde_saphyr::{NonFiniteFloatPolicy, Options, UserMessageFormatter};
+
+pub(super) const MAX_FILE_BYTES: u64 = 16 << 20;
+// The limits of one document.
+const MAX_DEPTH: usize = 64;
+const MAX_NODES: usize = 250_000;
+const MAX_ALIASED_EVENTS: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 32 << 20;
+
+/// Why a file or a document cannot be read.
+#[derive(Debug)]
+pub(super) struct Unreadable {
+    pub line: Option<usize>,
+    pub reason: String,
+}
+
+impl Unreadable {
+    fn whole(reason: impl Into<String>) -> Self {
+        Self { line: None, reason: reason.into() }
+    }
+}
+
+pub(super) fn read_text(path: &Path) -> Result<String, Unreadable> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Unreadable::whole(format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Unreadable::whole("is larger than 16 MiB"));
+    }
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => utf8(bytes)?,
+    };
+    if text.contains('\0') {
+        return Err(Unreadable::whole("holds NUL bytes; save it as UTF-8"));
+    }
+    // Files that were joined with `cat` have a byte order mark at the start of each part.
+    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{FEFF}", "\n"))
+}
+
+fn utf8(bytes: Vec<u8>) -> Result<String, Unreadable> {
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
+        let line = valid.filter(|&&byte| byte == b'\n').count() + 1;
+        Unreadable { line: Some(line), reason: "is not valid UTF-8; save it as UTF-8".to_owned() }
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Unreadable> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| Unreadable::whole("is not valid UTF-16; save it as UTF-8"))
+}
+
+/// The text of one document, from its first line of content.
+pub(super) struct Piece<'a> {
+    pub line: usize,
+    text: &'a str,
+}
+
+/// Splits before parsing, as Fission does, so that one broken document hides no other. Empty ones are left out.
+pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let mut open: Option<(usize, usize)> = None;
+    let mut offset = 0;
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        let after_marker = ["---", "..."].iter().find_map(|marker| line.strip_prefix(marker));
+        let after_marker =
+            after_marker.filter(|rest| rest.chars().next().is_none_or(|c| c.is_whitespace() || c == '#'));
+        if after_marker.is_some() {
+            pieces.extend(open.take().map(|(line, start)| Piece { line, text: &text[start..offset] }));
+        }
+        let content = after_marker.unwrap_or(line);
+        offset += line.len();
+        if open.is_none() && !line.starts_with('%') && content.trim_start().chars().next().is_some_and(|c| c != '#') {
+            open = Some((index + 1, offset - content.len()));
+        }
+    }
+    pieces.extend(open.map(|(line, start)| Piece { line, text: &text[start..] }));
+    pieces
+}
+
+impl Piece<'_> {
+    pub fn parse(&self) -> Result<Value, Unreadable> {
+        serde_saphyr::from_str_with_options(self.text, options()).map_err(|error| {
+            let line = error.location().map_or(0, |at| at.line().saturating_sub(1) as usize);
+            Unreadable { line: Some(self.line + line), reason: self.explain(&error) }
+        })
+    }
+
+    fn explain(&self, error: &serde_saphyr::Error) -> String {
+        use serde_saphyr::MessageFormatter as _;
+
+        // The parser's messages may quote the text.
+        if self.may_be_secret() {
+            return "invalid YAML (details are withheld, since the document may be a Secret)".to_owned();
+        }
+        format!("invalid YAML: {}", UserMessageFormatter.format_message(error.without_snippet()))
+    }
+
+    fn may_be_secret(&self) -> bool {
+        let text = self.text.to_ascii_lowercase();
+        text.contains("stringdata") || text.lines().any(|line| line.contains("kind") && line.contains("secret"))
+    }
+}
+
+fn options() -> Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_total_scalar_bytes: MAX_TEXT_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS },
+        emit_comments: false,
+        with_snippet: false,
+        // Keep `no`, `007`, `1_000` and `1e999` as they were typed: they are often names or passwords.
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+    }
+}

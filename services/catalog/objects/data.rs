@@ -1,0 +1,64 @@
+//! Secrets and ConfigMaps.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+
+use super::field::{FILE_NAME_RULE, Field, Parsed, is_file_name};
+use crate::{
+    catalog::{
+        DataSet,
+        digest::{Digest, Hasher},
+    },
+    contract::Key,
+};
+
+/// The limit of Kubernetes.
+const MAX_DATA_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(in crate::catalog) struct Data {
+    pub set: Arc<DataSet>,
+    pub digest: Digest,
+}
+
+impl Data {
+    pub(super) fn secret(key: &Key, root: &Field) -> Parsed<Self> {
+        Self::parse(key, root, "data", "stringData")
+    }
+
+    pub(super) fn config_map(key: &Key, root: &Field) -> Parsed<Self> {
+        Self::parse(key, root, "binaryData", "data")
+    }
+
+    fn parse(key: &Key, root: &Field, encoded: &str, plain: &str) -> Parsed<Self> {
+        let mut entries = BTreeMap::new();
+        for (name, value) in files(&root.get(encoded)?)? {
+            entries.insert(name.to_owned(), value.base64()?);
+        }
+        for (name, value) in files(&root.get(plain)?)? {
+            if value.value().is_f64() {
+                return Err(value.error("must be in quotes: as a number it may lose digits"));
+            }
+            entries.insert(name.to_owned(), Bytes::from(value.text()?));
+        }
+        if entries.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_DATA_BYTES {
+            return Err(root.error("holds more than 1 MiB of data"));
+        }
+        let mut hasher = Hasher::default();
+        for (name, value) in &entries {
+            hasher.add(name).add(value);
+        }
+        Ok(Self { set: Arc::new(DataSet { key: key.clone(), entries }), digest: hasher.finish() })
+    }
+}
+
+fn files<'a>(map: &Field<'a>) -> Parsed<Vec<(&'a str, Field<'a>)>> {
+    let entries = map.entries()?;
+    if entries.iter().all(|(name, _)| is_file_name(name)) {
+        Ok(entries)
+    } else {
+        // The key is not quoted: after a slip such as `{password:hunter2}` it holds the value.
+        Err(map.error(format!("has a key that is no safe file name ({FILE_NAME_RULE}, not beginning with '..')")))
+    }
+}

@@ -1,0 +1,78 @@
+//! Functions, and the defaults of their limits.
+
+use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
+
+use super::field::{Field, Parsed};
+use crate::contract::{Key, Limits};
+
+/// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
+const MAX_SECONDS: u32 = 365 * 24 * 60 * 60;
+/// The most Secrets, and the most ConfigMaps, that one function names.
+const MAX_REFERENCES: usize = 256;
+const DEFAULT_CONCURRENCY: NonZeroU32 = NonZeroU32::new(500).expect("500 is not zero");
+
+#[derive(Debug)]
+pub(in crate::catalog) struct FunctionSpec {
+    /// Whether it brings an image of its own in place of an environment and a package.
+    pub is_container: bool,
+    pub environment: Option<Key>,
+    pub package: Option<Key>,
+    pub entry_point: String,
+    pub secrets: BTreeSet<Key>,
+    pub config_maps: BTreeSet<Key>,
+    pub limits: Limits,
+}
+
+impl FunctionSpec {
+    pub(super) fn parse(key: &Key, spec: &Field) -> Parsed<Self> {
+        let namespace = key.namespace.as_str();
+        let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
+        let executor = strategy.get("ExecutorType")?;
+        let is_container = match executor.text()?.to_ascii_lowercase().as_str() {
+            "" | "poolmgr" | "newdeploy" => false,
+            "container" => true,
+            _ => return Err(executor.error("must be poolmgr, newdeploy or container")),
+        };
+        Ok(Self {
+            is_container,
+            environment: reference(&spec.get("environment")?, namespace)?,
+            package: reference(&spec.get("package.packageref")?, namespace)?,
+            entry_point: spec.get("package.functionName")?.text()?,
+            secrets: references(&spec.get("secrets")?, namespace)?,
+            config_maps: references(&spec.get("configmaps")?, namespace)?,
+            limits: limits(spec, &strategy, is_container)?,
+        })
+    }
+}
+
+fn reference(field: &Field, namespace: &str) -> Parsed<Option<Key>> {
+    field.get("name")?.is_set().then(|| field.key(namespace)).transpose()
+}
+
+fn references(list: &Field, namespace: &str) -> Parsed<BTreeSet<Key>> {
+    let items = list.items()?;
+    if items.len() > MAX_REFERENCES {
+        return Err(list.error(format!("has more than {MAX_REFERENCES} entries")));
+    }
+    items.iter().filter_map(|item| reference(item, namespace).transpose()).collect()
+}
+
+fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> {
+    let seconds = |count: u32| Duration::from_secs(count.min(MAX_SECONDS).into());
+    let positive = |field: Field| Ok(field.count()?.and_then(NonZeroU32::new));
+    let concurrency = spec.get("concurrency")?;
+    let concurrency = match concurrency.integer()? {
+        Some(..0) => NonZeroU32::MAX,
+        _ => positive(concurrency)?.unwrap_or(DEFAULT_CONCURRENCY),
+    };
+    let once_only = spec.get("onceOnly")?.flag()?;
+    Ok(Limits {
+        concurrency,
+        requests_per_pod: positive(spec.get("requestsPerPod")?)?.filter(|_| !once_only).unwrap_or(NonZeroU32::MIN),
+        once_only,
+        retain_pods: spec.get("retainPods")?.count()?.unwrap_or(0),
+        idle_timeout: seconds(spec.get("idletimeout")?.count()?.unwrap_or(if is_container { 60 } else { 120 })),
+        function_timeout: seconds(positive(spec.get("functionTimeout")?)?.map_or(60, NonZeroU32::get)),
+        specialization_timeout: seconds(positive(strategy.get("SpecializationTimeout")?)?.map_or(120, NonZeroU32::get)),
+    })
+}

@@ -1,0 +1,146 @@
+//! Single objects as their authors wrote them, with defaults applied and references not yet followed.
+
+mod data;
+mod environment;
+mod field;
+mod function;
+mod package;
+#[cfg(test)]
+mod tests;
+mod trigger;
+
+use std::{fmt, sync::Arc};
+
+use serde_json::Value;
+
+pub(super) use self::{
+    data::Data,
+    environment::{EnvironmentSpec, Import, VariableSource},
+    field::{Field, FieldError, Parsed},
+    function::FunctionSpec,
+    package::{Content, PackageSpec, Payload},
+};
+use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};
+
+const DEFAULT_NAMESPACE: &str = "default";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Kind {
+    Environment,
+    Package,
+    Function,
+    Trigger,
+    Secret,
+    ConfigMap,
+    /// Exists only in spec folders.
+    Upload,
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Environment, Self::Package, Self::Function, Self::Trigger, Self::Secret, Self::ConfigMap, Self::Upload]
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Environment => "Environment",
+            Self::Package => "Package",
+            Self::Function => "Function",
+            Self::Trigger => "HTTPTrigger",
+            Self::Secret => "Secret",
+            Self::ConfigMap => "ConfigMap",
+            Self::Upload => "ArchiveUploadSpec",
+        }
+    }
+
+    pub fn id(self, key: &Key) -> Id {
+        Id { kind: self, key: key.clone() }
+    }
+}
+
+/// Tells an object from all others. It prints as `Kind namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Id {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl Id {
+    pub fn read(kind: Kind, document: &Value) -> Parsed<Self> {
+        let root = Field::root(document);
+        if kind == Kind::Upload {
+            let name = root.get("name")?;
+            return Self::upload(&name.required_text()?, &name);
+        }
+        Ok(Self { kind, key: root.get("metadata")?.key(DEFAULT_NAMESPACE)? })
+    }
+
+    /// Archives have no namespace, so all are filed under one.
+    fn upload(name: &str, field: &Field) -> Parsed<Self> {
+        let key = Key::new(DEFAULT_NAMESPACE, name);
+        key.map(|key| Self { kind: Kind::Upload, key })
+            .map_err(|invalid| field.error(format!("is unusable: {invalid}")))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Upload => write!(f, "{} {}", self.kind.name(), self.key.name),
+            kind => write!(f, "{} {}", kind.name(), self.key),
+        }
+    }
+}
+
+/// The part of an object's metadata that its source assigns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Version {
+    pub uid: Uid,
+    pub resource_version: ResourceVersion,
+    pub generation: Generation,
+}
+
+impl Version {
+    /// Reads what an API server assigned. Secrets and ConfigMaps have no generation; a Function must.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a spec folder assigns its own versions"))]
+    pub fn read(kind: Kind, document: &Value) -> Parsed<Self> {
+        let metadata = Field::root(document).get("metadata")?;
+        let unusable = |invalid: InvalidField| metadata.error(format!("is unusable: {invalid}"));
+        let generation = metadata.get("generation")?.integer()?.unwrap_or((kind != Kind::Function).into());
+        Ok(Self {
+            uid: Uid::new(metadata.get("uid")?.text()?).map_err(unusable)?,
+            resource_version: ResourceVersion::new(metadata.get("resourceVersion")?.text()?).map_err(unusable)?,
+            generation: Generation::new(generation).map_err(unusable)?,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Object {
+    Environment(Arc<EnvironmentSpec>),
+    Package(Arc<PackageSpec>),
+    Function(Arc<FunctionSpec>),
+    Trigger(Arc<Trigger>),
+    /// A Secret or a ConfigMap.
+    Data(Data),
+    /// What an `ArchiveUploadSpec` matched on disk, or why nothing did.
+    Upload(Result<Content, String>),
+}
+
+impl Object {
+    pub fn parse(id: &Id, document: &Value) -> Parsed<Self> {
+        let root = Field::root(document);
+        let spec = root.get("spec")?;
+        Ok(match id.kind {
+            Kind::Environment => Self::Environment(EnvironmentSpec::parse(&id.key, &spec)?.into()),
+            Kind::Package => Self::Package(PackageSpec::parse(&spec)?.into()),
+            Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &spec)?.into()),
+            Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),
+            Kind::Secret => Self::Data(Data::secret(&id.key, &root)?),
+            Kind::ConfigMap => Self::Data(Data::config_map(&id.key, &root)?),
+            Kind::Upload => return Err(root.error("has a meaning only in a spec folder")),
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! HTTPTriggers.
+
+use http::Method;
+
+use super::field::{Field, Parsed};
+use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
+
+const MAX_PATH_BYTES: usize = 2_048;
+const MAX_HOST_BYTES: usize = 253;
+const MAX_WEIGHTED_FUNCTIONS: usize = 100;
+/// Small enough that the sum of all weights fits in 32 bits.
+const MAX_WEIGHT: u32 = 1_000_000;
+const METHODS: [Method; 9] = [
+    Method::GET,
+    Method::HEAD,
+    Method::POST,
+    Method::PUT,
+    Method::PATCH,
+    Method::DELETE,
+    Method::CONNECT,
+    Method::OPTIONS,
+    Method::TRACE,
+];
+
+pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
+    let spec = root.get("spec")?;
+    let created = root.get("metadata.creationTimestamp")?.text()?.parse();
+    Ok(Trigger {
+        key: key.clone(),
+        created: created.map_or(0, jiff::Timestamp::as_second),
+        host: short_text(&spec.get("host")?, MAX_HOST_BYTES)?,
+        path: path(&spec)?,
+        methods: methods(&spec)?,
+        functions: functions(&spec.get("functionref")?, key.namespace.as_str())?,
+    })
+}
+
+fn short_text(field: &Field, max_bytes: usize) -> Parsed<String> {
+    let text = field.text()?;
+    if text.len() > max_bytes { Err(field.error(format!("is longer than {max_bytes} bytes"))) } else { Ok(text) }
+}
+
+fn path(spec: &Field) -> Parsed<TriggerPath> {
+    let (prefix, whole) = (spec.get("prefix")?, spec.get("relativeurl")?);
+    if prefix.is_set() {
+        Ok(TriggerPath::Prefix { prefix: template(&prefix)?, keep: spec.get("keepPrefix")?.flag()? })
+    } else if whole.is_set() {
+        Ok(TriggerPath::Whole(template(&whole)?))
+    } else {
+        Err(spec.error("needs a relativeurl or a prefix"))
+    }
+}
+
+fn template(field: &Field) -> Parsed<String> {
+    let typed = short_text(field, MAX_PATH_BYTES)?;
+    // The Fission CLI adds the slash too.
+    let path = if typed.starts_with('/') { typed } else { format!("/{typed}") };
+    Template::parse(&path).map_err(|error| field.error(format!("is no valid path: {error}")))?;
+    Ok(path)
+}
+
+fn methods(spec: &Field) -> Parsed<Vec<Method>> {
+    let mut methods = Vec::new();
+    for field in spec.get("methods")?.items()?.into_iter().chain([spec.get("method")?]).filter(Field::is_set) {
+        let name = field.text()?;
+        let method = (METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(name.trim())))
+            .ok_or_else(|| field.error("must be one HTTP method, such as GET"))?;
+        if !methods.contains(&method) {
+            methods.push(method);
+        }
+    }
+    Ok(methods)
+}
+
+fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {
+    let (kind, name, weights) = (reference.get("type")?, reference.get("name")?, reference.get("functionweights")?);
+    match kind.text()?.to_ascii_lowercase().as_str() {
+        "function-weights" => weighted(&weights),
+        "" if !name.is_set() && weights.is_set() => weighted(&weights),
+        "" | "name" => Ok(vec![(name.key_in(namespace)?.name, 1)]),
+        _ => Err(kind.error("must be name or function-weights")),
+    }
+}
+
+fn weighted(weights: &Field) -> Parsed<Vec<(Name, u32)>> {
+    let entries = weights.entries()?;
+    if entries.len() > MAX_WEIGHTED_FUNCTIONS {
+        return Err(weights.error(format!("has more than {MAX_WEIGHTED_FUNCTIONS} entries")));
+    }
+    let mut functions = Vec::new();
+    for (name, field) in entries {
+        let name = Name::new(name).map_err(|invalid| field.error(format!("is unusable: {invalid}")))?;
+        match field.count()?.unwrap_or(0) {
+            weight @ ..=MAX_WEIGHT => functions.push((name, weight)),
+            _ => return Err(field.error(format!("must not exceed {MAX_WEIGHT}"))),
+        }
+    }
+    if functions.iter().all(|(_, weight)| *weight == 0) {
+        return Err(weights.error("needs a function with a weight above 0"));
+    }
+    Ok(functions)
+}

@@ -1,0 +1,40 @@
+//! Which objects were resolved from which.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::catalog::objects::Id;
+
+#[derive(Default)]
+pub(super) struct ReverseIndex {
+    reads: HashMap<Id, Vec<Id>>,
+    readers: HashMap<Id, HashSet<Id>>,
+}
+
+impl ReverseIndex {
+    pub fn readers(&self, id: &Id) -> impl Iterator<Item = &Id> {
+        self.readers.get(id).into_iter().flatten()
+    }
+
+    /// Sets all that `reader` depends on.
+    pub fn replace(&mut self, reader: &Id, reads: Vec<Id>) {
+        for read in self.reads.remove(reader).unwrap_or_default() {
+            if let Some(readers) = self.readers.get_mut(&read) {
+                readers.remove(reader);
+                if readers.is_empty() {
+                    self.readers.remove(&read);
+                }
+            }
+        }
+        for read in &reads {
+            self.readers.entry(read.clone()).or_default().insert(reader.clone());
+        }
+        if !reads.is_empty() {
+            self.reads.insert(reader.clone(), reads);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty() && self.readers.is_empty()
+    }
+}

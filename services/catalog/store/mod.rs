@@ -1,0 +1,154 @@
+//! Holds a source's objects, and turns edits to them into `Change`s.
+//!
+//! Resolving an Environment or a Function records every object that it looked for, found or not. An edit then
+//! re-resolves only what looked for the edited object.
+
+mod index;
+mod resolve;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
+
+use self::{index::ReverseIndex, resolve::Resolver};
+use super::{
+    Change, Environment, Function, Severity,
+    objects::{Id, Kind, Object, Version},
+};
+use crate::contract::{Key, Trigger};
+
+/// Why an Environment or a Function cannot run.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Fault {
+    /// `None` when it only repeats the fault of the function's Environment.
+    pub severity: Option<Severity>,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// The Environments, as `name` or `namespace/name`, that run whatever their language.
+    custom_runtimes: BTreeSet<String>,
+    objects: HashMap<Id, (Version, Object)>,
+    edited: BTreeSet<Id>,
+    index: ReverseIndex,
+    // What has been reported as changes so far.
+    environments: HashMap<Key, Arc<Environment>>,
+    functions: HashMap<Key, Arc<Function>>,
+    triggers: HashMap<Key, Arc<Trigger>>,
+    faults: HashMap<Id, Fault>,
+}
+
+impl Store {
+    pub fn new(custom_runtimes: BTreeSet<String>) -> Self {
+        Self { custom_runtimes, ..Self::default() }
+    }
+
+    pub fn upsert(&mut self, id: Id, version: Version, object: Object) {
+        self.edited.insert(id.clone());
+        self.objects.insert(id, (version, object));
+    }
+
+    pub fn remove(&mut self, id: &Id) {
+        if self.objects.remove(id).is_some() {
+            self.edited.insert(id.clone());
+        }
+    }
+
+    /// The faults as of the last `take_changes`.
+    pub fn faults(&self) -> &HashMap<Id, Fault> {
+        &self.faults
+    }
+
+    /// What the edits since the last call changed. Removals come last, and users go before what they used.
+    ///
+    /// An Environment that cannot run is left out, so that no pool is started for it.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        let stale = self.take_stale();
+        let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
+        let mut changes = Vec::new();
+        changes.extend(keys(Kind::Environment).filter_map(|key| self.refresh_environment(key)));
+        changes.extend(keys(Kind::Function).filter_map(|key| self.refresh_function(key)));
+        changes.extend(keys(Kind::Trigger).filter_map(|key| self.refresh_trigger(key)));
+        changes.sort_by_key(|change| match change {
+            Change::Environment(_) | Change::Function(_) | Change::Trigger(_) => 0,
+            Change::TriggerRemoved(_) => 1,
+            Change::FunctionRemoved(_) => 2,
+            Change::EnvironmentRemoved(_) => 3,
+        });
+        changes
+    }
+
+    /// The edited objects, and all that depend on them however indirectly.
+    fn take_stale(&mut self) -> BTreeSet<Id> {
+        let mut stale = mem::take(&mut self.edited);
+        let mut unvisited: Vec<Id> = stale.iter().cloned().collect();
+        while let Some(id) = unvisited.pop() {
+            unvisited.extend(self.index.readers(&id).filter(|&reader| stale.insert(reader.clone())).cloned());
+        }
+        stale
+    }
+
+    fn refresh_environment(&mut self, key: &Key) -> Option<Change> {
+        let id = Kind::Environment.id(key);
+        let mut resolver = Resolver::new(self);
+        let outcome = match self.objects.get(&id) {
+            Some((_, Object::Environment(spec))) => resolver.environment(key, spec).map(Some),
+            _ => Ok(None),
+        };
+        self.record(id, resolver.into_reads(), outcome.as_ref().err().cloned());
+        publish(&mut self.environments, key, outcome.ok().flatten(), Change::Environment, Change::EnvironmentRemoved)
+    }
+
+    fn refresh_function(&mut self, key: &Key) -> Option<Change> {
+        let id = Kind::Function.id(key);
+        let mut resolver = Resolver::new(self);
+        let (function, fault) = match self.objects.get(&id) {
+            Some((version, Object::Function(spec))) => Some(resolver.function(key, version, spec)),
+            _ => None,
+        }
+        .unzip();
+        self.record(id, resolver.into_reads(), fault.flatten());
+        publish(&mut self.functions, key, function, Change::Function, Change::FunctionRemoved)
+    }
+
+    fn refresh_trigger(&mut self, key: &Key) -> Option<Change> {
+        let trigger = match self.objects.get(&Kind::Trigger.id(key)) {
+            Some((_, Object::Trigger(trigger))) => Some(Trigger::clone(trigger)),
+            _ => None,
+        };
+        publish(&mut self.triggers, key, trigger, Change::Trigger, Change::TriggerRemoved)
+    }
+
+    fn record(&mut self, id: Id, reads: Vec<Id>, fault: Option<Fault>) {
+        self.index.replace(&id, reads);
+        match fault {
+            Some(fault) => self.faults.insert(id, fault),
+            None => self.faults.remove(&id),
+        };
+    }
+}
+
+/// Brings one entry of `published` up to date, and returns the change if there was one.
+fn publish<T: PartialEq>(
+    published: &mut HashMap<Key, Arc<T>>,
+    key: &Key,
+    current: Option<T>,
+    changed: fn(Arc<T>) -> Change,
+    removed: fn(Key) -> Change,
+) -> Option<Change> {
+    let Some(current) = current else {
+        return published.remove(key).map(|_| removed(key.clone()));
+    };
+    if published.get(key).is_some_and(|before| **before == current) {
+        return None;
+    }
+    let current = Arc::new(current);
+    published.insert(key.clone(), current.clone());
+    Some(changed(current))
+}
