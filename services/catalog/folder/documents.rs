@@ -1,14 +1,18 @@
 //! What one spec file declares.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashSet, fmt::Display, path::Path, sync::Arc};
 
 use serde_json::Value;
 
-use super::{upload::UploadSpec, yaml};
+use super::{
+    position,
+    upload::UploadSpec,
+    yaml::{self, Piece},
+};
 use crate::catalog::{
     Problem, Severity,
     digest::Digest,
-    objects::{Field, FieldError, Id, Kind, Object},
+    objects::{Field, FieldError, Id, Kind, Object, Parsed},
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
@@ -30,6 +34,17 @@ pub(super) enum Body {
 }
 
 impl Declaration {
+    fn parse(id: &Id, document: &Value, file: &Arc<Path>, line: usize) -> Parsed<Self> {
+        let root = Field::root(document);
+        let body = match id.kind {
+            Kind::Upload => Body::Upload(UploadSpec::parse(&root)?),
+            _ => Body::Object(Object::parse(id, document)?),
+        };
+        let (digest, spec_digest) =
+            (Digest::of(document.to_string()), Digest::of(root.get("spec")?.value().to_string()));
+        Ok(Self { id: id.clone(), file: file.clone(), line, body, digest, spec_digest })
+    }
+
     pub fn object(&self) -> Option<&Object> {
         match &self.body {
             Body::Object(object) => Some(object),
@@ -37,7 +52,7 @@ impl Declaration {
         }
     }
 
-    pub fn problem(&self, severity: Severity, message: impl std::fmt::Display) -> Problem {
+    pub fn problem(&self, severity: Severity, message: impl Display) -> Problem {
         Problem::new(severity, &*self.file, Some(self.line), format_args!("{}: {message}", self.id))
     }
 }
@@ -46,55 +61,69 @@ impl Declaration {
 pub(super) struct Contents {
     pub declarations: Vec<Arc<Declaration>>,
     pub problems: Vec<Problem>,
+    /// Whether something is unusable that the rest of the file may depend on. Nothing depends on a trigger.
+    pub is_broken: bool,
+    pub invalid_triggers: HashSet<Id>,
 }
 
 impl Contents {
     /// `shown` is the file's name in messages.
     pub fn read(path: &Path, shown: Arc<Path>) -> Self {
         let mut contents = Self::default();
-        let broken = |error: yaml::Unreadable| Problem::new(Severity::Error, &*shown, error.line, error.reason);
         let text = match yaml::read_text(path) {
             Ok(text) => text,
-            Err(error) => return Self { problems: vec![broken(error)], ..contents },
+            Err(error) => {
+                contents.complain(Problem::new(Severity::Error, &*shown, error.line, error.reason));
+                return contents;
+            }
         };
         let pieces = yaml::split(&text);
         if pieces.len() > MAX_DOCUMENTS {
             let reason = format!("holds more than {MAX_DOCUMENTS} documents");
-            return Self { problems: vec![Problem::new(Severity::Error, &*shown, None, reason)], ..contents };
+            contents.complain(Problem::new(Severity::Error, &*shown, None, reason));
+            return contents;
         }
         for piece in pieces {
-            let declared = piece.parse().map_err(broken).and_then(|document| {
-                declare(&document, &shown, piece.line)
-                    .map_err(|(severity, message)| Problem::new(severity, &*shown, Some(piece.line), message))
-            });
-            match declared {
-                Ok(declaration) => contents.declarations.extend(declaration.map(Arc::new)),
-                Err(problem) => contents.problems.push(problem),
+            match piece.parse() {
+                Ok(document) => contents.add(&document, &piece, &shown),
+                Err(error) => contents.complain(Problem::new(Severity::Error, &*shown, error.line, error.reason)),
             }
         }
         contents
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.problems.iter().any(|problem| problem.severity == Severity::Error)
+    fn add(&mut self, document: &Value, piece: &Piece, file: &Arc<Path>) {
+        let root = Field::root(document);
+        let kind_name = root.get("kind").and_then(|kind| kind.text()).unwrap_or_default();
+        if !root.is_set() || kind_name.eq_ignore_ascii_case("DeploymentConfig") {
+            return;
+        }
+        let Some(kind) = Kind::named(&kind_name) else {
+            let (severity, message) = skipped(&root, &kind_name);
+            return self.complain(Problem::new(severity, &**file, Some(piece.line), message));
+        };
+        let invalid = |subject: &dyn Display, error: FieldError| {
+            let line = position::line_of(piece, &error.field);
+            Problem::new(Severity::Error, &**file, Some(line), format_args!("{subject}: {error}"))
+        };
+        let id = match Id::read(kind, document) {
+            Ok(id) => id,
+            Err(error) => return self.complain(invalid(&kind.name(), error)),
+        };
+        match Declaration::parse(&id, document, file, piece.line) {
+            Ok(declaration) => self.declarations.push(Arc::new(declaration)),
+            Err(error) if kind == Kind::Trigger => {
+                self.problems.push(invalid(&id, error));
+                self.invalid_triggers.insert(id);
+            }
+            Err(error) => self.complain(invalid(&id, error)),
+        }
     }
-}
 
-fn declare(document: &Value, file: &Arc<Path>, line: usize) -> Result<Option<Declaration>, (Severity, String)> {
-    let root = Field::root(document);
-    let kind_name = root.get("kind").and_then(|kind| kind.text()).unwrap_or_default();
-    if !root.is_set() || kind_name.eq_ignore_ascii_case("DeploymentConfig") {
-        return Ok(None);
+    fn complain(&mut self, problem: Problem) {
+        self.is_broken |= problem.severity == Severity::Error;
+        self.problems.push(problem);
     }
-    let kind = Kind::named(&kind_name).ok_or_else(|| skipped(&root, &kind_name))?;
-    let id = Id::read(kind, document).map_err(|error| (Severity::Error, format!("{}: {error}", kind.name())))?;
-    let invalid = |error: FieldError| (Severity::Error, format!("{id}: {error}"));
-    let body = match kind {
-        Kind::Upload => Body::Upload(UploadSpec::parse(&root).map_err(invalid)?),
-        _ => Body::Object(Object::parse(&id, document).map_err(invalid)?),
-    };
-    let spec_digest = Digest::of(root.get("spec").map_err(invalid)?.value().to_string());
-    Ok(Some(Declaration { id, file: file.clone(), line, body, digest: Digest::of(document.to_string()), spec_digest }))
 }
 
 /// Why a document of no kind that runs here is passed over.

@@ -31,9 +31,11 @@ pub(super) struct SpecFile {
 
 impl SpecFile {
     /// A broken file changes and removes nothing that it declared before. What else can be read of it is added.
+    /// An invalid trigger keeps its own last version, and holds nothing else back.
     fn new(stat: Stat, contents: Contents, before: Option<Self>) -> Self {
-        let is_broken = contents.is_broken();
-        let mut declarations = before.filter(|_| is_broken).map(|file| file.declarations).unwrap_or_default();
+        let is_broken = contents.is_broken;
+        let mut declarations = before.map(|file| file.declarations).unwrap_or_default();
+        declarations.retain(|declaration| is_broken || contents.invalid_triggers.contains(&declaration.id));
         let kept: HashSet<_> = declarations.iter().map(|declaration| declaration.id.clone()).collect();
         declarations.extend(contents.declarations.into_iter().filter(|declaration| !kept.contains(&declaration.id)));
         Self { stat, declarations, problems: contents.problems, is_broken }

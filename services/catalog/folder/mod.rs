@@ -8,10 +8,12 @@ mod interest;
 mod loader;
 mod locate;
 mod patterns;
+mod position;
 mod stat;
 #[cfg(test)]
 mod tests;
 mod upload;
+mod verbatim;
 mod watch;
 mod watcher;
 mod yaml;

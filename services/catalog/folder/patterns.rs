@@ -45,7 +45,9 @@ pub(super) fn join(base: &Path, path: &str) -> PathBuf {
 fn step(path: &mut PathBuf, part: Component) {
     match part {
         Component::CurDir => {}
-        Component::ParentDir => drop(path.pop()),
+        Component::ParentDir => {
+            path.pop();
+        }
         _ => path.push(part),
     }
 }

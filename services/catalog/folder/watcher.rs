@@ -20,6 +20,8 @@ use super::interest::{Interest, Touched};
 
 /// A save is often several steps, such as truncate and write. It is over after this long without an event.
 const QUIET: Duration = Duration::from_millis(30);
+/// The same for a file that is empty or gone, which is how the first step of a slow save leaves it.
+const QUIET_WHILE_EMPTY: Duration = Duration::from_millis(250);
 /// The longest that a stream of events puts a reload off.
 const MAX_DELAY: Duration = Duration::from_millis(500);
 /// The longest `wait`, and so the period of polling where events cannot be had.
@@ -84,7 +86,9 @@ impl Watcher {
             let Err(failure) = notifier.update_paths(operations) else { return };
             match failure.origin {
                 Some(PathOp::Unwatch(_)) => {}
-                Some(PathOp::Watch(folder, _)) if is_gone(&failure.source) => drop(self.watched.remove(&folder)),
+                Some(PathOp::Watch(folder, _)) if is_gone(&failure.source) => {
+                    self.watched.remove(&folder);
+                }
                 _ if self.is_polling => {}
                 _ => {
                     warn_of_polling(&failure.source);
@@ -105,7 +109,9 @@ impl Watcher {
         {
             if self.interest.covers(&path) {
                 let now = Instant::now();
-                deadline = (now + QUIET).min(*latest.get_or_insert(now + MAX_DELAY));
+                let is_empty = !path.metadata().is_ok_and(|file| file.len() > 0);
+                let quiet = if is_empty { QUIET_WHILE_EMPTY } else { QUIET };
+                deadline = (now + quiet).min(*latest.get_or_insert(now + MAX_DELAY));
                 self.forget(&path);
                 touched.add(path);
             }
@@ -121,7 +127,9 @@ impl Watcher {
     fn forget(&mut self, path: &Path) {
         let below = self.watched.range(path.to_owned()..).take_while(|folder| folder.starts_with(path));
         let below: Vec<_> = below.cloned().collect();
-        below.iter().for_each(|folder| drop(self.watched.remove(folder)));
+        for folder in &below {
+            self.watched.remove(folder);
+        }
         self.apply(below.into_iter().map(PathOp::unwatch).collect());
     }
 }

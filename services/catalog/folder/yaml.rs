@@ -2,8 +2,13 @@
 
 use std::{fs::File, io::Read as _, path::Path};
 
+use serde::de::DeserializeSeed as _;
 use serde_json::Value;
-use serde_saphyr::{NonFiniteFloatPolicy, Options, UserMessageFormatter};
+use serde_saphyr::{
+    Error, MessageFormatter as _, NonFiniteFloatPolicy, Options, UserMessageFormatter, budget::BudgetBreach,
+};
+
+use super::verbatim::Verbatim;
 
 pub(super) const MAX_FILE_BYTES: u64 = 16 << 20;
 // The limits of one document.
@@ -62,7 +67,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Unreadable> {
 /// The text of one document, from its first line of content.
 pub(super) struct Piece<'a> {
     pub line: usize,
-    text: &'a str,
+    pub text: &'a str,
 }
 
 /// Splits before parsing, as Fission does, so that one broken document hides no other. Empty ones are left out.
@@ -71,7 +76,8 @@ pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
     let mut open: Option<(usize, usize)> = None;
     let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
-        let after_marker = ["---", "..."].iter().find_map(|marker| line.strip_prefix(marker));
+        let after_marker =
+            line.strip_prefix("---").map(|rest| rest.trim_start_matches('-')).or(line.strip_prefix("..."));
         let after_marker =
             after_marker.filter(|rest| rest.chars().next().is_none_or(|c| c.is_whitespace() || c == '#'));
         if after_marker.is_some() {
@@ -89,26 +95,51 @@ pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
 
 impl Piece<'_> {
     pub fn parse(&self) -> Result<Value, Unreadable> {
-        serde_saphyr::from_str_with_options(self.text, options()).map_err(|error| {
+        let reread = |shape: Value| {
+            serde_saphyr::with_deserializer_from_str_with_options(self.text, options(), |yaml| {
+                Verbatim(&shape).deserialize(yaml)
+            })
+        };
+        serde_saphyr::from_str_with_options(self.text, options()).and_then(reread).map_err(|error| {
             let line = error.location().map_or(0, |at| at.line().saturating_sub(1) as usize);
             Unreadable { line: Some(self.line + line), reason: self.explain(&error) }
         })
     }
 
-    fn explain(&self, error: &serde_saphyr::Error) -> String {
-        use serde_saphyr::MessageFormatter as _;
-
+    fn explain(&self, error: &Error) -> String {
+        if let Some(excess) = excess(error) {
+            return format!("the document {excess}");
+        }
         // The parser's messages may quote the text.
         if self.may_be_secret() {
             return "invalid YAML (details are withheld, since the document may be a Secret)".to_owned();
         }
-        format!("invalid YAML: {}", UserMessageFormatter.format_message(error.without_snippet()))
+        // Text copied from a web page brings these, and they cannot be seen.
+        let pasted = self.text.lines().position(|line| line.contains('\u{A0}'));
+        let hint = pasted.map(|index| format!(" (line {} holds a no-break space)", self.line + index));
+        let message = UserMessageFormatter.format_message(error.without_snippet());
+        format!("invalid YAML: {message}{}", hint.unwrap_or_default())
     }
 
     fn may_be_secret(&self) -> bool {
         let text = self.text.to_ascii_lowercase();
         text.contains("stringdata") || text.lines().any(|line| line.contains("kind") && line.contains("secret"))
     }
+}
+
+fn excess(error: &Error) -> Option<String> {
+    Some(match error.without_snippet() {
+        Error::AliasError { error, .. } => return excess(error),
+        Error::AliasReplayLimitExceeded { .. } => {
+            format!("repeats more than {MAX_ALIASED_EVENTS} values through aliases")
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("is nested more than {MAX_DEPTH} levels deep")
+        }
+        Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => format!("holds more than {MAX_NODES} values"),
+        Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => "expands to more than 32 MiB".to_owned(),
+        _ => return None,
+    })
 }
 
 fn options() -> Options {
@@ -122,10 +153,6 @@ fn options() -> Options {
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_EVENTS },
         emit_comments: false,
         with_snippet: false,
-        // Keep `no`, `007`, `1_000` and `1e999` as they were typed: they are often names or passwords.
-        strict_booleans: true,
-        leading_zero_numbers_as_strings: true,
-        allow_numeric_underscores: false,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
     }
 }

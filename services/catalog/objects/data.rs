@@ -37,9 +37,6 @@ impl Data {
             entries.insert(name.to_owned(), value.base64()?);
         }
         for (name, value) in files(&root.get(plain)?)? {
-            if value.value().is_f64() {
-                return Err(value.error("must be in quotes: as a number it may lose digits"));
-            }
             entries.insert(name.to_owned(), Bytes::from(value.text()?));
         }
         if entries.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_DATA_BYTES {

@@ -17,7 +17,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} {problem}")]
 pub(in crate::catalog) struct FieldError {
-    field: String,
+    /// Such as `spec.methods[1]`.
+    pub field: String,
     problem: String,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Empty if not set. YAML reads an unquoted `88` as a number, so any scalar will do.
+    /// Empty if not set. Any scalar will do.
     pub fn text(&self) -> Parsed<String> {
         match self.value {
             Value::Null => Ok(String::new()),
@@ -110,7 +111,7 @@ impl<'a> Field<'a> {
         let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
         let number = match self.value {
             Value::Number(number) => number.as_i64().or_else(|| whole(number.as_f64()?)),
-            Value::String(text) => text.trim().parse().ok(),
+            Value::String(text) => text.trim().parse().ok().or_else(|| whole(text.trim().parse().ok()?)),
             _ => None,
         };
         number.map(Some).ok_or_else(|| self.error("must be a whole number"))

@@ -1,1 +1,155 @@
+use super::*;
+use crate::{
+    catalog::fixtures::*,
+    contract::{Generation, ResourceVersion, Uid},
+    testing::key,
+};
 
+fn put(store: &mut Store, yaml: &str) {
+    let (id, object) = parse(yaml).unwrap();
+    let version = Version {
+        uid: Uid::new(id.key.to_string()).unwrap(),
+        resource_version: ResourceVersion::new("1").unwrap(),
+        generation: Generation::new(1).unwrap(),
+    };
+    store.upsert(id, version, object);
+}
+
+fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
+    documents.iter().for_each(|yaml| put(store, yaml));
+    let describe = |change| match change {
+        Change::Environment(environment) => format!("+environment {}", environment.key.name),
+        Change::Function(function) => format!("+function {}", function.route.meta.name()),
+        Change::Trigger(trigger) => format!("+trigger {}", trigger.key.name),
+        Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
+        Change::FunctionRemoved(key) => format!("-function {}", key.name),
+        Change::TriggerRemoved(key) => format!("-trigger {}", key.name),
+    };
+    store.take_changes().into_iter().map(describe).collect()
+}
+
+/// The functions `a` and `b`, of which `a` reads the Secret `db`.
+fn two_functions() -> Store {
+    let mut store = Store::default();
+    let documents = [
+        trigger("a", "/a"),
+        function("a", "secrets: [{name: db}]"),
+        function("b", ""),
+        literal_package("a", "YQ=="),
+        literal_package("b", "Yg=="),
+        secret("db", "password: one"),
+        environment("python", "poolsize: 1"),
+    ];
+    assert_eq!(apply(&mut store, &documents), ["+environment python", "+function a", "+function b", "+trigger a"]);
+    store
+}
+
+fn fault(store: &Store, function: &str) -> Option<String> {
+    store.functions[&key(function)].code.clone().err()
+}
+
+fn variables(container: &str) -> Result<Vec<String>, String> {
+    let mut store = Store::default();
+    let python = environment("python", &format!("runtime: {{container: {{{container}}}}}"));
+    apply(&mut store, &[python, secret("db", "user: ann, password: hunter2")]);
+    match store.environments.get(&key("python")) {
+        Some(python) => Ok(python.variables.0.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        None => Err(store.faults()[&Kind::Environment.id(&key("python"))].message.clone()),
+    }
+}
+
+#[test]
+fn writing_the_same_again_changes_nothing() {
+    let changes = apply(&mut two_functions(), &[function("b", ""), trigger("a", "/a"), secret("db", "password: one")]);
+    assert_eq!(changes, [""; 0]);
+}
+
+#[test]
+fn an_edit_revises_only_the_functions_that_load_it() {
+    for edit in [literal_package("a", "Yw=="), secret("db", "password: two")] {
+        let mut store = two_functions();
+        let before = store.functions[&key("a")].route.clone();
+        assert_eq!(apply(&mut store, &[edit]), ["+function a"]);
+        let after = &store.functions[&key("a")].route;
+        assert_ne!(after.revision, before.revision);
+        assert_eq!(after.meta, before.meta);
+    }
+}
+
+#[test]
+fn an_environments_variables_revise_its_functions_and_its_pool_size_does_not() {
+    let revisions =
+        |store: &Store| (store.environments[&key("python")].revision.clone(), store.functions[&key("b")].route.clone());
+    let mut store = two_functions();
+    let before = revisions(&store);
+    apply(&mut store, &[environment("python", "poolsize: 5")]);
+    assert_eq!(store.environments[&key("python")].pool_size, 5);
+    assert_eq!(revisions(&store), before);
+
+    apply(&mut store, &[environment("python", "runtime: {container: {env: [{name: A, value: b}]}}")]);
+    let after = revisions(&store);
+    assert_ne!(after.0, before.0);
+    assert_ne!(after.1.revision, before.1.revision);
+}
+
+#[test]
+fn a_function_says_what_it_lacks_and_heals_when_that_arrives() {
+    let mut store = Store::default();
+    apply(&mut store, &[function("f", "secrets: [{name: db}]")]);
+    for (missing, arrival) in [
+        ("Environment default/python", environment("python", "")),
+        ("Package default/f", literal_package("f", "YQ==")),
+        ("Secret default/db", secret("db", "")),
+    ] {
+        assert_eq!(fault(&store, "f"), Some(format!("{missing} does not exist")));
+        apply(&mut store, &[arrival]);
+    }
+    assert_eq!(fault(&store, "f"), None);
+    assert!(store.faults().is_empty());
+}
+
+#[test]
+fn a_function_cannot_read_another_namespaces_secret() {
+    let mut store = two_functions();
+    apply(&mut store, &[secret("bank/db", "a: b"), function("b", "secrets: [{name: db, namespace: bank}]")]);
+    assert_eq!(fault(&store, "b").unwrap(), "Secret bank/db is outside the function's namespace, default");
+}
+
+#[test]
+fn users_are_removed_before_what_they_used_and_nothing_is_left() {
+    let mut store = two_functions();
+    Vec::from_iter(store.objects.keys().cloned()).iter().for_each(|id| store.remove(id));
+    assert_eq!(apply(&mut store, &[]), ["-trigger a", "-function a", "-function b", "-environment python"]);
+    assert!(store.index.is_empty() && store.faults().is_empty());
+}
+
+#[test]
+fn a_language_without_a_host_gets_no_pool_unless_it_has_a_runtime() {
+    let go = [environment("go", "runtime: {image: fission/go-env}")];
+    let mut store = Store::default();
+    assert_eq!(apply(&mut store, &go), [""; 0]);
+    assert_eq!(store.faults()[&Kind::Environment.id(&key("go"))].severity, Some(Severity::Warning));
+    for runtime in ["go", "default/go"] {
+        assert_eq!(apply(&mut Store::new([runtime.to_owned()].into()), &go), ["+environment go"]);
+    }
+}
+
+#[test]
+fn variables_are_imported_overridden_and_expanded_as_a_kubelet_does() {
+    let container = "envFrom: [{prefix: DB_, secretRef: {name: db}}, {configMapRef: {name: no-such, optional: true}}], \
+        env: [{name: DB_user, value: bob}, {name: KEY, valueFrom: {secretKeyRef: {name: db, key: user}}}, \
+        {name: TEXT, value: '$(KEY) $$(KEY) $(LATER) $'}, {name: IP, valueFrom: {fieldRef: {fieldPath: x}}}]";
+    assert_eq!(
+        variables(container).unwrap(),
+        ["DB_password=hunter2", "DB_user=bob", "KEY=ann", "TEXT=ann $(KEY) $(LATER) $"]
+    );
+}
+
+#[test]
+fn a_variable_that_cannot_be_set_is_named() {
+    let missing = variables("env: [{name: A, valueFrom: {secretKeyRef: {name: db, key: port}}}]");
+    assert_eq!(missing.unwrap_err(), "variable A needs the key port, which Secret default/db lacks");
+    let doubling = "{name: A, value: '$(A)$(A)'}, ".repeat(64);
+    let too_long = variables(&format!("env: [{{name: A, value: x}}, {doubling}]"));
+    assert_eq!(too_long.unwrap_err(), "variable A reaches the limit of 128 KiB");
+}

@@ -69,7 +69,9 @@ impl Builder {
     /// Replaces `$(NAME)` with an earlier variable and `$$` with `$`. It stops once the result is too long to be set.
     fn expand(&self, mut rest: &str) -> String {
         let mut expanded = String::new();
-        while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() < MAX_VARIABLE_BYTES) {
+        while let Some((before, after)) =
+            rest.split_once('$').filter(|_| expanded.len() + rest.len() < MAX_VARIABLE_BYTES)
+        {
             let reference = after.strip_prefix('(').and_then(|inside| inside.split_once(')'));
             let known = reference.and_then(|(name, tail)| Some((self.values.get(name)?.as_str(), tail)));
             let (replacement, tail) = known.unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
