@@ -1,0 +1,5 @@
+use tapline::contract::*;
+
+pub fn meta() -> FunctionMeta {
+    Default::default()
+}

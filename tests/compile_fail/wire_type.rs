@@ -1,0 +1,1 @@
+pub use tapline::contract::wire::pb::FunctionMeta;
