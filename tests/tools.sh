@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Installs what the tests and CI need, unless it is on PATH already. Source it from the repository's root.
+
+tools=$PWD/target/tools
+
+# need_from_apt PROGRAM PACKAGE
+need_from_apt() {
+  ! command -v "$1" >/dev/null || return 0
+  install_with_apt "$2"
+}
+
+install_with_apt() {
+  local as_root=()
+  if ! command -v apt-get >/dev/null; then
+    echo "there is no apt-get here: install $1 by hand" >&2
+    return 1
+  fi
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1"
+}
+
+# need_from_conda PROGRAM PACKAGE
+# Each package has a folder of its own, so adding one never changes another.
+need_from_conda() {
+  local prefix=$tools/$2 installer
+  ! command -v "$1" >/dev/null || return 0
+  if [[ ! -x $prefix/bin/$1 ]]; then
+    if ! installer=$(command -v micromamba || command -v conda); then
+      echo "$1 is missing: put it on PATH, or install micromamba or conda to have it fetched" >&2
+      return 1
+    fi
+    rm -rf "$prefix"
+    "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2"
+  fi
+  PATH=$PATH:$prefix/bin
+}
+
+# Puts first on PATH a python3 that has Flask, leaving the machine's own alone.
+need_flask() {
+  local prefix=$tools/flask
+  ! python3 -c 'import flask' 2>/dev/null || return 0
+  if ! "$prefix/bin/python3" -c 'import flask' 2>/dev/null; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_with_apt python3-venv
+    python3 -m venv --clear "$prefix"
+    "$prefix/bin/python3" -m pip install --quiet --disable-pip-version-check 'flask>=3.1,<4'
+  fi
+  PATH=$prefix/bin:$PATH
+}
