@@ -4,6 +4,9 @@ use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
 use super::{Error, FunctionMeta, PodName, Revision, RouterId};
 
+/// The most requests that wait for one function, in a router and in the executor alike.
+pub(crate) const MAX_WAITERS: usize = 10_000;
+
 /// A holder's own number for a lease.
 pub(crate) type Ticket = u64;
 

@@ -1,0 +1,103 @@
+//! What the ledger wants done, and why.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::contract::{FunctionRoute, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter};
+
+pub(crate) type StartId = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Command {
+    /// Send this on the lease's stream.
+    Lease(LeaseId, LeaseEvent),
+    /// Send this on the router's control stream.
+    Tell(RouterId, ToRouter),
+    /// End the router's control stream, so that it says hello again.
+    EndSession(RouterId),
+    /// Report the outcome to `started` or `start_failed`.
+    Start {
+        id: StartId,
+        function: Arc<FunctionRoute>,
+        reason: StartReason,
+    },
+    CancelStart(StartId),
+    Retire {
+        function: Key,
+        pod: PodName,
+        grace: Duration,
+        reason: RetireReason,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum StartReason {
+    FirstCall,
+    /// With the number of slots that each holder had.
+    AllBusy(Vec<(String, u32)>),
+    Changed,
+    PodLost,
+    Reaped,
+    OnceOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum RetireReason {
+    Idle,
+    Changed,
+    Deleted,
+    OnceOnly,
+    /// With the back end's account of it.
+    Lost(String),
+    Unreachable,
+    TimedOut,
+    RouterLost(RouterId),
+    /// Routers claim more of its slots than it has.
+    Overbooked,
+}
+
+impl RetireReason {
+    /// Why the function needs a pod again after its last one went for this reason.
+    pub(super) fn sequel(&self) -> StartReason {
+        match self {
+            Self::Idle => StartReason::Reaped,
+            Self::Changed | Self::Deleted => StartReason::Changed,
+            Self::OnceOnly => StartReason::OnceOnly,
+            Self::Lost(_) | Self::Unreachable | Self::TimedOut | Self::RouterLost(_) | Self::Overbooked => {
+                StartReason::PodLost
+            }
+        }
+    }
+}
+
+impl fmt::Display for StartReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::FirstCall => "first call",
+            Self::AllBusy(holders) if holders.is_empty() => "more requests wait than the starting pods can take",
+            Self::AllBusy(holders) => {
+                let holders: Vec<_> = holders.iter().map(|(holder, slots)| format!("{slots} by {holder}")).collect();
+                return write!(f, "all slots busy ({})", holders.join(", "));
+            }
+            Self::Changed => "the function changed",
+            Self::PodLost => "its pod was lost",
+            Self::Reaped => "its pod was reaped earlier",
+            Self::OnceOnly => "the function is once-only",
+        })
+    }
+}
+
+impl fmt::Display for RetireReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Idle => "idle",
+            Self::Changed => "the function changed",
+            Self::Deleted => "the function was deleted",
+            Self::OnceOnly => "it served its one request",
+            Self::Lost(cause) => cause,
+            Self::Unreachable => "it takes no connections",
+            Self::TimedOut => "a request passed the function's timeout",
+            Self::RouterLost(router) => return write!(f, "router {router} was lost while it held a slot"),
+            Self::Overbooked => "routers claim more slots than it has",
+        })
+    }
+}

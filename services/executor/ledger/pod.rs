@@ -1,0 +1,72 @@
+//! A specialized pod, and a slot on it.
+
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use super::RetireReason;
+use crate::contract::{FunctionMeta, LeaseId, PodName};
+
+/// Nothing runs on a drained pod, and a terminating one still counts against a quota.
+pub(super) const SHORT_GRACE: Duration = Duration::from_secs(2);
+
+pub(super) struct Pod {
+    pub address: SocketAddr,
+    pub state: PodState,
+    /// The slots that are taken. No count is kept beside them.
+    pub leases: BTreeSet<LeaseId>,
+    /// When its last request ended, as far as released leases have told.
+    pub last_used: Instant,
+    pub was_lent: bool,
+    /// Longer than `SHORT_GRACE` once a request that no lease accounts for may be running.
+    pub grace: Duration,
+    /// That of its own revision, which an update may have replaced.
+    pub function_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum PodState {
+    /// Left by a drain, the reaper, or a once-only grant.
+    Serving,
+    /// Lent for its one request. It counts against `concurrency` until that ends.
+    Spent,
+    /// Its leases are recalled, and it is retired when the last has ended.
+    Draining(RetireReason),
+}
+
+impl Pod {
+    pub fn new(address: SocketAddr, function_timeout: Duration, now: Instant) -> Self {
+        let (state, leases) = (PodState::Serving, BTreeSet::new());
+        Self { address, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.state == PodState::Serving
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.state, PodState::Draining(_))
+    }
+}
+
+pub(super) struct Lease {
+    pub pod: PodName,
+    /// As the holder named it.
+    pub function: FunctionMeta,
+    pub peer: Option<SocketAddr>,
+    /// False once a hello has listed it.
+    pub has_stream: bool,
+    // What its router last reported. Only listings read these.
+    pub busy: bool,
+    pub since: Instant,
+    pub requests: u64,
+}
+
+impl Lease {
+    pub fn holder(&self, id: &LeaseId) -> String {
+        let router = id.router.as_ref().map(ToString::to_string);
+        router.or_else(|| self.peer.map(|peer| peer.to_string())).unwrap_or_else(|| "unknown".to_owned())
+    }
+}

@@ -1,0 +1,197 @@
+//! Decides when a function gets another pod.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use super::{Command, Desk, StartId, StartReason, account::Account, pod::Pod};
+use crate::{
+    contract::{Answer, Error, PodName, RouterId},
+    executor::backend::StartError,
+};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(250);
+/// A holder that is no router can't be asked, but its next acquire can overtake its release all the same.
+const RELEASE_GRACE: Duration = Duration::from_millis(25);
+/// Starts at once of code that has never loaded, so that a broken function burns no pool.
+const MAX_UNPROVEN_STARTS: usize = 2;
+const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+/// The most holders that the reason for a start names.
+const MAX_NAMED_HOLDERS: usize = 8;
+
+pub(super) struct Supply {
+    pub starts: BTreeSet<StartId>,
+    /// Why the next pod is started, if the function has none by then.
+    pub next_reason: StartReason,
+    record: Record,
+    round: Option<Round>,
+}
+
+/// How starts of the current revision have gone.
+enum Record {
+    Unproven,
+    Loads,
+    Failing { times: u32, retry_at: Instant, error: StartError },
+}
+
+/// Asks every holder whether its leases are really busy.
+struct Round {
+    id: u64,
+    /// The last place in the queue when it opened. The answers say nothing of those who came later.
+    through: u64,
+    awaited: BTreeSet<RouterId>,
+    earliest_end: Instant,
+    deadline: Instant,
+}
+
+impl Default for Supply {
+    fn default() -> Self {
+        Self { starts: BTreeSet::new(), next_reason: StartReason::FirstCall, record: Record::Unproven, round: None }
+    }
+}
+
+impl Supply {
+    pub fn start_over(&mut self, desk: &mut Desk) {
+        desk.commands.extend(std::mem::take(&mut self.starts).into_iter().map(Command::CancelStart));
+        self.record = Record::Unproven;
+        self.round = None;
+    }
+
+    pub fn round_awaiting(&self, router: &RouterId) -> Option<u64> {
+        self.round.as_ref().filter(|round| round.awaited.contains(router)).map(|round| round.id)
+    }
+
+    pub fn answered(&mut self, desk: &mut Desk, router: &RouterId, answer: &Answer) {
+        let Some(round) = self.round.as_mut().filter(|round| round.id == answer.round) else { return };
+        if answer.has_idle {
+            // A new number asks again, but under the same deadline.
+            round.id = desk.next_serial();
+        } else {
+            round.awaited.remove(router);
+        }
+    }
+
+    pub fn last_error(&self) -> Option<&StartError> {
+        match &self.record {
+            Record::Failing { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl Account {
+    /// False if the start was cancelled meanwhile, so that the pod is not wanted.
+    pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, address: SocketAddr) -> bool {
+        let wanted = self.supply.starts.remove(&start);
+        if wanted {
+            self.supply.record = Record::Loads;
+            self.cold_starts += 1;
+            self.pods.insert(name, Pod::new(address, self.route.limits.function_timeout, desk.now));
+        }
+        wanted
+    }
+
+    pub fn start_failed(&mut self, desk: &mut Desk, start: StartId, error: StartError) {
+        if self.supply.starts.remove(&start) {
+            let earlier = if let Record::Failing { times, .. } = self.supply.record { times } else { 0 };
+            let pause = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(earlier)).min(LONGEST_BACK_OFF);
+            self.supply.record =
+                Record::Failing { times: earlier.saturating_add(1), retry_at: desk.now + pause, error };
+        }
+    }
+
+    pub fn starting_slots(&self) -> usize {
+        self.supply.starts.len().saturating_mul(self.slots_per_pod())
+    }
+
+    /// Starts the pods that are known to be needed, and says when more may be known.
+    pub fn start_pods(&mut self, desk: &mut Desk) -> Option<Instant> {
+        let round = self.supply.round.take();
+        if !self.is_short() {
+            return None;
+        }
+        if let Record::Failing { retry_at, error, .. } = &self.supply.record
+            && desk.now < *retry_at
+        {
+            let (retry_at, refusal) = (*retry_at, refusal(error));
+            if self.serving_pods() == 0 && self.supply.starts.is_empty() {
+                self.refuse_waiters(desk, &refusal);
+            }
+            return (!self.queue.is_empty()).then_some(retry_at);
+        }
+        if self.serving_pods() == 0 {
+            self.start_for(desk, self.queue.len());
+            return None;
+        }
+        let mut round = round.unwrap_or_else(|| self.open_round(desk));
+        round.awaited.retain(|router| self.holders.with_a_stake().any(|holder| holder == router));
+        let end = if round.awaited.is_empty() { round.earliest_end } else { round.deadline };
+        if desk.now < end {
+            self.supply.round = Some(round);
+            return Some(end);
+        }
+        self.start_for(desk, self.queue.len_through(round.through));
+        // Those who came during the round need one of their own.
+        self.start_pods(desk)
+    }
+
+    /// Whether some waiter has no slot coming, and another pod is allowed.
+    fn is_short(&self) -> bool {
+        self.queue.len() > self.starting_slots() && self.room() > 0
+    }
+
+    fn room(&self) -> usize {
+        let starting = self.supply.starts.len();
+        let at_once = match self.supply.record {
+            Record::Unproven => MAX_UNPROVEN_STARTS,
+            Record::Loads => usize::MAX,
+            Record::Failing { .. } => 1,
+        };
+        let counted = starting + self.pods.values().filter(|pod| !pod.is_draining()).count();
+        (self.route.limits.concurrency.get() as usize).saturating_sub(counted).min(at_once.saturating_sub(starting))
+    }
+
+    fn open_round(&self, desk: &mut Desk) -> Round {
+        // Holders that are no routers sort first.
+        let has_plain_holder = self.leases.first_key_value().is_some_and(|(id, _)| id.router.is_none());
+        Round {
+            id: desk.next_serial(),
+            through: self.queue.last_place(),
+            awaited: self.holders.with_a_stake().cloned().collect(),
+            earliest_end: desk.now + if has_plain_holder { RELEASE_GRACE } else { Duration::ZERO },
+            deadline: desk.now + ANSWER_TIMEOUT,
+        }
+    }
+
+    fn start_for(&mut self, desk: &mut Desk, waiters: usize) {
+        let needed = waiters.saturating_sub(self.starting_slots()).div_ceil(self.slots_per_pod());
+        for _ in 0..needed.min(self.room()) {
+            let (id, reason) = (desk.next_serial(), self.reason_to_start());
+            self.supply.starts.insert(id);
+            desk.commands.push(Command::Start { id, function: self.route.clone(), reason });
+        }
+    }
+
+    fn reason_to_start(&self) -> StartReason {
+        if self.route.limits.once_only || (self.serving_pods() == 0 && self.supply.starts.is_empty()) {
+            return self.supply.next_reason.clone();
+        }
+        let mut holders = BTreeMap::new();
+        for id in self.pods.values().filter(|pod| pod.is_serving()).flat_map(|pod| &pod.leases) {
+            if let Some(lease) = self.leases.get(id) {
+                *holders.entry(lease.holder(id)).or_default() += 1;
+            }
+        }
+        StartReason::AllBusy(holders.into_iter().take(MAX_NAMED_HOLDERS).collect())
+    }
+}
+
+fn refusal(error: &StartError) -> Error {
+    match error {
+        StartError::Load(cause) => Error::LoadFailed(cause.clone()),
+        StartError::NoPod(cause) => Error::NoPod(cause.clone()),
+    }
+}
