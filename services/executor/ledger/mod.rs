@@ -10,6 +10,8 @@ mod pod;
 mod queue;
 mod routers;
 mod supply;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::{

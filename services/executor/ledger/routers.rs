@@ -12,10 +12,10 @@ use crate::contract::{
     Ticket, ToRouter,
 };
 
-pub(super) const LOST_AFTER: Duration = Duration::from_secs(10);
+const LOST_AFTER: Duration = Duration::from_secs(10);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(250);
-/// A roll call this late means that the executor itself stood still.
-const PAUSED_AFTER: Duration = Duration::from_secs(2);
+/// A tick this late means that the executor itself stood still.
+pub(super) const PAUSED_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct Router {
     session: u64,

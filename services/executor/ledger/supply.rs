@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Command, Desk, StartId, StartReason, account::Account, pod::Pod};
+use super::{Command, Desk, StartId, StartReason, account::Account, pod::Pod, routers::PAUSED_AFTER};
 use crate::{
     contract::{Answer, Error, PodName, RouterId},
     executor::backend::StartError,
@@ -34,7 +34,13 @@ pub(super) struct Supply {
 enum Record {
     Unproven,
     Loads,
-    Failing { times: u32, retry_at: Instant, error: StartError },
+    Failing {
+        pause: Duration,
+        /// Starts with a higher id began after the failure.
+        retries_after: StartId,
+        retry_at: Instant,
+        error: StartError,
+    },
 }
 
 /// Asks every holder whether its leases are really busy.
@@ -95,12 +101,16 @@ impl Account {
     }
 
     pub fn start_failed(&mut self, desk: &mut Desk, start: StartId, error: StartError) {
-        if self.supply.starts.remove(&start) {
-            let earlier = if let Record::Failing { times, .. } = self.supply.record { times } else { 0 };
-            let pause = FIRST_BACK_OFF.saturating_mul(2_u32.saturating_pow(earlier)).min(LONGEST_BACK_OFF);
-            self.supply.record =
-                Record::Failing { times: earlier.saturating_add(1), retry_at: desk.now + pause, error };
+        if !self.supply.starts.remove(&start) {
+            return;
         }
+        // Starts that ran side by side are one attempt, or a burst would go straight to the longest pause.
+        let pause = match self.supply.record {
+            Record::Failing { pause, retries_after, .. } if start > retries_after => (pause * 2).min(LONGEST_BACK_OFF),
+            Record::Failing { pause, .. } => pause,
+            _ => FIRST_BACK_OFF,
+        };
+        self.supply.record = Record::Failing { pause, retries_after: desk.serial, retry_at: desk.now + pause, error };
     }
 
     pub fn starting_slots(&self) -> usize {
@@ -109,7 +119,8 @@ impl Account {
 
     /// Starts the pods that are known to be needed, and says when more may be known.
     pub fn start_pods(&mut self, desk: &mut Desk) -> Option<Instant> {
-        let round = self.supply.round.take();
+        // After a pause of the executor's own, answers that came in time may still be unread.
+        let round = self.supply.round.take().filter(|round| desk.now < round.deadline + PAUSED_AFTER);
         if !self.is_short() {
             return None;
         }

@@ -1,0 +1,228 @@
+//! A ledger with one function, `f`, and a clock that the test turns.
+
+mod failures;
+mod lending;
+mod listings;
+mod model;
+mod once_only;
+mod reaping;
+mod routers;
+mod supply;
+mod updates;
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Command, Ledger, RetireReason, StartId, StartReason, pod::SHORT_GRACE};
+use crate::{
+    contract::{
+        Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
+        Limits, PodName, Query, RouterId, Session, Ticket, ToRouter,
+    },
+    executor::backend::StartError,
+    testing::{key, limits, meta, route},
+};
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn session(router: &str, number: u64) -> Session {
+    Session { router: RouterId::new(router).unwrap(), number }
+}
+
+fn address(port: u16) -> SocketAddr {
+    SocketAddr::from(([127, 0, 0, 1], port))
+}
+
+fn pod_of(start: StartId) -> PodName {
+    PodName::new(format!("pod-{start}")).unwrap()
+}
+
+fn heartbeat() -> FromRouter {
+    FromRouter::Usage { functions: Vec::new(), reply_to: None }
+}
+
+fn everything() -> Query {
+    Query { filter: Filter::default(), size: 1000, after: None }
+}
+
+#[track_caller]
+fn only<T: std::fmt::Debug>(items: Vec<T>) -> T {
+    let [item] = <[T; 1]>::try_from(items).unwrap();
+    item
+}
+
+struct Bench {
+    ledger: Ledger,
+    now: Instant,
+    /// The generation of `f` that acquires name.
+    generation: i64,
+    /// The sessions that send heartbeats while time passes.
+    beating: Vec<Session>,
+    unread: Vec<Command>,
+}
+
+/// Events.
+impl Bench {
+    fn new(limits: Limits) -> Self {
+        let now = Instant::now();
+        let mut bench = Self { ledger: Ledger::new(now), now, generation: 0, beating: Vec::new(), unread: Vec::new() };
+        bench.update(limits);
+        bench
+    }
+
+    fn update(&mut self, limits: Limits) {
+        self.generation += 1;
+        self.ledger.set_function(self.now, route("f", self.generation, limits));
+    }
+
+    /// Ticks only when the ledger asks, so that a missing deadline fails a test.
+    fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(at) = self.ledger.next_deadline().filter(|at| *at <= end) {
+            self.now = self.now.max(at);
+            self.beating.iter().for_each(|session| self.ledger.heard(self.now, session, heartbeat()));
+            self.ledger.tick(self.now);
+            assert!(self.ledger.next_deadline().is_none_or(|next| next > self.now), "the driver would spin");
+        }
+        self.now = end;
+    }
+
+    fn try_acquire(&mut self, holder: Option<(Session, Ticket)>) -> Result<LeaseId, Error> {
+        self.ledger.acquire(self.now, Acquire { function: meta("f", self.generation), holder }, Some(address(9)))
+    }
+
+    fn acquire(&mut self) -> LeaseId {
+        self.try_acquire(None).unwrap()
+    }
+
+    fn acquire_as(&mut self, session: &Session, ticket: Ticket) -> LeaseId {
+        self.try_acquire(Some((session.clone(), ticket))).unwrap()
+    }
+
+    fn release(&mut self, id: &LeaseId) {
+        self.ledger.release(self.now, id, Duration::ZERO);
+    }
+
+    fn ready(&mut self, start: StartId) -> PodName {
+        self.ledger.started(self.now, &key("f"), start, pod_of(start), address(8888));
+        pod_of(start)
+    }
+
+    /// Completes the one start that is expected.
+    #[track_caller]
+    fn finish_start(&mut self) -> PodName {
+        let (start, _) = only(self.starts());
+        self.ready(start)
+    }
+
+    /// Takes a slot that needs a new pod, and forgets the commands so far.
+    #[track_caller]
+    fn cold(&mut self, holder: Option<(&Session, Ticket)>) -> (LeaseId, PodName) {
+        let id = self.try_acquire(holder.map(|(session, ticket)| (session.clone(), ticket))).unwrap();
+        if !self.has_start() {
+            self.wait(millis(250));
+        }
+        let pod = self.finish_start();
+        assert_eq!(self.granted(), [(id.clone(), pod.clone())]);
+        self.unread.clear();
+        (id, pod)
+    }
+
+    fn hello(&mut self, router: &str, number: u64, leases: &[(Ticket, &PodName)]) -> Session {
+        let session = session(router, number);
+        let leases = leases.iter().map(|(ticket, pod)| (*ticket, (*pod).clone())).collect();
+        let holdings = vec![Holding { function: key("f"), leases }];
+        self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
+        self.beating.push(session.clone());
+        session
+    }
+
+    fn say(&mut self, session: &Session, message: FromRouter) {
+        self.ledger.heard(self.now, session, message);
+    }
+
+    fn answer(&mut self, session: &Session, round: u64, last_ticket: Ticket, tickets: &[Ticket]) {
+        let answer = Answer { function: key("f"), round, last_ticket, tickets: tickets.to_vec(), has_idle: false };
+        self.say(session, FromRouter::Answer(answer));
+    }
+}
+
+/// Commands. Each reader consumes those of its kind.
+impl Bench {
+    fn read<T>(&mut self, pick: impl Fn(Command) -> Option<T>) -> Vec<T> {
+        self.unread.extend(self.ledger.take_commands());
+        let mut picked = Vec::new();
+        self.unread.retain(|command| pick(command.clone()).map(|item| picked.push(item)).is_none());
+        picked
+    }
+
+    fn has_start(&mut self) -> bool {
+        self.unread.extend(self.ledger.take_commands());
+        self.unread.iter().any(|command| matches!(command, Command::Start { .. }))
+    }
+
+    /// Whether exactly this was commanded.
+    fn commanded(&mut self, expected: &Command) -> bool {
+        !self.read(|command| (command == *expected).then_some(())).is_empty()
+    }
+
+    fn starts(&mut self) -> Vec<(StartId, StartReason)> {
+        self.read(|command| if let Command::Start { id, reason, .. } = command { Some((id, reason)) } else { None })
+    }
+
+    fn grants(&mut self) -> Vec<(LeaseId, Arc<Grant>)> {
+        self.read(|command| match command {
+            Command::Lease(id, LeaseEvent::Granted(grant)) => Some((id, grant)),
+            _ => None,
+        })
+    }
+
+    fn granted(&mut self) -> Vec<(LeaseId, PodName)> {
+        self.grants().into_iter().map(|(id, grant)| (id, grant.pod.clone())).collect()
+    }
+
+    fn recalled(&mut self) -> Vec<LeaseId> {
+        self.read(|command| if let Command::Lease(id, LeaseEvent::Recalled) = command { Some(id) } else { None })
+    }
+
+    fn refused(&mut self) -> Vec<(LeaseId, Error)> {
+        self.read(|command| match command {
+            Command::Lease(id, LeaseEvent::Ended(Err(error))) => Some((id, error)),
+            _ => None,
+        })
+    }
+
+    fn retired(&mut self) -> Vec<(PodName, Duration, RetireReason)> {
+        self.read(|command| match command {
+            Command::Retire { pod, grace, reason, .. } => Some((pod, grace, reason)),
+            _ => None,
+        })
+    }
+
+    /// The latest `Wanted` to the router, if there was one.
+    fn wanted(&mut self, session: &Session) -> Option<(Demand, Option<u64>)> {
+        let mut all = self.read(|command| match command {
+            Command::Tell(to, ToRouter::Wanted { demand, round, .. }) if to == session.router => Some((demand, round)),
+            _ => None,
+        });
+        all.pop()
+    }
+
+    #[track_caller]
+    fn round(&mut self, session: &Session) -> u64 {
+        self.wanted(session).and_then(|(_, round)| round).unwrap()
+    }
+
+    fn info(&self) -> FunctionInfo {
+        only(self.ledger.functions(&everything()).rows)
+    }
+}

@@ -1,0 +1,208 @@
+//! What the outside world knows, and whether each command is allowed in that light. It never reads the ledger.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use super::super::*;
+use crate::contract::{FunctionRoute, Key};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    /// A request waits for the slot, or runs on it.
+    Needed,
+    /// A router keeps it.
+    Idle,
+    /// The release is on its way.
+    LetGo,
+    /// The release has reached the ledger.
+    Released,
+}
+
+/// A lease, or a wait for one, that the ledger has not yet ended.
+#[derive(Debug)]
+pub struct Claim {
+    pub function: Key,
+    pub pod: Option<PodName>,
+    pub state: Use,
+    /// The step at which it was made, granted or last used.
+    pub since: u64,
+    pub made_at: Instant,
+    pub recalled: bool,
+    pub has_stream: bool,
+    /// A hello has just listed it, so its stream is about to end.
+    pub is_moving: bool,
+}
+
+#[derive(Debug)]
+pub struct Pod {
+    pub route: Arc<FunctionRoute>,
+    /// Dead, out of date, or shared with a lost router.
+    pub is_doomed: bool,
+    pub is_spent: bool,
+    /// A lost router's request may still run on it.
+    pub has_orphans: bool,
+}
+
+pub struct Router {
+    pub session: Session,
+    pub is_connected: bool,
+    pub is_frozen: bool,
+    pub last_heard: Instant,
+    pub last_ticket: Ticket,
+    pub wanted: BTreeMap<Key, (u32, Option<u64>)>,
+    /// Leases that were written off behind its back.
+    pub orphans: Vec<(Key, Ticket, PodName)>,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    pub routes: BTreeMap<Key, Arc<FunctionRoute>>,
+    pub claims: BTreeMap<LeaseId, Claim>,
+    pub pods: BTreeMap<PodName, Pod>,
+    /// With whether each is still wanted. A cancelled one may finish all the same.
+    pub starts: BTreeMap<StartId, (Arc<FunctionRoute>, bool)>,
+    pub routers: BTreeMap<RouterId, Router>,
+    pub step: u64,
+}
+
+impl Judge {
+    pub fn see(&mut self, now: Instant, command: Command) {
+        match command {
+            Command::Lease(id, LeaseEvent::Granted(grant)) => self.granted(&id, &grant),
+            Command::Lease(id, LeaseEvent::Recalled) => self.claims.get_mut(&id).unwrap().recalled = true,
+            Command::Lease(id, LeaseEvent::Ended(outcome)) => self.ended(now, &id, outcome.is_err()),
+            Command::Tell(router, ToRouter::Recalled { ticket, .. }) => {
+                self.claims.entry(LeaseId::of(&router, ticket)).and_modify(|claim| claim.recalled = true);
+            }
+            Command::Tell(router, ToRouter::Wanted { function, demand, round }) => {
+                let wanted = self.routers.get_mut(&router).unwrap().wanted.entry(function).or_default();
+                *wanted = (demand.slots, round.or(wanted.1));
+            }
+            Command::Tell(router, _) => self.routers.get_mut(&router).unwrap().is_connected = true,
+            Command::EndSession(router) => {
+                let router = self.routers.get_mut(&router).unwrap();
+                router.is_connected = false;
+                router.wanted.clear();
+            }
+            Command::Start { id, function, .. } => {
+                self.check_start(now, &function);
+                self.starts.insert(id, (function, true));
+            }
+            Command::CancelStart(id) => self.starts.get_mut(&id).unwrap().1 = false,
+            Command::Retire { pod: name, grace, .. } => {
+                let pod = self.pods.remove(&name).expect("a pod is retired once");
+                assert_eq!(self.claims_on(&name).count(), 0, "safe: {name} is retired under a lease");
+                assert!(!pod.has_orphans || grace >= pod.route.limits.function_timeout, "safe: too short a grace");
+            }
+        }
+    }
+
+    fn granted(&mut self, id: &LeaseId, grant: &Grant) {
+        let taken = self.claims_on(&grant.pod).count();
+        let (_, oldest) = self.waiters(grant.function.key())[0];
+        assert_eq!(oldest.since, self.claims[id].since, "{id} jumped the queue");
+        let (pod, claim) = (self.pods.get_mut(&grant.pod).unwrap(), self.claims.get_mut(id).unwrap());
+        assert!(taken < slots(&pod.route), "exact: {} is lent beyond its slots", grant.pod);
+        assert!(!pod.is_doomed && !pod.is_spent, "exact: {pod:?} is lent again");
+        assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
+        pod.is_spent = pod.route.limits.once_only;
+        (claim.pod, claim.since, claim.recalled) = (Some(grant.pod.clone()), self.step, grant.once);
+    }
+
+    fn ended(&mut self, now: Instant, id: &LeaseId, is_refusal: bool) {
+        if self.claims.get_mut(id).is_none_or(|claim| std::mem::take(&mut claim.is_moving)) {
+            return;
+        }
+        let claim = self.claims.remove(id).unwrap();
+        let router = id.router.as_ref().and_then(|router| self.routers.get_mut(router));
+        match (claim.state, claim.pod, router) {
+            (Use::Released, ..) | (Use::LetGo, None, _) => {}
+            (_, None, router) => assert!(is_refusal || router.is_some_and(|it| !it.is_connected), "{id} was dropped"),
+            (_, Some(name), Some(router)) if now - router.last_heard >= seconds(10) => {
+                let pod = self.pods.get_mut(&name).unwrap();
+                (pod.is_doomed, pod.has_orphans) = (true, true);
+                router.orphans.push((claim.function, id.ticket, name));
+            }
+            (Use::LetGo, ..) => {}
+            _ => panic!("safe: {id} was taken from its holder"),
+        }
+    }
+
+    fn check_start(&self, now: Instant, route: &FunctionRoute) {
+        let function = route.meta.key();
+        assert_eq!(*self.routes[function], *route, "old code is started");
+        let starting = self.starting(function);
+        let pods = starting + self.live_pods(function).count();
+        assert!(pods < route.limits.concurrency.get() as usize, "exact: more pods than the concurrency");
+
+        let waiters = self.waiters(function);
+        let (_, waiter) = waiters.get(starting * slots(route)).expect("reuse: every waiter has a slot coming");
+        for (name, _) in self.live_pods(function).filter(|(_, pod)| !pod.is_spent) {
+            assert_eq!(self.claims_on(name).count(), slots(route), "reuse: {name} has a free slot");
+            for (id, claim) in self.claims_on(name) {
+                let patience = millis(if id.router.is_some() { 250 } else { 25 });
+                let stood_idle = claim.state != Use::Needed && claim.since < waiter.since;
+                assert!(!stood_idle || now - waiter.made_at >= patience, "reuse: {id} stands idle");
+            }
+        }
+    }
+
+    /// What must hold whenever the ledger has had its say.
+    pub fn check_rest(&self, now: Instant) {
+        for (id, claim) in &self.claims {
+            let router = id.router.as_ref().map(|router| &self.routers[router]);
+            assert!(router.is_none_or(|it| now - it.last_heard <= millis(10_250)), "no leak: {id} outlives its router");
+            let can_hear = claim.has_stream || router.is_some_and(|router| router.is_connected);
+            let is_doomed = claim.pod.as_ref().is_some_and(|pod| self.pods[pod].is_doomed);
+            assert!(!(can_hear && is_doomed) || claim.recalled, "{id} was not recalled");
+        }
+        for (name, pod) in &self.pods {
+            let taken = self.claims_on(name).count();
+            if pod.is_doomed || pod.is_spent {
+                assert!(taken > 0, "no leak: {name} is of no use, and was not retired");
+            } else if taken < slots(&pod.route) {
+                assert!(self.waiters(pod.route.meta.key()).is_empty(), "no leak: a free slot of {name} is not lent");
+            }
+        }
+        for function in self.routes.keys().filter(|function| !self.waiters(function).is_empty()) {
+            assert!(self.starting(function) + self.live_pods(function).count() > 0, "{function} waits for nothing");
+        }
+    }
+
+    fn starting(&self, function: &Key) -> usize {
+        self.starts.values().filter(|(route, is_wanted)| *is_wanted && route.meta.key() == function).count()
+    }
+
+    fn live_pods(&self, function: &Key) -> impl Iterator<Item = (&PodName, &Pod)> {
+        self.pods.iter().filter(move |(_, pod)| !pod.is_doomed && pod.route.meta.key() == function)
+    }
+
+    fn claims_on(&self, pod: &PodName) -> impl Iterator<Item = (&LeaseId, &Claim)> {
+        self.claims.iter().filter(move |(_, claim)| claim.pod.as_ref() == Some(pod))
+    }
+
+    /// Oldest first.
+    fn waiters(&self, function: &Key) -> Vec<(&LeaseId, &Claim)> {
+        let mut all: Vec<_> =
+            self.claims.iter().filter(|(_, it)| it.pod.is_none() && it.function == *function).collect();
+        all.sort_by_key(|(_, claim)| claim.since);
+        all
+    }
+}
+
+fn slots(route: &FunctionRoute) -> usize {
+    route.limits.requests_per_pod.get() as usize
+}
+
+impl Claim {
+    pub fn new(function: Key, since: u64, made_at: Instant) -> Self {
+        let (pod, state) = (None, Use::Needed);
+        Self { function, pod, state, since, made_at, recalled: false, has_stream: true, is_moving: false }
+    }
+}
+
+impl Router {
+    pub fn new(id: &RouterId, last_heard: Instant) -> Self {
+        let (session, wanted, orphans) = (session(id.as_str(), 0), BTreeMap::new(), Vec::new());
+        Self { session, is_connected: false, is_frozen: false, last_heard, last_ticket: 0, wanted, orphans }
+    }
+}
