@@ -1,9 +1,15 @@
 //! Tapline: a router and executor for Fission functions.
+//!
+//! [`contract`] is the client library, and [`cli`] the `tapline` command.
 
 mod catalog;
+pub mod cli;
 pub mod contract;
 mod executor;
 mod fetcher;
+mod net;
+mod router;
+mod telemetry;
 
 #[cfg(test)]
 mod testing;

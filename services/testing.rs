@@ -2,8 +2,9 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use crate::contract::{
-    FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid,
+use crate::{
+    catalog::{Archive, Code, Environment, Variables},
+    contract::{FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid},
 };
 
 pub fn key(name: &str) -> Key {
@@ -35,4 +36,23 @@ pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
 pub fn route(name: &str, generation: i64, limits: Limits) -> Arc<FunctionRoute> {
     let revision = Revision::new(format!("{name}-{generation}")).unwrap();
     Arc::new(FunctionRoute { meta: meta(name, generation), revision, limits })
+}
+
+pub fn code() -> Code {
+    let environment = Environment {
+        key: key("python"),
+        revision: Revision::new("python-1").unwrap(),
+        version: 3,
+        pool_size: 0,
+        image: String::new(),
+        keep_archive: false,
+        variables: Variables::default(),
+    };
+    Code {
+        environment: Arc::new(environment),
+        archive: Archive::Literal("def main(): return 'hello'".into()),
+        entry_point: String::new(),
+        secrets: Vec::new(),
+        config_maps: Vec::new(),
+    }
 }

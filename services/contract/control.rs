@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use super::{Key, PodName, Session, Ticket};
 
+/// Unsent messages at either end. One more ends the session, and the next hello sets everything right.
+pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
     pub session: Session,

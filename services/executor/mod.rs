@@ -1,5 +1,58 @@
 //! Lends slots on pods.
+//!
+//! The `ledger` decides, and everything here only carries events in and commands out.
 
+mod admin;
+mod api;
 pub(crate) mod backend;
-#[allow(dead_code, unused_imports)]
+mod driver;
+mod feed;
 mod ledger;
+mod metrics;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, sync::mpsc};
+
+use self::{backend::Backend, driver::Driver};
+use crate::{catalog::Change, contract::server};
+
+#[derive(Clone)]
+pub(crate) struct Executor(Arc<Driver>);
+
+impl Executor {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self(Driver::new(backend))
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        registry.register_collector(Box::new(metrics::Metrics(self.clone())));
+    }
+
+    /// Serves until the future is dropped.
+    pub async fn serve(&self, listener: TcpListener, mut catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
+        // An answer given before the first batch would tell routers that every function is gone.
+        self.0.apply(catalog.recv().await.context("the catalog could not be read")?);
+        let follow = async {
+            while let Some(changes) = catalog.recv().await {
+                self.0.apply(changes);
+            }
+            anyhow::bail!("the catalog stopped")
+        };
+        let api = Arc::new(self.clone());
+        tokio::select! {
+            result = server::serve(listener, api.clone(), api) => result,
+            result = follow => result,
+            never = self.0.keep_time() => match never {},
+        }
+    }
+
+    /// Ends whatever must not outlive the executor.
+    pub async fn shutdown(&self) {
+        self.0.backend.shutdown().await;
+    }
+}

@@ -44,13 +44,19 @@ fn tickets_through(router: &RouterId, last: Ticket) -> RangeInclusive<LeaseId> {
 }
 
 impl Ledger {
-    pub fn hello(&mut self, now: Instant, Hello { session, holdings }: Hello) -> Result<(), Error> {
+    /// Ends the session that this one replaces.
+    pub fn supersede(&mut self, now: Instant, session: &Session) -> Result<(), Error> {
         self.desk.now = now;
-        let router = &session.router;
-        if self.desk.routers.get(router).is_some_and(|known| known.session >= session.number) {
+        if self.desk.routers.get(&session.router).is_some_and(|known| known.session >= session.number) {
             return Err(Error::StaleSession);
         }
-        self.end_session(router);
+        self.end_session(&session.router);
+        Ok(())
+    }
+
+    pub fn hello(&mut self, now: Instant, Hello { session, holdings }: Hello) -> Result<(), Error> {
+        self.supersede(now, &session)?;
+        let router = &session.router;
         if self.desk.routers.is_empty() {
             self.last_roll_call = now;
         }

@@ -1,0 +1,105 @@
+//! Flags that several commands share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use clap::Args;
+use prometheus_client::registry::Registry;
+
+use crate::{net, telemetry::metrics};
+
+const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// `host:port`, a bare port on loopback, or `:port` on every interface.
+pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+    let on = |ip: Ipv4Addr, port: &str| Some(SocketAddr::new(IpAddr::V4(ip), port.parse().ok()?));
+    (on(Ipv4Addr::LOCALHOST, text))
+        .or_else(|| on(Ipv4Addr::UNSPECIFIED, text.strip_prefix(':')?))
+        .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
+        .ok_or_else(|| "expected an address such as 127.0.0.1:8888".to_owned())
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST_DURATION);
+    duration.ok_or_else(|| "expected a duration such as 500ms or 1m30s, of a year at most".to_owned())
+}
+
+/// A boolean as Go reads it.
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err("expected true or false".to_owned()),
+    }
+}
+
+/// Reads one of Fission's own variables, for a flag that was not given.
+pub(super) fn fission_variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> anyhow::Result<Option<T>> {
+    let value = env::var(name).ok().filter(|value| !value.is_empty());
+    value.map(|value| parse(&value).map_err(|problem| anyhow!("{name}={value:?}: {problem}"))).transpose()
+}
+
+#[derive(Args)]
+pub(super) struct Metrics {
+    /// Where to serve /metrics [default: METRICS_ADDR, or 127.0.0.1:8080]
+    #[arg(long, env = "TAPLINE_METRICS", value_name = "ADDRESS", value_parser = address)]
+    metrics: Option<SocketAddr>,
+}
+
+impl Metrics {
+    pub fn serve(&self, registry: Registry) -> anyhow::Result<()> {
+        // To Fission a bare port means every interface.
+        let inherited =
+            fission_variable("METRICS_ADDR", |text| address(&format!(":{text}")).or_else(|_| address(text)))?;
+        let address = self.metrics.or(inherited).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
+        tokio::spawn(metrics::serve(net::listen("metrics", "--metrics", address)?, registry));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Runtimes {
+    /// Run an Environment with this command in place of a built-in host; repeat it for others
+    #[arg(long, env = "TAPLINE_RUNTIME", value_name = "ENVIRONMENT=COMMAND", value_parser = runtime)]
+    runtime: Vec<(String, String)>,
+}
+
+fn runtime(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('=').filter(|(name, command)| !name.is_empty() && !command.trim().is_empty());
+    let (environment, command) = parts.ok_or("expected ENVIRONMENT=COMMAND, such as 'go=./server'")?;
+    Ok((environment.to_owned(), command.to_owned()))
+}
+
+impl Runtimes {
+    pub fn commands(&self) -> BTreeMap<String, String> {
+        self.runtime.iter().cloned().collect()
+    }
+
+    pub fn environments(&self) -> BTreeSet<String> {
+        self.commands().into_keys().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_colon_or_a_host_leaves_loopback() {
+        for (text, expected) in [("80", "127.0.0.1:80"), (":80", "0.0.0.0:80"), ("[::1]:80", "[::1]:80")] {
+            assert_eq!(address(text).unwrap().to_string(), expected);
+        }
+        assert!(address("80000").is_err());
+    }
+
+    #[test]
+    fn a_duration_has_a_unit_unless_it_is_zero() {
+        assert_eq!((duration("0"), duration("1m30s")), (Ok(Duration::ZERO), Ok(Duration::from_secs(90))));
+        assert!(duration("5").is_err() && duration("2years").is_err());
+    }
+}

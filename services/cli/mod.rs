@@ -1,0 +1,99 @@
+//! The `tapline` command.
+
+mod check;
+mod executor;
+mod flags;
+mod process;
+mod router;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::{catalog::Language, executor::backend::process::run_host, telemetry::logs};
+
+/// A router and executor for Fission functions.
+#[derive(Parser)]
+#[command(name = "tapline", version, max_term_width = 120)]
+struct Cli {
+    /// What to log: a level such as debug, or a list such as warn,function=info
+    #[arg(
+        long,
+        env = "TAPLINE_LOG",
+        global = true,
+        default_value = "info",
+        value_name = "FILTER",
+        display_order = 100
+    )]
+    log: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a spec folder on this machine, and reload it on save
+    Run(run::Run),
+    /// Say what is wrong with a spec folder
+    Check(check::Check),
+    /// Run the executor, which starts pods and lends their slots
+    Executor(executor::Executor),
+    /// Run a router, which takes requests to pods
+    Router(router::Router),
+    /// Be a generic runtime with a built-in host
+    #[command(hide = true)]
+    Host { language: Host },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Host {
+    Python,
+    Node,
+    Php,
+    Binary,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    execute(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+    logs::init(&cli.log)?;
+    match cli.command {
+        Command::Check(check) => return check.execute(),
+        Command::Run(run) => process::serve(|stop| run.serve(stop)),
+        Command::Executor(executor) => process::serve(|stop| executor.serve(stop)),
+        Command::Router(router) => process::serve(|stop| router.serve(stop)),
+        Command::Host { language } => process::block_on(run_host(match language {
+            Host::Python => Language::Python,
+            Host::Node => Language::Node,
+            Host::Php => Language::Php,
+            Host::Binary => Language::Binary,
+        })),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_a_variable_and_is_in_the_manual() {
+        let manual = include_str!("../../docs/configuration.md");
+        let command = Cli::command();
+        let flags = command.get_subcommands().chain([&command]).flat_map(clap::Command::get_arguments);
+        for (flag, name) in flags.filter_map(|flag| Some((flag, flag.get_long()?))) {
+            let variable = format!("TAPLINE_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{name}");
+            assert!(manual.contains(&format!("`--{name}")), "--{name} is not in docs/configuration.md");
+        }
+    }
+}

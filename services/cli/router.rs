@@ -1,0 +1,75 @@
+//! `tapline router`.
+
+use std::{net::SocketAddr, time::Duration};
+
+use clap::Args;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::flags::{Metrics, address, boolean, duration, fission_variable};
+use crate::{
+    contract::ExecutorUrl,
+    net,
+    router::{self, Options},
+};
+
+#[derive(Args)]
+pub(super) struct Router {
+    /// The executor's gRPC address
+    #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
+    executor: ExecutorUrl,
+    #[command(flatten)]
+    routing: Routing,
+    #[command(flatten)]
+    metrics: Metrics,
+}
+
+#[derive(Args)]
+pub(super) struct Routing {
+    /// Where to take requests
+    #[arg(long, env = "TAPLINE_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8888", value_parser = address)]
+    listen: SocketAddr,
+    /// The longest that an unused lease is kept; 0 takes one for each request [default: the function's idletimeout]
+    #[arg(long, env = "TAPLINE_LEASE_KEEP", value_name = "DURATION", value_parser = duration)]
+    lease_keep: Option<Duration>,
+    /// The longest wait for a slot, apart from a cold start
+    #[arg(long, env = "TAPLINE_QUEUE_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    queue_timeout: Duration,
+    /// How long requests in flight may take to finish at shutdown
+    #[arg(long, env = "TAPLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    drain_timeout: Duration,
+    /// Match paths without decoding them [default: USE_ENCODED_PATH, or false]
+    #[arg(long, env = "TAPLINE_USE_ENCODED_PATH", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    use_encoded_path: Option<bool>,
+}
+
+impl Routing {
+    pub fn listen(&self) -> anyhow::Result<TcpListener> {
+        net::listen("router", "--listen", self.listen)
+    }
+
+    pub fn options(&self, executor: ExecutorUrl) -> anyhow::Result<Options> {
+        Ok(Options {
+            executor,
+            lease_keep: self.lease_keep,
+            queue_timeout: self.queue_timeout,
+            drain_timeout: self.drain_timeout,
+            use_encoded_path: self.use_encoded_path.or(fission_variable("USE_ENCODED_PATH", boolean)?).unwrap_or(false),
+            show_causes: false,
+        })
+    }
+}
+
+impl Router {
+    pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
+        let router = router::Router::new(self.routing.options(self.executor)?)?;
+        let listener = self.routing.listen()?;
+        let mut registry = Registry::default();
+        router.register_metrics(&mut registry);
+        self.metrics.serve(registry)?;
+        router.serve(listener, &stop).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! `tapline run`: both services in one process, talking real gRPC.
+
+use std::{
+    fmt::Write as _,
+    io::Write as _,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
+
+use clap::Args;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::{executor::Lending, flags::Metrics, router::Routing};
+use crate::router::{Entrance, Options, Router};
+
+const MAX_PRINTED_URLS: usize = 40;
+
+#[derive(Args)]
+pub(super) struct Run {
+    /// A folder of `fission spec` files, or the project that has it as specs/
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    #[command(flatten)]
+    routing: Routing,
+    #[command(flatten)]
+    lending: Lending,
+    #[command(flatten)]
+    metrics: Metrics,
+}
+
+impl Run {
+    pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
+        let (executor, folder) = self.lending.local(&self.dir)?;
+        let (http, grpc) = (self.routing.listen()?, self.lending.listen()?);
+        let options = self.routing.options(reachable(grpc.local_addr()?).to_string().parse()?)?;
+        let router = Router::new(Options { show_causes: true, ..options })?;
+        let mut registry = Registry::default();
+        executor.register_metrics(&mut registry);
+        router.register_metrics(&mut registry);
+        self.metrics.serve(registry)?;
+
+        let (announcer, address) = (router.clone(), reachable(http.local_addr()?));
+        tokio::spawn(async move {
+            let urls = urls(address, &announcer.entrances().await);
+            // Nobody may be reading, and that is no reason to stop serving.
+            let _ = std::io::stderr().write_all(urls.as_bytes());
+        });
+        let catalog = folder.watch()?;
+        let result = tokio::select! {
+            result = executor.serve(grpc, catalog) => result,
+            () = router.serve(http, &stop) => Ok(()),
+        };
+        executor.shutdown().await;
+        result
+    }
+}
+
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
+}
+
+fn urls(address: SocketAddr, entrances: &[Entrance]) -> String {
+    if entrances.is_empty() {
+        return "\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n".to_owned();
+    }
+    let shown = &entrances[..entrances.len().min(MAX_PRINTED_URLS)];
+    let methods =
+        |entrance: &Entrance| if entrance.methods.is_empty() { "ANY".into() } else { entrance.methods.join(",") };
+    let methods_width = shown.iter().map(|entrance| methods(entrance).len()).max().unwrap_or(0);
+    let path_width = shown.iter().map(|entrance| entrance.path.len()).max().unwrap_or(0);
+    let mut text = "\nReady. Try:\n".to_owned();
+    for entrance @ Entrance { path, host, functions, .. } in shown {
+        let functions = functions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let host = if host.is_empty() { String::new() } else { format!(" (with Host: {host})") };
+        let line =
+            format!("{:methods_width$}  http://{address}{path:path_width$}  {functions}{host}", methods(entrance));
+        let _ = writeln!(text, "  {}", line.replace(char::is_control, " "));
+    }
+    if entrances.len() > shown.len() {
+        let _ = writeln!(text, "  and {} more", entrances.len() - shown.len());
+    }
+    text + "\n"
+}

@@ -1,0 +1,107 @@
+//! `tapline.v1.Executor`: each stream holds a guard, whose drop is an event for the ledger.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
+use tracing::{debug, info};
+
+use super::{
+    Executor,
+    driver::{Driver, RouterLink},
+};
+use crate::contract::{
+    Acquire, Error, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, RouteUpdate, Session, ToRouter,
+    server::{Call, ExecutorApi, SessionGuard, SlotGuard},
+};
+
+impl ExecutorApi for Executor {
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+        let (sender, events) = mpsc::unbounded_channel();
+        // Made before the slot is taken, so that no panic can come between the two.
+        let mut slot = Box::new(Slot { driver: self.0.clone(), id: None });
+        self.0.event(|state, now| {
+            if let Some(listed) = state.functions.get_mut(acquire.function.key()) {
+                listed.tally.lease_streams += 1;
+            }
+            let id = slot.id.insert(state.ledger.acquire(now, acquire, peer)?);
+            state.streams.insert(id.clone(), sender);
+            Ok::<_, Error>(())
+        })?;
+        Ok(Call { guard: slot, messages: UnboundedReceiverStream::new(events).boxed() })
+    }
+
+    fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error> {
+        let (sender, messages) = mpsc::channel(MAX_CONTROL_BACKLOG);
+        let session = hello.session.clone();
+        let leases: usize = hello.holdings.iter().map(|holding| holding.leases.len()).sum();
+        let guard = Box::new(OpenSession { driver: self.0.clone(), session: session.clone() });
+        self.0.event(|state, now| {
+            // First, so that the command which ends the old stream cannot hit the new one.
+            state.ledger.supersede(now, &session)?;
+            self.0.dispatch(state);
+            let link = RouterLink { session: session.clone(), messages: sender, usage_serial: state.usage_serial };
+            state.routers.insert(session.router.clone(), link);
+            state.ledger.hello(now, hello)
+        })?;
+        info!(router = %session.router, leases, "a router connected");
+        Ok(Call { guard, messages: ReceiverStream::new(messages).boxed() })
+    }
+
+    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {
+        Ok(self.0.state.lock().feed.subscribe())
+    }
+}
+
+struct Slot {
+    driver: Arc<Driver>,
+    id: Option<LeaseId>,
+}
+
+impl SlotGuard for Slot {
+    fn release(mut self: Box<Self>, idle: Duration) {
+        if let Some(id) = self.id.take() {
+            debug!(lease = %id, "released");
+            self.driver.event(|state, now| state.ledger.release(now, &id, idle));
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.driver.event(|state, now| {
+                state.streams.remove(&id);
+                state.ledger.stream_ended(now, &id);
+            });
+        }
+    }
+}
+
+struct OpenSession {
+    driver: Arc<Driver>,
+    session: Session,
+}
+
+impl SessionGuard for OpenSession {
+    fn heard(&mut self, message: FromRouter) {
+        self.driver.event(|state, now| {
+            if let FromRouter::Usage { reply_to: Some(serial), .. } = message
+                && let Some(link) = state.routers.get_mut(&self.session.router)
+                && link.session == self.session
+            {
+                link.usage_serial = serial;
+                self.driver.usage_came.notify_waiters();
+            }
+            state.ledger.heard(now, &self.session, message);
+        });
+    }
+}
+
+impl Drop for OpenSession {
+    fn drop(&mut self) {
+        info!(router = %self.session.router, "a router disconnected");
+        self.driver.event(|state, now| state.ledger.session_ended(now, &self.session));
+    }
+}

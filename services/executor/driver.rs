@@ -1,0 +1,223 @@
+//! Joins the ledger to streams, the clock and the back end.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc},
+    task::AbortHandle,
+};
+use tracing::{debug, error, info, warn};
+
+use super::{
+    backend::{Backend, StartError},
+    feed::Feed,
+    ledger::{Command, Ledger, RetireReason, StartId, StartReason},
+    metrics::Tally,
+};
+use crate::{
+    catalog::{Change, Code, Function},
+    contract::{FunctionRoute, Key, LeaseEvent, LeaseId, RouteChange, RouterId, Session, ToRouter},
+};
+
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+pub(super) struct Driver {
+    pub backend: Arc<dyn Backend>,
+    /// Never held across an await or a call to the outside.
+    pub state: Mutex<State>,
+    /// Rung when the ledger's next deadline comes nearer.
+    alarm_moved: Notify,
+    /// Rung when a router has answered `ReportUsage`, or never will.
+    pub usage_came: Notify,
+}
+
+pub(super) struct State {
+    pub ledger: Ledger,
+    pub feed: Feed,
+    pub functions: HashMap<Key, Listed>,
+    /// A lease has at most a grant, a recall and an end to send.
+    pub streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
+    pub routers: HashMap<RouterId, RouterLink>,
+    pub usage_serial: u64,
+    starts: HashMap<StartId, AbortHandle>,
+    alarm: Instant,
+}
+
+pub(super) struct Listed {
+    pub function: Arc<Function>,
+    pub tally: Tally,
+}
+
+pub(super) struct RouterLink {
+    pub session: Session,
+    pub messages: mpsc::Sender<ToRouter>,
+    /// The last `ReportUsage` that it answered.
+    pub usage_serial: u64,
+}
+
+impl Driver {
+    pub fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        let now = Instant::now();
+        let state = State {
+            ledger: Ledger::new(now),
+            feed: Feed::default(),
+            functions: HashMap::new(),
+            streams: HashMap::new(),
+            routers: HashMap::new(),
+            usage_serial: 0,
+            starts: HashMap::new(),
+            alarm: now,
+        };
+        Arc::new(Self { backend, state: Mutex::new(state), alarm_moved: Notify::new(), usage_came: Notify::new() })
+    }
+
+    /// The only way to change the ledger, so that no command is left undone.
+    pub fn event<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state, Instant::now());
+        self.dispatch(&mut state);
+        result
+    }
+
+    pub fn dispatch(self: &Arc<Self>, state: &mut State) {
+        for command in state.ledger.take_commands() {
+            self.carry_out(state, command);
+        }
+        if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm) {
+            state.alarm = deadline;
+            self.alarm_moved.notify_one();
+        }
+    }
+
+    pub async fn keep_time(self: &Arc<Self>) -> Infallible {
+        loop {
+            let alarm = self.event(|state, now| {
+                state.ledger.tick(now);
+                state.alarm = state.ledger.next_deadline().unwrap_or(now + LONGEST_SLEEP);
+                state.alarm
+            });
+            let _ = tokio::time::timeout_at(alarm.into(), self.alarm_moved.notified()).await;
+        }
+    }
+
+    pub fn apply(self: &Arc<Self>, changes: Vec<Change>) {
+        // A lock for each change, so that a large batch holds up no lease.
+        let mut routes = Vec::new();
+        for change in changes {
+            routes.extend(self.event(|state, now| self.apply_one(state, now, change)));
+        }
+        self.state.lock().feed.publish(routes);
+    }
+
+    fn apply_one(&self, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
+        match change {
+            Change::Environment(environment) => self.backend.set_environment(environment),
+            Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
+            Change::Function(function) => {
+                let (route, key) = (function.route.clone(), function.route.meta.key().clone());
+                let tally = state.functions.remove(&key).map(|listed| listed.tally).unwrap_or_default();
+                state.functions.insert(key, Listed { function, tally });
+                state.ledger.set_function(now, route.clone());
+                return Some(RouteChange::Function(route));
+            }
+            Change::FunctionRemoved(key) => {
+                state.functions.remove(&key);
+                state.ledger.remove_function(now, &key);
+                return Some(RouteChange::FunctionRemoved(key));
+            }
+            Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
+            Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
+        }
+        None
+    }
+
+    fn carry_out(self: &Arc<Self>, state: &mut State, command: Command) {
+        match command {
+            Command::Lease(id, event) => {
+                if let LeaseEvent::Granted(grant) = &event {
+                    let (function, resource_version) = (&grant.function, grant.function.resource_version());
+                    debug!(%function, %resource_version, lease = %id, pod = %grant.pod, "granted");
+                }
+                let is_last = matches!(event, LeaseEvent::Ended(_));
+                // A stream that has ended reports so by its guard.
+                let _ = state.streams.get(&id).map(|stream| stream.send(event));
+                if is_last {
+                    state.streams.remove(&id);
+                }
+            }
+            Command::Tell(router, message) => {
+                if state.routers.get(&router).is_some_and(|link| link.messages.try_send(message).is_err()) {
+                    self.hang_up(state, &router);
+                }
+            }
+            Command::EndSession(router) => self.hang_up(state, &router),
+            Command::Start { id, function, reason } => {
+                let listed = state.functions.get(function.meta.key());
+                let code = listed.map_or_else(|| Err("it was deleted".to_owned()), |it| it.function.code.clone());
+                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason));
+                state.starts.insert(id, task.abort_handle());
+            }
+            Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
+            Command::Retire { function, pod, grace, reason } => {
+                match reason {
+                    RetireReason::Idle | RetireReason::Changed | RetireReason::Deleted | RetireReason::OnceOnly => {
+                        info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
+                    }
+                    _ => warn!(%function, %pod, reason = reason.to_string(), "retiring a pod"),
+                }
+                self.backend.retire(&pod, grace);
+            }
+        }
+    }
+
+    /// The control stream ends with its queue, and its guard then tells the ledger.
+    fn hang_up(&self, state: &mut State, router: &RouterId) {
+        state.routers.remove(router);
+        self.usage_came.notify_waiters();
+    }
+
+    /// A task of its own, so that a start outlives the caller that caused it.
+    async fn run_pod(
+        self: Arc<Self>,
+        id: StartId,
+        route: Arc<FunctionRoute>,
+        code: Result<Code, String>,
+        why: StartReason,
+    ) {
+        let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
+        let began = Instant::now();
+        let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?).await };
+        // A start that never reported back would count against `concurrency` for ever.
+        let outcome = AssertUnwindSafe(start).catch_unwind().await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
+        match &outcome {
+            Ok(pod) => {
+                let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
+                info!(%function, %resource_version, pod = %pod.name, %took, reason, "started a pod");
+            }
+            Err(cause) => error!(%function, %resource_version, "cannot start a pod: {cause}"),
+        }
+        self.event(|state, now| {
+            state.starts.remove(&id);
+            if let Some(listed) = state.functions.get_mut(function) {
+                listed.tally.count_start(outcome.is_ok());
+            }
+            match &outcome {
+                Ok(pod) => state.ledger.started(now, function, id, pod.name.clone(), pod.address),
+                Err(error) => state.ledger.start_failed(now, function, id, error.clone()),
+            }
+        });
+        if let Ok(pod) = outcome {
+            let cause = pod.gone.await;
+            self.event(|state, now| state.ledger.drain(now, function, &pod.name, RetireReason::Lost(cause)));
+        }
+    }
+}

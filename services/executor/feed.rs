@@ -1,0 +1,78 @@
+//! The routes, and the routers that watch them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::contract::{FunctionRoute, Key, RouteChange, RouteUpdate, Trigger};
+
+const CHANGES_PER_MESSAGE: usize = 256;
+/// A watcher that falls further behind is cut off, and starts again from a snapshot.
+const MAX_LAG: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Feed {
+    functions: BTreeMap<Key, Arc<FunctionRoute>>,
+    triggers: BTreeMap<Key, Arc<Trigger>>,
+    watchers: Vec<mpsc::Sender<RouteUpdate>>,
+}
+
+impl Feed {
+    pub fn publish(&mut self, changes: Vec<RouteChange>) {
+        for change in &changes {
+            match change {
+                RouteChange::Function(route) => drop(self.functions.insert(route.meta.key().clone(), route.clone())),
+                RouteChange::FunctionRemoved(key) => drop(self.functions.remove(key)),
+                RouteChange::Trigger(trigger) => drop(self.triggers.insert(trigger.key.clone(), trigger.clone())),
+                RouteChange::TriggerRemoved(key) => drop(self.triggers.remove(key)),
+            }
+        }
+        self.watchers.retain(|watcher| messages(&changes).all(|message| watcher.try_send(message).is_ok()));
+    }
+
+    pub fn subscribe(&mut self) -> BoxStream<'static, RouteUpdate> {
+        let functions = self.functions.values().cloned().map(RouteChange::Function);
+        let all: Vec<_> = functions.chain(self.triggers.values().cloned().map(RouteChange::Trigger)).collect();
+        let snapshot: Vec<_> = messages(&all).chain([RouteUpdate::Synced]).collect();
+        let (watcher, changes) = mpsc::channel(MAX_LAG);
+        self.watchers.retain(|watcher| !watcher.is_closed());
+        self.watchers.push(watcher);
+        stream::iter(snapshot).chain(ReceiverStream::new(changes)).boxed()
+    }
+}
+
+fn messages(changes: &[RouteChange]) -> impl Iterator<Item = RouteUpdate> {
+    changes.chunks(CHANGES_PER_MESSAGE).map(|chunk| RouteUpdate::Changes(chunk.to_vec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{key, limits, route};
+
+    fn function(name: &str) -> RouteChange {
+        RouteChange::Function(route(name, 1, limits(1, 1)))
+    }
+
+    #[tokio::test]
+    async fn a_watcher_gets_what_exists_in_chunks_and_then_only_changes() {
+        let mut feed = Feed::default();
+        feed.publish((0..301).map(|number| function(&format!("f{number}"))).collect());
+        feed.publish(vec![RouteChange::FunctionRemoved(key("f0"))]);
+        let watcher = feed.subscribe();
+        feed.publish(vec![function("late")]);
+        drop(feed);
+        let sizes = watcher.map(|update| if let RouteUpdate::Changes(changes) = update { changes.len() } else { 0 });
+        assert_eq!(sizes.collect::<Vec<_>>().await, [256, 44, 0, 1]);
+    }
+
+    #[tokio::test]
+    async fn a_watcher_that_does_not_read_is_cut_off_without_a_gap() {
+        let mut feed = Feed::default();
+        let watcher = feed.subscribe();
+        (0..MAX_LAG + 5).for_each(|_| feed.publish(vec![function("f")]));
+        assert_eq!(watcher.count().await, 1 + MAX_LAG);
+    }
+}

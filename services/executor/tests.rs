@@ -1,0 +1,115 @@
+//! Panics in the executor, met through real gRPC.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use futures_util::{
+    FutureExt,
+    future::{self, BoxFuture},
+    stream::BoxStream,
+};
+use tokio::net::TcpListener;
+
+use super::{
+    Executor,
+    backend::{Backend, StartError, StartedPod},
+};
+use crate::{
+    catalog::{Change, Code, Environment, Function},
+    contract::{
+        Acquire, Client, Error, FunctionRoute, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
+        server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
+    },
+    testing::{code, limits, meta, route},
+};
+
+/// Counts down, and panics while there was something left.
+fn panic_if_armed(fuse: &AtomicU32) {
+    assert!(fuse.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_err(), "an injected panic");
+}
+
+#[derive(Default)]
+struct Pods {
+    started: AtomicU32,
+    panics: AtomicU32,
+}
+
+impl Backend for Pods {
+    fn set_environment(&self, _: Arc<Environment>) {}
+    fn remove_environment(&self, _: &Key) {}
+    fn retire(&self, _: &PodName, _: Duration) {}
+
+    fn start(&self, _: Arc<FunctionRoute>, _: Code) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        panic_if_armed(&self.panics);
+        let name = PodName::new(format!("pod-{}", self.started.fetch_add(1, SeqCst))).unwrap();
+        future::ok(StartedPod { name, address: ([127, 0, 0, 1], 1).into(), gone: future::pending().boxed() }).boxed()
+    }
+
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        future::ready(()).boxed()
+    }
+}
+
+/// Panics where Fission did: after the slot is taken, and before the caller hears of it.
+struct Faulty {
+    executor: Executor,
+    panics: AtomicU32,
+}
+
+impl ExecutorApi for Faulty {
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+        let call = self.executor.acquire(acquire, peer)?;
+        panic_if_armed(&self.panics);
+        Ok(call)
+    }
+
+    fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error> {
+        self.executor.hello(hello)
+    }
+
+    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {
+        self.executor.watch_routes()
+    }
+}
+
+async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
+    let pods = Arc::new(Pods::default());
+    let executor = Executor::new(pods.clone());
+    let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()) };
+    executor.0.apply(vec![Change::Function(Arc::new(function))]);
+    let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = listener.local_addr().unwrap().to_string();
+    tokio::spawn(server::serve(listener, faulty.clone(), Arc::new(executor.clone())));
+    tokio::spawn(async move { executor.0.keep_time().await });
+    (Client::connect(&url).await.unwrap(), pods, faulty)
+}
+
+#[tokio::test]
+async fn a_panic_between_taking_a_slot_and_granting_it_strands_nothing() {
+    let (client, pods, faulty) = serve(500).await;
+    client.lease(&meta("f", 1)).await.unwrap().release().await;
+
+    faulty.panics.store(10, SeqCst);
+    for _ in 0..10 {
+        client.lease(&meta("f", 1)).await.unwrap_err();
+        assert_eq!(client.leases().await.unwrap(), []);
+    }
+    assert_eq!(client.lease(&meta("f", 1)).await.unwrap().pod(), "pod-0");
+    assert_eq!(pods.started.load(SeqCst), 1);
+}
+
+#[tokio::test]
+async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
+    let (client, pods, _) = serve(1).await;
+    pods.panics.store(1, SeqCst);
+    assert!(matches!(client.lease(&meta("f", 1)).await, Err(Error::NoPod(cause)) if cause.contains("panicked")));
+    let recovered = async { while client.lease(&meta("f", 1)).await.is_err() {} };
+    tokio::time::timeout(Duration::from_secs(30), recovered).await.unwrap();
+}

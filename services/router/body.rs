@@ -1,0 +1,190 @@
+//! Bodies, which stream both ways. A response's body holds the slot until the pod has sent its last byte.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
+use http_body::{Body as _, Frame, SizeHint};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{connection::Connection, function::Slot, refusal::Refusal};
+use crate::contract::Fault;
+
+/// A request's body, unless it has none.
+#[derive(Default)]
+pub(super) struct Upload(Option<(Incoming, Arc<AtomicBool>)>);
+
+/// Says whether an upload has ended. A connection cannot be reused before that, even if the pod has answered.
+pub(super) struct Progress(Option<Arc<AtomicBool>>);
+
+impl Upload {
+    pub fn new(body: Incoming) -> Self {
+        Self((!body.is_end_stream()).then(|| (body, Arc::default())))
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress(self.0.as_ref().map(|(_, ended)| ended.clone()))
+    }
+}
+
+impl http_body::Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some((body, ended)) = &mut self.0 else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(&mut *body).poll_frame(context));
+        if is_last(body, frame.as_ref()) {
+            ended.store(true, Relaxed);
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+    }
+}
+
+fn is_last(body: &Incoming, frame: Option<&hyper::Result<Frame<Bytes>>>) -> bool {
+    frame.is_none_or(|frame| frame.as_ref().is_ok_and(|frame| frame.is_trailers() || body.is_end_stream()))
+}
+
+/// The rest of a response. Dropping it cuts the connection, which the function sees, and then frees the slot.
+pub(super) struct Download {
+    pub body: Incoming,
+    pub connection: Connection,
+    pub upload: Progress,
+    pub slot: Slot,
+}
+
+impl Download {
+    fn complete(self) {
+        if self.upload.0.is_none_or(|ended| ended.load(Relaxed)) {
+            self.slot.pod().keep(self.connection);
+        } else {
+            drop(self.connection);
+        }
+    }
+
+    /// Most responses come whole with their head, and need neither a lock nor a watchdog.
+    pub fn into_body(mut self, deadline: Instant) -> Body {
+        let mut first = None;
+        if !self.body.is_end_stream() {
+            match self.connection.poll_frame(&mut self.body, &mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Some(Ok(frame))) if self.body.is_end_stream() => first = Some(Ok(frame)),
+                Poll::Ready(None) => {}
+                Poll::Ready(Some(frame)) => return Body::streaming(Some(frame), self, deadline),
+                Poll::Pending => return Body::streaming(None, self, deadline),
+            }
+        }
+        self.complete();
+        Body { first, rest: None }
+    }
+}
+
+/// A response's body.
+#[derive(Default)]
+pub(super) struct Body {
+    first: Option<hyper::Result<Frame<Bytes>>>,
+    rest: Option<Stream>,
+}
+
+struct Stream {
+    flow: Arc<Mutex<Flow>>,
+    /// A caller that stops reading also stops the polling of this body, so the time limit needs a task.
+    _watchdog: AbortOnDropHandle<()>,
+}
+
+struct Flow {
+    /// `None` once it is complete, or cut.
+    download: Option<Download>,
+    /// Set while it is the pod that is being waited for, not the caller.
+    reader: Option<Waker>,
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let download = self.flow.lock().download.take();
+        drop(download);
+    }
+}
+
+async fn cut_at(deadline: Instant, flow: Arc<Mutex<Flow>>) {
+    tokio::time::sleep_until(deadline).await;
+    let mut flow = flow.lock();
+    if let (Some(download), Some(reader)) = (flow.download.take(), flow.reader.take()) {
+        download.slot.report(Fault::TimedOut);
+        reader.wake();
+    }
+}
+
+impl Body {
+    fn streaming(first: Option<hyper::Result<Frame<Bytes>>>, download: Download, deadline: Instant) -> Self {
+        let flow = Arc::new(Mutex::new(Flow { download: Some(download), reader: None }));
+        let watchdog = AbortOnDropHandle::new(tokio::spawn(cut_at(deadline, flow.clone())));
+        Self { first, rest: Some(Stream { flow, _watchdog: watchdog }) }
+    }
+}
+
+fn broken(error: hyper::Error) -> Refusal {
+    Refusal::Broken(error.to_string().into())
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        if let Some(frame) = self.first.take() {
+            return Poll::Ready(Some(frame.map_err(broken)));
+        }
+        let Some(stream) = &self.rest else { return Poll::Ready(None) };
+        let mut flow = stream.flow.lock();
+        let Some(download) = &mut flow.download else { return Poll::Ready(Some(Err(Refusal::TimedOut))) };
+        let Poll::Ready(frame) = download.connection.poll_frame(&mut download.body, context) else {
+            flow.reader = Some(context.waker().clone());
+            return Poll::Pending;
+        };
+        flow.reader = None;
+        if let Some(download) = flow.download.take_if(|download| is_last(&download.body, frame.as_ref())) {
+            drop(flow);
+            download.complete();
+            self.rest = None;
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(broken)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.first.is_none() && self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let first = self.first.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
+        if self.rest.is_none() { SizeHint::with_exact(first as u64) } else { SizeHint::default() }
+    }
+}
+
+/// An answer of the router's own.
+pub(super) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
+    let (mut response, text) = (Response::new(Body::default()), text.into());
+    *response.status_mut() = status;
+    if !text.is_empty() {
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response.body_mut().first = Some(Ok(Frame::data(text)));
+    }
+    response
+}

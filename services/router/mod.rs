@@ -1,0 +1,156 @@
+//! The data plane: matches a request, takes a slot, and proxies. All that it knows comes from the executor.
+
+mod body;
+mod connection;
+mod function;
+mod headers;
+mod link;
+mod metrics;
+mod path;
+mod pod;
+mod proxy;
+mod refusal;
+mod request;
+mod server;
+mod slots;
+mod sync;
+mod table;
+mod tunnel;
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    time::Duration,
+};
+
+use parking_lot::{Mutex, RwLock};
+use prometheus_client::registry::Registry;
+use tokio::{
+    net::TcpListener,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::warn;
+
+pub(crate) use self::table::Entrance;
+use self::{
+    function::{Active, Function},
+    link::Link,
+    slots::{Policy, TICK},
+    table::Table,
+};
+use crate::contract::{ExecutorUrl, Key, RouterId};
+
+pub(crate) struct Options {
+    pub executor: ExecutorUrl,
+    /// `None` leaves it to each function's idle timeout.
+    pub lease_keep: Option<Duration>,
+    pub queue_timeout: Duration,
+    pub drain_timeout: Duration,
+    pub use_encoded_path: bool,
+    /// Whether callers see why a request failed.
+    pub show_causes: bool,
+}
+
+pub(crate) struct Router {
+    id: RouterId,
+    options: Options,
+    policy: Arc<Policy>,
+    table: RwLock<Table>,
+    active: Arc<Active>,
+    link: Mutex<Option<Arc<Link>>>,
+    /// Each request reads this, where the token below would take a lock.
+    has_routes: AtomicBool,
+    routes_came: CancellationToken,
+    is_leaving: AtomicBool,
+}
+
+impl Router {
+    pub fn new(options: Options) -> anyhow::Result<Arc<Self>> {
+        let Options { lease_keep, queue_timeout, .. } = options;
+        Ok(Arc::new(Self {
+            id: new_id()?,
+            options,
+            policy: Arc::new(Policy { lease_keep, queue_timeout, last_ticket: AtomicU64::new(0) }),
+            table: RwLock::default(),
+            active: Arc::default(),
+            link: Mutex::default(),
+            has_routes: AtomicBool::new(false),
+            routes_came: CancellationToken::new(),
+            is_leaving: AtomicBool::new(false),
+        }))
+    }
+
+    pub fn register_metrics(self: &Arc<Self>, registry: &mut Registry) {
+        registry.register_collector(Box::new(metrics::Metrics(self.clone())));
+    }
+
+    /// Waits for the routes, and lists a way to each function.
+    pub async fn entrances(&self) -> Vec<Entrance> {
+        self.routes_came.cancelled().await;
+        self.table.read().entrances()
+    }
+
+    /// Serves until `stop`, lets the requests in flight finish, and gives the leases back.
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener, stop: &CancellationToken) {
+        let work = async {
+            let connections = TaskTracker::new();
+            self.accept(listener, &connections, stop).await;
+            if timeout(self.options.drain_timeout, self.drain(connections)).await.is_err() {
+                warn!("cutting the requests that are still in flight");
+            }
+            self.leave().await;
+        };
+        tokio::select! {
+            () = work => {}
+            never = self.stay_linked() => match never {},
+            never = self.keep_time() => match never {},
+        }
+    }
+
+    async fn drain(&self, connections: TaskTracker) {
+        connections.close();
+        connections.wait().await;
+        // Tunnels and abandoned requests have no connection any more, but they have a slot.
+        while self.is_busy() {
+            sleep(TICK).await;
+        }
+    }
+
+    async fn keep_time(&self) -> Infallible {
+        loop {
+            sleep(TICK).await;
+            self.active().iter().for_each(Function::tick);
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.active().iter().any(|function| function.event(|slots, _| slots.is_busy()))
+    }
+
+    fn active(&self) -> Vec<Arc<Function>> {
+        self.active.lock().values().cloned().collect()
+    }
+
+    /// With the deleted ones that still hold a lease.
+    fn functions(&self) -> Vec<Arc<Function>> {
+        let mut functions = self.table.read().functions.clone();
+        functions.extend(self.active().into_iter().map(|function| (function.key.clone(), function)));
+        functions.into_values().collect()
+    }
+
+    fn function(&self, key: &Key) -> Option<Arc<Function>> {
+        let listed = self.table.read().functions.get(key).cloned();
+        listed.or_else(|| self.active.lock().get(key).cloned())
+    }
+}
+
+/// The machine's name, which on Kubernetes is the pod's, and a part that differs after a restart.
+fn new_id() -> anyhow::Result<RouterId> {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    Ok(RouterId::new(format!("{name:.54}-{:08x}", fastrand::u32(..)))?)
+}

@@ -1,0 +1,171 @@
+//! A request's path: as it is matched, and as the function sees it.
+
+use std::borrow::Cow;
+
+use http::{Uri, uri::PathAndQuery};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_decode_str, percent_encode};
+
+/// What Go escapes in a path, which is what functions have been seeing.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'/')
+    .remove(b':')
+    .remove(b';')
+    .remove(b'=')
+    .remove(b'@');
+/// A path that still changes after so many decodings is refused unread.
+const MAX_DECODINGS: usize = 8;
+
+pub(super) struct Path<'a> {
+    uri: &'a Uri,
+    /// What routes are matched against.
+    pub text: Cow<'a, str>,
+    /// `None` if `text` is the path as it came.
+    decoded: Option<Vec<u8>>,
+}
+
+impl<'a> Path<'a> {
+    pub fn of(uri: &'a Uri, keep_encoded: bool) -> Self {
+        let raw = uri.path();
+        if keep_encoded || !raw.contains('%') {
+            return Self { uri, text: raw.into(), decoded: None };
+        }
+        let decoded: Vec<u8> = percent_decode_str(raw).collect();
+        Self { uri, text: String::from_utf8_lossy(&decoded).into_owned().into(), decoded: Some(decoded) }
+    }
+
+    /// Where to send the caller instead, if the path has an empty, `.` or `..` segment.
+    pub fn redirect(&self) -> Option<String> {
+        let is_suspect = self.text.as_bytes().windows(2).any(|pair| matches!(pair, b"//" | b"/."));
+        let bytes = self.decoded.as_deref().unwrap_or(self.text.as_bytes());
+        let cleaned = is_suspect.then(|| clean(bytes)).filter(|cleaned| cleaned != bytes)?;
+        // A browser reads `/\host` as another site.
+        Some(self.with_query(&self.escape(&cleaned).replace('\\', "%5C")))
+    }
+
+    /// The path without its first `stripped` bytes, and the query. `None` if a runtime could take it for an order to
+    /// load code.
+    pub fn forwarded(&self, stripped: usize) -> Option<Uri> {
+        if stripped == self.text.len() && self.uri.query().is_none() {
+            return Some(Uri::default());
+        }
+        let rest = match &self.decoded {
+            Some(decoded) if stripped > 0 => self.escape(decoded.get(stripped..).unwrap_or_default()),
+            _ => self.uri.path().get(stripped..)?.into(),
+        };
+        let rest = if rest.starts_with('/') { rest } else { format!("/{rest}").into() };
+        if is_load_endpoint(&rest) {
+            return None;
+        }
+        PathAndQuery::try_from(self.with_query(&rest)).ok().map(Uri::from)
+    }
+
+    fn escape<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {
+        if self.decoded.is_some() { percent_encode(bytes, ESCAPED).into() } else { String::from_utf8_lossy(bytes) }
+    }
+
+    fn with_query(&self, path: &str) -> String {
+        self.uri.query().map_or_else(|| path.to_owned(), |query| [path, "?", query].concat())
+    }
+}
+
+fn resolve<'a>(segments: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    segments.fold(Vec::new(), |mut kept, segment| {
+        match segment {
+            b"" | b"." => {}
+            b".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+        kept
+    })
+}
+
+fn clean(path: &[u8]) -> Vec<u8> {
+    let segments = resolve(path.split(|&byte| byte == b'/'));
+    let end: &[u8] = if path.ends_with(b"/") && !segments.is_empty() { b"/" } else { b"" };
+    [b"/", &segments.join(&b'/')[..], end].concat()
+}
+
+/// Each runtime's web framework is lenient in its own way, so this reads the path in the way of each.
+fn is_load_endpoint(path: &str) -> bool {
+    if !path.bytes().any(|byte| matches!(byte, b'z' | b'Z' | b'%')) {
+        return false;
+    }
+    let mut path = path.as_bytes().to_ascii_lowercase();
+    for _ in 0..MAX_DECODINGS {
+        let whole = path.split(|byte| b"?#\0".contains(byte)).next().unwrap_or_default();
+        if [&b"/"[..], b"/\\"].iter().any(|slashes| names_load_endpoint(whole, slashes)) {
+            return true;
+        }
+        let decoded = percent_decode(&path).collect::<Vec<_>>().to_ascii_lowercase();
+        if decoded == path {
+            return false;
+        }
+        path = decoded;
+    }
+    true
+}
+
+fn names_load_endpoint(path: &[u8], slashes: &[u8]) -> bool {
+    let bare = |segment| before(segment, b';').trim_ascii();
+    match resolve(path.split(|byte| slashes.contains(byte)).map(bare))[..] {
+        [b"v2", name, ..] | [name, ..] => before(name, b'.') == b"specialize",
+        [] => false,
+    }
+}
+
+fn before(bytes: &[u8], mark: u8) -> &[u8] {
+    bytes.split(|&byte| byte == mark).next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn forwarded(target: &str, stripped: usize, keep_encoded: bool) -> Option<String> {
+        Path::of(&target.parse().unwrap(), keep_encoded).forwarded(stripped).map(|uri| uri.to_string())
+    }
+
+    #[test]
+    fn stripping_decodes_once_and_leaves_the_query_alone() {
+        assert_eq!(forwarded("/api", 4, false).unwrap(), "/");
+        assert_eq!(forwarded("/api/x?q=a%26b", 5, false).unwrap(), "/x?q=a%26b");
+        assert_eq!(forwarded("/%61pi/x%2Fy%2541%FF%3F", 4, false).unwrap(), "/x/y%2541%FF%3F");
+        assert_eq!(forwarded("/api/x%2Fy", 0, false).unwrap(), "/api/x%2Fy");
+        assert_eq!(forwarded("/api/x%2Fy", 4, true).unwrap(), "/x%2Fy");
+    }
+
+    #[test]
+    fn an_unclean_path_is_redirected_within_the_site() {
+        for (target, expected) in [
+            ("/a//b/./c/../d/?q=//", Some("/a/b/d/?q=//")),
+            ("//other.test", Some("/other.test")),
+            ("/./\\other.test", Some("/%5Cother.test")),
+            ("/a/%2e%2e/%0d%0a", Some("/%0D%0A")),
+            ("/..", Some("/")),
+            ("/.well-known/a..b/", None),
+        ] {
+            assert_eq!(Path::of(&target.parse().unwrap(), false).redirect().as_deref(), expected, "{target}");
+        }
+    }
+
+    #[test]
+    fn a_load_endpoint_is_known_however_it_is_spelled() {
+        let deep = format!("/%{}73", "25".repeat(MAX_DECODINGS));
+        for path in
+            ["/x/..;/specialize", "/speciali%257ae", "/specialize%00", "/specialize.json", "/a\\b/../specialize", &deep]
+        {
+            assert!(is_load_endpoint(path), "{path}");
+        }
+        for path in ["/specialized", "/v2", "/v3/specialize", "/100%25"] {
+            assert!(!is_load_endpoint(path), "{path}");
+        }
+    }
+}

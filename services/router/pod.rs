@@ -1,0 +1,104 @@
+//! A pod's kept-alive connections, and how new ones are made.
+
+use std::{
+    collections::VecDeque,
+    io::{self, ErrorKind},
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+use super::{connection::Connection, headers};
+use crate::contract::{Grant, PodName};
+
+/// Well below the 5 s after which Node.js closes a connection, so that the two seldom cross.
+const KEEP_CONNECTION: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
+/// A full listen backlog looks like a dead pod, so dials may time out for this long after any sign of life.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(10);
+
+pub(super) struct Pod {
+    pub name: PodName,
+    pub host: HeaderValue,
+    address: SocketAddr,
+    pool: Mutex<Pool>,
+}
+
+struct Pool {
+    /// The most recently used is last. There are never more than the pod has slots.
+    idle: VecDeque<(Connection, Instant)>,
+    last_sign_of_life: Instant,
+}
+
+pub(super) enum DialError {
+    /// The pod is at fault.
+    Unreachable,
+    /// The lease was recalled meanwhile.
+    Unwanted,
+    /// We are, as when we have no file descriptor left.
+    Local(io::Error),
+}
+
+impl Pod {
+    pub fn new(grant: &Grant) -> Arc<Self> {
+        let pool = Mutex::new(Pool { idle: VecDeque::new(), last_sign_of_life: Instant::now() });
+        let host = headers::text(&grant.address.to_string());
+        Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, pool })
+    }
+
+    pub fn kept_connection(&self) -> Option<Connection> {
+        self.pool.lock().idle.pop_back().map(|(connection, _)| connection)
+    }
+
+    /// Takes a connection whose exchange is complete.
+    pub fn keep(&self, connection: Connection) {
+        let (connection, now) = (connection.parked(), Instant::now());
+        let mut pool = self.pool.lock();
+        pool.last_sign_of_life = now;
+        pool.idle.extend(connection.map(|connection| (connection, now)));
+    }
+
+    /// Says how many are left.
+    pub fn close_old_connections(&self, now: Instant) -> usize {
+        let idle = &mut self.pool.lock().idle;
+        while idle.pop_front_if(|(_, since)| now.saturating_duration_since(*since) >= KEEP_CONNECTION).is_some() {}
+        idle.len()
+    }
+
+    pub async fn dial(&self, is_unwanted: impl Fn() -> bool) -> Result<Connection, DialError> {
+        let (began, mut was_refused) = (Instant::now(), false);
+        loop {
+            match timeout(DIAL_TIMEOUT, TcpStream::connect(self.address)).await {
+                Ok(Ok(socket)) => {
+                    self.pool.lock().last_sign_of_life = Instant::now();
+                    return Connection::new(socket).await.map_err(DialError::Local);
+                }
+                Ok(Err(error)) if !is_remote(&error) => return Err(DialError::Local(error)),
+                Ok(Err(_)) if std::mem::replace(&mut was_refused, true) => return Err(DialError::Unreachable),
+                Ok(Err(_)) => sleep(PAUSE_AFTER_REFUSAL).await,
+                Err(_) if began.max(self.pool.lock().last_sign_of_life).elapsed() >= PATIENCE => {
+                    return Err(DialError::Unreachable);
+                }
+                Err(_) => {}
+            }
+            if is_unwanted() {
+                return Err(DialError::Unwanted);
+            } else if let Some(connection) = self.kept_connection() {
+                return Ok(connection);
+            }
+        }
+    }
+}
+
+fn is_remote(error: &io::Error) -> bool {
+    use ErrorKind::{ConnectionRefused, ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut};
+    matches!(error.kind(), ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut)
+}

@@ -1,0 +1,77 @@
+//! What the router answers when the function does not.
+
+use std::sync::Arc;
+
+use http::{
+    HeaderName, HeaderValue, Response, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use serde_json::json;
+
+use super::body::{Body, plain};
+
+const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
+/// nginx's code for a caller that left. Only metrics ever show it.
+pub(super) const CALLER_LEFT: u16 = 499;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("there is no such function")]
+    NotFound,
+    #[error("too many requests already wait for this function")]
+    QueueFull,
+    #[error("every slot stayed busy for the whole queue timeout")]
+    QueueTimeout,
+    #[error("{0}")]
+    LoadFailed(Arc<str>),
+    #[error("{0}")]
+    NoPod(Arc<str>),
+    #[error("the executor cannot be reached")]
+    NoExecutor,
+    #[error("no pod of the function takes connections")]
+    ConnectionRefused,
+    #[error("cannot open a connection: {0}")]
+    CannotDial(Arc<str>),
+    #[error("the pod broke the connection: {0}")]
+    Broken(Arc<str>),
+    #[error("the function's timeout passed")]
+    TimedOut,
+    #[error("the caller broke off its request")]
+    CallerLeft,
+}
+
+impl Refusal {
+    /// The status, with Fission v1.27's component and reason.
+    fn classify(&self) -> (u16, &'static str, &'static str) {
+        match self {
+            Self::NotFound => (404, "router", "function_not_found"),
+            Self::QueueFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),
+            Self::CallerLeft => (CALLER_LEFT, "router", "client_disconnect"),
+            Self::LoadFailed(_) => (500, "executor", "specialization_failed"),
+            Self::ConnectionRefused => (502, "function", "connection_refused"),
+            Self::CannotDial(_) => (502, "router", "dial_error"),
+            Self::Broken(_) => (502, "function", "function_error"),
+            Self::NoPod(_) => (503, "executor", "capacity_exceeded"),
+            Self::NoExecutor => (503, "executor", "executor_unavailable"),
+            Self::TimedOut => (504, "timeout", "function_timeout"),
+        }
+    }
+
+    /// The cause can hold a traceback or a quota's name, which is not for every caller to see.
+    pub(super) fn response(&self, request_id: &HeaderValue, with_cause: bool) -> Response<Body> {
+        let (status, component, reason) = self.classify();
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        let mut body = json!({"component": component, "reason": reason, "requestId": request_id.to_str().ok()});
+        if with_cause {
+            body["message"] = self.to_string().into();
+        }
+        let mut response = plain(status, format!("{body}\n"));
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(COMPONENT, HeaderValue::from_static(component));
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}

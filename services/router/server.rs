@@ -1,0 +1,42 @@
+//! Callers' connections.
+
+use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{Router, headers};
+use crate::net::accept;
+
+/// For a request's head, and so also for an idle connection. Above the 60 s after which load balancers close theirs.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+
+impl Router {
+    pub(super) async fn accept(self: &Arc<Self>, listener: TcpListener, tasks: &TaskTracker, stop: &CancellationToken) {
+        while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
+            // A token of its own, because each poll of a shared one would contend for its lock.
+            tasks.spawn(self.clone().converse(socket, peer, stop.child_token()));
+        }
+    }
+
+    async fn converse(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
+        let caller = Arc::new((self, headers::address(peer.ip())));
+        let service = service_fn(move |request| {
+            let caller = caller.clone();
+            async move { Ok::<_, Infallible>(caller.0.handle(request, &caller.1).await) }
+        });
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).title_case_headers(true);
+        let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(socket), service));
+        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            // How a caller's connection ends is the caller's business.
+            let _ = connection.await;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Applies one `WatchRoutes` stream to the route table.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use tracing::warn;
+
+use super::{
+    Router,
+    function::Function,
+    link::Link,
+    slots::Slots,
+    table::{Expressions, Route},
+};
+use crate::contract::{FunctionRoute, Key, RouteChange, RouteUpdate, Trigger};
+
+pub(super) struct RouteSync<'a> {
+    router: &'a Router,
+    link: &'a Arc<Link>,
+    expressions: Expressions,
+    /// What the snapshot has yet to mention. It keeps serving until the snapshot is complete.
+    unconfirmed_functions: HashSet<Key>,
+    unconfirmed_triggers: HashSet<Key>,
+}
+
+impl<'a> RouteSync<'a> {
+    pub fn new(router: &'a Router, link: &'a Arc<Link>) -> Self {
+        let table = router.table.read();
+        Self {
+            router,
+            link,
+            expressions: Expressions::default(),
+            unconfirmed_functions: table.functions.keys().cloned().collect(),
+            unconfirmed_triggers: table.trigger_keys().cloned().collect(),
+        }
+    }
+
+    pub fn apply(&mut self, update: RouteUpdate) {
+        match update {
+            RouteUpdate::Changes(changes) => changes.into_iter().for_each(|change| self.change(change)),
+            RouteUpdate::Synced => {
+                let triggers = std::mem::take(&mut self.unconfirmed_triggers).into_iter();
+                let functions = std::mem::take(&mut self.unconfirmed_functions).into_iter();
+                let gone = triggers.map(RouteChange::TriggerRemoved).chain(functions.map(RouteChange::FunctionRemoved));
+                gone.for_each(|change| self.change(change));
+                self.router.has_routes.store(true, Relaxed);
+                self.router.routes_came.cancel();
+            }
+        }
+    }
+
+    fn change(&mut self, change: RouteChange) {
+        match change {
+            RouteChange::Function(route) => self.set_function(route),
+            RouteChange::FunctionRemoved(key) => {
+                let function = self.router.table.write().functions.remove(&key);
+                function.iter().for_each(|function| function.event(Slots::remove));
+            }
+            RouteChange::Trigger(trigger) => self.set_trigger(trigger),
+            RouteChange::TriggerRemoved(key) => self.router.table.write().remove_trigger(&key),
+        }
+    }
+
+    fn set_function(&mut self, route: Arc<FunctionRoute>) {
+        let (router, key) = (self.router, route.meta.key().clone());
+        self.unconfirmed_functions.remove(&key);
+        // A deleted function of this name may still hold leases, and an answer must list them all.
+        let function = router.function(&key).unwrap_or_else(|| {
+            let function = Function::new(route.clone(), router.policy.clone(), router.active.clone());
+            function.join(self.link);
+            function.event(Slots::welcomed);
+            function
+        });
+        function.set_route(route);
+        router.table.write().functions.insert(key, function);
+    }
+
+    fn set_trigger(&mut self, trigger: Arc<Trigger>) {
+        let key = trigger.key.clone();
+        self.unconfirmed_triggers.remove(&key);
+        match Route::compile(trigger, &mut self.expressions) {
+            Ok(route) => self.router.table.write().set_trigger(route),
+            Err(error) => {
+                warn!(trigger = %key, "leaving out a trigger because of its path: {error}");
+                self.router.table.write().remove_trigger(&key);
+            }
+        }
+    }
+}

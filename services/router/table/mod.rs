@@ -1,0 +1,150 @@
+//! Finds the function for a request. A lookup costs by the path's length, not by the number of routes.
+
+mod route;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use http::Method;
+
+pub(super) use self::route::{Expressions, Route};
+use self::tree::Tree;
+use super::function::Function;
+use crate::contract::Key;
+
+const INTERNAL: &str = "/fission-function/";
+const DEFAULT_NAMESPACE: &str = "default";
+
+#[derive(Default)]
+pub(super) struct Table {
+    pub functions: HashMap<Key, Arc<Function>>,
+    triggers: HashMap<Key, Arc<Route>>,
+    /// By lower-case host name.
+    hosts: HashMap<String, Tree>,
+    any_host: Tree,
+}
+
+pub(super) struct Match {
+    pub function: Arc<Function>,
+    /// `None` for an internal route.
+    pub route: Option<Arc<Route>>,
+    /// How many bytes of the path the function does not see.
+    pub stripped: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Miss {
+    NoRoute,
+    WrongMethod,
+}
+
+/// One way to call a function.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Entrance {
+    pub path: String,
+    pub host: String,
+    /// Empty for any.
+    pub methods: Vec<String>,
+    pub functions: Vec<Key>,
+}
+
+impl Table {
+    /// Every trigger, and the internal route of each function that has none.
+    pub fn entrances(&self) -> Vec<Entrance> {
+        let routes = || self.triggers.values().filter(|route| self.has_functions_of(route));
+        let routed: HashSet<_> = routes().flat_map(|route| route.functions()).collect();
+        let triggers = routes().map(|route| Entrance {
+            path: route.label.to_string(),
+            host: route.trigger.host.clone(),
+            methods: route.trigger.methods.iter().map(Method::to_string).collect(),
+            functions: route.functions().cloned().collect(),
+        });
+        let internal = self.functions.keys().filter(|key| !routed.contains(key)).map(|key| Entrance {
+            path: match key.namespace.as_str() {
+                DEFAULT_NAMESPACE => format!("{INTERNAL}{}", key.name),
+                _ => format!("{INTERNAL}{key}"),
+            },
+            host: String::new(),
+            methods: Vec::new(),
+            functions: vec![key.clone()],
+        });
+        let mut entrances: Vec<_> = triggers.chain(internal).collect();
+        entrances.sort();
+        entrances
+    }
+
+    pub fn trigger_keys(&self) -> impl Iterator<Item = &Key> {
+        self.triggers.keys()
+    }
+
+    pub fn set_trigger(&mut self, route: Arc<Route>) {
+        self.remove_trigger(&route.trigger.key);
+        self.triggers.insert(route.trigger.key.clone(), route.clone());
+        let host = route.trigger.host.to_ascii_lowercase();
+        let tree = if host.is_empty() { &mut self.any_host } else { self.hosts.entry(host).or_default() };
+        tree.insert(route);
+    }
+
+    pub fn remove_trigger(&mut self, key: &Key) {
+        let Some(route) = self.triggers.remove(key) else { return };
+        let host = route.trigger.host.to_ascii_lowercase();
+        let tree = self.hosts.get_mut(&host).unwrap_or(&mut self.any_host);
+        tree.remove(&route);
+        if tree.is_empty() {
+            self.hosts.remove(&host);
+        }
+    }
+
+    /// `None` if the path is not under `/fission-function/`, where no trigger is looked for.
+    pub fn find_internal(&self, path: &str) -> Option<Result<Match, Miss>> {
+        let mut segments = path.strip_prefix(INTERNAL)?.split('/');
+        let (first, second) = (segments.next()?, segments.next());
+        let find = |namespace, name, length| {
+            let function = self.functions.get(&Key::new(namespace, name).ok()?)?.clone();
+            Some(Match { function, route: None, stripped: INTERNAL.len() + length })
+        };
+        let in_namespace = second.filter(|_| first != DEFAULT_NAMESPACE);
+        let found = in_namespace.and_then(|name| find(first, name, first.len() + 1 + name.len()));
+        Some(found.or_else(|| find(DEFAULT_NAMESPACE, first, first.len())).ok_or(Miss::NoRoute))
+    }
+
+    pub fn find_trigger(&self, host: &str, method: &Method, path: &str) -> Result<Match, Miss> {
+        let mut miss = Miss::NoRoute;
+        for tree in self.trees_of(host).into_iter().flatten().chain([&self.any_host]) {
+            let mut best: Option<&Arc<Route>> = None;
+            tree.visit(path, &mut |route| {
+                if best.is_some_and(|best| best.rank() < route.rank()) || !self.has_functions_of(route) {
+                    return;
+                }
+                if route.trigger.methods.contains(method) {
+                    best = Some(route);
+                } else if !route.trigger.methods.is_empty() {
+                    miss = Miss::WrongMethod;
+                }
+            });
+            if let Some(route) = best {
+                let function = route.draw().and_then(|key| self.functions.get(key)).ok_or(Miss::NoRoute)?.clone();
+                return Ok(Match { function, route: Some(route.clone()), stripped: route.stripped(path) });
+            }
+        }
+        Err(miss)
+    }
+
+    /// v1.27 compares the host with its port and v1.22 without, so both are tried.
+    fn trees_of(&self, host: &str) -> [Option<&Tree>; 2] {
+        if self.hosts.is_empty() {
+            return [None, None];
+        }
+        let host = host.to_ascii_lowercase();
+        [self.hosts.get(&host), host.rsplit_once(':').and_then(|(name, _)| self.hosts.get(name))]
+    }
+
+    fn has_functions_of(&self, route: &Route) -> bool {
+        route.functions().all(|key| self.functions.contains_key(key))
+    }
+}
