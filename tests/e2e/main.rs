@@ -6,5 +6,23 @@
 
 mod harness;
 
+mod check;
+mod client;
 mod compile_fail;
+mod delivery;
+mod grpc_tools;
+mod headers;
+mod hello;
 mod hosts;
+mod incident;
+mod install;
+mod limits;
+mod load_endpoints;
+mod loading;
+mod pod_life;
+mod routing;
+mod run;
+mod statuses;
+mod streaming;
+mod updates;
+mod warm_path;

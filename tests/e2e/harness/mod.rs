@@ -1,5 +1,23 @@
-//! What the tests share.
+//! What the tests share. Only `stage` ties the parts together, so another back end can reuse the rest.
 
 mod command;
+mod folder;
+mod http;
+mod objects;
+mod probe;
+mod process;
+mod service;
+mod stage;
+mod wait;
 
-pub use self::command::{finish, python, repository, succeed};
+pub use self::{
+    command::{Finished, finish, finish_within, python, repository, succeed},
+    folder::SpecFolder,
+    http::{Call, Reply},
+    objects::{Function, Trigger},
+    probe::Seen,
+    process::{Pid, Process},
+    service::{Service, tapline, tapline_at},
+    stage::Stage,
+    wait::{eventually, in_time, until},
+};

@@ -1,0 +1,117 @@
+//! A running `tapline`, and the listeners that it reports.
+
+use std::{env, ffi::OsStr, net::SocketAddr, process::Command};
+
+use tapline::contract::{Client, FunctionInfo};
+use tempfile::TempDir;
+
+use super::{Call, Process, Seen, in_time, until};
+
+/// The binary under test.
+pub fn tapline() -> Command {
+    tapline_at(env!("CARGO_BIN_EXE_tapline"))
+}
+
+/// Nothing in the developer's environment configures it.
+pub fn tapline_at(binary: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(binary);
+    let is_setting = |name: &str| ["TAPLINE_", "FISSION_", "ROUTER_", "OTEL_"].iter().any(|own| name.starts_with(own));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub struct Service {
+    pub process: Process,
+    router: Option<SocketAddr>,
+    grpc: Option<SocketAddr>,
+    metrics: SocketAddr,
+    /// A killed Tapline cannot remove its own temporary files.
+    _scratch: TempDir,
+}
+
+impl Service {
+    /// Starts `tapline run`, `executor` or `router` on ports of its own choice. A router has its routes on return.
+    pub async fn start(command: &mut Command) -> Self {
+        let subcommand = command.get_args().next().expect("a subcommand");
+        let (has_router, has_grpc) = (subcommand != "executor", subcommand != "router");
+        for (flag, wanted) in [("--listen", has_router), ("--grpc", has_grpc), ("--metrics", true)] {
+            if wanted && command.get_args().all(|given| given != flag) {
+                command.args([flag, "127.0.0.1:0"]);
+            }
+        }
+        let scratch = tempfile::tempdir().unwrap();
+        let mut process = Process::spawn(command.env("TMPDIR", scratch.path()));
+        let mut listener =
+            async |name: &str| process.logged(&format!(r"listening.* on={name} address=(\S+)")).await.parse().unwrap();
+        let router = if has_router { Some(listener("router").await) } else { None };
+        let grpc = if has_grpc { Some(listener("grpc").await) } else { None };
+        let metrics = listener("metrics").await;
+        let service = Self { process, router, grpc, metrics, _scratch: scratch };
+        if has_router {
+            service.until_status("/readyz", 200).await;
+        }
+        service
+    }
+
+    /// Starts one more router for this executor.
+    pub async fn add_router(&self, flags: &[&str]) -> Self {
+        Self::start(tapline().args(["router", "--executor", &self.grpc_url()]).args(flags)).await
+    }
+
+    pub fn router_address(&self) -> SocketAddr {
+        self.router.expect("an executor has no router")
+    }
+
+    pub fn grpc_address(&self) -> SocketAddr {
+        self.grpc.expect("a router serves no gRPC")
+    }
+
+    pub fn grpc_url(&self) -> String {
+        format!("http://{}", self.grpc_address())
+    }
+
+    pub fn request(&self, method: &str, target: &str) -> Call {
+        Call::new(self.router_address(), method, target)
+    }
+
+    pub fn get(&self, target: &str) -> Call {
+        self.request("GET", target)
+    }
+
+    pub fn post(&self, target: &str) -> Call {
+        self.request("POST", target)
+    }
+
+    /// Calls a probe function, which must answer 200.
+    pub async fn call(&self, target: &str) -> Seen {
+        self.get(target).await.seen()
+    }
+
+    pub async fn until_status(&self, target: &str, status: u16) {
+        until(&format!("{target} to answer {status}"), async || self.get(target).await.status == status).await;
+    }
+
+    pub async fn client(&self) -> Client {
+        in_time("a gRPC connection", Client::connect(&self.grpc_url())).await.unwrap()
+    }
+
+    /// What the executor lists for the function of this name, in whichever namespace.
+    pub async fn function(&self, name: &str) -> FunctionInfo {
+        let functions = in_time("the listing", self.client().await.functions()).await.unwrap();
+        functions.into_iter().find(|function| function.meta.name().as_str() == name).expect("a listed function")
+    }
+
+    pub async fn until_function(&self, name: &str, what: &str, holds: impl Fn(&FunctionInfo) -> bool) {
+        until(&format!("{name} to have {what}"), async || holds(&self.function(name).await)).await;
+    }
+
+    /// The sum of a counter's series for the function of this name.
+    pub async fn counter(&self, metric: &str, function: &str) -> u64 {
+        let page = Call::new(self.metrics, "GET", "/metrics").await.ok();
+        let (start, label) = (format!("{metric}{{"), format!("function_name=\"{function}\""));
+        let series = page.lines().filter(|line| line.starts_with(&start) && line.contains(&label));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().expect(line)).sum()
+    }
+}

@@ -1,0 +1,29 @@
+//! A spec folder and a probe, and Tapline on local processes to serve them.
+
+use std::process::Command;
+
+use super::{Service, SpecFolder, probe::Probe, tapline};
+
+pub struct Stage {
+    pub specs: SpecFolder,
+    pub probe: Probe,
+}
+
+impl Stage {
+    pub fn new() -> Self {
+        Self { specs: SpecFolder::new(), probe: Probe::new() }
+    }
+
+    /// `tapline run`: a router and an executor in one process.
+    pub async fn run(&self, flags: &[&str]) -> Service {
+        self.start(tapline().arg("run").arg(self.specs.project()).args(flags)).await
+    }
+
+    pub async fn executor(&self, flags: &[&str]) -> Service {
+        self.start(tapline().args(["executor", "--specs"]).arg(self.specs.specs()).args(flags)).await
+    }
+
+    async fn start(&self, command: &mut Command) -> Service {
+        Service::start(command.arg("--runtime").arg(format!("probe={}", self.probe.command()))).await
+    }
+}

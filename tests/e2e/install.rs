@@ -1,0 +1,82 @@
+//! `cargo install` is the whole installation.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use crate::harness::{Service, finish_within, repository, succeed, tapline_at};
+
+const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Lasts from run to run, so that dependencies are built once.
+fn workshop() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("install")
+}
+
+fn empty_folder(name: &str) -> PathBuf {
+    let folder = workshop().join(name);
+    if folder.exists() {
+        fs::remove_dir_all(&folder).unwrap();
+    }
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Its target folder is not the tests' own, where it would replace the binary under test.
+async fn cargo(arguments: &[&str]) {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(arguments).arg("--locked").current_dir(repository()).env("CARGO_TARGET_DIR", workshop().join("target"));
+    let finished = finish_within(BUILD_LIMIT, &mut cargo).await;
+    assert_eq!(finished.code, Some(0), "{finished}");
+}
+
+async fn install(source: &[&str], home: &Path) {
+    cargo(&[&["install", "--debug", "--root", home.to_str().unwrap()], source].concat()).await;
+}
+
+async fn copy_example(sources: &Path, home: &Path) {
+    succeed(Command::new("cp").arg("-R").arg(sources.join("examples/hello")).arg(home)).await;
+}
+
+async fn assert_runs_the_example(home: &Path) {
+    let hello = Service::start(tapline_at(home.join("bin/tapline")).current_dir(home).args(["run", "hello"])).await;
+    assert_eq!(hello.get("/python").await.ok(), "Hello from Python!\n");
+    assert_eq!(hello.get("/shell").await.ok(), "Hello from the shell!\n");
+}
+
+async fn from_the_package() {
+    let (home, unpacked) = (tempfile::tempdir().unwrap(), empty_folder("unpacked"));
+    cargo(&["package", "--no-verify", "--allow-dirty"]).await;
+    let package = workshop().join(concat!("target/package/tapline-", env!("CARGO_PKG_VERSION"), ".crate"));
+    // Without -m every file has the same old date, and cargo would take an earlier build for current.
+    succeed(Command::new("tar").arg("-xmzf").arg(package).arg("--strip-components=1").current_dir(&unpacked)).await;
+    install(&["--path", unpacked.to_str().unwrap()], home.path()).await;
+    copy_example(&unpacked, home.path()).await;
+    fs::remove_dir_all(unpacked).unwrap();
+    assert_runs_the_example(home.path()).await;
+}
+
+/// The repository is made from the working tree, so it has uncommitted work and needs no history.
+async fn from_a_git_url() {
+    let (home, origin) = (tempfile::tempdir().unwrap(), empty_folder("origin.git"));
+    let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
+    for arguments in [&["init"][..], &["add", "--all"], &["commit", "--message=Snapshot"]] {
+        let mut git = Command::new("git");
+        git.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_DIR", &origin).env("GIT_WORK_TREE", repository());
+        succeed(git.env_remove("GIT_INDEX_FILE").current_dir(repository()).args(identity).args(arguments)).await;
+    }
+    install(&["--git", &format!("file://{}", origin.display()), "tapline"], home.path()).await;
+    copy_example(repository(), home.path()).await;
+    assert_runs_the_example(home.path()).await;
+}
+
+/// One test, since two installs at once would each copy whichever binary was built last.
+#[tokio::test]
+#[ignore = "needs cargo install, git and some minutes"]
+async fn from_the_package_and_from_a_git_url() {
+    from_the_package().await;
+    from_a_git_url().await;
+}

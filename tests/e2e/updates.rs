@@ -1,0 +1,122 @@
+//! Saving a spec changes what new requests run, and cuts no request that is under way.
+
+use serde_json::json;
+
+use crate::harness::{Function, Seen, Service, Stage, eventually, until};
+
+async fn first_call_of_version(tapline: &Service, path: &str, version: u32) -> Seen {
+    eventually("the new code", async || Some(tapline.call(path).await).filter(|seen| seen.version == version)).await
+}
+
+#[tokio::test]
+async fn a_new_resource_version_alone_keeps_the_pod_and_the_lease() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let pod = tapline.call(&path).await.pod;
+    let before = tapline.function("f").await.meta;
+
+    stage.specs.apply(&function.label("team", "blue"));
+    tapline.until_function("f", "a new version", |listed| listed.meta != before).await;
+    let after = tapline.function("f").await.meta;
+    assert_eq!((after.uid(), after.generation()), (before.uid(), before.generation()));
+    until("the router to have the new version", async || {
+        tapline.call(&path).await.header("x-fission-function-resourceversion") == [after.resource_version().as_str()]
+    })
+    .await;
+    assert_eq!(stage.probe.pods("f"), [pod]);
+    assert_eq!(tapline.counter("tapline_lease_streams_total", "f").await, 1);
+}
+
+#[tokio::test]
+async fn an_update_drains_the_old_pod_without_cutting_its_request() {
+    let (stage, function) = (Stage::new(), Function::new("f").with("requestsPerPod", 2).with("concurrency", 1));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let under_way = tapline.get(&format!("{path}?hold=old")).start();
+    let old = stage.probe.arrival("f", 1).await.pod;
+
+    stage.specs.apply(&function.code("version", 2));
+    let new = first_call_of_version(&tapline, &path, 2).await.pod;
+    for _ in 0..10 {
+        assert_eq!(tapline.call(&path).await.pod, new);
+    }
+    assert_eq!(tapline.function("f").await.draining_pods, 1);
+
+    stage.probe.open("old");
+    assert_eq!(under_way.reply().await.seen().pod, old);
+    old.ended().await;
+}
+
+#[tokio::test]
+async fn a_waiter_keeps_its_place_across_an_update_and_runs_the_new_code() {
+    let (stage, function) = (Stage::new(), Function::new("f").with("concurrency", 1));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let _under_way = tapline.get(&format!("{path}?hold=never")).start();
+    stage.probe.arrival("f", 1).await;
+    let waiter = tapline.get(&path).start();
+    tapline.until_function("f", "a waiter", |listed| listed.waiters == 1).await;
+
+    stage.specs.apply(&function.code("version", 2).with("functionTimeout", 90));
+    assert_eq!(waiter.reply().await.seen().version, 2);
+}
+
+#[tokio::test]
+async fn an_update_retires_pods_that_are_idle_or_retained() {
+    let (stage, function) = (Stage::new(), Function::new("f").with("retainPods", 1));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let old = tapline.call(&path).await.pod;
+    stage.specs.apply(&function.code("version", 2));
+    old.ended().await;
+    assert_eq!(tapline.call(&path).await.version, 2);
+}
+
+#[tokio::test]
+async fn a_delete_drains_the_pod_without_cutting_its_request() {
+    let (stage, function) = (Stage::new(), Function::new("f").with("requestsPerPod", 2));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let under_way = tapline.get(&format!("{path}?hold=last")).start();
+    let pod = stage.probe.arrival("f", 1).await.pod;
+
+    stage.specs.delete(&function);
+    tapline.until_status(&path, 404).await;
+    stage.probe.open("last");
+    assert_eq!(under_way.reply().await.seen().pod, pod);
+    pod.ended().await;
+    assert_eq!(stage.probe.pods("f"), [pod]);
+}
+
+#[tokio::test]
+async fn a_broken_file_is_named_and_its_last_good_version_serves_on() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    let path = stage.specs.apply(&function);
+    let mut tapline = stage.run(&[]).await;
+    let pod = tapline.call(&path).await.pod;
+
+    stage.specs.write("specs/function-default-f.yaml", "kind: Function\nspec: a: b\n");
+    tapline.process.logged(r"function-default-f\.yaml:2").await;
+    assert_eq!(tapline.call(&path).await.pod, pod);
+
+    stage.specs.apply(&function.code("version", 2));
+    assert_ne!(first_call_of_version(&tapline, &path, 2).await.pod, pod);
+}
+
+#[tokio::test]
+async fn saving_a_source_file_reloads_its_function() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    let mut package = function.package_object();
+    package["spec"]["deployment"] = json!({"type": "url", "url": "archive://code"});
+    let upload = json!({"kind": "ArchiveUploadSpec", "name": "code", "include": ["code.json"]});
+    stage.specs.write_objects("f", &[function.environment_object(), upload, package, function.function_object()]);
+    let save = |version: u32| stage.specs.write("code.json", &json!({"function": "f", "version": version}).to_string());
+    save(1);
+    let tapline = stage.run(&[]).await;
+    let old = tapline.call(&function.path()).await.pod;
+
+    save(2);
+    assert_ne!(first_call_of_version(&tapline, &function.path(), 2).await.pod, old);
+    old.ended().await;
+}
