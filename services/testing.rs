@@ -46,6 +46,7 @@ pub fn code() -> Code {
         pool_size: 0,
         image: String::new(),
         keep_archive: false,
+        workload: None,
         variables: Variables::default(),
     };
     Code {

@@ -1,10 +1,16 @@
 //! Fission's objects with their references followed and their defaults applied: all that the executor sees of them.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use bytes::Bytes;
+use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 
-use crate::contract::{FunctionRoute, Key, Revision, Trigger};
+use crate::contract::{FunctionRoute, Key, Namespace, Revision, Trigger, Uid};
 
 /// One difference in the catalog. A source sends them in batches, and its first batch is all that exists.
 ///
@@ -17,6 +23,9 @@ pub(crate) enum Change {
     FunctionRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),
+    /// The namespaces that are to be served but have never been read in full, so that an object's absence there means
+    /// nothing. It replaces the last such set, and comes last in its batch. Without one, the set is empty.
+    Unread(BTreeSet<Namespace>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,7 +56,29 @@ pub(crate) struct Environment {
     /// Empty for an environment that was inferred from its name.
     pub image: String,
     pub keep_archive: bool,
+    /// Empty on Kubernetes, where the kubelet fills them in.
     pub variables: Variables,
+    /// `None` from a spec folder.
+    pub workload: Option<Arc<Workload>>,
+}
+
+/// What an Environment says about its pods on Kubernetes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Workload {
+    pub uid: Uid,
+    /// Where the pods go, which `FISSION_FUNCTION_NAMESPACE` can make differ from the Environment's namespace.
+    pub namespace: Namespace,
+    /// The Environment's own, without those that only record how it was applied.
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    /// `runtime.container`.
+    pub container: Option<Container>,
+    /// `runtime.podspec`.
+    pub pod_spec: Option<PodSpec>,
+    pub resources: ResourceRequirements,
+    pub image_pull_secret: Option<String>,
+    pub grace_seconds: u32,
+    pub allows_external_network: bool,
 }
 
 /// The runtime container's variables, which may come from Secrets.

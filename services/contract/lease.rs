@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
-use super::{Error, FunctionMeta, PodName, Revision, RouterId};
+use super::{Error, FunctionMeta, PodName, Revision, RouterId, Uid};
 
 /// The most requests that wait for one function, in a router and in the executor alike.
 pub(crate) const MAX_WAITERS: usize = 10_000;
@@ -54,10 +54,19 @@ impl FromStr for LeaseId {
     }
 }
 
+/// Who can say that an address still belongs to a pod, where addresses are reused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Witness {
+    /// The pod's fetcher.
+    pub address: SocketAddr,
+    pub pod_uid: Uid,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Grant {
     pub lease_id: String,
     pub address: SocketAddr,
+    pub witness: Option<Witness>,
     pub pod: PodName,
     pub revision: Revision,
     pub function: FunctionMeta,

@@ -133,6 +133,7 @@ impl Driver {
                 state.ledger.remove_function(now, &key);
                 return Some(RouteChange::FunctionRemoved(key));
             }
+            Change::Unread(unread) => self.backend.catalog_is_complete(&unread),
             Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
             Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
         }
@@ -194,7 +195,8 @@ impl Driver {
     ) {
         let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
         let began = Instant::now();
-        let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?).await };
+        let start =
+            async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, Box::new(|_| false)).await };
         // A start that never reported back would count against `concurrency` for ever.
         let outcome = AssertUnwindSafe(start).catch_unwind().await;
         let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
@@ -211,7 +213,7 @@ impl Driver {
                 listed.tally.count_start(outcome.is_ok());
             }
             match &outcome {
-                Ok(pod) => state.ledger.started(now, function, id, pod.name.clone(), pod.address),
+                Ok(pod) => state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone()),
                 Err(error) => state.ledger.start_failed(now, function, id, error.clone()),
             }
         });

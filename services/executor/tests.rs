@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::{
     Executor,
-    backend::{Backend, StartError, StartedPod},
+    backend::{Backend, MakeRoom, StartError, StartedPod},
 };
 use crate::{
     catalog::{Change, Code, Environment, Function},
@@ -45,10 +45,15 @@ impl Backend for Pods {
     fn remove_environment(&self, _: &Key) {}
     fn retire(&self, _: &PodName, _: Duration) {}
 
-    fn start(&self, _: Arc<FunctionRoute>, _: Code) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+    fn start(&self, _: Arc<FunctionRoute>, _: Code, _: MakeRoom) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         panic_if_armed(&self.panics);
         let name = PodName::new(format!("pod-{}", self.started.fetch_add(1, SeqCst))).unwrap();
-        future::ok(StartedPod { name, address: ([127, 0, 0, 1], 1).into(), gone: future::pending().boxed() }).boxed()
+        future::ok(StartedPod {
+            name,
+            endpoint: SocketAddr::from(([127, 0, 0, 1], 1)).into(),
+            gone: future::pending().boxed(),
+        })
+        .boxed()
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {

@@ -23,6 +23,7 @@ pub(crate) fn environment(name: &str) -> Environment {
         pool_size: 0,
         image: String::new(),
         keep_archive: false,
+        workload: None,
         variables: Variables::default(),
     }
 }

@@ -80,6 +80,7 @@ impl Store {
             Change::TriggerRemoved(_) => 1,
             Change::FunctionRemoved(_) => 2,
             Change::EnvironmentRemoved(_) => 3,
+            Change::Unread(_) => 4,
         });
         changes
     }

@@ -69,6 +69,7 @@ impl<'a> Resolver<'a> {
             image: spec.image.clone(),
             keep_archive: spec.keep_archive,
             variables,
+            workload: None,
         };
         let custom = &self.store.custom_runtimes;
         if Language::of(&environment).is_some()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{address, decode_meta, encode_meta, millis, pb, positive};
-use crate::contract::{Acquire, Grant, InvalidField, PodName, Revision, RouterId, Session};
+use crate::contract::{Acquire, Grant, InvalidField, PodName, Revision, RouterId, Session, Uid, Witness};
 
 impl From<Acquire> for pb::LeaseRequest {
     fn from(acquire: Acquire) -> Self {
@@ -55,7 +55,19 @@ impl From<&Grant> for pb::Granted {
             function: encode_meta(&grant.function),
             once: grant.once.then_some(true),
             cold_start: Some(grant.cold_start),
+            witness: (grant.witness.as_ref()).map(|witness| pb::Witness {
+                address: witness.address.to_string(),
+                pod_uid: witness.pod_uid.to_string(),
+            }),
         }
+    }
+}
+
+impl TryFrom<pb::Witness> for Witness {
+    type Error = InvalidField;
+
+    fn try_from(witness: pb::Witness) -> Result<Self, InvalidField> {
+        Ok(Self { address: address(&witness.address)?, pod_uid: Uid::new(witness.pod_uid)? })
     }
 }
 
@@ -68,6 +80,7 @@ impl TryFrom<pb::Granted> for Grant {
             cold_start: granted.cold_start(),
             lease_id: granted.lease_id,
             address: address(&granted.address)?,
+            witness: granted.witness.map(Witness::try_from).transpose()?,
             pod: PodName::new(granted.pod)?,
             revision: Revision::new(granted.revision)?,
             function: decode_meta(granted.function)?,

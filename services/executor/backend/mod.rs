@@ -2,19 +2,31 @@
 
 pub(crate) mod process;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 
 use crate::{
     catalog::{Code, Environment},
-    contract::{FunctionRoute, Key, PodName},
+    contract::{FunctionRoute, Key, Namespace, PodName, Revision, RouterId, Witness},
 };
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    pub address: SocketAddr,
+    pub witness: Option<Witness>,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, witness: None }
+    }
+}
 
 /// A pod that has loaded its function.
 pub(crate) struct StartedPod {
     pub name: PodName,
-    pub address: SocketAddr,
+    pub endpoint: Endpoint,
     /// Resolves, with the cause, once the pod can no longer serve: it died, lost its code, or was retired.
     pub gone: BoxFuture<'static, String>,
 }
@@ -29,6 +41,28 @@ pub(crate) enum StartError {
     NoPod(String),
 }
 
+/// What an earlier executor left.
+#[derive(Default)]
+pub(crate) struct Inheritance {
+    pub pods: Vec<InheritedPod>,
+    /// Those that may hold leases on the pods.
+    pub routers: BTreeSet<RouterId>,
+}
+
+pub(crate) struct InheritedPod {
+    pub pod: StartedPod,
+    pub function: Key,
+    pub revision: Revision,
+    /// That of its own revision: how long a request on it may still run.
+    pub function_timeout: Duration,
+}
+
+/// Asks the ledger to free one of these specialized pods, given with their functions, for the start that it came with.
+///
+/// True if one of them is on its way out, so that the start should wait and then ask again. False if the function has
+/// a pod to queue for, or none can be spared.
+pub(crate) type MakeRoom = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
+
 /// The plain methods are called under the ledger's lock: they only hand work over, and never block.
 pub(crate) trait Backend: Send + Sync + 'static {
     /// Keeps a pool of generic pods for the environment, replacing those of another revision.
@@ -41,10 +75,31 @@ pub(crate) trait Backend: Send + Sync + 'static {
     ///
     /// The future ends within the function's specialization timeout. If it fails or is dropped, the back end removes
     /// the pod that it spoiled.
-    fn start(&self, function: Arc<FunctionRoute>, code: Code) -> BoxFuture<'static, Result<StartedPod, StartError>>;
+    /// `make_room` takes the ledger's lock, and so must be called with none of the back end's held.
+    fn start(
+        &self,
+        function: Arc<FunctionRoute>,
+        code: Code,
+        make_room: MakeRoom,
+    ) -> BoxFuture<'static, Result<StartedPod, StartError>>;
 
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
+
+    /// Called once, before all else. Pods that were half specialized, or have lost their code, are removed here.
+    fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
+        Box::pin(future::ok(Inheritance::default()))
+    }
+
+    /// Every environment outside `unread` has been set, so any other pool there is a leftover.
+    fn catalog_is_complete(&self, _unread: &BTreeSet<Namespace>) {}
+
+    /// Stores the routers that the next executor must wait for. Calls do not overlap, and a failed one is repeated.
+    ///
+    /// A router is dropped from the store only once every pod retired before the call can no longer be inherited.
+    fn store_routers(&self, _routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(future::ok(()))
+    }
 
     /// Ends whatever must not outlive the executor.
     fn shutdown(&self) -> BoxFuture<'static, ()>;

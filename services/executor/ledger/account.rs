@@ -167,7 +167,8 @@ impl Account {
         let once = self.route.limits.once_only;
         let grant = Grant {
             lease_id: id.to_string(),
-            address: pod.address,
+            address: pod.endpoint.address,
+            witness: pod.endpoint.witness.clone(),
             pod: name.clone(),
             revision: self.route.revision.clone(),
             function: self.route.meta.clone(),

@@ -26,7 +26,7 @@ pub(crate) use self::{
     command::{Command, RetireReason, StartId, StartReason},
     view::Clock,
 };
-use super::backend::StartError;
+use super::backend::{Endpoint, StartError};
 use crate::contract::{Acquire, Error, FunctionRoute, Key, LeaseId, PodName, RouterId};
 
 pub(crate) struct Ledger {
@@ -124,9 +124,9 @@ impl Ledger {
         }
     }
 
-    pub fn started(&mut self, now: Instant, function: &Key, start: StartId, pod: PodName, address: SocketAddr) {
+    pub fn started(&mut self, now: Instant, function: &Key, start: StartId, pod: PodName, endpoint: Endpoint) {
         self.desk.now = now;
-        let wanted = self.update(function, |account, desk| account.started(desk, start, pod.clone(), address));
+        let wanted = self.update(function, |account, desk| account.started(desk, start, pod.clone(), endpoint));
         if wanted != Some(true) {
             let (function, reason) = (function.clone(), RetireReason::Changed);
             self.desk.commands.push(Command::Retire { function, pod, grace: pod::SHORT_GRACE, reason });

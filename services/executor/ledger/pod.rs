@@ -7,13 +7,16 @@ use std::{
 };
 
 use super::RetireReason;
-use crate::contract::{FunctionMeta, LeaseId, PodName};
+use crate::{
+    contract::{FunctionMeta, LeaseId, PodName},
+    executor::backend::Endpoint,
+};
 
 /// Nothing runs on a drained pod, and a terminating one still counts against a quota.
 pub(super) const SHORT_GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Pod {
-    pub address: SocketAddr,
+    pub endpoint: Endpoint,
     pub state: PodState,
     /// The slots that are taken. No count is kept beside them.
     pub leases: BTreeSet<LeaseId>,
@@ -37,9 +40,9 @@ pub(super) enum PodState {
 }
 
 impl Pod {
-    pub fn new(address: SocketAddr, function_timeout: Duration, now: Instant) -> Self {
+    pub fn new(endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
         let (state, leases) = (PodState::Serving, BTreeSet::new());
-        Self { address, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
+        Self { endpoint, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
     }
 
     pub fn is_serving(&self) -> bool {

@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
     time::{Duration, Instant},
 };
 
 use super::{Command, Desk, StartId, StartReason, account::Account, pod::Pod, routers::PAUSED_AFTER};
 use crate::{
     contract::{Answer, Error, PodName, RouterId},
-    executor::backend::StartError,
+    executor::backend::{Endpoint, StartError},
 };
 
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(250);
@@ -90,12 +89,12 @@ impl Supply {
 
 impl Account {
     /// False if the start was cancelled meanwhile, so that the pod is not wanted.
-    pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, address: SocketAddr) -> bool {
+    pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, endpoint: Endpoint) -> bool {
         let wanted = self.supply.starts.remove(&start);
         if wanted {
             self.supply.record = Record::Loads;
             self.cold_starts += 1;
-            self.pods.insert(name, Pod::new(address, self.route.limits.function_timeout, desk.now));
+            self.pods.insert(name, Pod::new(endpoint, self.route.limits.function_timeout, desk.now));
         }
         wanted
     }

@@ -72,7 +72,7 @@ impl Ledger {
             lease_id: id.to_string(),
             function: lease.function.clone(),
             pod: lease.pod.to_string(),
-            address: pod.address,
+            address: pod.endpoint.address,
             holder: lease.holder(id),
             state,
             since: clock.date_of(since),

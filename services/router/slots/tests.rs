@@ -37,6 +37,7 @@ impl Bench {
             pod: PodName::new(format!("pod-{ticket}")).unwrap(),
             revision: route("f", generation, limits(1, 1)).revision.clone(),
             function: meta("f", generation),
+            witness: None,
             once: false,
             cold_start: false,
         };

@@ -36,7 +36,7 @@ use self::{
     scratch::{Home, Scratch},
     worker::Worker,
 };
-use super::{Backend, StartError, StartedPod};
+use super::{Backend, MakeRoom, StartError, StartedPod};
 use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Key, PodName},
@@ -98,7 +98,12 @@ impl Backend for ProcessBackend {
         self.0.pools.lock().remove(key);
     }
 
-    fn start(&self, function: Arc<FunctionRoute>, code: Code) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+    fn start(
+        &self,
+        function: Arc<FunctionRoute>,
+        code: Code,
+        _: MakeRoom,
+    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let shared = self.0.clone();
         Box::pin(async move {
             let worker = shared.specialize(&function, &code).await?;
@@ -172,7 +177,8 @@ impl Shared {
 
     /// Holds on to the worker until it is gone.
     fn keep(self: Arc<Self>, worker: Worker) -> StartedPod {
-        let pod = StartedPod { name: worker.name.clone(), address: worker.address, gone: Box::pin(worker.gone()) };
+        let pod =
+            StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) };
         let (name, gone, shared) = (worker.name.clone(), worker.gone(), Arc::downgrade(&self));
         self.specialized.lock().insert(name.clone(), worker);
         tokio::spawn(async move {

@@ -68,7 +68,7 @@ fn pages_of_any_size_list_each_lease_once() {
     bench.ledger.set_function(bench.now, route("g", 1, limits(1, 1)));
     bench.ledger.acquire(bench.now, Acquire { function: meta("g", 1), holder: Some((a, 1)) }, None).unwrap();
     let (start, _) = only(bench.starts());
-    bench.ledger.started(bench.now, &key("g"), start, pod_of(start), address(1));
+    bench.ledger.started(bench.now, &key("g"), start, pod_of(start), address(1).into());
 
     for size in 1..=6 {
         let mut page = bench.leases(&Query { size, ..everything() });

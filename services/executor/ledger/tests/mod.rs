@@ -113,7 +113,7 @@ impl Bench {
     }
 
     fn ready(&mut self, start: StartId) -> PodName {
-        self.ledger.started(self.now, &key("f"), start, pod_of(start), address(8888));
+        self.ledger.started(self.now, &key("f"), start, pod_of(start), address(8888).into());
         pod_of(start)
     }
 

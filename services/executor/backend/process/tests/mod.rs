@@ -53,7 +53,7 @@ impl Bench {
     }
 
     fn start(&self, python: &str) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        self.backend.start(route(PATIENCE), self.code(python))
+        self.backend.start(route(PATIENCE), self.code(python), Box::new(|_| false))
     }
 
     fn note(&self, name: &str) -> PathBuf {
@@ -104,7 +104,7 @@ pub(super) async fn exchange(address: SocketAddr, request: &[u8]) -> (String, St
 }
 
 async fn call(pod: &StartedPod) -> String {
-    exchange(pod.address, b"GET / HTTP/1.0\r\n\r\n").await.1
+    exchange(pod.endpoint.address, b"GET / HTTP/1.0\r\n\r\n").await.1
 }
 
 /// A zombie counts as dead: an orphan's may never be collected.

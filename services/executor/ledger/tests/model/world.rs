@@ -104,7 +104,7 @@ impl World {
             Step::Started(pick) => {
                 let start = *choose(self.judge.starts.keys(), pick)?;
                 let (route, is_wanted) = self.judge.starts.remove(&start)?;
-                self.ledger.started(now, route.meta.key(), start, pod_of(start), address(1));
+                self.ledger.started(now, route.meta.key(), start, pod_of(start), address(1).into());
                 let pod = Pod { route, is_doomed: !is_wanted, is_spent: false, has_orphans: false };
                 self.judge.pods.insert(pod_of(start), pod);
             }
