@@ -11,9 +11,11 @@ mod language;
 mod model;
 mod objects;
 mod problem;
+mod scope;
 mod store;
 
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
 pub(crate) use problem::{Problem, Severity};
+pub(crate) use scope::{Namespaces, Scope};

@@ -6,6 +6,7 @@ mod flags;
 mod process;
 mod router;
 mod run;
+mod scope;
 
 use std::process::ExitCode;
 

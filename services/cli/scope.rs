@@ -1,0 +1,74 @@
+//! The flags that say which namespaces are served.
+
+use std::collections::BTreeSet;
+
+use anyhow::bail;
+use clap::Args;
+
+use super::flags::fission_variable;
+use crate::{
+    catalog::{self, Namespaces},
+    contract::Namespace,
+};
+
+type Names = BTreeSet<Namespace>;
+
+#[derive(Args)]
+pub(super) struct Scope {
+    /// Serve only these namespaces [default: FISSION_DEFAULT_NAMESPACE and FISSION_RESOURCE_NAMESPACES, or all]
+    #[arg(long, env = "TAPLINE_NAMESPACES", value_name = "A,B", value_parser = names)]
+    namespaces: Option<Names>,
+    /// Serve the namespaces whose labels match this selector
+    #[arg(long, env = "TAPLINE_NAMESPACE_SELECTOR", value_name = "LABELS", conflicts_with = "namespaces")]
+    namespace_selector: Option<String>,
+    /// Where the pods of the namespace `default` go [default: FISSION_FUNCTION_NAMESPACE]
+    #[arg(long, env = "TAPLINE_FUNCTION_NAMESPACE", value_name = "NAMESPACE", value_parser = name)]
+    function_namespace: Option<Namespace>,
+    /// Namespaces whose Environments any function may use
+    #[arg(long, env = "TAPLINE_SHARED_NAMESPACES", value_name = "A,B", value_parser = names)]
+    shared_namespaces: Option<Names>,
+}
+
+impl Scope {
+    pub fn resolve(&self) -> anyhow::Result<catalog::Scope> {
+        // An empty value is refused, since taking it for "all" would widen the scope by accident.
+        let namespaces = match (&self.namespaces, &self.namespace_selector) {
+            (Some(listed), _) if listed.is_empty() => bail!("--namespaces is empty; leave it out to serve all"),
+            (Some(listed), _) => Namespaces::Listed(listed.clone()),
+            (_, Some(labels)) if labels.trim().is_empty() => {
+                bail!("--namespace-selector is empty; leave it out to serve all")
+            }
+            (_, Some(labels)) => Namespaces::Matching(labels.clone()),
+            (None, None) => fission_namespaces()?,
+        };
+        let shared = self.shared_namespaces.clone().unwrap_or_default();
+        if let Namespaces::Listed(listed) = &namespaces
+            && let Some(stray) = shared.difference(listed).next()
+        {
+            bail!("--shared-namespaces names {stray}, which is not among the namespaces that are served");
+        }
+        let function_namespace = match &self.function_namespace {
+            Some(namespace) => Some(namespace.clone()),
+            None => fission_variable("FISSION_FUNCTION_NAMESPACE", name)?,
+        };
+        Ok(catalog::Scope { namespaces, function_namespace, shared })
+    }
+}
+
+fn fission_namespaces() -> anyhow::Result<Namespaces> {
+    let mut listed = fission_variable("FISSION_RESOURCE_NAMESPACES", names)?.unwrap_or_default();
+    listed.extend(fission_variable("FISSION_DEFAULT_NAMESPACE", name)?);
+    Ok(if listed.is_empty() { Namespaces::All } else { Namespaces::Listed(listed) })
+}
+
+fn names(text: &str) -> Result<Names, String> {
+    text.split(',').map(str::trim).filter(|each| !each.is_empty()).map(name).collect()
+}
+
+fn name(text: &str) -> Result<Namespace, String> {
+    let is_label = text.len() <= 63
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && text.trim_matches('-') == text;
+    let namespace = Namespace::new(text).ok().filter(|_| is_label);
+    namespace.ok_or_else(|| format!("{text:?} is no namespace: expected 1 to 63 lower-case letters, digits or '-'"))
+}
