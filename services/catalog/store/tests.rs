@@ -24,6 +24,7 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
         Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
         Change::FunctionRemoved(key) => format!("-function {}", key.name),
         Change::TriggerRemoved(key) => format!("-trigger {}", key.name),
+        Change::Unread(namespaces) => format!("unread {namespaces:?}"),
     };
     store.take_changes().into_iter().map(describe).collect()
 }
