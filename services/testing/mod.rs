@@ -1,5 +1,7 @@
 //! Values that unit tests share.
 
+pub mod cluster;
+
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use crate::{

@@ -1,0 +1,151 @@
+"""etcd, the API server and the controller manager, as ordinary processes on a loopback address."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from addresses import Addresses
+from api import UNREACHABLE, Api, Refused
+from children import Child, Children
+
+TOOLS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
+API_PORT, ETCD_PORT, ETCD_PEER_PORT = 26443, 26379, 26380
+CONTROLLERS = "deployment,replicaset,garbagecollector,namespace,serviceaccount,resourcequota,root-ca-cert-publisher"
+START_SECONDS = 180
+# A control plane that lives for minutes can trade memory for processor time.
+GO_VARIABLES = {"GOGC": "300", "GOMAXPROCS": "2"}
+
+
+class Failure(Exception):
+    pass
+
+
+def run(*command: str | Path, folder: Path | None = None) -> None:
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Failure(f"{command[0]} failed: {done.stderr}")
+
+
+class ControlPlane:
+    def __init__(self, folder: Path, addresses: Addresses, children: Children) -> None:
+        if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
+            raise Failure(f"not on PATH: {', '.join(missing)}")
+        self.kubeconfig = folder / "kubeconfig"
+        self._folder = folder / "control-plane"
+        self._addresses = addresses
+        self._children = children
+        self._running: dict[str, Child] = {}
+        self._folder.mkdir(mode=0o700)
+        self._make_keys()
+        self.api = Api(addresses.control_plane, API_PORT, self._folder / "ca.crt", secrets.token_hex())
+        (self._folder / "tokens.csv").write_text(f"{self.api.token},admin,admin,system:masters\n")
+        self.api.write_kubeconfig(self.kubeconfig, self.api.token)
+
+    def start(self, crds: Path | None) -> None:
+        self._start_etcd()
+        self.start_api_server()
+        if crds:
+            kubectl = ("kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._folder / 'cache'}")
+            run(*kubectl, "create", "--validate=false", "--filename", crds)
+            run(*kubectl, "wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+        self._start_controllers()
+        self._wait(lambda: self._answers("/api/v1/namespaces/default/serviceaccounts/default"))
+
+    def check(self) -> None:
+        for program, child in self._running.items():
+            if child.ended.is_set():
+                last_lines = (self._folder / f"{program}.log").read_text(errors="replace").splitlines()[-10:]
+                raise Failure("\n".join([f"{program} ended with {child.exit_code}:", *last_lines]))
+
+    def start_api_server(self) -> None:
+        if "kube-apiserver" in self._running:
+            return
+        host = self._addresses.control_plane
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers=http://{host}:{ETCD_PORT}",
+            f"--bind-address={host}",
+            f"--advertise-address={host}",
+            f"--secure-port={API_PORT}",
+            f"--service-cluster-ip-range={self._addresses.services}",
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--enable-priority-and-fairness=false",
+            "--profiling=false",
+        )
+        self._wait(lambda: self._answers("/readyz"))
+
+    def stop_api_server(self) -> None:
+        if server := self._running.pop("kube-apiserver", None):
+            server.kill()
+
+    def _start_etcd(self) -> None:
+        clients, peers = (f"http://{self._addresses.control_plane}:{port}" for port in (ETCD_PORT, ETCD_PEER_PORT))
+        self._start(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            "--unsafe-no-fsync",
+        )
+
+    def _start_controllers(self) -> None:
+        self._start(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={CONTROLLERS}",
+            "--root-ca-file=ca.crt",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+
+    def _start(self, program: str, *flags: str) -> None:
+        variables = {"PATH": os.environ["PATH"], **GO_VARIABLES}
+        log = self._folder / f"{program}.log"
+        self._running[program] = self._children.start([program, *flags], log, variables, self._folder)
+
+    def _make_keys(self) -> None:
+        def openssl(arguments: str) -> None:
+            run("openssl", *arguments.split(), folder=self._folder)
+
+        for name in ("ca", "server", "accounts"):
+            openssl(f"ecparam -name prime256v1 -genkey -noout -out {name}.key")
+        openssl("req -x509 -days 365 -subj /CN=test-cluster -key ca.key -out ca.crt -addext keyUsage=keyCertSign")
+        openssl("req -new -subj /CN=kube-apiserver -key server.key -out server.csr")
+        extensions = f"subjectAltName=IP:{self._addresses.control_plane}\nauthorityKeyIdentifier=keyid\n"
+        (self._folder / "server.ext").write_text(extensions)
+        openssl(
+            "x509 -req -days 365 -in server.csr -CA ca.crt -CAkey ca.key -set_serial 1"
+            " -extfile server.ext -out server.crt"
+        )
+
+    def _answers(self, path: str) -> bool:
+        try:
+            self.api.open("GET", path).close()
+        except (Refused, *UNREACHABLE):
+            return False
+        return True
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise Failure(f"the control plane is not ready after {START_SECONDS} s: see {self._folder}")
+            time.sleep(0.2)
