@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Executor, ledger::Clock};
+use super::{Executor, driver::State, ledger::Clock};
 use crate::contract::{Error, FunctionInfo, LeaseInfo, Page, Query, ToRouter, server::AdminApi};
 
-const USAGE_TIMEOUT: Duration = Duration::from_millis(250);
+pub(super) const USAGE_TIMEOUT: Duration = Duration::from_millis(250);
 
 impl AdminApi for Executor {
     async fn functions(&self, query: Query) -> Result<Page<FunctionInfo>, Error> {
@@ -26,24 +26,30 @@ impl Executor {
         if query.after.is_some() {
             return;
         }
-        let serial = {
-            let mut state = self.0.state.lock();
-            state.usage_serial += 1;
-            let serial = state.usage_serial;
-            for link in state.routers.values() {
-                let _ = link.messages.try_send(ToRouter::ReportUsage { serial });
-            }
-            serial
-        };
+        let serial = self.0.state.lock().ask_for_usage();
         let all_answered = async {
             loop {
                 let news = self.0.usage_came.notified();
-                if self.0.state.lock().routers.values().all(|link| link.usage_serial >= serial) {
+                if self.0.state.lock().has_usage(serial) {
                     return;
                 }
                 news.await;
             }
         };
         let _ = tokio::time::timeout(USAGE_TIMEOUT, all_answered).await;
+    }
+}
+
+impl State {
+    pub fn ask_for_usage(&mut self) -> u64 {
+        self.usage_serial += 1;
+        for link in self.routers.values() {
+            let _ = link.messages.try_send(ToRouter::ReportUsage { serial: self.usage_serial });
+        }
+        self.usage_serial
+    }
+
+    pub fn has_usage(&self, serial: u64) -> bool {
+        self.routers.values().all(|link| link.usage_serial >= serial)
     }
 }

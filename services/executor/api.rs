@@ -2,14 +2,14 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tracing::{debug, info};
 
 use super::{
     Executor,
-    driver::{Driver, RouterLink},
+    driver::{Driver, RouterLink, closed},
 };
 use crate::contract::{
     Acquire, Error, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, RouteUpdate, Session, ToRouter,
@@ -22,6 +22,9 @@ impl ExecutorApi for Executor {
         // Made before the slot is taken, so that no panic can come between the two.
         let mut slot = Box::new(Slot { driver: self.0.clone(), id: None });
         self.0.event(|state, now| {
+            if state.is_closed {
+                return Err(closed());
+            }
             if let Some(listed) = state.functions.get_mut(acquire.function.key()) {
                 listed.tally.lease_streams += 1;
             }
@@ -38,6 +41,9 @@ impl ExecutorApi for Executor {
         let leases: usize = hello.holdings.iter().map(|holding| holding.leases.len()).sum();
         let guard = Box::new(OpenSession { driver: self.0.clone(), session: session.clone() });
         self.0.event(|state, now| {
+            if state.is_closed {
+                return Err(closed());
+            }
             // First, so that the command which ends the old stream cannot hit the new one.
             state.ledger.supersede(now, &session)?;
             self.0.dispatch(state);
@@ -46,7 +52,9 @@ impl ExecutorApi for Executor {
             state.ledger.hello(now, hello)
         })?;
         info!(router = %session.router, leases, "a router connected");
-        Ok(Call { guard, messages: ReceiverStream::new(messages).boxed() })
+        // A router acquires nothing before its welcome.
+        let admitted = self.0.roster.admission(session.router).map(|()| ReceiverStream::new(messages));
+        Ok(Call { guard, messages: admitted.flatten_stream().boxed() })
     }
 
     fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {

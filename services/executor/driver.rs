@@ -1,30 +1,29 @@
 //! Joins the ledger to streams, the clock and the back end.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     convert::Infallible,
-    panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc},
     task::AbortHandle,
 };
-use tracing::{debug, error, info, warn};
+use tracing::{debug, info, warn};
 
 use super::{
-    backend::{Backend, StartError},
+    backend::{Backend, InheritedPod, StartError},
     feed::Feed,
-    ledger::{Command, Ledger, RetireReason, StartId, StartReason},
+    ledger::{Command, Ledger, RetireReason, StartId},
     metrics::Tally,
+    roster::Roster,
 };
 use crate::{
-    catalog::{Change, Code, Function},
-    contract::{FunctionRoute, Key, LeaseEvent, LeaseId, RouteChange, RouterId, Session, ToRouter},
+    catalog::{Change, Function},
+    contract::{Error, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter},
 };
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -37,6 +36,7 @@ pub(super) struct Driver {
     alarm_moved: Notify,
     /// Rung when a router has answered `ReportUsage`, or never will.
     pub usage_came: Notify,
+    pub roster: Roster,
 }
 
 pub(super) struct State {
@@ -47,13 +47,18 @@ pub(super) struct State {
     pub streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
     pub routers: HashMap<RouterId, RouterLink>,
     pub usage_serial: u64,
-    starts: HashMap<StartId, AbortHandle>,
+    pub starts: HashMap<StartId, AbortHandle>,
+    pub unread: BTreeSet<Namespace>,
+    /// Inherited pods of those namespaces.
+    pub unplaced: Vec<InheritedPod>,
+    pub is_closed: bool,
     alarm: Instant,
 }
 
 pub(super) struct Listed {
     pub function: Arc<Function>,
     pub tally: Tally,
+    pub last_failure: Option<StartError>,
 }
 
 pub(super) struct RouterLink {
@@ -74,9 +79,18 @@ impl Driver {
             routers: HashMap::new(),
             usage_serial: 0,
             starts: HashMap::new(),
+            unread: BTreeSet::new(),
+            unplaced: Vec::new(),
+            is_closed: false,
             alarm: now,
         };
-        Arc::new(Self { backend, state: Mutex::new(state), alarm_moved: Notify::new(), usage_came: Notify::new() })
+        Arc::new(Self {
+            backend,
+            state: Mutex::new(state),
+            alarm_moved: Notify::new(),
+            usage_came: Notify::new(),
+            roster: Roster::default(),
+        })
     }
 
     /// The only way to change the ledger, so that no command is left undone.
@@ -88,7 +102,11 @@ impl Driver {
     }
 
     pub fn dispatch(self: &Arc<Self>, state: &mut State) {
-        for command in state.ledger.take_commands() {
+        let commands = state.ledger.take_commands();
+        if state.is_closed {
+            return;
+        }
+        for command in commands {
             self.carry_out(state, command);
         }
         if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm) {
@@ -124,7 +142,7 @@ impl Driver {
             Change::Function(function) => {
                 let (route, key) = (function.route.clone(), function.route.meta.key().clone());
                 let tally = state.functions.remove(&key).map(|listed| listed.tally).unwrap_or_default();
-                state.functions.insert(key, Listed { function, tally });
+                state.functions.insert(key, Listed { function, tally, last_failure: None });
                 state.ledger.set_function(now, route.clone());
                 return Some(RouteChange::Function(route));
             }
@@ -133,7 +151,11 @@ impl Driver {
                 state.ledger.remove_function(now, &key);
                 return Some(RouteChange::FunctionRemoved(key));
             }
-            Change::Unread(unread) => self.backend.catalog_is_complete(&unread),
+            Change::Unread(unread) => {
+                self.backend.catalog_is_complete(&unread);
+                state.unread = unread;
+                self.retire_unplaced(state);
+            }
             Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
             Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
         }
@@ -169,7 +191,11 @@ impl Driver {
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
             Command::Retire { function, pod, grace, reason } => {
                 match reason {
-                    RetireReason::Idle | RetireReason::Changed | RetireReason::Deleted | RetireReason::OnceOnly => {
+                    RetireReason::Idle
+                    | RetireReason::Changed
+                    | RetireReason::Deleted
+                    | RetireReason::OnceOnly
+                    | RetireReason::Evicted(_) => {
                         info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
                     }
                     _ => warn!(%function, %pod, reason = reason.to_string(), "retiring a pod"),
@@ -185,41 +211,18 @@ impl Driver {
         self.usage_came.notify_waiters();
     }
 
-    /// A task of its own, so that a start outlives the caller that caused it.
-    async fn run_pod(
-        self: Arc<Self>,
-        id: StartId,
-        route: Arc<FunctionRoute>,
-        code: Result<Code, String>,
-        why: StartReason,
-    ) {
-        let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
-        let began = Instant::now();
-        let start =
-            async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, Box::new(|_| false)).await };
-        // A start that never reported back would count against `concurrency` for ever.
-        let outcome = AssertUnwindSafe(start).catch_unwind().await;
-        let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
-        match &outcome {
-            Ok(pod) => {
-                let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
-                info!(%function, %resource_version, pod = %pod.name, %took, reason, "started a pod");
-            }
-            Err(cause) => error!(%function, %resource_version, "cannot start a pod: {cause}"),
-        }
-        self.event(|state, now| {
-            state.starts.remove(&id);
-            if let Some(listed) = state.functions.get_mut(function) {
-                listed.tally.count_start(outcome.is_ok());
-            }
-            match &outcome {
-                Ok(pod) => state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone()),
-                Err(error) => state.ledger.start_failed(now, function, id, error.clone()),
-            }
-        });
-        if let Ok(pod) = outcome {
-            let cause = pod.gone.await;
-            self.event(|state, now| state.ledger.drain(now, function, &pod.name, RetireReason::Lost(cause)));
+    /// Lends nothing more and leaves every pod as it is, for the next executor.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        state.routers.clear();
+        state.starts.drain().for_each(|(_, start)| start.abort());
+        for (_, stream) in state.streams.drain() {
+            let _ = stream.send(LeaseEvent::Ended(Err(closed())));
         }
     }
+}
+
+pub(super) fn closed() -> Error {
+    Error::Unreachable("the executor is stopping".to_owned())
 }

@@ -9,6 +9,8 @@ mod driver;
 mod feed;
 mod ledger;
 mod metrics;
+mod pods;
+mod roster;
 #[cfg(test)]
 mod tests;
 
@@ -35,8 +37,11 @@ impl Executor {
 
     /// Serves until the future is dropped.
     pub async fn serve(&self, listener: TcpListener, mut catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
+        let inheritance = self.0.backend.inherit().await.context("cannot read what an earlier executor left")?;
+        let stored_routers = inheritance.routers.clone();
         // An answer given before the first batch would tell routers that every function is gone.
         self.0.apply(catalog.recv().await.context("the catalog could not be read")?);
+        self.0.adopt(inheritance);
         let follow = async {
             while let Some(changes) = catalog.recv().await {
                 self.0.apply(changes);
@@ -48,11 +53,13 @@ impl Executor {
             result = server::serve(listener, api.clone(), api) => result,
             result = follow => result,
             never = self.0.keep_time() => match never {},
+            never = self.0.keep_roster(stored_routers) => match never {},
         }
     }
 
     /// Ends whatever must not outlive the executor.
     pub async fn shutdown(&self) {
+        self.0.close();
         self.0.backend.shutdown().await;
     }
 }

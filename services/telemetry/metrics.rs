@@ -1,9 +1,9 @@
-//! `GET /metrics`, and what both services' collectors share.
+//! `GET /metrics` and `/healthz`, and what both services' collectors share.
 
 use std::{convert::Infallible, fmt, sync::Arc};
 
 use bytes::Bytes;
-use http::{Response, StatusCode, header::CONTENT_TYPE};
+use http::{Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -23,14 +23,18 @@ pub(crate) async fn serve(listener: TcpListener, registry: Registry) -> Infallib
     loop {
         let (socket, _) = accept(&listener).await;
         let registry = registry.clone();
-        let service = service_fn(move |request| answer(registry.clone(), request.uri().path() == "/metrics"));
+        let service = service_fn(move |request| answer(registry.clone(), request.uri().clone()));
         tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service));
     }
 }
 
-async fn answer(registry: Arc<Registry>, found: bool) -> anyhow::Result<Response<Full<Bytes>>> {
-    if !found {
-        return Ok(Response::builder().status(StatusCode::NOT_FOUND).body("only /metrics is served here\n".into())?);
+async fn answer(registry: Arc<Registry>, uri: Uri) -> anyhow::Result<Response<Full<Bytes>>> {
+    if uri.path() == "/healthz" {
+        return Ok(Response::default());
+    } else if uri.path() != "/metrics" {
+        return Ok(Response::builder()
+            .status(StatusCode::NOT_FOUND)
+            .body("only /metrics and /healthz are served here\n".into())?);
     }
     // With thousands of functions this takes long enough to hold up requests.
     let page = tokio::task::spawn_blocking(move || {

@@ -19,6 +19,8 @@ pub(super) struct Account {
     pub route: Arc<FunctionRoute>,
     /// The function is deleted, and the account stays only until its pods have drained.
     pub closed: bool,
+    /// It has adopted pods whose leases are not all known yet, so nothing is lent, started or retired.
+    pub is_recovering: bool,
     pub pods: BTreeMap<PodName, Pod>,
     pub leases: BTreeMap<LeaseId, Lease>,
     pub queue: Queue,
@@ -34,6 +36,7 @@ impl Account {
         Self {
             route,
             closed: false,
+            is_recovering: false,
             pods: BTreeMap::new(),
             leases: BTreeMap::new(),
             queue: Queue::default(),
@@ -139,6 +142,9 @@ impl Account {
 
     /// Does all that the account's state calls for, and says when to look again.
     pub fn settle(&mut self, desk: &mut Desk) -> Option<Instant> {
+        if self.is_recovering {
+            return None;
+        }
         // Waiters come first, so that a slot which is wanted is never reaped.
         self.serve_waiters(desk);
         let next_reaping = self.retire_pods(desk);

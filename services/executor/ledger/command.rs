@@ -37,6 +37,7 @@ pub(crate) enum StartReason {
     Changed,
     PodLost,
     Reaped,
+    Evicted,
     OnceOnly,
 }
 
@@ -53,6 +54,8 @@ pub(crate) enum RetireReason {
     RouterLost(RouterId),
     /// Routers claim more of its slots than it has.
     Overbooked,
+    /// For this function, at a full quota.
+    Evicted(Key),
 }
 
 impl RetireReason {
@@ -60,6 +63,7 @@ impl RetireReason {
     pub(super) fn sequel(&self) -> StartReason {
         match self {
             Self::Idle => StartReason::Reaped,
+            Self::Evicted(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,
             Self::Lost(_) | Self::Unreachable | Self::TimedOut | Self::RouterLost(_) | Self::Overbooked => {
@@ -81,6 +85,7 @@ impl fmt::Display for StartReason {
             Self::Changed => "the function changed",
             Self::PodLost => "its pod was lost",
             Self::Reaped => "its pod was reaped earlier",
+            Self::Evicted => "its pod gave way to another function",
             Self::OnceOnly => "the function is once-only",
         })
     }
@@ -98,6 +103,7 @@ impl fmt::Display for RetireReason {
             Self::TimedOut => "a request passed the function's timeout",
             Self::RouterLost(router) => return write!(f, "router {router} was lost while it held a slot"),
             Self::Overbooked => "routers claim more slots than it has",
+            Self::Evicted(function) => return write!(f, "the quota is full, and {function} has no pod"),
         })
     }
 }

@@ -8,6 +8,8 @@ mod command;
 mod demand;
 mod pod;
 mod queue;
+mod recovery;
+mod room;
 mod routers;
 mod supply;
 #[cfg(test)]
@@ -21,9 +23,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{account::Account, queue::Waiter, routers::Router};
+use self::{account::Account, queue::Waiter, recovery::Recovery, routers::Router};
 pub(crate) use self::{
     command::{Command, RetireReason, StartId, StartReason},
+    recovery::Adoptee,
     view::Clock,
 };
 use super::backend::{Endpoint, StartError};
@@ -34,6 +37,7 @@ pub(crate) struct Ledger {
     /// When each account next needs attention.
     alarms: BTreeSet<(Instant, Key)>,
     last_roll_call: Instant,
+    recovery: Option<Recovery>,
     desk: Desk,
 }
 
@@ -57,7 +61,7 @@ impl Desk {
 impl Ledger {
     pub fn new(now: Instant) -> Self {
         let desk = Desk { now, commands: Vec::new(), index: BTreeMap::new(), routers: BTreeMap::new(), serial: 0 };
-        Self { accounts: BTreeMap::new(), alarms: BTreeSet::new(), last_roll_call: now, desk }
+        Self { accounts: BTreeMap::new(), alarms: BTreeSet::new(), last_roll_call: now, recovery: None, desk }
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
@@ -71,6 +75,7 @@ impl Ledger {
     pub fn tick(&mut self, now: Instant) {
         self.desk.now = now;
         self.roll_call();
+        self.end_recovery_if_due();
         let due: Vec<Key> = self.alarms.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key.clone()).collect();
         for key in due {
             self.update(&key, |_, _| ());

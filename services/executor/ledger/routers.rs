@@ -12,7 +12,7 @@ use crate::contract::{
     Ticket, ToRouter,
 };
 
-const LOST_AFTER: Duration = Duration::from_secs(10);
+pub(super) const LOST_AFTER: Duration = Duration::from_secs(10);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(250);
 /// A tick this late means that the executor itself stood still.
 pub(super) const PAUSED_AFTER: Duration = Duration::from_secs(2);
@@ -78,6 +78,10 @@ impl Ledger {
                 self.desk.tell(router, ToRouter::Recalled { function: holding.function.clone(), ticket: *ticket });
             }
         }
+        if let Some(recovery) = &mut self.recovery {
+            recovery.awaited.remove(router);
+        }
+        self.end_recovery_if_due();
         Ok(())
     }
 
@@ -134,13 +138,14 @@ impl Ledger {
     }
 
     pub(super) fn next_roll_call(&self) -> Option<Instant> {
-        (!self.desk.routers.is_empty()).then(|| self.last_roll_call + ROLL_CALL_INTERVAL)
+        (!self.desk.routers.is_empty() || self.recovery.is_some()).then(|| self.last_roll_call + ROLL_CALL_INTERVAL)
     }
 
     pub(super) fn roll_call(&mut self) {
         let now = self.desk.now;
         if now - std::mem::replace(&mut self.last_roll_call, now) >= PAUSED_AFTER {
             self.desk.routers.values_mut().for_each(|router| router.last_heard = now);
+            self.recovery.iter_mut().for_each(|recovery| recovery.began = now);
         }
         let silent = self.desk.routers.iter().filter(|(_, router)| now - router.last_heard >= LOST_AFTER);
         for router in silent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {

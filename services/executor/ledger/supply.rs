@@ -18,6 +18,8 @@ const RELEASE_GRACE: Duration = Duration::from_millis(25);
 const MAX_UNPROVEN_STARTS: usize = 2;
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+/// Such a start spoils no pod, and room can appear at any moment.
+const NO_POD_BACK_OFF: Duration = Duration::from_millis(250);
 /// The most holders that the reason for a start names.
 const MAX_NAMED_HOLDERS: usize = 8;
 
@@ -65,6 +67,10 @@ impl Supply {
         self.round = None;
     }
 
+    pub fn note_that_it_loads(&mut self) {
+        self.record = Record::Loads;
+    }
+
     pub fn round_awaiting(&self, router: &RouterId) -> Option<u64> {
         self.round.as_ref().filter(|round| round.awaited.contains(router)).map(|round| round.id)
     }
@@ -92,7 +98,7 @@ impl Account {
     pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, endpoint: Endpoint) -> bool {
         let wanted = self.supply.starts.remove(&start);
         if wanted {
-            self.supply.record = Record::Loads;
+            self.supply.note_that_it_loads();
             self.cold_starts += 1;
             self.pods.insert(name, Pod::new(endpoint, self.route.limits.function_timeout, desk.now));
         }
@@ -105,6 +111,7 @@ impl Account {
         }
         // Starts that ran side by side are one attempt, or a burst would go straight to the longest pause.
         let pause = match self.supply.record {
+            _ if matches!(error, StartError::NoPod(_)) => NO_POD_BACK_OFF,
             Record::Failing { pause, retries_after, .. } if start > retries_after => (pause * 2).min(LONGEST_BACK_OFF),
             Record::Failing { pause, .. } => pause,
             _ => FIRST_BACK_OFF,

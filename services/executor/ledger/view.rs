@@ -81,7 +81,7 @@ impl Ledger {
         })
     }
 
-    fn state(&self, id: &LeaseId, lease: &Lease) -> (LeaseState, Instant) {
+    pub(super) fn state(&self, id: &LeaseId, lease: &Lease) -> (LeaseState, Instant) {
         match id.router.as_ref().and_then(|router| self.desk.routers.get(router)) {
             Some(router) if !router.is_connected => (LeaseState::Parked, router.last_heard),
             _ if lease.busy => (LeaseState::Busy, lease.since),

@@ -71,7 +71,7 @@ fn with_a_pod_that_serves_waiters_stay_and_the_start_is_retried() {
     (0..20).for_each(|_| drop(bench.acquire()));
     bench.wait(millis(50));
     assert_eq!(bench.fail_starts(&StartError::NoPod("quota".into())), 20);
-    bench.wait(millis(499));
+    bench.wait(millis(249));
     assert_eq!((bench.refused(), bench.starts()), (vec![], vec![]));
     bench.wait(millis(26));
     assert_eq!(bench.starts().len(), 1);

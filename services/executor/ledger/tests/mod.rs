@@ -6,6 +6,7 @@ mod listings;
 mod model;
 mod once_only;
 mod reaping;
+mod recovery;
 mod routers;
 mod supply;
 mod updates;

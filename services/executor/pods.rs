@@ -1,0 +1,117 @@
+//! A pod's life outside the ledger: its start or adoption, and the news of its end.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use futures_util::FutureExt;
+use tracing::{error, info};
+
+use super::{
+    admin::USAGE_TIMEOUT,
+    backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartedPod},
+    driver::{Driver, State},
+    ledger::{Adoptee, RetireReason, StartId, StartReason},
+};
+use crate::{
+    catalog::Code,
+    contract::{FunctionRoute, Key},
+};
+
+impl Driver {
+    /// A task of its own, so that a start outlives the caller that caused it.
+    pub async fn run_pod(
+        self: Arc<Self>,
+        id: StartId,
+        route: Arc<FunctionRoute>,
+        code: Result<Code, String>,
+        why: StartReason,
+    ) {
+        let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
+        let (began, make_room) = (Instant::now(), self.clone().room_for(function.clone(), id));
+        let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, make_room).await };
+        // A start that never reported back would count against `concurrency` for ever.
+        let outcome = AssertUnwindSafe(start).catch_unwind().await;
+        match outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned()))) {
+            Ok(pod) => {
+                let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
+                info!(%function, %resource_version, pod = %pod.name, %took, reason, "started a pod");
+                self.event(|state, now| {
+                    state.start_ended(function, id, None);
+                    state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone());
+                });
+                self.watch(function.clone(), pod).await;
+            }
+            Err(cause) => {
+                let is_news = self.event(|state, now| {
+                    state.ledger.start_failed(now, function, id, cause.clone());
+                    state.start_ended(function, id, Some(cause.clone()))
+                });
+                if is_news {
+                    error!(%function, %resource_version, "cannot start a pod: {cause}");
+                }
+            }
+        }
+    }
+
+    async fn watch(self: Arc<Self>, function: Key, pod: StartedPod) {
+        let cause = pod.gone.await;
+        self.event(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
+    }
+
+    fn room_for(self: Arc<Self>, function: Key, start: StartId) -> MakeRoom {
+        let asked = OnceLock::new();
+        Box::new(move |pods| {
+            self.event(|state, now| {
+                state.ledger.may_claim_room(&function, start) && {
+                    // Only the routers know which pods are idle.
+                    let &(serial, at) = asked.get_or_init(|| (state.ask_for_usage(), now));
+                    let must_wait = !state.has_usage(serial) && now - at < USAGE_TIMEOUT;
+                    must_wait || state.ledger.make_room(now, &function, pods)
+                }
+            })
+        })
+    }
+
+    pub fn adopt(self: &Arc<Self>, Inheritance { pods, routers }: Inheritance) {
+        if !pods.is_empty() {
+            info!(pods = pods.len(), routers = routers.len(), "adopting pods, once their routers have resumed");
+        }
+        self.event(|state, now| {
+            let mut adoptees = Vec::new();
+            for inherited in pods {
+                if state.unread.contains(&inherited.function.namespace) {
+                    state.unplaced.push(inherited);
+                    continue;
+                }
+                let InheritedPod { pod, function, revision, function_timeout } = inherited;
+                let adoptee =
+                    Adoptee { name: pod.name.clone(), endpoint: pod.endpoint.clone(), revision, function_timeout };
+                adoptees.push((function.clone(), adoptee));
+                tokio::spawn(self.clone().watch(function, pod));
+            }
+            state.ledger.inherit(now, routers, adoptees);
+        });
+    }
+
+    /// Their leases were recalled unrecorded, so nothing says when they will be idle.
+    pub fn retire_unplaced(&self, state: &mut State) {
+        for inherited in state.unplaced.extract_if(.., |it| !state.unread.contains(&it.function.namespace)) {
+            let (function, pod) = (&inherited.function, &inherited.pod.name);
+            info!(%function, %pod, reason = "its namespace was read too late to adopt it", "retiring a pod");
+            self.backend.retire(pod, inherited.function_timeout);
+        }
+    }
+}
+
+impl State {
+    /// Whether the outcome differs from the function's last. At a full quota the same failure comes again and again.
+    fn start_ended(&mut self, function: &Key, start: StartId, failure: Option<StartError>) -> bool {
+        self.starts.remove(&start);
+        let Some(listed) = self.functions.get_mut(function) else { return true };
+        listed.tally.count_start(failure.is_none());
+        std::mem::replace(&mut listed.last_failure, failure) != listed.last_failure
+    }
+}
