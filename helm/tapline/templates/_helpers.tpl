@@ -1,0 +1,104 @@
+{{/* Templates that take a list are called with (list $ COMPONENT). */}}
+
+{{/* None of these is a label that Fission's Services or its CLI select by. */}}
+{{- define "tapline.selector" -}}
+app.kubernetes.io/name: tapline
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "tapline.labels" -}}
+{{- $ := first . -}}
+{{ include "tapline.selector" . }}
+app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $.Release.Service }}
+{{- end }}
+
+{{- define "tapline.metadata" -}}
+{{- $ := first . -}}
+name: {{ $.Release.Name }}-{{ last . }}
+namespace: {{ $.Release.Namespace | quote }}
+labels:
+  {{- include "tapline.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "tapline.instance" -}}
+{{ .Values.instance | default .Release.Name }}
+{{- end }}
+
+{{- define "tapline.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* {cpu: 10m, memory: 16Mi} as cpu=10m,memory=16Mi. */}}
+{{- define "tapline.quantities" -}}
+{{- $pairs := list }}
+{{- range $name, $amount := . }}
+{{- $pairs = append $pairs (printf "%s=%v" $name $amount) }}
+{{- end }}
+{{- join "," $pairs }}
+{{- end }}
+
+{{/* The namespaces known to hold function pods, as a JSON list. */}}
+{{- define "tapline.podNamespaces" -}}
+{{- $names := .Values.namespaces.list }}
+{{- $moved := .Values.namespaces.functionNamespace }}
+{{- if and $moved (or (not $names) (has "default" $names)) }}
+{{- $names = append (without $names "default") $moved }}
+{{- end }}
+{{- $names | uniq | toJson }}
+{{- end }}
+
+{{- define "tapline.podMetadata" -}}
+{{- $ := first . -}}
+{{- $own := get $.Values (last .) -}}
+labels:
+  {{- merge (include "tapline.labels" . | fromYaml) $own.podLabels | toYaml | nindent 2 }}
+annotations:
+  {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
+  {{- merge (dict) $own.podAnnotations $scrape | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "tapline.podSettings" -}}
+{{- $ := first . -}}
+serviceAccountName: {{ $.Release.Name }}-{{ last . }}
+# A Service's variables would start with TAPLINE_, like those of the flags.
+enableServiceLinks: false
+securityContext:
+  {{- toYaml $.Values.podSecurityContext | nindent 2 }}
+{{- with $.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field, $value := pick (get $.Values (last .)) "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "tapline.container" -}}
+{{- $ := first . -}}
+name: {{ last . }}
+image: {{ include "tapline.image" $ | quote }}
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+command: [tapline]
+securityContext:
+  {{- toYaml $.Values.securityContext | nindent 2 }}
+resources:
+  {{- toYaml (get $.Values (last .)).resources | nindent 2 }}
+{{- end }}
+
+{{- define "tapline.tlsVolume" -}}
+{{- $ := first . -}}
+name: tls
+secret:
+  {{- if eq $.Values.tls.source "secrets" }}
+  {{- $missing := printf "tls.source is secrets, so tls.secrets.%s must name a Secret" (last .) }}
+  secretName: {{ get $.Values.tls.secrets (last .) | required $missing | quote }}
+  {{- else }}
+  secretName: {{ $.Release.Name }}-{{ last . }}-tls
+  {{- end }}
+{{- end }}

@@ -1,0 +1,15 @@
+{{- /* Rules that span several values. The schema could state them, but not explain them. */}}
+{{- if and .Values.namespaces.list .Values.namespaces.selector }}
+{{- fail "set namespaces.list or namespaces.selector, not both" }}
+{{- end }}
+{{- with .Values.router }}
+{{- if and .autoscaling.enabled (gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas)) }}
+{{- fail "router.autoscaling.minReplicas is above maxReplicas" }}
+{{- end }}
+{{- if and .autoscaling.enabled (not (dig "resources" "requests" "cpu" "" .)) }}
+{{- fail "router.autoscaling needs router.resources.requests.cpu" }}
+{{- end }}
+{{- if and .service.nodePort (eq .service.type "ClusterIP") }}
+{{- fail "router.service.nodePort needs a router.service.type of NodePort or LoadBalancer" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,131 @@
+{{- $executor := list $ "executor" }}
+{{- $tls := ne .Values.tls.source "none" }}
+{{- $pods := .Values.pods }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tapline.metadata" $executor | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tapline.metadata" $executor | nindent 2 }}
+spec:
+  # Two executors would lend the same slots.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      {{- include "tapline.selector" $executor | nindent 6 }}
+  template:
+    metadata:
+      {{- include "tapline.podMetadata" $executor | nindent 6 }}
+        {{- with $pods.spec }}
+        checksum/pod-spec: {{ toJson . | sha256sum | quote }}
+        {{- end }}
+    spec:
+      {{- include "tapline.podSettings" $executor | nindent 6 }}
+      terminationGracePeriodSeconds: 10
+      containers:
+        - {{ include "tapline.container" $executor | indent 10 | trim }}
+          args:
+            - executor
+            - --grpc=:50051
+            - --metrics=:8080
+            - {{ ternary "--tls=/etc/tapline/tls" "--insecure" $tls }}
+            - {{ print "--log=" .Values.log | quote }}
+            - --instance={{ include "tapline.instance" . }}
+            - --own-namespace={{ .Release.Namespace }}
+            {{- with .Values.namespaces.list }}
+            - --namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.namespaces.selector }}
+            - {{ print "--namespace-selector=" . | quote }}
+            {{- end }}
+            {{- with .Values.namespaces.functionNamespace }}
+            - --function-namespace={{ . }}
+            {{- end }}
+            {{- with .Values.namespaces.shared }}
+            - --shared-namespaces={{ join "," . }}
+            {{- end }}
+            - {{ print "--fetcher-image=" ($pods.fetcher.image | default (include "tapline.image" .)) | quote }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - {{ print "--fetcher-requests=" (include "tapline.quantities" $pods.fetcher.resources.requests) | quote }}
+            - {{ print "--fetcher-limits=" (include "tapline.quantities" $pods.fetcher.resources.limits) | quote }}
+            {{- if $pods.spec }}
+            - --pod-spec=/etc/tapline/pods/spec.yaml
+            {{- end }}
+            {{- if $pods.lazyPools }}
+            - --lazy-pools
+            {{- end }}
+            {{- range .Values.executor.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            {{- with .Values.internalAuth }}
+            {{- if .secretName }}
+            - name: FISSION_INTERNAL_AUTH_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote .secretName }}, key: {{ quote .key }}, optional: {{ .optional }}}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.executor.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          {{- if or $tls $pods.spec }}
+          volumeMounts:
+            {{- if $tls }}
+            - {name: tls, mountPath: /etc/tapline/tls, readOnly: true}
+            {{- end }}
+            {{- if $pods.spec }}
+            - {name: pod-spec, mountPath: /etc/tapline/pods, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- if $tls }}
+        - {{ include "tapline.tlsVolume" $executor | indent 10 | trim }}
+        {{- end }}
+        {{- if $pods.spec }}
+        - name: pod-spec
+          configMap: {name: {{ .Release.Name }}-executor}
+        {{- end }}
+          {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tapline.metadata" $executor | nindent 2 }}
+spec:
+  clusterIP: None
+  # Routers redial by themselves, and find a new executor sooner if its name never waits for a probe.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "tapline.selector" $executor | nindent 4 }}
+  ports:
+    - {name: grpc, port: 50051}
+    - {name: metrics, port: 8080}
+{{- with $pods.spec }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "tapline.metadata" $executor | nindent 2 }}
+data:
+  spec.yaml: |
+    {{- toYaml . | nindent 4 }}
+{{- end }}

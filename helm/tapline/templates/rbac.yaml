@@ -1,0 +1,101 @@
+{{- /* All that the executor may do. The router and function pods get nothing. */}}
+
+{{- define "tapline.rules.catalog" }}
+- apiGroups: [fission.io]
+  resources: [functions, environments, packages, httptriggers]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "tapline.rules.shared" }}
+- apiGroups: [fission.io]
+  resources: [environments]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "tapline.rules.namespaces" }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "tapline.rules.pods" }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
+- apiGroups: ["", events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
+{{- define "tapline.rules.state" }}
+# RBAC cannot limit create to a name.
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "tapline.instance" . }}-loader]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "tapline.instance" . }}-routers]
+  verbs: [get, patch]
+{{- end }}
+
+{{- /* Takes (list $ RULES NAMESPACE). An empty namespace means the whole cluster. */}}
+{{- define "tapline.grant" }}
+{{- $ := first . }}
+{{- $rules := index . 1 }}
+{{- $namespace := last . }}
+{{- $role := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $name := printf "tapline:%s:%s:%s" $.Release.Namespace $.Release.Name $rules }}
+{{- $metadata := dict "name" $name "labels" (include "tapline.labels" (list $ "executor") | fromYaml) }}
+{{- if $namespace }}
+{{- $_ := set $metadata "namespace" $namespace }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- include (print "tapline.rules." $rules) $ | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $role }}, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $.Release.Name }}-executor, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+
+{{- include "tapline.grant" (list $ "state" .Release.Namespace) }}
+{{- with .Values.namespaces }}
+{{- if .list }}
+{{- range .list }}
+{{- include "tapline.grant" (list $ "catalog" .) }}
+{{- end }}
+{{- range .shared }}
+{{- include "tapline.grant" (list $ "shared" .) }}
+{{- end }}
+{{- range include "tapline.podNamespaces" $ | fromJsonArray }}
+{{- include "tapline.grant" (list $ "pods" .) }}
+{{- end }}
+{{- else }}
+{{- include "tapline.grant" (list $ "catalog" "") }}
+{{- include "tapline.grant" (list $ "pods" "") }}
+{{- if .selector }}
+{{- include "tapline.grant" (list $ "namespaces" "") }}
+{{- end }}
+{{- end }}
+{{- end }}

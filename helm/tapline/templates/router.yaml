@@ -1,0 +1,137 @@
+{{- $router := list $ "router" }}
+{{- $tls := ne .Values.tls.source "none" }}
+{{- $unlistingSeconds := 5 }}
+{{- with .Values.router }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "tapline.metadata" $router | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "tapline.metadata" $router | nindent 2 }}
+spec:
+  {{- if not .autoscaling.enabled }}
+  replicas: {{ .replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels:
+      {{- include "tapline.selector" $router | nindent 6 }}
+  template:
+    metadata:
+      {{- include "tapline.podMetadata" $router | nindent 6 }}
+    spec:
+      {{- include "tapline.podSettings" $router | nindent 6 }}
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: {{ add $unlistingSeconds .drainSeconds 5 }}
+      topologySpreadConstraints:
+        {{- with .topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "tapline.selector" $router | nindent 14 }}
+        {{- end }}
+      containers:
+        - {{ include "tapline.container" $router | indent 10 | trim }}
+          args:
+            - router
+            - --listen=:8888
+            - --metrics=:8080
+            - --executor={{ ternary "https" "http" $tls }}://{{ $.Release.Name }}-executor.{{ $.Release.Namespace }}.svc:50051
+            {{- if $tls }}
+            - --tls=/etc/tapline/tls
+            {{- end }}
+            - {{ print "--log=" $.Values.log | quote }}
+            - --queue-timeout={{ .queueTimeout }}
+            - --drain-timeout={{ .drainSeconds }}s
+            {{- if toString .leaseKeep }}
+            - --lease-keep={{ .leaseKeep }}
+            {{- end }}
+            {{- if .useEncodedPath }}
+            - --use-encoded-path
+            {{- end }}
+            {{- range .extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8888}
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /router-healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          lifecycle:
+            # New connections keep coming until every node has heard that the pod is leaving.
+            preStop:
+              sleep: {seconds: {{ $unlistingSeconds }}}
+          {{- if $tls }}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/tapline/tls, readOnly: true}
+      volumes:
+        - {{ include "tapline.tlsVolume" $router | indent 10 | trim }}
+          {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tapline.metadata" $router | nindent 2 }}
+  {{- with .service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .service.type }}
+  selector:
+    {{- include "tapline.selector" $router | nindent 4 }}
+  ports:
+    - name: http
+      port: {{ .service.port }}
+      targetPort: 8888
+      {{- with .service.nodePort }}
+      nodePort: {{ . }}
+      {{- end }}
+{{- if .disruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "tapline.metadata" $router | nindent 2 }}
+spec:
+  maxUnavailable: {{ .disruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "tapline.selector" $router | nindent 6 }}
+{{- end }}
+{{- if .autoscaling.enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "tapline.metadata" $router | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $.Release.Name }}-router}
+  minReplicas: {{ .autoscaling.minReplicas }}
+  maxReplicas: {{ .autoscaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ .autoscaling.targetCPUUtilizationPercentage }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,134 @@
+# One image serves the router, the executor and the sidecar of function pods.
+image:
+  repository: tapline
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets, for the router and the executor. Function pods take theirs from pods.spec.
+  pullSecrets: []
+
+# Whose functions are served. With neither a list nor a selector: every namespace's.
+namespaces:
+  # These alone, under namespaced Roles. They must exist.
+  list: []
+  # Those that match a label selector, such as "tapline=enabled".
+  selector: ""
+  # Where the pods of the namespace "default" run: Fission's functionNamespace.
+  functionNamespace: ""
+  # Namespaces whose Environments any function may use.
+  shared: []
+
+# Marks the pools and pods of this installation. Empty: the release's name.
+instance: ""
+
+# A level, or a list such as "warn,tapline=debug".
+log: info
+
+# Function pods.
+pods:
+  # Make an Environment's pool on first use. Set it beside a live Fission.
+  lazyPools: false
+  # Merged into every function pod: Fission's runtimePodSpec.podSpec.
+  spec: {}
+  fetcher:
+    # Empty: the image above. Changing the sidecar's image rolls the pools.
+    image: ""
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
+      limits: {}
+
+# The Secret, in the release's namespace, with which Fission v1.27 signs calls to its storage service.
+internalAuth:
+  secretName: fission-internal-auth
+  key: secret
+  # false: the executor does not start without it.
+  optional: true
+
+# Mutual TLS on the executor's gRPC port.
+tls:
+  # helm, cert-manager, secrets (your own) or none.
+  source: helm
+  helm:
+    days: 3650
+  certManager:
+    # Empty: a CA for this release alone. Whoever can use another issuer can get in.
+    issuerRef: {}
+    duration: 2160h
+  # Each holds tls.crt, tls.key and ca.crt.
+  secrets:
+    executor: ""
+    router: ""
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may call the router. Empty: anyone.
+  routerFrom: []
+  # Peers that may read metrics. Empty: anyone.
+  metricsFrom: []
+  # Peers, apart from the routers, that may reach the gRPC port.
+  grpcFrom: []
+  functionPods:
+    # Close function pods to all but Tapline, in the namespaces that these values name.
+    enabled: true
+    # More namespaces to do that in. They must exist.
+    namespaces: []
+    # Further ingress rules, such as one for a function's own metrics port.
+    extraIngress: []
+
+router:
+  replicas: 2
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    targetCPUUtilizationPercentage: 70
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  service:
+    type: ClusterIP
+    port: 80
+    nodePort: null
+    annotations: {}
+  # A duration. Empty: each function's idletimeout.
+  leaseKeep: ""
+  queueTimeout: 60s
+  # How long requests in flight may take at shutdown. The pod's grace period follows it.
+  drainSeconds: 60
+  useEncodedPath: false
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  # Empty: across nodes where possible.
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+executor:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  extraArgs: []
+  extraEnv: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+# For the router and the executor. They meet the "restricted" Pod Security Standard.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
