@@ -2,6 +2,7 @@
 
 mod check;
 mod executor;
+mod fetcher;
 mod flags;
 mod process;
 mod router;
@@ -42,6 +43,8 @@ enum Command {
     Executor(executor::Executor),
     /// Run a router, which takes requests to pods
     Router(router::Router),
+    /// Be the sidecar that loads a function into its pod
+    Fetcher(fetcher::Fetcher),
     /// Be a generic runtime with a built-in host
     #[command(hide = true)]
     Host { language: Host },
@@ -70,6 +73,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Run(run) => process::serve(|stop| run.serve(stop)),
         Command::Executor(executor) => process::serve(|stop| executor.serve(stop)),
         Command::Router(router) => process::serve(|stop| router.serve(stop)),
+        Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Host { language } => process::block_on(run_host(match language {
             Host::Python => Language::Python,
             Host::Node => Language::Node,

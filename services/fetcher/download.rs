@@ -9,8 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use http::HeaderMap;
 use parking_lot::Mutex;
-use reqwest::{Client, Url};
+use reqwest::{Client, Url, redirect};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::{io::AsyncWriteExt, sync::OnceCell};
@@ -39,8 +40,8 @@ impl Downloads {
     }
 
     /// Without a checksum the content may have changed, so it is downloaded each time.
-    pub async fn get(&self, url: &str, sha256: Option<&str>) -> anyhow::Result<Arc<TempPath>> {
-        let fresh = || async { download(url, sha256, &self.folder, MAX_DOWNLOAD_BYTES).await.map(Arc::new) };
+    pub async fn get(&self, url: &str, sha256: Option<&str>, signature: &HeaderMap) -> anyhow::Result<Arc<TempPath>> {
+        let fresh = || async { download(url, sha256, signature, &self.folder, MAX_DOWNLOAD_BYTES).await.map(Arc::new) };
         match sha256 {
             Some(sha256) => self.entry(url, sha256).file.get_or_try_init(fresh).await.cloned(),
             None => fresh().await,
@@ -59,12 +60,19 @@ impl Downloads {
     }
 }
 
-async fn download(url: &str, sha256: Option<&str>, folder: &Path, max_bytes: u64) -> anyhow::Result<TempPath> {
+async fn download(
+    url: &str,
+    sha256: Option<&str>,
+    signature: &HeaderMap,
+    folder: &Path,
+    max_bytes: u64,
+) -> anyhow::Result<TempPath> {
     let url = Url::parse(url).context("the archive's URL is not valid")?;
     ensure!(matches!(url.scheme(), "http" | "https"), "the archive's URL must begin with http:// or https://");
     // Credentials and query strings are often secrets.
     let shown = format!("{}{}", url.origin().ascii_serialization(), url.path());
-    let (file, actual) = save(url, folder, max_bytes).await.with_context(|| format!("cannot download {shown}"))?;
+    let (file, actual) =
+        save(url, signature, folder, max_bytes).await.with_context(|| format!("cannot download {shown}"))?;
     if let Some(expected) = sha256 {
         ensure!(actual == expected, "{shown} has the SHA-256 checksum {actual}, but the package says {expected}");
     }
@@ -72,14 +80,15 @@ async fn download(url: &str, sha256: Option<&str>, folder: &Path, max_bytes: u64
 }
 
 /// Returns the file with its checksum.
-async fn save(url: Url, folder: &Path, max_bytes: u64) -> anyhow::Result<(TempPath, String)> {
-    let (direct, folder) = (is_loopback(&url), folder.to_owned());
-    let prepare = move || anyhow::Ok((client(direct)?, NamedTempFile::with_prefix_in("download-", folder)?));
+async fn save(url: Url, signature: &HeaderMap, folder: &Path, max_bytes: u64) -> anyhow::Result<(TempPath, String)> {
+    let (is_local, is_signed, folder) = (is_loopback(&url), !signature.is_empty(), folder.to_owned());
+    let prepare =
+        move || anyhow::Ok((client(is_local, is_signed)?, NamedTempFile::with_prefix_in("download-", folder)?));
     let (client, file) = tokio::task::spawn_blocking(prepare).await??;
     let (file, path) = file.into_parts();
     let mut file = tokio::fs::File::from_std(file);
 
-    let mut response = client.get(url).send().await.map_err(reqwest::Error::without_url)?;
+    let mut response = client.get(url).headers(signature.clone()).send().await.map_err(reqwest::Error::without_url)?;
     ensure!(response.status().is_success(), "the server answered {}", response.status());
     let announced = response.content_length().unwrap_or(0);
     let (mut received, mut digest) = (0, Sha256::new());
@@ -94,7 +103,7 @@ async fn save(url: Url, folder: &Path, max_bytes: u64) -> anyhow::Result<(TempPa
 }
 
 /// Blocks while it reads the system's certificates.
-fn client(direct: bool) -> reqwest::Result<Client> {
+fn client(is_local: bool, is_signed: bool) -> reqwest::Result<Client> {
     // It fails only if a provider is installed already, which serves as well.
     #[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -105,7 +114,9 @@ fn client(direct: bool) -> reqwest::Result<Client> {
             .read_timeout(SILENCE_TIMEOUT)
             // It would tell a redirect's target the query string.
             .referer(false);
-        if direct { builder.no_proxy() } else { builder }
+        // A signature is for its server alone.
+        let builder = if is_signed { builder.redirect(redirect::Policy::none()) } else { builder };
+        if is_local || is_signed { builder.no_proxy() } else { builder }
     };
     // A system without certificates trusts no server, but can still use plain HTTP.
     builder().build().or_else(|_| builder().tls_certs_only([]).build())
@@ -129,12 +140,13 @@ mod tests {
     async fn a_checksummed_archive_is_downloaded_once_and_any_other_each_time() {
         let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
         let (downloads, url, sum) = (Downloads::new(folder.path().into()), server.url("/a"), sha256("code"));
-        for file in futures_util::future::join_all((0..5).map(|_| downloads.get(&url, Some(&sum)))).await {
+        let unsigned = HeaderMap::new();
+        for file in futures_util::future::join_all((0..5).map(|_| downloads.get(&url, Some(&sum), &unsigned))).await {
             assert_eq!(std::fs::read_to_string(&*file.unwrap()).unwrap(), "code");
         }
         assert_eq!(server.requests().len(), 1);
-        downloads.get(&url, None).await.unwrap();
-        downloads.get(&url, None).await.unwrap();
+        downloads.get(&url, None, &unsigned).await.unwrap();
+        downloads.get(&url, None, &unsigned).await.unwrap();
         assert_eq!(server.requests().len(), 3);
     }
 
@@ -143,7 +155,7 @@ mod tests {
         let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
         let downloads = Downloads::new(folder.path().into());
         for number in 0..=MAX_KEPT_ARCHIVES {
-            downloads.get(&server.url(&format!("/{number}")), Some(&sha256("code"))).await.unwrap();
+            downloads.get(&server.url(&format!("/{number}")), Some(&sha256("code")), &HeaderMap::new()).await.unwrap();
         }
         assert_eq!(folder.path().read_dir().unwrap().count(), MAX_KEPT_ARCHIVES);
     }
@@ -161,7 +173,10 @@ mod tests {
             (unlistening.local_addr().unwrap(), None, 10, "cannot download"),
         ] {
             let url = format!("http://me:hunter2@{address}/a.zip?token=hunter2");
-            let error = format!("{:#}", download(&url, sum.as_deref(), folder.path(), max_bytes).await.unwrap_err());
+            let error = format!(
+                "{:#}",
+                download(&url, sum.as_deref(), &HeaderMap::new(), folder.path(), max_bytes).await.unwrap_err()
+            );
             assert!(error.contains(reason) && error.contains(&format!("http://{address}/a.zip")), "{error}");
             assert!(!error.contains("hunter2"), "{error}");
             assert_eq!(folder.path().read_dir().unwrap().count(), 0);

@@ -85,7 +85,7 @@ fn request(
 }
 
 /// The start of the body, safe to print. Line breaks stay, since it is often a traceback.
-async fn leading_text(mut body: Incoming) -> String {
+pub(super) async fn leading_text(mut body: Incoming) -> String {
     let mut bytes = Vec::new();
     while bytes.len() < MAX_REASON_BYTES
         && let Some(Ok(frame)) = body.frame().await

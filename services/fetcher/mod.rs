@@ -2,11 +2,16 @@
 
 mod download;
 mod load;
+mod loader;
+mod order;
 mod package;
+mod sidecar;
+mod storage;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod writer;
 
 use std::{
@@ -16,15 +21,30 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use http::HeaderMap;
 use tokio::sync::Semaphore;
 
-pub(crate) use self::load::{LoadError, load};
 use self::{
     download::Downloads,
     package::Package,
     writer::{Mode, Quota, Writer},
 };
+pub(crate) use self::{
+    load::{LoadError, load},
+    loader::Loader,
+    order::OrderError,
+    sidecar::{Sidecar, SidecarSettings},
+    trust::{PublicKey, testimony},
+};
 use crate::catalog::{Archive, Code, DataSet, Environment};
+
+pub(crate) const FETCHER_PORT: u16 = 8000;
+pub(crate) const RUNTIME_PORT: u16 = 8888;
+pub(crate) const HEALTH_PATH: &str = "/healthz";
+/// Is never answered once a function is loaded. As a preStop hook it keeps SIGTERM from a request that is running.
+pub(crate) const HOLD_PATH: &str = "/v1/hold";
+/// Answers the challenge in its query with [`testimony`].
+pub(crate) const WITNESS_PATH: &str = "/v1/witness";
 
 /// The most packages being written at once, so that a burst of cold starts leaves blocking threads for others.
 const MAX_PARALLEL_WRITES: usize = 8;
@@ -75,9 +95,19 @@ impl Fetcher {
     where
         F: Borrow<Folders> + Send + 'static,
     {
+        self.fetch_signed(code, &HeaderMap::new(), folders).await
+    }
+
+    /// `signature` is sent with the download, if there is one.
+    async fn fetch_signed<F>(&self, code: &Code, signature: &HeaderMap, folders: F) -> anyhow::Result<F>
+    where
+        F: Borrow<Folders> + Send + 'static,
+    {
         let package = match &code.archive {
             Archive::Literal(bytes) => Package::Bytes(bytes.clone()),
-            Archive::Url { url, sha256 } => Package::Download(self.downloads.get(url, sha256.as_deref()).await?),
+            Archive::Url { url, sha256 } => {
+                Package::Download(self.downloads.get(url, sha256.as_deref(), signature).await?)
+            }
             Archive::File(path) => Package::File(path.clone()),
             Archive::Tree(files) => Package::Tree(files.clone()),
         };

@@ -16,6 +16,7 @@ mod slots;
 mod sync;
 mod table;
 mod tunnel;
+mod witness;
 
 use std::{
     convert::Infallible,

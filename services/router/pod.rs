@@ -12,15 +12,17 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
-    time::{sleep, timeout},
+    time::{error::Elapsed, sleep, timeout},
 };
 
-use super::{connection::Connection, headers};
+use super::{connection::Connection, headers, witness::Confirmation};
 use crate::contract::{Grant, PodName};
 
 /// Well below the 5 s after which Node.js closes a connection, so that the two seldom cross.
 const KEEP_CONNECTION: Duration = Duration::from_secs(3);
 const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
+/// Longer than a dial, since a throttled fetcher must run to answer, and a lost packet is sent again after a second.
+const WITNESS_TIMEOUT: Duration = Duration::from_millis(2500);
 /// A full listen backlog looks like a dead pod, so dials may time out for this long after any sign of life.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(10);
@@ -29,6 +31,7 @@ pub(super) struct Pod {
     pub name: PodName,
     pub host: HeaderValue,
     address: SocketAddr,
+    confirmation: Option<Confirmation>,
     pool: Mutex<Pool>,
 }
 
@@ -51,7 +54,8 @@ impl Pod {
     pub fn new(grant: &Grant) -> Arc<Self> {
         let pool = Mutex::new(Pool { idle: VecDeque::new(), last_sign_of_life: Instant::now() });
         let host = headers::text(&grant.address.to_string());
-        Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, pool })
+        let confirmation = grant.witness.clone().map(Confirmation::new);
+        Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, confirmation, pool })
     }
 
     pub fn kept_connection(&self) -> Option<Connection> {
@@ -76,8 +80,9 @@ impl Pod {
     pub async fn dial(&self, is_unwanted: impl Fn() -> bool) -> Result<Connection, DialError> {
         let (began, mut was_refused) = (Instant::now(), false);
         loop {
-            match timeout(DIAL_TIMEOUT, TcpStream::connect(self.address)).await {
-                Ok(Ok(socket)) => {
+            match self.connect().await {
+                Ok(Ok(None)) => return Err(DialError::Unreachable),
+                Ok(Ok(Some(socket))) => {
                     self.pool.lock().last_sign_of_life = Instant::now();
                     return Connection::new(socket).await.map_err(DialError::Local);
                 }
@@ -95,6 +100,18 @@ impl Pod {
                 return Ok(connection);
             }
         }
+    }
+
+    /// `None` if another pod has the address. The outer error is a timeout.
+    async fn connect(&self) -> Result<io::Result<Option<TcpStream>>, Elapsed> {
+        let socket = match timeout(DIAL_TIMEOUT, TcpStream::connect(self.address)).await? {
+            Ok(socket) => socket,
+            Err(error) => return Ok(Err(error)),
+        };
+        // Asked after connecting: a pod that has the address now also had it then.
+        let Some(confirmation) = &self.confirmation else { return Ok(Ok(Some(socket))) };
+        let is_same_pod = timeout(WITNESS_TIMEOUT, confirmation.is_same_pod(Instant::now())).await?;
+        Ok(is_same_pod.map(|is_same_pod| is_same_pod.then_some(socket)))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Where pods come from. The back end is chosen once, at start; nothing above it asks which one it is.
 
+pub(crate) mod kubernetes;
 pub(crate) mod process;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};

@@ -1,0 +1,3 @@
+//! Pods on Kubernetes.
+
+mod template;

@@ -1,0 +1,181 @@
+//! How the executor, a router and a pod's fetcher know one another.
+//!
+//! An order travels over TLS 1.3 with a pinned raw public key (RFC 7250) at each end. The executor's is in the
+//! fetcher's arguments. The fetcher's is derived from its pod's uid: 122 random bits that the kubelet gives it, that the
+//! executor has from the API, and that neither ever sends to an unproven peer.
+
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use ring::{hkdf, hmac};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+    client::{
+        AlwaysResolvesClientRawPublicKeys, Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{CryptoProvider, verify_tls13_signature_with_raw_key},
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
+    server::{
+        AlwaysResolvesServerRawPublicKeys,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
+    sign::CertifiedKey,
+    version::TLS13,
+};
+
+use crate::contract::Uid;
+
+pub(super) const SEED_BYTES: usize = 32;
+/// What comes before an Ed25519 seed in PKCS #8, and before its public key in a SubjectPublicKeyInfo (RFC 8410).
+const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
+/// An Ed25519 public key.
+#[derive(Clone, Debug)]
+pub(crate) struct PublicKey([u8; 32]);
+
+impl PublicKey {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut key = [0; 32];
+        hex::decode_to_slice(text, &mut key).map_err(|_| "expected 64 hexadecimal digits")?;
+        Ok(Self(key))
+    }
+
+    pub fn to_hex(&self) -> String {
+        hex::encode(self.0)
+    }
+
+    fn der(&self) -> Vec<u8> {
+        [PUBLIC_PREFIX, &self.0].concat()
+    }
+}
+
+pub(super) struct Identity {
+    pub public: PublicKey,
+    key: Arc<CertifiedKey>,
+}
+
+impl Identity {
+    pub fn from_seed(seed: &[u8]) -> anyhow::Result<Self> {
+        ensure!(seed.len() == SEED_BYTES, "the key has {} bytes, and must have {SEED_BYTES}", seed.len());
+        let private = PrivatePkcs8KeyDer::from([PRIVATE_PREFIX, seed].concat());
+        let signer = provider().key_provider.load_private_key(private.into())?;
+        let der = signer.public_key().context("the key has no public half")?.to_vec();
+        let public = PublicKey(der.strip_prefix(PUBLIC_PREFIX).context("the key is not Ed25519")?.try_into()?);
+        Ok(Self { public, key: Arc::new(CertifiedKey::new(vec![der.into()], signer)) })
+    }
+
+    fn of_pod(pod: &Uid) -> anyhow::Result<Self> {
+        Self::from_seed(&derive(pod.as_str().as_bytes(), "tapline-v1:fetcher"))
+    }
+}
+
+/// HKDF-SHA256 without a salt.
+pub(super) fn derive(secret: &[u8], purpose: &str) -> [u8; SEED_BYTES] {
+    let mut key = [0; SEED_BYTES];
+    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret);
+    (secret.expand(&[purpose.as_bytes()], hkdf::HKDF_SHA256).and_then(|output| output.fill(&mut key)))
+        .expect("the output is as long as one digest");
+    key
+}
+
+/// What only someone who knows the pod's uid can answer to a challenge. It gives the uid away to nobody.
+pub(crate) fn testimony(pod: &Uid, challenge: &str) -> String {
+    let key = hmac::Key::new(hmac::HMAC_SHA256, &derive(pod.as_str().as_bytes(), "tapline-v1:witness"));
+    hex::encode(hmac::sign(&key, challenge.as_bytes()))
+}
+
+pub(super) fn executor_side(loader: &Identity, pod: &Uid) -> anyhow::Result<Arc<ClientConfig>> {
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Pinned(Identity::of_pod(pod)?.public)))
+        .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(loader.key.clone())));
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config))
+}
+
+pub(super) fn pod_side(loader: PublicKey, pod: &Uid) -> anyhow::Result<Arc<ServerConfig>> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(Arc::new(Pinned(loader)))
+        .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(Identity::of_pod(pod)?.key)));
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config))
+}
+
+#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Accepts the holder of one key.
+#[derive(Debug)]
+struct Pinned(PublicKey);
+
+type Verdict = Result<HandshakeSignatureValid, Error>;
+
+impl Pinned {
+    fn check_key(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
+        if **presented == *self.0.der() { Ok(()) } else { Err(CertificateError::UnknownIssuer.into()) }
+    }
+
+    fn check_signature(&self, message: &[u8], signature: &DigitallySignedStruct) -> Verdict {
+        let algorithms = provider().signature_verification_algorithms;
+        verify_tls13_signature_with_raw_key(message, &self.0.der().into(), signature, &algorithms)
+    }
+}
+
+/// The methods that rustls asks of both kinds of verifier.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer<'_>, _: &DigitallySignedStruct) -> Verdict {
+            Err(Error::General("TLS 1.2 is not offered".into()))
+        }
+
+        fn verify_tls13_signature(&self, text: &[u8], _: &CertificateDer<'_>, by: &DigitallySignedStruct) -> Verdict {
+            self.check_signature(text, by)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ServerCertVerifier for Pinned {
+    signature_checks!();
+
+    fn verify_server_cert(
+        &self,
+        key: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check_key(key).map(|()| ServerCertVerified::assertion())
+    }
+}
+
+impl ClientCertVerifier for Pinned {
+    signature_checks!();
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        key: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check_key(key).map(|()| ClientCertVerified::assertion())
+    }
+}
