@@ -3,6 +3,7 @@
 //! A source parses documents into `objects` and puts them in a `store`, which follows their references and reports what
 //! changed in the terms of `model`.
 
+mod cluster;
 mod digest;
 #[cfg(test)]
 mod fixtures;
@@ -14,6 +15,7 @@ mod problem;
 mod scope;
 mod store;
 
+pub(crate) use cluster::watch_cluster;
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;

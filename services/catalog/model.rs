@@ -28,6 +28,21 @@ pub(crate) enum Change {
     Unread(BTreeSet<Namespace>),
 }
 
+impl Change {
+    /// Its place in a batch.
+    pub(super) fn rank(&self) -> u8 {
+        match self {
+            Self::Environment(_) => 0,
+            Self::Function(_) => 1,
+            Self::Trigger(_) => 2,
+            Self::TriggerRemoved(_) => 3,
+            Self::FunctionRemoved(_) => 4,
+            Self::EnvironmentRemoved(_) => 5,
+            Self::Unread(_) => 6,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Function {
     pub route: Arc<FunctionRoute>,
@@ -48,7 +63,8 @@ pub(crate) struct Code {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Environment {
     pub key: Key,
-    /// Changes when, and only when, a generic pod would differ. The pool's size is no part of it.
+    /// Changes when, and only when, a generic pod would differ. The pool's size is no part of it, nor are a
+    /// workload's labels, annotations and grace period, for which no specialized pod is replaced.
     pub revision: Revision,
     /// 1 to 3; it picks the load protocol.
     pub version: u8,

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use tracing_subscriber::EnvFilter;
 
 /// Libraries whose debug output would bury ours. A filter that names one of them still wins.
-const QUIET: &str = "h2=warn,hyper=warn,hyper_util=warn,tonic=warn,tower=warn,rustls=warn,reqwest=warn,notify=warn,globset=warn,ignore=warn";
+const QUIET: &str = "h2=warn,hyper=warn,hyper_util=warn,tonic=warn,tower=warn,rustls=warn,reqwest=warn,notify=warn,globset=warn,ignore=warn,kube_runtime=error";
 
 pub(crate) fn init(filter: &str) -> anyhow::Result<()> {
     let filter = if filter.is_empty() { "info" } else { filter };

@@ -1,10 +1,12 @@
 //! Environments.
 
+use std::sync::Arc;
+
 use super::{
     Id, Kind,
     field::{Field, Parsed},
 };
-use crate::contract::Key;
+use crate::{catalog::Workload, contract::Key};
 
 /// What the Fission CLI writes.
 const DEFAULT_VERSION: u8 = 3;
@@ -22,6 +24,8 @@ pub(in crate::catalog) struct EnvironmentSpec {
     pub imports: Vec<Import>,
     /// `env`, in order. Of two with one name the later wins.
     pub variables: Vec<(String, VariableSource)>,
+    /// `None` from a spec folder.
+    pub workload: Option<Arc<Workload>>,
 }
 
 #[derive(Debug)]
@@ -53,6 +57,7 @@ impl EnvironmentSpec {
             keep_archive: false,
             imports: Vec::new(),
             variables: Vec::new(),
+            workload: None,
         }
     }
 
@@ -80,6 +85,7 @@ impl EnvironmentSpec {
             keep_archive: spec.get("keeparchive")?.flag()?,
             imports,
             variables,
+            workload: None,
         })
     }
 }

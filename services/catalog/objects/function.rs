@@ -24,6 +24,11 @@ pub(in crate::catalog) struct FunctionSpec {
 }
 
 impl FunctionSpec {
+    /// Stands in for a Function whose own spec does not parse.
+    pub fn blank(key: &Key) -> Option<Self> {
+        Self::parse(key, &Field::root(&serde_json::Value::Null)).ok()
+    }
+
     pub(super) fn parse(key: &Key, spec: &Field) -> Parsed<Self> {
         let namespace = key.namespace.as_str();
         let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;

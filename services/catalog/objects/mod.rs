@@ -1,5 +1,6 @@
 //! Single objects as their authors wrote them, with defaults applied and references not yet followed.
 
+mod build;
 mod data;
 mod environment;
 mod field;
@@ -8,18 +9,21 @@ mod package;
 #[cfg(test)]
 mod tests;
 mod trigger;
+mod workload;
 
 use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
 pub(super) use self::{
+    build::Build,
     data::Data,
     environment::{EnvironmentSpec, Import, VariableSource},
     field::{Field, FieldError, Parsed},
     function::FunctionSpec,
     package::{Content, PackageSpec, Payload},
 };
+use super::{Scope, digest::Digest};
 use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};
 
 const DEFAULT_NAMESPACE: &str = "default";
@@ -104,7 +108,6 @@ pub(super) struct Version {
 
 impl Version {
     /// Reads what an API server assigned. Secrets and ConfigMaps have no generation; a Function must.
-    #[cfg_attr(not(test), expect(dead_code, reason = "a spec folder assigns its own versions"))]
     pub fn read(kind: Kind, document: &Value) -> Parsed<Self> {
         let metadata = Field::root(document).get("metadata")?;
         let unusable = |invalid: InvalidField| metadata.error(format!("is unusable: {invalid}"));
@@ -127,9 +130,37 @@ pub(super) enum Object {
     Data(Data),
     /// What an `ArchiveUploadSpec` matched on disk, or why nothing did.
     Upload(Result<Content, String>),
+    /// A cluster's Package.
+    Build(Build),
+    /// A cluster's Secret or ConfigMap, of which only the fingerprint is kept until a function needs it.
+    Shelved(Digest),
+    /// A cluster's object that has never had a version that parses, and why.
+    Undecodable(String),
 }
 
 impl Object {
+    /// Parses what an API server holds.
+    pub fn parse_stored(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
+        let root = Field::root(document);
+        Ok(match id.kind {
+            Kind::Environment => {
+                let workload =
+                    workload::parse(&root, version.uid.clone(), scope.workload_namespace(&id.key.namespace))?;
+                let spec = EnvironmentSpec::parse(&id.key, &root.get("spec")?)?;
+                Self::Environment(EnvironmentSpec { workload: Some(workload.into()), ..spec }.into())
+            }
+            Kind::Package => Self::Build(Build::parse(&root)?),
+            _ => Self::parse(id, document)?,
+        })
+    }
+
+    /// Drops the data of a Secret or a ConfigMap.
+    pub fn shelve(&mut self) {
+        if let Self::Data(data) = self {
+            *self = Self::Shelved(data.digest);
+        }
+    }
+
     pub fn parse(id: &Id, document: &Value) -> Parsed<Self> {
         let root = Field::root(document);
         let spec = root.get("spec")?;

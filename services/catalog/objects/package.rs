@@ -41,7 +41,7 @@ impl PackageSpec {
 }
 
 /// As in Fission's fetcher, `type` is not consulted and a literal wins.
-fn payload(archive: &Field) -> Parsed<Option<Payload>> {
+pub(super) fn payload(archive: &Field) -> Parsed<Option<Payload>> {
     let (literal, url_field) = (archive.get("literal")?, archive.get("url")?);
     if literal.is_set() {
         let bytes = literal.base64()?;

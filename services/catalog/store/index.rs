@@ -15,6 +15,10 @@ impl ReverseIndex {
         self.readers.get(id).into_iter().flatten()
     }
 
+    pub fn reads(&self, reader: &Id) -> &[Id] {
+        self.reads.get(reader).map_or(&[], Vec::as_slice)
+    }
+
     /// Sets all that `reader` depends on.
     pub fn replace(&mut self, reader: &Id, reads: Vec<Id>) {
         for read in self.reads.remove(reader).unwrap_or_default() {

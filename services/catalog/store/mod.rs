@@ -3,6 +3,7 @@
 //! Resolving an Environment or a Function records every object that it looked for, found or not. An edit then
 //! re-resolves only what looked for the edited object.
 
+mod cluster;
 mod index;
 mod resolve;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use self::{index::ReverseIndex, resolve::Resolver};
+use self::{cluster::ClusterState, index::ReverseIndex, resolve::Resolver};
 use super::{
     Change, Environment, Function, Severity,
     objects::{Id, Kind, Object, Version},
@@ -34,6 +35,8 @@ pub(super) struct Fault {
 pub(super) struct Store {
     /// The Environments, as `name` or `namespace/name`, that run whatever their language.
     custom_runtimes: BTreeSet<String>,
+    /// `None` for a spec folder.
+    cluster: Option<ClusterState>,
     objects: HashMap<Id, (Version, Object)>,
     edited: BTreeSet<Id>,
     index: ReverseIndex,
@@ -69,19 +72,14 @@ impl Store {
     ///
     /// An Environment that cannot run is left out, so that no pool is started for it.
     pub fn take_changes(&mut self) -> Vec<Change> {
+        self.edited.extend(self.undecided().map(|key| Kind::Function.id(key)).collect::<Vec<_>>());
         let stale = self.take_stale();
         let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
         let mut changes = Vec::new();
         changes.extend(keys(Kind::Environment).filter_map(|key| self.refresh_environment(key)));
         changes.extend(keys(Kind::Function).filter_map(|key| self.refresh_function(key)));
         changes.extend(keys(Kind::Trigger).filter_map(|key| self.refresh_trigger(key)));
-        changes.sort_by_key(|change| match change {
-            Change::Environment(_) | Change::Function(_) | Change::Trigger(_) => 0,
-            Change::TriggerRemoved(_) => 1,
-            Change::FunctionRemoved(_) => 2,
-            Change::EnvironmentRemoved(_) => 3,
-            Change::Unread(_) => 4,
-        });
+        changes.sort_by_key(Change::rank);
         changes
     }
 
@@ -100,6 +98,7 @@ impl Store {
         let mut resolver = Resolver::new(self);
         let outcome = match self.objects.get(&id) {
             Some((_, Object::Environment(spec))) => resolver.environment(key, spec).map(Some),
+            Some((_, Object::Undecodable(cause))) => Err(Fault::broken(cause)),
             _ => Ok(None),
         };
         self.record(id, resolver.into_reads(), outcome.as_ref().err().cloned());
@@ -107,6 +106,9 @@ impl Store {
     }
 
     fn refresh_function(&mut self, key: &Key) -> Option<Change> {
+        if self.cluster.is_some() {
+            return self.refresh_stored_function(key);
+        }
         let id = Kind::Function.id(key);
         let mut resolver = Resolver::new(self);
         let (function, fault) = match self.objects.get(&id) {

@@ -5,15 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{Fault, Store, variables};
 use crate::{
     catalog::{
-        Code, DataSet, Environment, Function, Language, Severity,
+        Code, DataSet, Environment, Function, Language, Severity, Variables, Workload,
         digest::Hasher,
-        objects::{Content, Data, EnvironmentSpec, FunctionSpec, Id, Kind, Object, Payload, Version},
+        objects::{Build, Content, Data, EnvironmentSpec, FunctionSpec, Id, Kind, Object, Payload, Version},
     },
     contract::{FunctionMeta, FunctionRoute, Key},
 };
 
 impl Fault {
-    fn broken(message: impl Into<String>) -> Self {
+    pub(super) fn broken(message: impl Into<String>) -> Self {
         Self { severity: Some(Severity::Error), message: message.into() }
     }
 
@@ -26,14 +26,26 @@ impl Fault {
     }
 }
 
+/// A fault that is expected to pass.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Awaited {
+    /// The Package is being built.
+    Build,
+    /// Something that the function needs has yet to be read from the cluster.
+    Read,
+}
+
 pub(super) struct Resolver<'a> {
     store: &'a Store,
+    /// The function's archive, once found. If it is set beforehand, the Package is not consulted.
+    pub content: Option<&'a Content>,
+    pub awaited: Option<Awaited>,
     reads: Vec<Id>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, reads: Vec::new() }
+        Self { store, content: None, awaited: None, reads: Vec::new() }
     }
 
     /// Every object that was looked for.
@@ -54,12 +66,17 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn environment(&mut self, key: &Key, spec: &EnvironmentSpec) -> Result<Environment, Fault> {
-        let variables = variables::resolve(spec, |id| self.find_data(id).map(|data| &*data.set));
-        let variables = variables.map_err(Fault::broken)?;
+        let variables = match spec.workload {
+            Some(_) => Variables::default(),
+            None => variables::resolve(spec, |id| self.find_data(id).map(|data| &*data.set)).map_err(Fault::broken)?,
+        };
         let mut hasher = Hasher::default();
         hasher.add(key.to_string()).add([spec.version, spec.keep_archive.into()]).add(&spec.image);
         for (name, value) in &variables.0 {
             hasher.add(name).add(value);
+        }
+        if let Some(workload) = &spec.workload {
+            add_workload(&mut hasher, workload);
         }
         let environment = Environment {
             key: key.clone(),
@@ -69,10 +86,11 @@ impl<'a> Resolver<'a> {
             image: spec.image.clone(),
             keep_archive: spec.keep_archive,
             variables,
-            workload: None,
+            workload: spec.workload.clone(),
         };
         let custom = &self.store.custom_runtimes;
-        if Language::of(&environment).is_some()
+        if spec.workload.is_some()
+            || Language::of(&environment).is_some()
             || custom.contains(key.name.as_str())
             || custom.contains(&key.to_string())
         {
@@ -103,26 +121,51 @@ impl<'a> Resolver<'a> {
 
     /// Adds all that a pod would be loaded with to `hasher`.
     fn code(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Code, Fault> {
+        let id = Kind::Function.id(key);
+        if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
+            return Err(Fault::broken(format!("{id}: {cause}")));
+        }
+        if spec.is_container && self.store.cluster.is_some() {
+            return Err(Fault::broken("the executor type container is not supported"));
+        }
         if spec.is_container {
             return Err(Fault::not_local("cannot run locally: a container function needs a cluster"));
         }
         let unset = |field| Fault::broken(format!("{field} is not set"));
-        let environment = self.resolved(spec.environment.as_ref().ok_or_else(|| unset("spec.environment.name"))?)?;
+        let environment =
+            self.resolved(key, spec.environment.as_ref().ok_or_else(|| unset("spec.environment.name"))?)?;
         let package = spec.package.as_ref().ok_or_else(|| unset("spec.package.packageref.name"))?;
-        let content = self.content(&in_own_namespace(key, Kind::Package, package)?)?;
+        let content = match self.content {
+            Some(content) => content,
+            None => self.content(&in_own_namespace(key, Kind::Package, package)?)?,
+        };
+        self.content = Some(content);
         // A spec folder's generations start again in each process, so they alone do not vouch for the entry point.
         hasher.add(environment.revision.as_str()).add(content.digest).add(&spec.entry_point);
+        // Both are looked for even if one fails, so that all that is shelved is fetched in one go.
+        let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
+        let config_maps = self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher);
         Ok(Code {
             environment,
             archive: content.archive.clone(),
             entry_point: spec.entry_point.clone(),
-            secrets: self.data_sets(key, Kind::Secret, &spec.secrets, hasher)?,
-            config_maps: self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher)?,
+            secrets: secrets?,
+            config_maps: config_maps?,
         })
     }
 
-    fn resolved(&mut self, environment: &Key) -> Result<Arc<Environment>, Fault> {
+    fn resolved(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, Fault> {
         let id = Kind::Environment.id(environment);
+        if let Some(cluster) = self.store.cluster.as_ref().filter(|_| environment.namespace != function.namespace) {
+            if !cluster.shared.contains(&environment.namespace) {
+                return Err(Fault::broken(format!(
+                    "{id} is in another namespace, which is not among --shared-namespaces"
+                )));
+            }
+            if cluster.unlisted.contains(&environment.namespace) {
+                return Err(self.wait(Awaited::Read, format!("{id} has not been read")));
+            }
+        }
         self.reads.push(id.clone());
         match self.store.faults.get(&id) {
             Some(fault) => Err(Fault { severity: None, message: format!("{id}: {}", fault.message) }),
@@ -130,10 +173,30 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// No built-in host needs a build, and whoever brings a runtime decides what it loads, so source will do.
+    fn wait(&mut self, awaited: Awaited, message: String) -> Fault {
+        self.awaited = Some(awaited);
+        Fault::broken(message)
+    }
+
+    /// The fault of an object that was needed, and is not there to be used.
+    fn unavailable(&mut self, id: &Id) -> Fault {
+        match self.store.objects.get(id) {
+            Some((_, Object::Shelved(_))) => self.wait(Awaited::Read, format!("{id} has not been read")),
+            Some((_, Object::Build(Build::Underway))) => {
+                self.wait(Awaited::Build, format!("{id} has not been built yet"))
+            }
+            Some((_, Object::Build(Build::Unusable(reason)))) => Fault::broken(format!("{id} {reason}")),
+            Some((_, Object::Undecodable(cause))) => Fault::broken(format!("{id}: {cause}")),
+            _ => Fault::missing(id),
+        }
+    }
+
+    /// Locally, no built-in host needs a build, and whoever brings a runtime decides what it loads, so source will do.
     fn content(&mut self, id: &Id) -> Result<&'a Content, Fault> {
-        let Some(Object::Package(package)) = self.find(id) else {
-            return Err(Fault::missing(id));
+        let package = match self.find(id) {
+            Some(Object::Package(package)) => package,
+            Some(Object::Build(Build::Done(content))) => return Ok(content),
+            _ => return Err(self.unavailable(id)),
         };
         match package.runnable() {
             None => Err(Fault::broken(format!("{id} has neither a deployment nor a source archive"))),
@@ -153,15 +216,23 @@ impl<'a> Resolver<'a> {
         keys: &BTreeSet<Key>,
         hasher: &mut Hasher,
     ) -> Result<Vec<Arc<DataSet>>, Fault> {
-        let mut sets = Vec::new();
-        for key in keys {
+        let look_up = |key| {
             let id = in_own_namespace(function, kind, key)?;
-            let data = self.find_data(&id).ok_or_else(|| Fault::missing(&id))?;
+            let data = self.find_data(&id).ok_or_else(|| self.unavailable(&id))?;
             hasher.add(id.to_string()).add(data.digest);
-            sets.push(data.set.clone());
-        }
-        Ok(sets)
+            Ok(data.set.clone())
+        };
+        let sets: Vec<_> = keys.iter().map(look_up).collect();
+        sets.into_iter().collect()
     }
+}
+
+/// Adds what makes a pod differ. JSON lists the fields that are set, in a fixed order, so it is the same in each process.
+fn add_workload(hasher: &mut Hasher, workload: &Workload) {
+    let Workload { uid, namespace, container, pod_spec, resources, image_pull_secret, allows_external_network, .. } =
+        workload;
+    let shape = serde_json::json!([container, pod_spec, resources, image_pull_secret, allows_external_network]);
+    hasher.add(uid.as_str()).add(namespace.as_str()).add(shape.to_string());
 }
 
 /// Keeps one tenant from reading another's code or secrets.
