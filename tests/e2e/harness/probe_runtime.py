@@ -175,4 +175,4 @@ class Server(ThreadingTCPServer):
 
 if __name__ == "__main__":
     record("start")
-    Server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+    Server((os.environ.get("TAPLINE_HOST_ADDRESS", "127.0.0.1"), int(os.environ["PORT"])), Handler).serve_forever()

@@ -1,0 +1,126 @@
+"""One pod's life: bound, run, reported on and deleted."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import threading
+import time
+
+from api import Json, Refused, uid
+from children import Child
+
+from . import stand_ins, volumes
+from .container import Container, Ending, now
+from .machine import Machine, in_background
+from .services import Services
+
+NODE_NAME = "test-node"
+# Changes this close together are reported as one.
+GATHER_SECONDS = 0.02
+
+
+class Pod:
+    def __init__(self, machine: Machine, services: Services, item: Json) -> None:
+        self.latest = item
+        self._machine = machine
+        self._services = services
+        meta, spec = item["metadata"], item["spec"]
+        self._path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        self._folder = machine.folder / "pods" / uid(item)
+        self._logs = machine.folder / "logs" / meta["namespace"] / meta["name"]
+        address, host = machine.addresses.take(), machine.addresses.control_plane
+        self._placement = {"podIP": address, "podIPs": [{"ip": address}], "hostIP": host, "startTime": now()}
+        self._ending = Ending()
+        self._changed = threading.Event()
+        self._filling = threading.Lock()
+        self._filled = False
+        self._conditions: dict[str, Json] = {}
+
+        def container(each: Json, restart_policy: str) -> Container:
+            return Container(each, each.get("restartPolicy", restart_policy), address, self._ending, self._changed.set)
+
+        self._init = [container(each, "OnFailure") for each in spec.get("initContainers", [])]
+        self._main = [container(each, spec["restartPolicy"]) for each in spec["containers"]]
+        self.update(item)
+
+    @staticmethod
+    def belongs_here(item: Json) -> bool:
+        """A test keeps a pod from running by naming another node, or with a scheduling gate."""
+        return item["spec"].get("nodeName", NODE_NAME) == NODE_NAME and not item["spec"].get("schedulingGates")
+
+    def update(self, item: Json) -> None:
+        self.latest = item
+        if "deletionTimestamp" in item["metadata"]:
+            self.stop_within(item["metadata"].get("deletionGracePeriodSeconds", 0))
+
+    def stop_within(self, seconds: float) -> None:
+        self._ending.within(seconds)
+        self._changed.set()
+
+    def run(self) -> None:
+        identity = {"name": self.latest["metadata"]["name"], "uid": uid(self.latest)}
+        self._send("POST", "/binding", {"metadata": identity, "target": {"name": NODE_NAME}})
+        waiting, reported = [*self._init, *self._main], {}
+        while True:
+            while waiting and (self._ending.begun.is_set() or self._may_start(waiting[0])):
+                in_background(waiting.pop(0).run, self._start)
+            self._changed.wait()
+            time.sleep(GATHER_SECONDS)
+            self._changed.clear()
+            finished = all(container.finished for container in self._init + self._main)
+            if (status := self._status(finished)) != reported:
+                self._send("PATCH", "/status", {"metadata": identity, "status": status})
+                reported = status
+            if finished:
+                break
+        self._ending.begun.wait()
+        self._send("DELETE", "", {"gracePeriodSeconds": 0, "preconditions": {"uid": identity["uid"]}})
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _send(self, method: str, subresource: str, body: Json) -> None:
+        try:
+            self._machine.api.call(method, self._path + subresource, body)
+        except Refused as refusal:
+            # The pod is gone, or bound already: the watch will tell.
+            if refusal.status not in (404, 409):
+                print(f"up: {method} {self._path}{subresource}: {refusal}", file=sys.stderr)
+
+    def _may_start(self, container: Container) -> bool:
+        earlier = self._init[: self._init.index(container)] if container in self._init else self._init
+        return all(each.finished or ("restartPolicy" in each.spec and each.status["ready"]) for each in earlier)
+
+    def _start(self, container: Json) -> Child:
+        pod = self.latest | {"status": self._placement, "spec": self.latest["spec"] | {"nodeName": NODE_NAME}}
+        with self._filling:
+            if not self._filled:
+                for folder in (self._folder, self._logs):
+                    folder.mkdir(parents=True, exist_ok=True)
+                volumes.fill(self._machine.api, pod, self._folder / "volumes")
+                self._filled = True
+        launch = stand_ins.prepare(self._machine, self._services, pod, container, self._folder)
+        log = self._logs / f"{container['name']}.log"
+        return self._machine.children.start(launch.command, log, launch.variables, self._folder)
+
+    def _status(self, finished: bool) -> Json:
+        init, main = ([container.status for container in group] for group in (self._init, self._main))
+        sidecars = [container.status for container in self._init if "restartPolicy" in container.spec]
+        ready = all(status["ready"] for status in main + sidecars)
+        if finished:
+            succeeded = all(status["state"].get("terminated", {}).get("exitCode") == 0 for status in main)
+            phase = "Succeeded" if succeeded else "Failed"
+        else:
+            phase = "Running" if all("containerID" in status for status in main) else "Pending"
+        truths = {"Initialized": self._may_start(self._main[0]), "ContainersReady": ready, "Ready": ready}
+        return {
+            **self._placement,
+            "phase": phase,
+            "conditions": [self._condition(kind, holds) for kind, holds in truths.items()],
+            "initContainerStatuses": init,
+            "containerStatuses": main,
+        }
+
+    def _condition(self, kind: str, holds: bool) -> Json:
+        if self._conditions.get(kind, {}).get("status") != str(holds):
+            self._conditions[kind] = {"type": kind, "status": str(holds), "lastTransitionTime": now()}
+        return self._conditions[kind]
