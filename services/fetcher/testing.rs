@@ -8,11 +8,14 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tempfile::TempDir;
 use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::{Folders, Loader, PublicKey, Sidecar, SidecarSettings};
 use crate::{
     catalog::{Archive, Code, DataSet, Environment, Variables},
-    contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
+    contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid, Witness},
 };
 
 pub(crate) fn environment(name: &str) -> Environment {
@@ -89,5 +92,43 @@ impl Server {
 
     pub fn requests(&self) -> Vec<Request<Bytes>> {
         self.requests.lock().clone()
+    }
+}
+
+pub(crate) fn loader() -> Loader {
+    Loader::new(&[7; 32], Some(b"master".to_vec())).unwrap()
+}
+
+/// A sidecar that obeys [`loader`].
+pub(crate) struct Pod {
+    pub witness: Witness,
+    pub root: TempDir,
+    settings: SidecarSettings,
+    serving: AbortOnDropHandle<()>,
+}
+
+impl Pod {
+    pub async fn start(uid: &str, runtime: SocketAddr) -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let settings = SidecarSettings {
+            pod_uid: Uid::new(uid).unwrap(),
+            loader_key: PublicKey::parse(&loader().public_key()).unwrap(),
+            runtime,
+            folders: Folders::below(root.path()),
+            state: root.path().join("state"),
+        };
+        let (witness, serving) = Self::serve(&settings).await;
+        Self { witness, root, settings, serving }
+    }
+
+    pub async fn restart(&mut self) {
+        (self.witness, self.serving) = Self::serve(&self.settings).await;
+    }
+
+    async fn serve(settings: &SidecarSettings) -> (Witness, AbortOnDropHandle<()>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let witness = Witness { address: listener.local_addr().unwrap(), pod_uid: settings.pod_uid.clone() };
+        let serving = Sidecar::new(settings.clone()).unwrap().serve(listener, std::future::pending());
+        (witness, AbortOnDropHandle::new(tokio::spawn(serving)))
     }
 }

@@ -119,3 +119,62 @@ fn is_remote(error: &io::Error) -> bool {
     use ErrorKind::{ConnectionRefused, ConnectionReset, HostUnreachable, NetworkUnreachable, TimedOut};
     matches!(error.kind(), ConnectionRefused | ConnectionReset | HostUnreachable | NetworkUnreachable | TimedOut)
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+    use crate::{
+        contract::{Uid, Witness},
+        fetcher::testing::{self, Server},
+    };
+
+    fn pod(runtime: &Server, fetcher: SocketAddr, uid: &str) -> Pod {
+        Pod {
+            name: PodName::new("pod").unwrap(),
+            host: HeaderValue::from_static("pod"),
+            address: runtime.address,
+            confirmation: Some(Confirmation::new(Witness { address: fetcher, pod_uid: Uid::new(uid).unwrap() })),
+            pool: Mutex::new(Pool { idle: VecDeque::new(), last_sign_of_life: Instant::now() }),
+        }
+    }
+
+    #[tokio::test]
+    async fn an_address_that_its_pod_does_not_vouch_for_is_unreachable() {
+        let (runtime, stranger) = (Server::answering(200, "").await, Server::answering(200, "uid-1").await);
+        let (sidecar, dead) = (testing::Pod::start("uid-2", runtime.address).await, TcpSocket::new_v4().unwrap());
+        dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        assert!(pod(&runtime, sidecar.witness.address, "uid-2").dial(|| false).await.is_ok());
+        for fetcher in [sidecar.witness.address, stranger.address, dead.local_addr().unwrap()] {
+            assert!(matches!(pod(&runtime, fetcher, "uid-1").dial(|| false).await, Err(DialError::Unreachable)));
+        }
+        assert!(!format!("{:?}", stranger.requests()).contains("uid-1"));
+    }
+
+    #[tokio::test]
+    async fn one_check_serves_the_connections_of_a_second() {
+        let fetcher = Server::answering(200, "").await;
+        let (confirmation, now) = (pod(&fetcher, fetcher.address, "uid-1").confirmation.unwrap(), Instant::now());
+        join_all((0..20).map(|_| confirmation.is_same_pod(now))).await;
+        assert_eq!(fetcher.requests().len(), 1);
+        confirmation.is_same_pod(Instant::now() + Duration::from_secs(1)).await.unwrap();
+        assert_eq!(fetcher.requests().len(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_fetcher_that_misses_one_check_is_asked_again() {
+        let runtime = Server::answering(200, "").await;
+        let sidecar = testing::Pod::start("uid-1", runtime.address).await;
+        let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let pod = pod(&runtime, relay.local_addr().unwrap(), "uid-1");
+        tokio::spawn(async move {
+            let (_ignored, mut router) = (relay.accept().await.unwrap(), relay.accept().await.unwrap().0);
+            let mut fetcher = TcpStream::connect(sidecar.witness.address).await.unwrap();
+            let _ = tokio::io::copy_bidirectional(&mut router, &mut fetcher).await;
+            drop(sidecar);
+        });
+        assert!(pod.dial(|| false).await.is_ok());
+    }
+}

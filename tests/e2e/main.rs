@@ -10,6 +10,7 @@ mod check;
 mod client;
 mod compile_fail;
 mod delivery;
+mod fetcher;
 mod grpc_tools;
 mod headers;
 mod hello;
