@@ -15,7 +15,7 @@ namespaces:
   selector: ""
   # Where the pods of the namespace "default" run: Fission's functionNamespace.
   functionNamespace: ""
-  # Namespaces whose Environments any function may use.
+  # Served namespaces whose Environments any function may use.
   shared: []
 
 # Marks the pools and pods of this installation. Empty: the release's name.

@@ -8,14 +8,13 @@ use std::{
 
 use clap::Args;
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::{Metrics, Runtimes, address};
 use crate::{
     catalog::SpecFolder,
+    contract::server::Listener,
     executor::{self, backend::process::ProcessBackend},
-    net,
 };
 
 #[derive(Args)]
@@ -35,12 +34,14 @@ pub(super) struct Lending {
     #[arg(long, env = "TAPLINE_GRPC", value_name = "ADDRESS", default_value = "127.0.0.1:50051", value_parser = address)]
     grpc: SocketAddr,
     #[command(flatten)]
+    pub guard: super::tls::Guard,
+    #[command(flatten)]
     runtimes: Runtimes,
 }
 
 impl Lending {
-    pub fn listen(&self) -> anyhow::Result<TcpListener> {
-        net::listen("grpc", "--grpc", self.grpc)
+    pub fn listen(&self) -> anyhow::Result<Listener> {
+        self.guard.listen(self.grpc)
     }
 
     pub fn local(&self, specs: &Path) -> anyhow::Result<(executor::Executor, SpecFolder)> {

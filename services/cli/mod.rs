@@ -8,6 +8,7 @@ mod process;
 mod router;
 mod run;
 mod scope;
+mod tls;
 
 use std::process::ExitCode;
 

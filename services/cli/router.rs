@@ -20,6 +20,8 @@ pub(super) struct Router {
     #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
     executor: ExecutorUrl,
     #[command(flatten)]
+    certificates: super::tls::Certificates,
+    #[command(flatten)]
     routing: Routing,
     #[command(flatten)]
     metrics: Metrics,
@@ -64,7 +66,7 @@ impl Routing {
 
 impl Router {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let router = router::Router::new(self.routing.options(self.executor)?)?;
+        let router = router::Router::new(self.routing.options(self.certificates.secure(self.executor)?)?)?;
         let listener = self.routing.listen()?;
         let mut registry = Registry::default();
         router.register_metrics(&mut registry);

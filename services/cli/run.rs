@@ -33,7 +33,8 @@ impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let (executor, folder) = self.lending.local(&self.dir)?;
         let (http, grpc) = (self.routing.listen()?, self.lending.listen()?);
-        let options = self.routing.options(reachable(grpc.local_addr()?).to_string().parse()?)?;
+        let url = reachable(grpc.local_addr()?).to_string().parse()?;
+        let options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
         let router = Router::new(Options { show_causes: true, ..options })?;
         let mut registry = Registry::default();
         executor.register_metrics(&mut registry);

@@ -23,6 +23,7 @@ mod meta;
 mod routes;
 pub(crate) mod server;
 mod template;
+pub(crate) mod tls;
 mod wire;
 
 pub(crate) use admin::{Filter, Page, Query};

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, sync::mpsc};
+use tokio::sync::mpsc;
 
 use self::{backend::Backend, driver::Driver};
 use crate::{catalog::Change, contract::server};
@@ -36,7 +36,11 @@ impl Executor {
     }
 
     /// Serves until the future is dropped.
-    pub async fn serve(&self, listener: TcpListener, mut catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
+    pub async fn serve(
+        &self,
+        listener: server::Listener,
+        mut catalog: mpsc::Receiver<Vec<Change>>,
+    ) -> anyhow::Result<()> {
         let inheritance = self.0.backend.inherit().await.context("cannot read what an earlier executor left")?;
         let stored_routers = inheritance.routers.clone();
         // An answer given before the first batch would tell routers that every function is gone.

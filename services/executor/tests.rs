@@ -91,7 +91,7 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
-    tokio::spawn(server::serve(listener, faulty.clone(), Arc::new(executor.clone())));
+    tokio::spawn(server::serve(server::Listener::new(listener, None), faulty.clone(), Arc::new(executor.clone())));
     tokio::spawn(async move { executor.0.keep_time().await });
     (Client::connect(&url).await.unwrap(), pods, faulty)
 }

@@ -6,6 +6,7 @@
 
 mod harness;
 
+mod chart;
 mod check;
 mod client;
 mod compile_fail;
@@ -25,5 +26,6 @@ mod routing;
 mod run;
 mod statuses;
 mod streaming;
+mod tls;
 mod updates;
 mod warm_path;

@@ -2,6 +2,11 @@
 {{- if and .Values.namespaces.list .Values.namespaces.selector }}
 {{- fail "set namespaces.list or namespaces.selector, not both" }}
 {{- end }}
+{{- range .Values.namespaces.shared }}
+{{- if and $.Values.namespaces.list (not (has . $.Values.namespaces.list)) }}
+{{- fail (printf "namespaces.shared names %s, which is not in namespaces.list" .) }}
+{{- end }}
+{{- end }}
 {{- with .Values.router }}
 {{- if and .autoscaling.enabled (gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas)) }}
 {{- fail "router.autoscaling.minReplicas is above maxReplicas" }}

@@ -9,12 +9,6 @@
   verbs: [list, watch]
 {{- end }}
 
-{{- define "tapline.rules.shared" }}
-- apiGroups: [fission.io]
-  resources: [environments]
-  verbs: [list, watch]
-{{- end }}
-
 {{- define "tapline.rules.namespaces" }}
 - apiGroups: [""]
   resources: [namespaces]
@@ -84,9 +78,6 @@ subjects:
 {{- if .list }}
 {{- range .list }}
 {{- include "tapline.grant" (list $ "catalog" .) }}
-{{- end }}
-{{- range .shared }}
-{{- include "tapline.grant" (list $ "shared" .) }}
 {{- end }}
 {{- range include "tapline.podNamespaces" $ | fromJsonArray }}
 {{- include "tapline.grant" (list $ "pods" .) }}

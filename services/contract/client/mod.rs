@@ -4,15 +4,18 @@ mod lease;
 mod listing;
 mod url;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream, stream::BoxStream};
-use tonic::transport::Channel;
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
+use tonic::transport::{Channel, Endpoint};
+use tower::{BoxError, ServiceExt, service_fn};
 
 pub use self::lease::Lease;
 pub(crate) use self::{lease::LeaseStream, url::ExecutorUrl};
 use super::{
     Error, FromRouter, Hello, InvalidField, RouteUpdate, ToRouter,
+    tls::Connector,
     wire::{MAX_MESSAGE_BYTES, pb},
 };
 
@@ -35,7 +38,25 @@ impl Client {
         Self::dial(&url.parse()?).await
     }
 
+    /// Connects with mutual TLS, using the `tls.crt`, `tls.key` and `ca.crt` in a folder.
+    ///
+    /// The files are read again at each redial. Whatever the URL's host, the executor's certificate must have the DNS
+    /// name `tapline-executor`; the client's must have `tapline-admin` or `tapline-router`.
+    ///
+    /// ```no_run
+    /// # async fn example() -> Result<(), tapline::contract::Error> {
+    /// let client = tapline::contract::Client::connect_tls("https://127.0.0.1:50051", "certificates").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn connect_tls(url: &str, certificates: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::dial(&url.parse::<ExecutorUrl>()?.with_certificates(certificates.as_ref())?).await
+    }
+
     pub(crate) async fn dial(url: &ExecutorUrl) -> Result<Self, Error> {
+        if url.lacks_certificates() {
+            return Err(Error::Invalid(format!("{url} needs certificates: use Client::connect_tls")));
+        }
         let endpoint = Channel::builder(url.uri().clone())
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -44,7 +65,11 @@ impl Client {
             .initial_connection_window_size(CONNECTION_WINDOW)
             // The count never falls, and reaching it would end every lease on the connection.
             .http2_max_local_error_reset_streams(None);
-        let channel = endpoint.connect().await.map_err(|error| {
+        let channel = match url.tls() {
+            Some(tls) => connect_with_tls(&endpoint, tls.clone()).await,
+            None => endpoint.connect().await,
+        };
+        let channel = channel.map_err(|error| {
             Error::Unreachable(format!(
                 "cannot reach the executor at {url}: {}",
                 anyhow::Error::from(error).root_cause()
@@ -75,6 +100,18 @@ impl Client {
         let responses = self.executor().watch_routes(pb::WatchRoutesRequest {}).await.map_err(Error::from_status)?;
         Ok(typed(responses.into_inner(), pb::WatchRoutesResponse::typed))
     }
+}
+
+/// tonic's own TLS would keep the first certificates for ever.
+async fn connect_with_tls(endpoint: &Endpoint, tls: Connector) -> Result<Channel, tonic::transport::Error> {
+    let mut tcp = HttpConnector::new();
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let connector = service_fn(move |uri: http::Uri| {
+        let (tcp, tls) = (tcp.clone(), tls.clone());
+        async move { Ok::<_, BoxError>(TokioIo::new(tls.connect(tcp.oneshot(uri).await?.into_inner()).await?)) }
+    });
+    endpoint.connect_with_connector(connector).await
 }
 
 fn typed<Wire: Send + 'static, Typed: Send + 'static>(

@@ -1,17 +1,35 @@
-//! Where an executor is found.
+//! Where an executor is found, and with which certificates.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::Path, str::FromStr};
 
 use http::Uri;
 
-use crate::contract::Error;
+use crate::contract::{Error, tls::Connector};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ExecutorUrl(Uri);
+#[derive(Clone, Debug)]
+pub(crate) struct ExecutorUrl {
+    /// Always `http`: given `https`, tonic would add a handshake of its own.
+    uri: Uri,
+    is_https: bool,
+    tls: Option<Connector>,
+}
 
 impl ExecutorUrl {
-    pub fn uri(&self) -> &Uri {
-        &self.0
+    pub fn with_certificates(self, folder: &Path) -> Result<Self, Error> {
+        let tls = Connector::open(folder).map_err(|error| Error::Invalid(format!("{error:#}")))?;
+        Ok(Self { is_https: true, tls: Some(tls), ..self })
+    }
+
+    pub fn lacks_certificates(&self) -> bool {
+        self.is_https && self.tls.is_none()
+    }
+
+    pub(super) fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    pub(super) fn tls(&self) -> Option<&Connector> {
+        self.tls.as_ref()
     }
 }
 
@@ -20,15 +38,22 @@ impl FromStr for ExecutorUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        let usable = |uri: &Uri| uri.scheme_str() == Some("http") && uri.host().is_some_and(|host| !host.is_empty());
-        let uri = url.parse().ok().filter(usable);
-        uri.map(Self).ok_or_else(|| Error::Invalid(format!("{text:?} is not a URL like http://127.0.0.1:50051")))
+        let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
+        let is_https = scheme.eq_ignore_ascii_case("https");
+        let parse = || {
+            let uri: Uri = format!("http://{rest}").parse().ok()?;
+            let host = uri.host().filter(|host| !host.is_empty())?;
+            if is_https && uri.port().is_none() { format!("http://{host}:443").parse().ok() } else { Some(uri) }
+        };
+        let uri = parse().filter(|_| is_https || scheme.eq_ignore_ascii_case("http"));
+        let uri = uri.ok_or_else(|| Error::Invalid(format!("{text:?} is not a URL like http://127.0.0.1:50051")))?;
+        Ok(Self { uri, is_https, tls: None })
     }
 }
 
 impl fmt::Display for ExecutorUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.to_string().trim_end_matches('/'))
+        let scheme = if self.is_https { "https" } else { "http" };
+        write!(f, "{scheme}://{}", self.uri.authority().map_or("", |authority| authority.as_str()))
     }
 }

@@ -19,7 +19,7 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
     type WatchRoutesStream = BoxStream<'static, Result<pb::WatchRoutesResponse, Status>>;
 
     async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
-        let peer = request.remote_addr();
+        let peer = super::Peer::of(&request).map(|peer| peer.address);
         let mut requests = request.into_inner();
         let acquire = Acquire::try_from(first(&mut requests).await?).map_err(invalid)?;
         let from_router = acquire.holder.is_some();

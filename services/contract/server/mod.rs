@@ -1,15 +1,17 @@
 //! The serving side of the contract: gRPC in front, typed traits behind.
 
 mod admin;
+mod connection;
 mod executor;
 mod lease;
+mod listener;
 
 use std::{future::Future, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::stream::BoxStream;
-use tokio::net::TcpListener;
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::transport::Server;
 
+pub(crate) use self::listener::{Listener, Peer};
 use super::{
     Acquire, Error, FromRouter, FunctionInfo, Hello, LeaseEvent, LeaseInfo, Page, Query, RouteUpdate, ToRouter,
     wire::{
@@ -57,7 +59,7 @@ pub(crate) trait AdminApi: Send + Sync + 'static {
 
 /// Serves both services, with health and reflection, until the future is dropped.
 pub(crate) async fn serve(
-    listener: TcpListener,
+    listener: Listener,
     executor: Arc<impl ExecutorApi>,
     admin: Arc<impl AdminApi>,
 ) -> anyhow::Result<()> {
@@ -84,7 +86,7 @@ pub(crate) async fn serve(
         .add_service(reflection().build_v1alpha()?)
         .add_service(ExecutorServer::new(executor::Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(AdminServer::new(admin::Adapter(admin)))
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)))
+        .serve_with_incoming(listener.connections())
         .await?;
     Ok(())
 }

@@ -1,0 +1,115 @@
+//! Connections to the gRPC port, in plaintext or after a handshake.
+
+use std::{
+    collections::VecDeque,
+    fmt, io,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use futures_util::{Stream, stream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tracing::{debug, warn};
+
+use super::connection::Connection;
+use crate::{
+    contract::tls::{Acceptor, Role},
+    net,
+};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// One more ends the oldest, so that silent callers can't keep a router out.
+const MAX_HANDSHAKES: usize = 256;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Who sent a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub address: SocketAddr,
+    /// `None` on a port that serves plaintext.
+    pub role: Option<Role>,
+}
+
+impl Peer {
+    pub fn of<Message>(request: &tonic::Request<Message>) -> Option<Self> {
+        request.extensions().get().copied()
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.role {
+            Some(role) => write!(f, "{role} at {}", self.address),
+            None => self.address.fmt(f),
+        }
+    }
+}
+
+pub(crate) struct Listener {
+    socket: TcpListener,
+    tls: Option<Acceptor>,
+    handshakes: JoinSet<(SocketAddr, io::Result<(TlsStream<TcpStream>, Role)>)>,
+    oldest_first: VecDeque<AbortHandle>,
+    last_warning: Option<Instant>,
+}
+
+impl Listener {
+    pub fn new(socket: TcpListener, tls: Option<Acceptor>) -> Self {
+        Self { socket, tls, handshakes: JoinSet::new(), oldest_first: VecDeque::new(), last_warning: None }
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
+    pub(super) fn connections(self) -> impl Stream<Item = io::Result<Connection>> {
+        stream::unfold(self, |mut listener| async move { Some((Ok(listener.next().await), listener)) })
+    }
+
+    async fn next(&mut self) -> Connection {
+        loop {
+            tokio::select! {
+                (socket, address) = net::accept(&self.socket) => match self.tls.clone() {
+                    Some(tls) => self.start_handshake(tls, socket, address),
+                    None => return Connection::new(Either::Left(socket), Peer { address, role: None }),
+                },
+                Some(ended) = self.handshakes.join_next() => match ended {
+                    Ok((address, Ok((stream, role)))) => {
+                        return Connection::new(Either::Right(stream), Peer { address, role: Some(role) });
+                    }
+                    Ok((address, Err(error))) => self.report(address, &error),
+                    Err(_) => debug!("ended a handshake to make room for another"),
+                },
+            }
+        }
+    }
+
+    fn start_handshake(&mut self, tls: Acceptor, socket: TcpStream, address: SocketAddr) {
+        self.oldest_first.retain(|handshake| !handshake.is_finished());
+        if self.oldest_first.len() >= MAX_HANDSHAKES
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            oldest.abort();
+        }
+        self.oldest_first.push_back(self.handshakes.spawn(async move {
+            let result = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await;
+            (address, result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
+        }));
+    }
+
+    fn report(&mut self, peer: SocketAddr, error: &io::Error) {
+        let is_port_check = error.kind() == io::ErrorKind::UnexpectedEof;
+        if is_port_check || self.last_warning.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
+            debug!(%peer, "a TLS handshake failed: {error}");
+        } else {
+            warn!(%peer, "a TLS handshake failed: {error}");
+            self.last_warning = Some(Instant::now());
+        }
+    }
+}

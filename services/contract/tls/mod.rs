@@ -1,0 +1,138 @@
+//! Mutual TLS on the gRPC port. One CA vouches for everyone, and a DNS name in each certificate says who is who.
+
+mod folder;
+
+use std::{fmt, io, path::Path, sync::Arc};
+
+use anyhow::{Context, ensure};
+use rustls::{
+    ClientConfig, ServerConfig,
+    client::verify_server_name,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, DnsName, ServerName},
+    server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
+    version::TLS13,
+};
+use tokio::{io::AsyncBufReadExt, net::TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+
+use self::folder::{Credentials, Folder};
+
+const ALPN: &[u8] = b"h2";
+const NO_ROLE: &str = "has none of the DNS names tapline-router, tapline-admin and tapline-executor";
+
+/// Whom a certificate was issued to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Router,
+    Executor,
+    Admin,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Router => "tapline-router",
+            Self::Executor => "tapline-executor",
+            Self::Admin => "tapline-admin",
+        }
+    }
+
+    fn server_name(self) -> ServerName<'static> {
+        DnsName::try_from(self.name()).expect("a constant DNS name").into()
+    }
+
+    fn is_named_in(self, certificate: &CertificateDer<'_>) -> bool {
+        ParsedCertificate::try_from(certificate)
+            .is_ok_and(|parsed| verify_server_name(&parsed, &self.server_name()).is_ok())
+    }
+
+    /// A certificate with several of the names gets the least of their roles.
+    fn of(chain: &[CertificateDer<'_>]) -> Option<Self> {
+        let own = chain.first()?;
+        [Self::Router, Self::Executor, Self::Admin].into_iter().find(|role| role.is_named_in(own))
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The executor's side.
+#[derive(Clone)]
+pub(crate) struct Acceptor(Arc<Folder<ServerConfig>>);
+
+impl Acceptor {
+    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        Folder::open(folder, server_config).map(Self)
+    }
+
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<(server::TlsStream<TcpStream>, Role)> {
+        let stream = TlsAcceptor::from(self.0.current().await?).accept(socket).await?;
+        let role = stream.get_ref().1.peer_certificates().and_then(Role::of);
+        Ok((stream, role.ok_or_else(|| io::Error::other(format!("its certificate {NO_ROLE}")))?))
+    }
+}
+
+fn server_config(Credentials { chain, key, roots }: Credentials) -> anyhow::Result<ServerConfig> {
+    let is_executor = chain.first().is_some_and(|own| Role::Executor.is_named_in(own));
+    ensure!(is_executor, "tls.crt lacks the DNS name {}", Role::Executor);
+    let provider = provider();
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)
+        .context("tls.key does not go with tls.crt")?;
+    config.alpn_protocols = vec![ALPN.to_vec()];
+    // A resumed session would skip the check that a certificate has not expired.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(config)
+}
+
+/// The side of a router or any other client.
+#[derive(Clone)]
+pub(crate) struct Connector(Arc<Folder<ClientConfig>>);
+
+impl Connector {
+    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        Folder::open(folder, client_config).map(Self)
+    }
+
+    /// Expects the executor's name whatever was dialled, so that a pod's address or a forwarded port will do.
+    pub async fn connect(&self, socket: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
+        let connector = TlsConnector::from(self.0.current().await?);
+        let handshake = async {
+            let mut stream = connector.connect(Role::Executor.server_name(), socket).await?;
+            // In TLS 1.3 the verdict on our certificate comes later: an alert, or else HTTP/2's settings.
+            stream.fill_buf().await?;
+            Ok(stream)
+        };
+        handshake.await.map_err(|error: io::Error| io::Error::other(format!("the TLS handshake failed: {error}")))
+    }
+}
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector").finish_non_exhaustive()
+    }
+}
+
+fn client_config(Credentials { chain, key, roots }: Credentials) -> anyhow::Result<ClientConfig> {
+    ensure!(Role::of(&chain).is_some(), "tls.crt {NO_ROLE}");
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain, key)
+        .context("tls.key does not go with tls.crt")?;
+    config.alpn_protocols = vec![ALPN.to_vec()];
+    Ok(config)
+}

@@ -1,0 +1,161 @@
+//! What the chart renders, and what it refuses.
+
+use std::{collections::BTreeSet, fs, process::Command};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use tapline::contract::Client;
+
+use crate::harness::{Finished, Function, Stage, finish, repository};
+
+async fn helm_template(values: &Value) -> Finished {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, values.to_string()).unwrap();
+    let mut helm = Command::new("helm");
+    helm.args(["template", "tap", "--namespace=home", "--kube-version=1.34.0", "--values"]).arg(file.path());
+    finish(helm.arg(repository().join("helm/tapline"))).await
+}
+
+struct Rendered(Vec<Value>);
+
+async fn render(values: Value) -> Rendered {
+    let helm = helm_template(&values).await;
+    assert_eq!(helm.code, Some(0), "{helm}");
+    Rendered(helm.stdout.split("\n---\n").map(|object| serde_saphyr::from_str(object).expect(object)).collect())
+}
+
+impl Rendered {
+    fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    fn get(&self, kind: &str, name: &str) -> &Value {
+        self.all(kind).find(|object| object["metadata"]["name"] == name).expect(name)
+    }
+
+    fn pod(&self, component: &str) -> &Value {
+        &self.get("Deployment", &format!("tap-{component}"))["spec"]["template"]["spec"]
+    }
+
+    fn assert_args(&self, component: &str, expected: &[&str]) {
+        let args = strings(&self.pod(component)["containers"][0]["args"]);
+        assert!(expected.iter().all(|arg| args.contains(arg)), "{args:?} lacks one of {expected:?}");
+    }
+
+    /// The namespaces in which a role allows this, with `*` for the whole cluster.
+    fn allowed(&self, verb: &str, resource: &str) -> BTreeSet<&str> {
+        let allows =
+            |rule: &Value| strings(&rule["verbs"]).contains(&verb) && strings(&rule["resources"]).contains(&resource);
+        let roles = self.all("Role").chain(self.all("ClusterRole"));
+        let roles = roles.filter(|role| role["rules"].as_array().unwrap().iter().any(allows));
+        roles.map(|role| role["metadata"]["namespace"].as_str().unwrap_or("*")).collect()
+    }
+}
+
+fn strings(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|item| item.as_str().unwrap()).collect()
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn bad_values_are_refused_by_name() {
+    for (values, complaint) in [
+        (json!({"router": {"replica": 3}}), "replica"),
+        (json!({"executor": {"replicas": 2}}), "replicas"),
+        (json!({"router": {"queueTimeout": "soon"}}), "queueTimeout"),
+        (json!({"router": {"leaseKeep": 5}}), "leaseKeep"),
+        (json!({"namespaces": {"list": ["a,b"]}}), "list"),
+        (json!({"namespaces": {"list": ["a"], "selector": "b=c"}}), "not both"),
+        (json!({"namespaces": {"list": ["a"], "shared": ["b"]}}), "not in namespaces.list"),
+        (json!({"tls": {"source": "off"}}), "source"),
+        (json!({"tls": {"source": "secrets", "secrets": {"executor": "e"}}}), "tls.secrets.router"),
+        (json!({"router": {"autoscaling": {"enabled": true, "minReplicas": 11}}}), "minReplicas"),
+        (json!({"router": {"service": {"nodePort": 31314}}}), "nodePort"),
+    ] {
+        let helm = helm_template(&values).await;
+        assert!(helm.code == Some(1) && helm.stderr.contains(complaint), "{values}: {helm}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn each_choice_of_namespaces_grants_what_it_needs() {
+    let all = render(json!({"tls": {"source": "none"}})).await;
+    assert_eq!(all.allowed("watch", "functions"), ["*"].into());
+    assert_eq!(all.allowed("create", "secrets"), ["home"].into());
+    assert_eq!(all.allowed("watch", "namespaces"), [].into());
+
+    let matching = render(json!({"tls": {"source": "none"}, "namespaces": {"selector": "tier in (a, b)"}})).await;
+    matching.assert_args("executor", &["--namespace-selector=tier in (a, b)"]);
+    assert_eq!(matching.allowed("watch", "namespaces"), ["*"].into());
+
+    let namespaces = json!({"list": ["default", "88"], "functionNamespace": "pods", "shared": ["88"]});
+    let listed = render(json!({"tls": {"source": "none"}, "namespaces": namespaces})).await;
+    listed.assert_args("executor", &["--namespaces=default,88", "--function-namespace=pods", "--shared-namespaces=88"]);
+    assert_eq!(listed.all("ClusterRole").count(), 0);
+    assert_eq!(listed.allowed("watch", "secrets"), ["default", "88"].into());
+    assert_eq!(listed.allowed("watch", "environments"), ["default", "88"].into());
+    assert_eq!(listed.allowed("delete", "pods"), ["pods", "88"].into());
+    let guarded = listed.all("NetworkPolicy").map(|policy| policy["metadata"]["namespace"].as_str().unwrap());
+    assert_eq!(guarded.collect::<BTreeSet<_>>(), ["home", "pods", "88"].into());
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn helms_certificates_let_a_router_and_an_admin_in() {
+    let (chart, stage) = (render(json!({})).await, Stage::new());
+    let [own, routers, admins] = ["executor", "router", "admin"].map(|role| {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, data) in chart.get("Secret", &format!("tap-{role}-tls"))["data"].as_object().unwrap() {
+            fs::write(folder.path().join(name), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap()).unwrap();
+        }
+        folder
+    });
+    stage.specs.apply(&Function::new("f"));
+    let executor = stage.executor(&["--tls", own.path().to_str().unwrap()]).await;
+    executor.add_router(&["--tls", routers.path().to_str().unwrap()]).await.call("/fission-function/f").await;
+    let admin = Client::connect_tls(&executor.grpc_url(), &admins).await.unwrap();
+    assert_eq!(admin.functions().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn certificates_can_come_from_elsewhere_or_nowhere() {
+    let managed = render(json!({"tls": {"source": "cert-manager"}})).await;
+    let certificate = &managed.get("Certificate", "tap-router-tls")["spec"];
+    assert_eq!(certificate["dnsNames"], json!(["tapline-router"]));
+    assert_eq!(certificate["secretName"], managed.pod("router")["volumes"][0]["secret"]["secretName"]);
+    let issuer = managed.get("Issuer", certificate["issuerRef"]["name"].as_str().unwrap());
+    assert_eq!(issuer["spec"]["ca"]["secretName"], managed.get("Certificate", "tap-ca")["spec"]["secretName"]);
+
+    let own = render(json!({"tls": {"source": "secrets", "secrets": {"executor": "e", "router": "r"}}})).await;
+    assert_eq!(own.pod("executor")["volumes"][0]["secret"]["secretName"], "e");
+    assert_eq!(own.all("Secret").chain(managed.all("Secret")).count(), 0);
+
+    let none = render(json!({"tls": {"source": "none"}})).await;
+    none.assert_args("executor", &["--insecure"]);
+    none.assert_args("router", &["--executor=http://tap-executor.home.svc:50051"]);
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn values_reach_the_pods_and_nothing_is_named_as_fissions() {
+    let chart = render(json!({
+        "router": {"drainSeconds": 300, "leaseKeep": 0, "autoscaling": {"enabled": true}, "extraArgs": ["--a=b: #c"]},
+        "pods": {"lazyPools": true, "spec": {"hostname": "h"}, "fetcher": {"resources": {"limits": {"cpu": 1}}}},
+    }))
+    .await;
+    chart.assert_args("router", &["--drain-timeout=300s", "--lease-keep=0", "--a=b: #c"]);
+    chart
+        .assert_args("executor", &["--lazy-pools", "--fetcher-limits=cpu=1", "--pod-spec=/etc/tapline/pods/spec.yaml"]);
+    assert_eq!(chart.get("ConfigMap", "tap-executor")["data"]["spec.yaml"].as_str().unwrap().trim(), "hostname: h");
+    assert_eq!(chart.pod("router")["terminationGracePeriodSeconds"], 310);
+    assert_eq!(chart.pod("router")["automountServiceAccountToken"], false);
+    assert_eq!(chart.get("HorizontalPodAutoscaler", "tap-router")["spec"]["scaleTargetRef"]["name"], "tap-router");
+    assert_eq!(chart.get("Deployment", "tap-router")["spec"].get("replicas"), None);
+
+    for object in &chart.0 {
+        assert!(object["metadata"]["name"].as_str().unwrap().starts_with("tap"), "{object}");
+        assert!(["\"svc\":", "\"application\":"].iter().all(|label| !object.to_string().contains(label)), "{object}");
+    }
+}
