@@ -72,3 +72,36 @@ fn name(text: &str) -> Result<Namespace, String> {
     let namespace = Namespace::new(text).ok().filter(|_| is_label);
     namespace.ok_or_else(|| format!("{text:?} is no namespace: expected 1 to 63 lower-case letters, digits or '-'"))
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    fn resolve(flags: &str) -> anyhow::Result<catalog::Scope> {
+        let command = Scope::augment_args(Command::new("executor").no_binary_name(true));
+        Scope::from_arg_matches(&command.try_get_matches_from(flags.split(' '))?)?.resolve()
+    }
+
+    #[test]
+    fn pods_of_default_go_to_the_function_namespace() {
+        let scope = resolve("--namespaces=default,a, --function-namespace=pods --shared-namespaces=a").unwrap();
+        assert_eq!(scope.workload_namespaces(), names("a,pods").ok());
+        assert_eq!(resolve("--namespace-selector=tenant=true").unwrap().workload_namespaces(), None);
+    }
+
+    #[test]
+    fn a_scope_that_cannot_be_meant_is_refused() {
+        for (flags, cause) in [
+            ("--namespaces=", "--namespaces is empty"),
+            ("--namespace-selector=", "--namespace-selector is empty"),
+            ("--namespaces=a/b", "is no namespace"),
+            ("--namespaces=a --namespace-selector=b", "cannot be used with"),
+            ("--namespaces=a --shared-namespaces=b", "names b"),
+        ] {
+            let error = resolve(flags).unwrap_err().to_string();
+            assert!(error.contains(cause), "{flags}: {error}");
+        }
+    }
+}

@@ -7,6 +7,8 @@ mod document;
 mod mirror;
 mod publisher;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

@@ -10,7 +10,7 @@ use kube::{
 };
 use tokio::{
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::{info, warn};
 
@@ -158,16 +158,22 @@ struct Trouble {
     /// Whether it is the watch that is refused, so that a list that succeeds proves nothing.
     is_in_watch: bool,
     pause: Duration,
+    retried: Option<Instant>,
 }
 
 impl Trouble {
     async fn pause(&mut self, source: &Source, cause: String) {
+        // A watch that resumes gives no sign of it, except by lasting.
+        if self.retried.is_some_and(|retried| retried.elapsed() > 2 * Duration::from_secs(REQUEST_SECONDS.into())) {
+            *self = Self { is_in_watch: self.is_in_watch, ..Self::default() };
+        }
         if self.cause.as_ref() != Some(&cause) {
             warn!("cannot read {source}, and will keep trying: {cause}");
         }
         self.cause = Some(cause);
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         sleep(self.pause.mul_f64(1.0 - fastrand::f64() / 4.0)).await;
+        self.retried = Some(Instant::now());
     }
 
     fn listed(&mut self, source: &Source) {

@@ -1,0 +1,173 @@
+mod api_server;
+mod namespaces;
+mod outages;
+mod revisions;
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    future::ready,
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    mirror::{Mirror, Sighting, Update, sources},
+    publisher::Publisher,
+    source::Source,
+};
+use crate::{
+    catalog::{
+        Change, Environment, Function, Namespaces, Scope,
+        fixtures::*,
+        objects::{Id, Kind, Object},
+    },
+    contract::{Namespace, Revision},
+};
+
+fn names(names: &[&str]) -> BTreeSet<Namespace> {
+    names.iter().map(|name| Namespace::new(name).unwrap()).collect()
+}
+
+/// The Function `f` with its Package, its Secret `db` and the Environment `python`.
+fn tenant(namespace: &str) -> Vec<String> {
+    vec![
+        environment(&format!("{namespace}/python"), "version: 3, poolsize: 1, runtime: {image: own/image}"),
+        literal_package(&format!("{namespace}/f"), "YQ=="),
+        secret(&format!("{namespace}/db"), "password: one").replace("fission.io/v1", "v1"),
+        function(&format!("{namespace}/f"), "secrets: [{name: db}]"),
+    ]
+}
+
+/// What a receiver of the batches knows, by `namespace/name`.
+#[derive(Default)]
+struct View {
+    environments: BTreeMap<String, Arc<Environment>>,
+    functions: BTreeMap<String, Arc<Function>>,
+    unread: Option<BTreeSet<Namespace>>,
+}
+
+impl View {
+    fn apply(&mut self, batch: &[Change]) {
+        assert!(batch.is_sorted_by_key(Change::rank));
+        for change in batch.iter().cloned() {
+            match change {
+                Change::Environment(it) => drop(self.environments.insert(it.key.to_string(), it)),
+                Change::EnvironmentRemoved(key) => drop(self.environments.remove(&key.to_string()).unwrap()),
+                Change::Function(it) => {
+                    self.functions.insert(format!("{}/{}", it.route.meta.namespace(), it.route.meta.name()), it);
+                }
+                Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
+                Change::Unread(namespaces) => self.unread = Some(namespaces),
+                Change::Trigger(_) | Change::TriggerRemoved(_) => {}
+            }
+        }
+    }
+
+    fn working(&self) -> Vec<&str> {
+        self.functions.iter().filter(|(_, function)| function.code.is_ok()).map(|(key, _)| key.as_str()).collect()
+    }
+
+    fn revision(&self, function: &str) -> Revision {
+        self.functions[function].route.revision.clone()
+    }
+
+    fn fault(&self, function: &str) -> &str {
+        self.functions[function].code.as_ref().unwrap_err()
+    }
+}
+
+/// A mirror and a publisher, with the test in the place of the watches.
+struct Bench {
+    scope: Scope,
+    mirror: Mirror,
+    publisher: Publisher,
+    stored: HashMap<Id, Value>,
+    fetched: RefCell<Vec<String>>,
+    can_fetch: bool,
+    view: View,
+}
+
+impl Bench {
+    fn new(scope: Scope, documents: &[String]) -> Self {
+        let mut bench = Self {
+            mirror: Mirror::new(&scope),
+            scope,
+            publisher: Publisher::default(),
+            stored: HashMap::new(),
+            fetched: RefCell::default(),
+            can_fetch: true,
+            view: View::default(),
+        };
+        documents.iter().for_each(|yaml| drop(bench.store(yaml)));
+        bench
+    }
+
+    /// It serves all namespaces, and has sent its first batch.
+    fn started(documents: &[String]) -> Self {
+        let mut bench = Self::new(Scope::default(), documents);
+        bench.list(|_| true);
+        bench
+    }
+
+    /// Stores a document unseen, with the metadata that an API server would add.
+    fn store(&mut self, yaml: &str) -> Id {
+        let mut document: Value = serde_saphyr::from_str(yaml).unwrap();
+        let id = Id::read(Kind::named(document["kind"].as_str().unwrap()).unwrap(), &document).unwrap();
+        for (field, value) in [("uid", json!("uid")), ("resourceVersion", json!("1")), ("generation", json!(1))] {
+            document["metadata"].as_object_mut().unwrap().entry(field).or_insert(value);
+        }
+        self.stored.insert(id.clone(), document);
+        id
+    }
+
+    fn put(&mut self, yaml: &str) -> Vec<Change> {
+        let id = self.store(yaml);
+        self.announce(&id)
+    }
+
+    /// Sets one field, by its dotted path, of an object such as `Function a/f`.
+    fn set(&mut self, object: &str, path: &str, value: Value) -> Vec<Change> {
+        let (id, document) = self.stored.iter_mut().find(|(id, _)| id.to_string() == object).unwrap();
+        *path.split('.').fold(document, |parent, name| &mut parent[name]) = value;
+        let id = id.clone();
+        self.announce(&id)
+    }
+
+    fn announce(&mut self, id: &Id) -> Vec<Change> {
+        let sighting = Sighting::of(&Source::Objects(id.kind, None), &self.stored[id], &self.scope).unwrap();
+        self.update(Update::Seen(sighting))
+    }
+
+    fn list(&mut self, chosen: impl Fn(&Source) -> bool) -> Vec<Change> {
+        for source in sources(&self.scope.namespaces).into_iter().filter(chosen) {
+            let Source::Objects(kind, only) = &source else { continue };
+            let sightings = (self.stored.iter())
+                .filter(|(id, _)| id.kind == *kind && only.as_ref().is_none_or(|only| *only == id.key.namespace))
+                .filter_map(|(_, document)| Sighting::of(&source, document, &self.scope))
+                .collect();
+            self.mirror.apply(Update::Listed(source, sightings));
+        }
+        self.publish()
+    }
+
+    fn update(&mut self, update: Update) -> Vec<Change> {
+        self.mirror.apply(update);
+        self.publish()
+    }
+
+    fn publish(&mut self) -> Vec<Change> {
+        let fetch = |id: Id| {
+            self.fetched.borrow_mut().push(id.to_string());
+            ready(match Object::parse(&id, &self.stored[&id]) {
+                Ok(Object::Data(data)) if self.can_fetch => Ok(Some(data)),
+                _ => Err("refused".to_owned()),
+            })
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let batch = runtime.block_on(self.publisher.next_batch(&mut self.mirror, fetch));
+        self.view.apply(&batch);
+        batch
+    }
+}

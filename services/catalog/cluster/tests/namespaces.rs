@@ -1,0 +1,105 @@
+//! What is served, and when.
+
+use super::*;
+
+fn two_tenants(namespaces: Namespaces, shared: &[&str]) -> Bench {
+    Bench::new(Scope { namespaces, shared: names(shared), ..Scope::default() }, &[tenant("a"), tenant("b")].concat())
+}
+
+fn secrets_in(namespace: &str) -> Source {
+    Source::Objects(Kind::Secret, Namespace::new(namespace).ok())
+}
+
+#[test]
+fn the_first_batch_waits_for_every_kind_even_if_one_is_refused_cluster_wide() {
+    let mut bench = two_tenants(Namespaces::All, &[]);
+    let secrets = Source::Objects(Kind::Secret, None);
+    assert_eq!(bench.list(|source| *source != secrets), []);
+    assert_eq!(bench.update(Update::Forbidden(secrets.clone())), []);
+    assert_eq!(bench.list(|source| *source == secrets).last(), Some(&Change::Unread(names(&[]))));
+    assert_eq!(bench.view.working(), ["a/f", "b/f"]);
+}
+
+#[test]
+fn an_empty_cluster_has_a_first_batch() {
+    assert_eq!(Bench::new(Scope::default(), &[]).list(|_| true), [Change::Unread(names(&[]))]);
+}
+
+#[test]
+fn a_forbidden_namespace_is_unread_until_it_is_listed() {
+    let mut bench = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
+    assert_eq!(bench.list(|source| *source != secrets_in("b")), []);
+    bench.update(Update::Forbidden(secrets_in("b")));
+    assert_eq!((bench.view.working(), bench.view.functions.len()), (vec!["a/f"], 1));
+    assert_eq!(bench.view.unread, Some(names(&["b"])));
+
+    bench.list(|source| *source == secrets_in("b"));
+    assert_eq!((bench.view.working(), &bench.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
+    assert_eq!(bench.update(Update::Forbidden(secrets_in("b"))), []);
+}
+
+#[test]
+fn a_new_list_removes_what_it_lacks_and_nothing_else() {
+    let mut bench = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
+    bench.list(|_| true);
+    assert_eq!(bench.list(|_| true), []);
+    bench.stored.retain(|id, _| id.kind != Kind::Function);
+    let batch = bench.list(|source| *source == Source::Objects(Kind::Function, Namespace::new("a").ok()));
+    assert_eq!((batch.len(), bench.view.working()), (1, vec!["b/f"]));
+}
+
+#[test]
+fn an_environment_of_another_namespace_must_be_shared_and_read() {
+    let borrower = function("a/f", "").replace("{name: python}", "{name: python, namespace: b}");
+    let mut private = two_tenants(Namespaces::All, &[]);
+    private.store(&borrower);
+    private.list(|_| true);
+    assert!(private.view.fault("a/f").contains("--shared-namespaces"));
+
+    let mut shared = two_tenants(Namespaces::Listed(names(&["a", "b"])), &["b"]);
+    shared.store(&borrower);
+    shared.list(|source| *source != secrets_in("b"));
+    shared.update(Update::Forbidden(secrets_in("b")));
+    assert_eq!((shared.view.functions.len(), &shared.view.unread), (0, &Some(names(&["a", "b"]))));
+    shared.list(|_| true);
+    assert_eq!((shared.view.working(), &shared.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
+
+    shared.put(&function("a/f", "secrets: [{name: db, namespace: b}]"));
+    assert_eq!(shared.view.fault("a/f"), "Secret b/db is outside the function's namespace, a");
+}
+
+#[test]
+fn only_the_pods_of_default_move() {
+    let scope = Scope { function_namespace: Namespace::new("pods").ok(), ..Scope::default() };
+    let mut bench = Bench::new(scope, &[tenant("a"), tenant("default")].concat());
+    bench.list(|_| true);
+    let places = bench.view.environments.values().map(|it| it.workload.as_ref().unwrap().namespace.clone());
+    assert_eq!(places.collect::<BTreeSet<_>>(), names(&["a", "pods"]));
+}
+
+#[test]
+fn data_is_held_only_while_a_function_names_it() {
+    let mut bench = Bench::started(&[tenant("a"), vec![secret("a/other", "key: value")]].concat());
+    bench.set("Secret a/db", "metadata.annotations.note", json!("new"));
+    assert_eq!(bench.fetched.take(), ["Secret a/db"]);
+    bench.put(&function("a/f", ""));
+    bench.put(&function("a/f", "secrets: [{name: db}]"));
+    assert_eq!(bench.fetched.take(), ["Secret a/db"]);
+    assert_eq!(bench.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"], "one");
+}
+
+#[test]
+fn a_function_whose_data_cannot_be_fetched_is_neither_gone_nor_broken() {
+    let mut bench = Bench::new(Scope::default(), &tenant("a"));
+    bench.can_fetch = false;
+    bench.list(|_| true);
+    assert_eq!((bench.view.functions.len(), &bench.view.unread), (0, &Some(names(&["a"]))));
+    bench.can_fetch = true;
+    bench.publish();
+    assert_eq!((bench.view.working(), &bench.view.unread), (vec!["a/f"], &Some(names(&[]))));
+
+    bench.can_fetch = false;
+    assert_eq!(bench.put(&secret("a/db", "password: two")), []);
+    bench.can_fetch = true;
+    assert_eq!(bench.publish().len(), 1);
+}

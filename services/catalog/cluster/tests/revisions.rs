@@ -1,0 +1,129 @@
+//! Which changes replace pods, and what becomes of objects that cannot be used.
+
+use super::{super::document::Document, *};
+
+fn replaces_pods(object: &str, path: &str, value: Value) -> bool {
+    let mut bench = Bench::started(&tenant("a"));
+    let before = bench.view.revision("a/f");
+    bench.set(object, path, value);
+    assert_eq!(bench.view.working(), ["a/f"], "{object} {path}");
+    bench.view.revision("a/f") != before
+}
+
+#[test]
+fn a_change_to_what_a_pod_holds_replaces_it() {
+    for (object, path, value) in [
+        ("Function a/f", "metadata.generation", json!(2)),
+        ("Package a/f", "spec.deployment.literal", json!("Yg==")),
+        ("Secret a/db", "stringData.password", json!("two")),
+        ("Environment a/python", "metadata.uid", json!("another")),
+        ("Environment a/python", "spec.version", json!(2)),
+        ("Environment a/python", "spec.runtime.image", json!("own/other")),
+        ("Environment a/python", "spec.runtime.container.env", json!([{"name": "A", "value": "1"}])),
+        ("Environment a/python", "spec.runtime.podspec.nodeSelector.disk", json!("fast")),
+        ("Environment a/python", "spec.resources.limits.cpu", json!(1)),
+        ("Environment a/python", "spec.imagepullsecret", json!("registry")),
+    ] {
+        assert!(replaces_pods(object, path, value), "{object} {path}");
+    }
+}
+
+#[test]
+fn no_other_change_does() {
+    for object in ["Function a/f", "Package a/f", "Secret a/db", "Environment a/python"] {
+        for path in ["metadata.resourceVersion", "metadata.labels.team", "metadata.annotations.note", "status.note"] {
+            assert!(!replaces_pods(object, path, json!("2")), "{object} {path}");
+        }
+    }
+    for (path, value) in [
+        ("metadata.generation", json!(2)),
+        ("spec.poolsize", json!(5)),
+        ("spec.builder.image", json!("own/builder")),
+        ("spec.allowedFunctionsPerContainer", json!("infinite")),
+        ("spec.runtime.container", json!({"name": "", "resources": {}})),
+    ] {
+        assert!(!replaces_pods("Environment a/python", path, value), "{path}");
+    }
+}
+
+/// A different value here would replace every pod when Tapline is upgraded.
+#[test]
+fn a_revision_is_the_same_in_every_process() {
+    assert_eq!(Bench::started(&tenant("a")).view.revision("a/f").as_str(), "e64786a9c99bbea403c72acb");
+}
+
+#[test]
+fn how_an_environment_was_applied_is_not_passed_on() {
+    let mut bench = Bench::started(&tenant("a"));
+    let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": "{}", "meta.helm.sh/release-name": "x"});
+    assert_eq!(bench.set("Environment a/python", "metadata.annotations", applied), []);
+    bench.set("Environment a/python", "metadata.annotations.note", json!("kept"));
+    let annotations = &bench.view.environments["a/python"].workload.as_ref().unwrap().annotations;
+    assert_eq!(annotations.keys().collect::<Vec<_>>(), ["note"]);
+}
+
+#[test]
+fn a_function_keeps_its_pods_through_a_rebuild() {
+    let mut bench = Bench::started(&tenant("a"));
+    assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("pending")), []);
+    assert_eq!(bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}})), []);
+    assert_eq!(bench.set("Function a/f", "metadata.generation", json!(2)), []);
+    assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("running")), []);
+    assert_eq!(bench.put(&secret("a/db", "password: two")).len(), 1);
+    assert_eq!(bench.view.working(), ["a/f"]);
+
+    assert_eq!(bench.set("Package a/f", "spec.deployment.literal", json!("Yw==")), []);
+    bench.set("Package a/f", "status.buildstatus", json!("succeeded"));
+    let function = &bench.view.functions["a/f"];
+    assert_eq!(function.route.meta.generation().get(), 2);
+    assert_eq!(function.code.as_ref().unwrap().archive, crate::catalog::Archive::Literal("c".into()));
+}
+
+#[test]
+fn a_package_that_cannot_run_says_why() {
+    for (body, cause) in [
+        ("spec: {source: {literal: YQ==}}", "has not been built yet"),
+        ("spec: {source: {literal: YQ==}}\nstatus: {buildstatus: none}", "has no deployment archive"),
+        ("spec: {deployment: {literal: YQ==}}\nstatus: {buildstatus: failed}", "failed to build"),
+        ("spec: {deployment: {oci: {image: own/code}}}", "OCI image"),
+        ("spec: {deployment: {url: 'archive://code'}}", "fission spec apply"),
+        ("spec: {deployment: {literal: '!'}}", "spec.deployment.literal is not valid base64"),
+    ] {
+        let bench = Bench::started(&[tenant("a"), vec![document("Package", "a/f", body)]].concat());
+        let fault = bench.view.fault("a/f");
+        assert!(fault.starts_with("Package a/f") && fault.contains(cause), "{fault}");
+    }
+}
+
+#[test]
+fn an_undecodable_object_keeps_its_last_good_version_but_leaves_it_to_no_namesake() {
+    for (object, path, cause) in [
+        ("Function a/f", "spec.requestsPerPod", "Function a/f: spec.requestsPerPod must be a whole number"),
+        (
+            "Environment a/python",
+            "spec.runtime.podspec.hostPID",
+            "Environment a/python: spec.runtime.podspec has a value of the wrong type at hostPID",
+        ),
+    ] {
+        let mut bench = Bench::started(&tenant("a"));
+        assert_eq!(bench.set(object, path, json!("private")), []);
+        assert_eq!(bench.list(|_| true), []);
+        bench.set(object, "metadata.uid", json!("another"));
+        assert_eq!(bench.view.fault("a/f"), cause);
+        bench.set(object, path, Value::Null);
+        assert_eq!(bench.view.working(), ["a/f"]);
+    }
+}
+
+#[test]
+fn a_function_that_a_finalizer_holds_is_gone() {
+    let mut bench = Bench::started(&tenant("a"));
+    bench.set("Function a/f", "metadata.deletionTimestamp", json!("2020-01-01T00:00:00Z"));
+    assert!(bench.view.functions.is_empty());
+}
+
+#[test]
+fn a_document_of_any_depth_decodes() {
+    let text = format!(r#"{{"deep": {}{}, "kind": "Function"}}"#, "[".repeat(5_000), "]".repeat(5_000));
+    assert_eq!(serde_json::from_str::<Document>(&text).unwrap().body["kind"], "Function");
+}
