@@ -61,10 +61,8 @@ spec:
             {{- range .Values.executor.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- if or .Values.internalAuth.secretName .Values.executor.extraEnv }}
           env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
             {{- with .Values.internalAuth }}
             {{- if .secretName }}
             - name: FISSION_INTERNAL_AUTH_SECRET
@@ -75,6 +73,7 @@ spec:
             {{- with .Values.executor.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 8080}

@@ -56,13 +56,15 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ include "tapline.instance" $ }}-function-pods
+  name: {{ include "tapline.instance" $ }}-function-pods.{{ $.Release.Namespace }}
   namespace: {{ quote . }}
   labels:
     {{- include "tapline.labels" (list $ "function-pods") | nindent 4 }}
 spec:
   podSelector:
-    matchLabels: {tapline.io/instance: {{ include "tapline.instance" $ | quote }}}
+    matchLabels:
+      tapline/instance: {{ include "tapline.instance" $ | quote }}
+      tapline/home: {{ quote $.Release.Namespace }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8888}, {port: 8000}]

@@ -25,7 +25,7 @@
 - apiGroups: [""]
   resources: [resourcequotas]
   verbs: [list, watch]
-- apiGroups: ["", events.k8s.io]
+- apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
 {{- end }}
