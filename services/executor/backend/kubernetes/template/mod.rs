@@ -13,7 +13,7 @@ use crate::{
 };
 
 const FETCHER: &str = "fetcher";
-const FETCHER_USER: i64 = 65532;
+const FETCHER_USER: i64 = 10001;
 const STATE_VOLUME: &str = "tapline-state";
 /// For an Environment that names none: a function's default time limit.
 const DEFAULT_GRACE_SECONDS: u32 = 60;

@@ -91,7 +91,7 @@ fn the_fetcher_can_be_tuned_but_not_replaced() {
     check(
         "
         patch: {containers: [{name: fetcher, resources: {requests: {cpu: 1m}}}]} | /containers/1/resources/requests | {cpu: 1m, memory: 16Mi}
-        podspec: {securityContext: {runAsUser: 0}} | /containers/1/securityContext/runAsUser | 65532
+        podspec: {securityContext: {runAsUser: 0}} | /containers/1/securityContext/runAsUser | 10001
         podspec: {securityContext: {runAsUser: 1000}} | /containers/1/securityContext/runAsUser | null
         podspec: {containers: [{name: fetcher, securityContext: {runAsUser: 0}}]} | /containers/1/securityContext/runAsNonRoot | false
         ",
