@@ -4,6 +4,7 @@ mod check;
 mod executor;
 mod fetcher;
 mod flags;
+mod pods;
 mod process;
 mod router;
 mod run;

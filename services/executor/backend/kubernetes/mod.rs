@@ -1,3 +1,132 @@
-//! Pods on Kubernetes.
+//! Pods on Kubernetes: a pool Deployment for each Environment, whose pods are claimed and then loaded by their fetcher.
 
-mod template;
+mod api;
+mod attempt;
+mod blueprint;
+mod create;
+mod format;
+mod home;
+mod inherit;
+mod keeper;
+mod pod;
+mod pool;
+mod quota;
+mod room;
+mod seen;
+mod shared;
+mod start;
+mod state;
+pub(crate) mod template;
+mod watch;
+mod writes;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::{format::Installation, quota::quantity};
+use self::{pool::Pool, shared::Shared};
+use super::{Backend, Inheritance, MakeRoom, StartError, StartedPod};
+use crate::{
+    catalog::{Code, Environment},
+    contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
+};
+
+const FIELD_MANAGER: &str = "tapline";
+/// How long a shutdown waits for deletions and marks that are under way.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Config {
+    pub installation: Installation,
+    /// Where pods may be. `None` for anywhere.
+    pub namespaces: Option<BTreeSet<Namespace>>,
+    /// Its `loader_key` is filled in from the cluster.
+    pub settings: template::Settings,
+    pub lazy_pools: bool,
+    /// Signs downloads from Fission's storage service.
+    pub storage_secret: Option<Vec<u8>>,
+}
+
+pub(crate) struct KubernetesBackend(Arc<Shared>);
+
+impl KubernetesBackend {
+    /// Waits for the API server, which has the loader's key. No pod or pool is touched before `inherit`.
+    pub async fn connect(client: kube::Client, config: Config) -> anyhow::Result<Self> {
+        let key = home::loader_key(&client, &config.installation).await?;
+        Ok(Self(Arc::new(Shared::new(client, config, &key)?)))
+    }
+}
+
+impl Drop for KubernetesBackend {
+    fn drop(&mut self) {
+        self.0.stop.cancel();
+    }
+}
+
+impl Backend for KubernetesBackend {
+    fn set_environment(&self, environment: Arc<Environment>) {
+        let Some(workload) = &environment.workload else { return };
+        let (name, revision) = (self.0.installation.pool_name(&environment.key), &environment.revision);
+        let blueprint = self.0.blueprint(&environment, workload).inspect_err(|problem| tracing::warn!("{problem}"));
+        self.0.state.lock().environments.insert(environment.key.clone(), workload.namespace.clone());
+        self.0.change(&workload.namespace, |space| {
+            space.removed.remove(&name);
+            let new = || Pool::new(revision.clone(), blueprint.clone(), !self.0.lazy_pools);
+            let pool = space.pools.entry(name).or_insert_with(new);
+            pool.revise(revision.clone(), blueprint);
+            pool.size = environment.pool_size;
+        });
+    }
+
+    fn remove_environment(&self, key: &Key) {
+        let Some(namespace) = self.0.state.lock().environments.remove(key) else { return };
+        let name = self.0.installation.pool_name(key);
+        self.0.change(&namespace, |space| {
+            space.pools.remove(&name);
+            space.removed.insert(name);
+        });
+    }
+
+    fn start(
+        &self,
+        function: Arc<FunctionRoute>,
+        code: Code,
+        make_room: MakeRoom,
+    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        Box::pin(start::start(self.0.clone(), function, code, make_room))
+    }
+
+    fn retire(&self, pod: &PodName, grace: Duration) {
+        let Some(namespace) = self.0.state.lock().lent.get(pod.as_str()).cloned() else { return };
+        self.0.change(&namespace, |space| {
+            if let Some(record) = space.pods.get_mut(pod.as_str()) {
+                writes::delete(&self.0, &namespace, pod.as_str(), record, format::grace_seconds(grace));
+            }
+        });
+    }
+
+    fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
+        Box::pin(inherit::inherit(self.0.clone()))
+    }
+
+    fn catalog_is_complete(&self, unread: &BTreeSet<Namespace>) {
+        self.0.state.lock().unread = Some(unread.clone());
+    }
+
+    fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
+        let (shared, serial) = (self.0.clone(), self.0.next_serial());
+        Box::pin(async move { home::store_routers(&shared, routers, serial).await })
+    }
+
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            for (namespace, space) in &mut shared.state.lock().spaces {
+                keeper::sweep(&shared, namespace, space);
+            }
+            shared.writes.close();
+            tokio::time::timeout(FLUSH_PATIENCE, shared.writes.wait()).await.ok();
+            shared.stop.cancel();
+        })
+    }
+}

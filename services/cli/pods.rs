@@ -1,0 +1,173 @@
+//! The executor's flags for pods on Kubernetes.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use k8s_openapi::{
+    api::core::v1::{PodSpec, ResourceRequirements},
+    apimachinery::pkg::api::resource::Quantity,
+};
+
+use super::flags::{boolean, fission_variable};
+use crate::{
+    catalog::Scope,
+    contract::Namespace,
+    executor::backend::{
+        Backend,
+        kubernetes::{Config, Installation, KubernetesBackend, quantity, template::Settings},
+    },
+};
+
+const DEFAULT_FETCHER_IMAGE: &str = concat!("tapline:", env!("CARGO_PKG_VERSION"));
+
+type Resources = BTreeMap<String, Quantity>;
+
+#[derive(Args)]
+#[command(next_help_heading = "Pods on Kubernetes")]
+pub(super) struct Pods {
+    /// Where the executor keeps its key and its list of routers [default: POD_NAMESPACE, or the client's namespace]
+    #[arg(long, env = "TAPLINE_OWN_NAMESPACE", value_name = "NAMESPACE", value_parser = dns_label)]
+    own_namespace: Option<String>,
+    /// This installation's name, in the names and labels of all that it makes
+    #[arg(long, env = "TAPLINE_INSTANCE", value_name = "NAME", default_value = "tapline", value_parser = dns_label)]
+    instance: String,
+    /// Tapline's own image, for the sidecar
+    #[arg(long, env = "TAPLINE_FETCHER_IMAGE", value_name = "IMAGE", default_value = DEFAULT_FETCHER_IMAGE)]
+    fetcher_image: String,
+    /// Always, IfNotPresent or Never [default: RUNTIME_IMAGE_PULL_POLICY, or IfNotPresent]
+    #[arg(long, env = "TAPLINE_IMAGE_PULL_POLICY", value_name = "POLICY", value_parser = pull_policy)]
+    image_pull_policy: Option<String>,
+    /// The sidecar's requests [default: FETCHER_MINCPU and FETCHER_MINMEM, or cpu=10m,memory=16Mi]
+    #[arg(long, env = "TAPLINE_FETCHER_REQUESTS", value_name = "RESOURCES", value_parser = resources)]
+    fetcher_requests: Option<Resources>,
+    /// The sidecar's limits [default: FETCHER_MAXCPU and FETCHER_MAXMEM, or none]
+    #[arg(long, env = "TAPLINE_FETCHER_LIMITS", value_name = "RESOURCES", value_parser = resources)]
+    fetcher_limits: Option<Resources>,
+    /// A pod spec, in YAML, to merge into every function pod
+    #[arg(long, env = "TAPLINE_POD_SPEC", value_name = "FILE")]
+    pod_spec: Option<PathBuf>,
+    /// Make an Environment's pool when it is first used
+    #[arg(long, env = "TAPLINE_LAZY_POOLS", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    lazy_pools: bool,
+}
+
+impl Pods {
+    pub async fn backend(&self, client: kube::Client, scope: &Scope) -> anyhow::Result<Arc<dyn Backend>> {
+        let home = or_variable(&self.own_namespace, "POD_NAMESPACE", dns_label)?;
+        let home = Namespace::new(home.as_deref().unwrap_or(client.default_namespace()))?;
+        let storage_secret = env::var_os("FISSION_INTERNAL_AUTH_SECRET").filter(|secret| !secret.is_empty());
+        let config = Config {
+            installation: Installation { instance: self.instance.clone(), home },
+            namespaces: scope.workload_namespaces(),
+            settings: self.settings()?,
+            lazy_pools: self.lazy_pools,
+            storage_secret: storage_secret.map(|secret| secret.into_encoded_bytes()),
+        };
+        Ok(Arc::new(KubernetesBackend::connect(client, config).await?))
+    }
+
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let pull_policy = or_variable(&self.image_pull_policy, "RUNTIME_IMAGE_PULL_POLICY", pull_policy)?;
+        let requests = [("cpu", "FETCHER_MINCPU", Some("10m")), ("memory", "FETCHER_MINMEM", Some("16Mi"))];
+        let limits = [("cpu", "FETCHER_MAXCPU", None), ("memory", "FETCHER_MAXMEM", None)];
+        Ok(Settings {
+            fetcher_image: self.fetcher_image.clone(),
+            pull_policy: pull_policy.unwrap_or_else(|| "IfNotPresent".into()),
+            fetcher_resources: ResourceRequirements {
+                requests: or_variables(&self.fetcher_requests, requests)?,
+                limits: or_variables(&self.fetcher_limits, limits)?,
+                claims: None,
+            },
+            patch: self.pod_spec.as_deref().map(read_pod_spec).transpose()?,
+            loader_key: String::new(),
+        })
+    }
+}
+
+fn or_variable(
+    flag: &Option<String>,
+    variable: &str,
+    parse: fn(&str) -> Result<String, String>,
+) -> anyhow::Result<Option<String>> {
+    if flag.is_some() { Ok(flag.clone()) } else { fission_variable(variable, parse) }
+}
+
+fn or_variables(
+    flag: &Option<Resources>,
+    variables: [(&str, &str, Option<&str>); 2],
+) -> anyhow::Result<Option<Resources>> {
+    let mut all = flag.clone().unwrap_or_default();
+    for (resource, variable, default) in variables.into_iter().filter(|_| flag.is_none()) {
+        let value = fission_variable(variable, amount)?.or(default.map(|default| Quantity(default.into())));
+        all.extend(value.map(|value| (resource.into(), value)));
+    }
+    Ok(Some(all).filter(|all| !all.is_empty()))
+}
+
+fn read_pod_spec(path: &Path) -> anyhow::Result<PodSpec> {
+    let read = || {
+        let value: serde_json::Value = serde_saphyr::from_str(&fs::read_to_string(path)?)?;
+        let spec: Option<PodSpec> = serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{error}"))?;
+        anyhow::Ok(spec.unwrap_or_default())
+    };
+    read().with_context(|| format!("--pod-spec {}", path.display()))
+}
+
+fn dns_label(text: &str) -> Result<String, String> {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let is_valid = is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
+    is_valid.then(|| text.into()).ok_or_else(|| "expected up to 63 lower-case letters, digits and inner dashes".into())
+}
+
+fn pull_policy(text: &str) -> Result<String, String> {
+    let is_valid = ["Always", "IfNotPresent", "Never"].contains(&text);
+    is_valid.then(|| text.into()).ok_or_else(|| "expected Always, IfNotPresent or Never".into())
+}
+
+fn amount(text: &str) -> Result<Quantity, String> {
+    quantity(text).map(|_| Quantity(text.into())).ok_or_else(|| format!("{text:?} is no quantity such as 10m or 16Mi"))
+}
+
+/// A resource with an empty amount is left unset.
+fn resources(text: &str) -> Result<Resources, String> {
+    let mut all = Resources::new();
+    for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
+        let (name, value) = (pair.split_once('=').filter(|(name, _)| !name.is_empty()))
+            .ok_or("expected a list such as cpu=10m,memory=16Mi")?;
+        if !value.is_empty() {
+            all.insert(name.into(), amount(value)?);
+        }
+    }
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resources_are_checked_and_may_be_unset() {
+        assert_eq!(resources("cpu=,memory=16Mi"), Ok([("memory".into(), Quantity("16Mi".into()))].into()));
+        assert_eq!(resources(""), Ok(Resources::new()));
+        for bad in ["cpu", "=1", "memory=16MB", "cpu=-1", "cpu=inf"] {
+            assert!(resources(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_bad_pod_spec_is_named_with_its_field() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "nodeSelector: {disk: ssd}").unwrap();
+        assert_eq!(read_pod_spec(file.path()).unwrap().node_selector.unwrap()["disk"], "ssd");
+        fs::write(&file, "tolerations: 3").unwrap();
+        let error = format!("{:#}", read_pod_spec(file.path()).unwrap_err());
+        assert!(error.contains(file.path().to_str().unwrap()) && error.contains("tolerations"), "{error}");
+    }
+}
