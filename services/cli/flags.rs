@@ -4,11 +4,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::anyhow;
 use clap::Args;
+use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 
 use crate::{net, telemetry::metrics};
@@ -52,13 +54,14 @@ pub(super) struct Metrics {
 }
 
 impl Metrics {
-    pub fn serve(&self, registry: Registry) -> anyhow::Result<()> {
+    pub fn serve(&self) -> anyhow::Result<Arc<RwLock<Registry>>> {
         // To Fission a bare port means every interface.
         let inherited =
             fission_variable("METRICS_ADDR", |text| address(&format!(":{text}")).or_else(|_| address(text)))?;
         let address = self.metrics.or(inherited).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
-        tokio::spawn(metrics::serve(net::listen("metrics", "--metrics", address)?, registry));
-        Ok(())
+        let registry = Arc::<RwLock<Registry>>::default();
+        tokio::spawn(metrics::serve(net::listen("metrics", "--metrics", address)?, registry.clone()));
+        Ok(registry)
     }
 }
 

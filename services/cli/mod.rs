@@ -42,7 +42,7 @@ enum Command {
     /// Say what is wrong with a spec folder
     Check(check::Check),
     /// Run the executor, which starts pods and lends their slots
-    Executor(executor::Executor),
+    Executor(Box<executor::Executor>),
     /// Run a router, which takes requests to pods
     Router(router::Router),
     /// Be the sidecar that loads a function into its pod

@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, time::Duration};
 
 use clap::Args;
-use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -68,9 +67,7 @@ impl Router {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let router = router::Router::new(self.routing.options(self.certificates.secure(self.executor)?)?)?;
         let listener = self.routing.listen()?;
-        let mut registry = Registry::default();
-        router.register_metrics(&mut registry);
-        self.metrics.serve(registry)?;
+        router.register_metrics(&mut self.metrics.serve()?.write());
         router.serve(listener, &stop).await;
         Ok(())
     }

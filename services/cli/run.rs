@@ -8,7 +8,6 @@ use std::{
 };
 
 use clap::Args;
-use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use super::{executor::Lending, flags::Metrics, router::Routing};
@@ -36,10 +35,9 @@ impl Run {
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
         let options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
         let router = Router::new(Options { show_causes: true, ..options })?;
-        let mut registry = Registry::default();
-        executor.register_metrics(&mut registry);
-        router.register_metrics(&mut registry);
-        self.metrics.serve(registry)?;
+        let registry = self.metrics.serve()?;
+        executor.register_metrics(&mut registry.write());
+        router.register_metrics(&mut registry.write());
 
         let (announcer, address) = (router.clone(), reachable(http.local_addr()?));
         tokio::spawn(async move {

@@ -82,7 +82,9 @@ impl Driver {
         self.event(|state, now| {
             let mut adoptees = Vec::new();
             for inherited in pods {
-                if state.unread.contains(&inherited.function.namespace) {
+                if state.unread.contains(&inherited.function.namespace)
+                    && !state.functions.contains_key(&inherited.function)
+                {
                     state.unplaced.push(inherited);
                     continue;
                 }

@@ -7,6 +7,7 @@ use http::{Response, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::RwLock;
 use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, text},
     metrics::{MetricType, counter::ConstCounter},
@@ -18,8 +19,7 @@ use crate::{contract::Key, net::accept};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) async fn serve(listener: TcpListener, registry: Registry) -> Infallible {
-    let registry = Arc::new(registry);
+pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
     loop {
         let (socket, _) = accept(&listener).await;
         let registry = registry.clone();
@@ -28,7 +28,7 @@ pub(crate) async fn serve(listener: TcpListener, registry: Registry) -> Infallib
     }
 }
 
-async fn answer(registry: Arc<Registry>, uri: Uri) -> anyhow::Result<Response<Full<Bytes>>> {
+async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Response<Full<Bytes>>> {
     if uri.path() == "/healthz" {
         return Ok(Response::default());
     } else if uri.path() != "/metrics" {
@@ -39,7 +39,7 @@ async fn answer(registry: Arc<Registry>, uri: Uri) -> anyhow::Result<Response<Fu
     // With thousands of functions this takes long enough to hold up requests.
     let page = tokio::task::spawn_blocking(move || {
         let mut page = String::new();
-        text::encode(&mut page, &registry).map(|()| page)
+        text::encode(&mut page, &registry.read()).map(|()| page)
     });
     Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.await??.into())?)
 }
