@@ -51,10 +51,12 @@ impl fmt::Display for Peer {
     }
 }
 
+type Handshake = io::Result<(TlsStream<TcpStream>, Role)>;
+
 pub(crate) struct Listener {
     socket: TcpListener,
     tls: Option<Acceptor>,
-    handshakes: JoinSet<(SocketAddr, io::Result<(TlsStream<TcpStream>, Role)>)>,
+    handshakes: JoinSet<(SocketAddr, Handshake)>,
     oldest_first: VecDeque<AbortHandle>,
     last_warning: Option<Instant>,
 }
