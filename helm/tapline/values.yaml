@@ -38,6 +38,7 @@ pods:
       limits: {}
 
 # The Secret, in the release's namespace, with which Fission v1.27 signs calls to its storage service.
+# If that runs outside the namespace fission, add --storage-namespace=NAMESPACE to executor.extraArgs.
 internalAuth:
   secretName: fission-internal-auth
   key: secret

@@ -45,6 +45,7 @@ pub(crate) struct Config {
     pub lazy_pools: bool,
     /// Signs downloads from Fission's storage service.
     pub storage_secret: Option<Vec<u8>>,
+    pub storage_namespace: Namespace,
 }
 
 pub(crate) struct KubernetesBackend(Arc<Shared>);

@@ -69,7 +69,8 @@ impl Shared {
     pub fn new(client: Client, config: Config, key: &[u8]) -> anyhow::Result<Self> {
         let Installation { instance, home } = &config.installation;
         let loader = Loader::new(key, config.storage_secret)
-            .with_context(|| format!("Secret {home}/{instance}-loader holds no usable key"))?;
+            .with_context(|| format!("Secret {home}/{instance}-loader holds no usable key"))?
+            .with_storage_in(config.storage_namespace);
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), b"tapline pod seal");
         Ok(Self {
             client,
