@@ -37,8 +37,10 @@ pods:
       requests: {cpu: 10m, memory: 16Mi}
       limits: {}
 
+# Where Fission's own components run, if they do.
+fissionNamespace: fission
+
 # The Secret, in the release's namespace, with which Fission v1.27 signs calls to its storage service.
-# If that runs outside the namespace fission, add --storage-namespace=NAMESPACE to executor.extraArgs.
 internalAuth:
   secretName: fission-internal-auth
   key: secret

@@ -52,9 +52,9 @@ pub(super) struct Pods {
     /// A pod spec, in YAML, to merge into every function pod
     #[arg(long, env = "TAPLINE_POD_SPEC", value_name = "FILE")]
     pod_spec: Option<PathBuf>,
-    /// The namespace of Fission's storagesvc, the only server for which downloads are signed
-    #[arg(long, env = "TAPLINE_STORAGE_NAMESPACE", value_name = "NAMESPACE", default_value = "fission", value_parser = dns_label)]
-    storage_namespace: String,
+    /// Where Fission's own components run, if they do
+    #[arg(long, env = "TAPLINE_FISSION_NAMESPACE", value_name = "NAMESPACE", default_value = "fission", value_parser = dns_label)]
+    fission_namespace: String,
     /// Make an Environment's pool when it is first used
     #[arg(long, env = "TAPLINE_LAZY_POOLS", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
@@ -72,7 +72,7 @@ impl Pods {
             settings: self.settings()?,
             lazy_pools: self.lazy_pools,
             storage_secret: storage_secret.map(|secret| secret.into_encoded_bytes()),
-            storage_namespace: Namespace::new(&self.storage_namespace)?,
+            storage_namespace: Namespace::new(&self.fission_namespace)?,
         };
         Ok(Arc::new(KubernetesBackend::connect(client, config).await?))
     }

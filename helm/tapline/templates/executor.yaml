@@ -35,6 +35,7 @@ spec:
             - {{ ternary "--tls=/etc/tapline/tls" "--insecure" $tls }}
             - {{ print "--log=" .Values.log | quote }}
             - --instance={{ include "tapline.instance" . }}
+            - --fission-namespace={{ .Values.fissionNamespace }}
             - --own-namespace={{ .Release.Namespace }}
             {{- with .Values.namespaces.list }}
             - --namespaces={{ join "," . }}

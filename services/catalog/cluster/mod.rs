@@ -64,6 +64,13 @@ async fn follow(client: Client, scope: Arc<Scope>, batches: &mpsc::Sender<Vec<Ch
             async move { source::fetch(client, &id).await }
         };
         let batch = publisher.next_batch(&mut mirror, fetch).await;
+        for change in &batch {
+            if let Change::Function(function) = change
+                && let Err(cause) = &function.code
+            {
+                tracing::warn!(function = %function.route.meta, cause, "a function cannot be loaded");
+            }
+        }
         if !batch.is_empty() && batches.send(batch).await.is_err() {
             return;
         }
