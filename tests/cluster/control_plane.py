@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import secrets
 import shutil
@@ -20,6 +21,12 @@ CONTROLLERS = "deployment,replicaset,garbagecollector,namespace,serviceaccount,r
 START_SECONDS = 180
 # A control plane that lives for minutes can trade memory for processor time.
 GO_VARIABLES = {"GOGC": "300", "GOMAXPROCS": "2"}
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+}
 
 
 class Failure(Exception):
@@ -45,6 +52,7 @@ class ControlPlane:
         self._make_keys()
         self.api = Api(addresses.control_plane, API_PORT, self._folder / "ca.crt", secrets.token_hex())
         (self._folder / "tokens.csv").write_text(f"{self.api.token},admin,admin,system:masters\n")
+        (self._folder / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
         self.api.write_kubeconfig(self.kubeconfig, self.api.token)
 
     def start(self, crds: Path | None) -> None:
@@ -83,6 +91,8 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         )

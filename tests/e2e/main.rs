@@ -9,6 +9,7 @@ mod harness;
 mod chart;
 mod check;
 mod client;
+mod cluster;
 mod compile_fail;
 mod delivery;
 mod fetcher;

@@ -61,7 +61,8 @@ class Pod:
     def run(self) -> None:
         identity = {"name": self.latest["metadata"]["name"], "uid": uid(self.latest)}
         self._send("POST", "/binding", {"metadata": identity, "target": {"name": NODE_NAME}})
-        waiting, reported = [*self._init, *self._main], {}
+        waiting = self._init + self._main
+        reported: Json = {}
         while True:
             while waiting and (self._ending.begun.is_set() or self._may_start(waiting[0])):
                 in_background(waiting.pop(0).run, self._start)

@@ -13,9 +13,9 @@ mod wait;
 pub use self::{
     command::{Finished, finish, finish_within, python, repository, succeed},
     folder::SpecFolder,
-    http::{Call, Reply},
+    http::{Call, Pending, Reply},
     objects::{Function, Trigger},
-    probe::Seen,
+    probe::{Probe, Seen},
     process::{Pid, Process},
     service::{Service, tapline, tapline_at},
     stage::Stage,

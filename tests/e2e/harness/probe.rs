@@ -1,6 +1,6 @@
 //! The test's end of `probe_runtime.py`: what pods were really asked to do, and the gates that hold them.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, path::Path};
 
 use serde::Deserialize;
 use tempfile::TempDir;
@@ -54,6 +54,10 @@ impl Probe {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("journal"), "").unwrap();
         Self { folder }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// A shell command that serves on `PORT`.

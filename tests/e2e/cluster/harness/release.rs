@@ -1,0 +1,94 @@
+//! The chart, installed by Helm and run by the test node.
+
+use std::{fs, net::SocketAddr, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{Pod, Site};
+use crate::harness::{Call, Function, repository, succeed, until};
+
+pub const RELEASE: &str = "tapline";
+/// The release's namespace.
+pub const SYSTEM: &str = "tapline-system";
+const ROUTER_PORT: u16 = 8888;
+
+pub struct Release<'a> {
+    site: &'a Site,
+    /// Where the router's Service is served.
+    pub service: SocketAddr,
+}
+
+impl Site {
+    /// Installs or upgrades the release, and returns once it has rolled out. Values not given are the chart's.
+    pub async fn install(&self, values: Value) -> Release<'_> {
+        self.api.namespace(SYSTEM, json!({"pod-security.kubernetes.io/enforce": "restricted"})).await;
+        fs::write(self.file("values.json"), values.to_string()).unwrap();
+        let mut helm = Command::new("helm");
+        helm.args(["upgrade", "--install", "--namespace", SYSTEM, RELEASE]).arg(repository().join("helm/tapline"));
+        helm.arg("--values").arg(self.file("values.json"));
+        succeed(helm.env("KUBECONFIG", &self.cluster.kubeconfig).env("KUBECACHEDIR", self.file("cache"))).await;
+
+        let address = |service: &Value| service["metadata"]["annotations"]["test-node/port-80"].as_str()?.parse().ok();
+        let path = format!("/api/v1/namespaces/{SYSTEM}/services/{RELEASE}-router");
+        let service = self.api.until(&path, "an address", |service| address(service).is_some()).await;
+        let release = Release { site: self, service: address(&service).unwrap() };
+        release.executor().await;
+        release.routers().await;
+        release
+    }
+}
+
+impl Release<'_> {
+    /// The label selector of the `router` or `executor` pods.
+    pub fn selector(component: &str) -> String {
+        format!("app.kubernetes.io/instance={RELEASE},app.kubernetes.io/component={component}")
+    }
+
+    /// Waits for the component's Deployment to roll out.
+    pub async fn pods(&self, component: &str) -> Vec<Pod> {
+        let rolled_out = |deployment: &Value| {
+            let (wanted, status) = (&deployment["spec"]["replicas"], &deployment["status"]);
+            status["observedGeneration"] == deployment["metadata"]["generation"]
+                && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == *wanted)
+        };
+        let deployment = self.site.api.until(&Self::deployment(component), "rolled out", rolled_out).await;
+        let count = deployment["spec"]["replicas"].as_u64().unwrap().try_into().unwrap();
+        self.site.api.settled(SYSTEM, &Self::selector(component), count).await
+    }
+
+    pub async fn executor(&self) -> Pod {
+        self.pods("executor").await.remove(0)
+    }
+
+    pub async fn routers(&self) -> Vec<SocketAddr> {
+        self.pods("router").await.iter().map(|pod| pod.address(ROUTER_PORT)).collect()
+    }
+
+    pub async fn scale(&self, component: &str, replicas: u32) {
+        self.site.api.patch(&Self::deployment(component), json!({"spec": {"replicas": replicas}})).await;
+    }
+
+    /// Through the Service, which takes the routers in turn.
+    pub fn call(&self, function: &Function) -> Call {
+        Call::new(self.service, "GET", &function.path())
+    }
+
+    /// Applies the function, and returns once every router has it.
+    pub async fn deploy(&self, function: &Function) {
+        self.site.apply(function).await;
+        self.until_routed(function, true).await;
+    }
+
+    /// Starts no pod: the function's trigger is asked with a method that it does not take.
+    pub async fn until_routed(&self, function: &Function, routed: bool) {
+        let (url, status) = (Site::url(function), if routed { 405 } else { 404 });
+        for router in self.routers().await {
+            let answers = async || Call::new(router, "DELETE", &url).await.status == status;
+            until(&format!("{url} to answer {status}"), answers).await;
+        }
+    }
+
+    fn deployment(component: &str) -> String {
+        format!("/apis/apps/v1/namespaces/{SYSTEM}/deployments/{RELEASE}-{component}")
+    }
+}

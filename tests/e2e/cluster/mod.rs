@@ -1,0 +1,10 @@
+//! Tapline on a real control plane, installed from its chart. Each test has a cluster of its own.
+
+mod harness;
+
+mod beside_fission;
+mod incident;
+mod namespaces;
+mod node;
+mod restart;
+mod upgrade;

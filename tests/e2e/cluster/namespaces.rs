@@ -1,0 +1,99 @@
+//! Each way to choose namespaces works with the rights that the chart grants for it, and gets no others.
+
+use serde_json::json;
+
+use super::harness::{RELEASE, SYSTEM, Site};
+use crate::harness::Function;
+
+/// An empty namespace stands for the whole cluster.
+async fn may(site: &Site, component: &str, verb: &str, resource: &str, namespace: &str) -> bool {
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+        "user": format!("system:serviceaccount:{SYSTEM}:{RELEASE}-{component}"),
+        "resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace},
+    }});
+    let arguments = ["create", "--validate=false", "--filename=-", "--output=jsonpath={.status.allowed}"];
+    site.cluster.kubectl(&arguments, &review.to_string()).await.parse().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn all_namespaces_are_served_as_they_come_and_go() {
+    let site = Site::with_crds().await;
+    let (older, newer) = (Function::new("f"), Function::new("f").namespace("newer"));
+    site.apply(&older).await;
+    let tapline = site.install(json!({})).await;
+    tapline.call(&older).await.ok();
+    site.api.namespace("newer", json!({})).await;
+    tapline.deploy(&newer).await;
+    tapline.call(&newer).await.ok();
+
+    let pods = [site.api.pods("newer", "").await, tapline.pods("router").await].concat();
+    for pod in pods {
+        assert!(!pod.0["spec"]["volumes"].to_string().contains("serviceAccountToken"), "{pod:?} has a token");
+    }
+    assert!(may(&site, "executor", "list", "secrets", "").await);
+    assert!(!may(&site, "executor", "list", "namespaces", "").await);
+    assert!(!may(&site, "router", "list", "pods", SYSTEM).await);
+
+    site.api.delete("/api/v1/namespaces/newer").await;
+    tapline.until_routed(&newer, false).await;
+    tapline.call(&older).await.ok();
+    site.assert_nothing_was_forbidden();
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn a_selector_serves_a_namespace_while_it_has_the_label() {
+    let site = Site::bare().await;
+    let tapline = site.install(json!({"namespaces": {"selector": "tapline=enabled"}})).await;
+    let [early, late] = ["early", "late"].map(|namespace| Function::new("f").namespace(namespace));
+    site.api.namespace("late", json!({})).await;
+    site.apply(&late).await;
+    site.api.namespace("early", json!({"tapline": "enabled"})).await;
+    tapline.deploy(&early).await;
+    tapline.call(&early).await.ok();
+    assert_eq!(tapline.call(&late).await.status, 404);
+    assert_eq!(site.api.pods("late", "").await, []);
+
+    site.api.namespace("late", json!({"tapline": "enabled"})).await;
+    tapline.until_routed(&late, true).await;
+    tapline.call(&late).await.ok();
+
+    site.api.namespace("early", json!({"tapline": "disabled"})).await;
+    tapline.until_routed(&early, false).await;
+    site.api.settled("early", "", 0).await;
+    tapline.call(&late).await.ok();
+    site.assert_nothing_was_forbidden();
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn a_list_is_served_with_no_right_outside_it() {
+    let site = Site::with_crds().await;
+    for namespace in ["listed", "unlisted", "workloads"] {
+        site.api.namespace(namespace, json!({})).await;
+    }
+    let [moved, listed, unlisted] = ["default", "listed", "unlisted"].map(|name| Function::new("f").namespace(name));
+    site.apply(&unlisted).await;
+    let namespaces = json!({"list": ["default", "listed"], "functionNamespace": "workloads"});
+    let tapline = site.install(json!({"namespaces": namespaces})).await;
+    for (function, pods_in) in [(&moved, "workloads"), (&listed, "listed")] {
+        tapline.deploy(function).await;
+        tapline.call(function).await.ok();
+        site.api.settled(pods_in, &format!("functionNamespace={}", function.namespace), 1).await;
+    }
+    assert_eq!(tapline.call(&unlisted).await.status, 404);
+    assert_eq!(site.api.pods("default", "").await, []);
+
+    assert!(may(&site, "executor", "list", "secrets", "listed").await);
+    for (verb, resource, namespace) in [
+        ("list", "secrets", ""),
+        ("list", "secrets", "unlisted"),
+        ("list", "secrets", SYSTEM),
+        ("create", "pods", "unlisted"),
+        ("create", "pods", "default"),
+    ] {
+        assert!(!may(&site, "executor", verb, resource, namespace).await, "{verb} {resource} in {namespace:?}");
+    }
+    site.assert_nothing_was_forbidden();
+}

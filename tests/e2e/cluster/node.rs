@@ -1,0 +1,71 @@
+//! The test cluster itself, where a fault would let the other tests pass for the wrong reason.
+
+use std::{fs, time::Instant};
+
+use rustix::process::{Signal, kill_process};
+
+use super::harness::{Api, Cluster, Pod};
+use crate::harness::until;
+
+const PODS: &str = "
+apiVersion: v1
+kind: Pod
+metadata: {name: stubborn, labels: {test: running}}
+spec:
+  terminationGracePeriodSeconds: 3
+  containers: [{name: main, image: probe-env, readinessProbe: {tcpSocket: {port: 8888}}}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: waiting, labels: {test: running}}
+spec:
+  containers: [{name: main, image: pause}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: broken, labels: {test: broken}}
+spec:
+  containers:
+    - {name: unknown, image: unknown}
+    - {name: unset, image: pause, envFrom: [{secretRef: {name: absent}}]}
+    - {name: deaf, image: pause, livenessProbe: {tcpSocket: {port: 8888}}}
+";
+
+fn signal_up(cluster: &Cluster, signal: Signal) {
+    let pid = fs::read_to_string(cluster.kubeconfig.with_file_name("pid")).unwrap().parse().unwrap();
+    kill_process(rustix::process::Pid::from_raw(pid).unwrap(), signal).unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane"]
+async fn the_node_reports_faults_honours_grace_periods_and_leaves_nothing_behind() {
+    let cluster = Cluster::start();
+    let api = Api(cluster.client().await);
+    cluster.apply(PODS).await;
+    let reported = |pods: &[Pod]| {
+        let reason = |container| &pods[0].container(container)["state"]["waiting"]["reason"];
+        reason("unknown") == "ErrImagePull"
+            && reason("unset") == "CreateContainerConfigError"
+            && pods[0].container("deaf")["started"] == true
+    };
+    api.until_pods("default", "test=broken", "reported", reported).await;
+    let [stubborn, waiting] = api.settled("default", "test=running", 2).await.try_into().unwrap();
+
+    signal_up(&cluster, Signal::USR1);
+    until("the API server to stop", async || api.0.apiserver_version().await.is_err()).await;
+    signal_up(&cluster, Signal::USR2);
+    let readiness = || http::Request::get("/readyz").body(Vec::new()).unwrap();
+    until("the API server to be back", async || api.0.request_text(readiness()).await.is_ok()).await;
+
+    let deleted_at = Instant::now();
+    api.delete(&stubborn.path()).await;
+    api.settled("default", "test=running", 1).await;
+    assert!(deleted_at.elapsed().as_secs() >= 3 && !stubborn.pid("main").is_alive());
+    assert_eq!(api.pods("default", "test=broken").await[0].container("deaf")["ready"], false);
+
+    let survivor = waiting.pid("main");
+    assert!(survivor.is_alive());
+    signal_up(&cluster, Signal::KILL);
+    survivor.ended().await;
+    until("the API server to end", async || api.0.apiserver_version().await.is_err()).await;
+}
