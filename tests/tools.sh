@@ -20,10 +20,10 @@ install_with_apt() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1"
 }
 
-# need_from_conda PROGRAM PACKAGE
+# need_from_conda PROGRAM PACKAGE[=VERSION]
 # Each package has a folder of its own, so adding one never changes another.
 need_from_conda() {
-  local prefix=$tools/$2 installer
+  local prefix=$tools/${2/=/-} installer
   ! command -v "$1" >/dev/null || return 0
   if [[ ! -x $prefix/bin/$1 ]]; then
     if ! installer=$(command -v micromamba || command -v conda); then
@@ -34,6 +34,16 @@ need_from_conda() {
     "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2"
   fi
   PATH=$PATH:$prefix/bin
+}
+
+# What tests/cluster/up runs, and Helm.
+need_cluster_tools() {
+  need_from_apt openssl openssl
+  need_from_conda etcd etcd
+  need_from_conda kube-apiserver kubernetes-server=1.34
+  need_from_conda kube-controller-manager kubernetes-server=1.34
+  need_from_conda kubectl kubernetes-client=1.34
+  need_from_conda helm kubernetes-helm
 }
 
 # Puts first on PATH a python3 that has Flask, leaving the machine's own alone.
