@@ -43,7 +43,6 @@ impl Cluster {
     }
 
     pub async fn client(&self) -> kube::Client {
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let file = Kubeconfig::read_from(&self.kubeconfig).unwrap();
         kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap().try_into().unwrap()
     }
