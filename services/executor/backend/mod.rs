@@ -1,5 +1,7 @@
 //! Where pods come from. The back end is chosen once, at start; nothing above it asks which one it is.
 
+#[cfg(test)]
+mod contract;
 pub(crate) mod kubernetes;
 pub(crate) mod process;
 

@@ -17,6 +17,8 @@ mod shared;
 mod start;
 mod state;
 pub(crate) mod template;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod writes;
 

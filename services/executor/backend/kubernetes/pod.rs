@@ -22,6 +22,7 @@ use crate::{
 pub(super) const AT_ONCE: u32 = 1;
 /// How long a pod that another executor claimed is left alone. That one may still be shutting down.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const RUNTIME_ENDED: &str = "the runtime ended";
 const DELETED: &str = "the pod was deleted";
 
 pub(super) struct Record {
@@ -136,7 +137,7 @@ impl Owner {
             _ if seen.terminating.is_some() => Some(DELETED.into()),
             Health::Ended(cause) => Some(format!("the pod ended: {cause}")),
             Health::NodeLost => Some("the pod's node is lost".into()),
-            _ if seen.restarts != self.restarts => Some("the runtime ended".into()),
+            _ if seen.restarts != self.restarts => Some(RUNTIME_ENDED.into()),
             _ if seen.ip != Some(self.ip) => Some("the pod's address changed".into()),
             _ => None,
         }

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{format::Claim, quota::Refusal, state::Space};
+use super::{format::Claim, quota::Refusal, seen::Role, state::Space};
 use crate::contract::{Key, PodName};
 
 /// Pools stay held for this long after a refusal, which bridges the ledger's retries.
@@ -113,10 +113,10 @@ impl Space {
             self.room.join(claim);
             return Step::Wait;
         }
-        let serving = self.pods.iter().filter_map(|(name, record)| {
-            let owner = record.owner.as_ref().filter(|_| record.serving().is_some())?;
-            Some((owner.claim.subject()?.0, PodName::new(name).ok()?))
-        });
+        let serving = self
+            .pods
+            .iter()
+            .filter_map(|(name, record)| Some((record.serving()?.subject()?.0, PodName::new(name).ok()?)));
         Step::Ask(serving.collect())
     }
 
@@ -152,8 +152,11 @@ impl Space {
 
     /// How many of our pods are about to go, or have just gone.
     fn room_coming(&self, now: Instant) -> usize {
-        let is_soon = |due: Instant| due < now + SOON && now < due + SOON;
-        let leaving = self.pods.values().filter(|record| record.leaving.is_some_and(|(_, due)| is_soon(due)));
+        let leaving = self.pods.values().filter(|record| {
+            // The keeper is about to cut a generic pod's grace period.
+            let is_hurried = record.seen.role == Role::Generic;
+            record.leaving.is_some_and(|(_, due)| (is_hurried || due < now + SOON) && now < due + SOON)
+        });
         let surplus = self.stock().into_iter().filter_map(|(name, pods)| {
             let pool = self.pools.get(&name)?;
             let is_current = |template: &str| pool.template() == Some(template) || !pool.is_awaited;

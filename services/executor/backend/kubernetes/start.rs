@@ -8,7 +8,7 @@ use super::{
     Shared,
     attempt::{Attempt, Order},
     format::Loaded,
-    pod::Taken,
+    pod::{RUNTIME_ENDED, Taken},
     state::{Feed, listed},
     writes,
 };
@@ -81,7 +81,11 @@ fn order(
 async fn load(order: &Order, pod: &Taken, code: &Code) -> Result<(), OrderError> {
     tokio::select! {
         biased;
-        cause = pod.gone() => Err(OrderError::Pod(format!("{cause} while the function was loading"))),
+        cause = pod.gone() => {
+            // Code that ends one runtime would end the next.
+            let blame = if cause == RUNTIME_ENDED { OrderError::Function } else { OrderError::Pod };
+            Err(blame(format!("{cause} while the function was loading")))
+        }
         loaded = order.shared.loader.load(&pod.fetcher, &order.function.meta, code) => loaded,
     }
 }

@@ -142,7 +142,11 @@ fn put<K: Watched>(shared: &Shared, place: Option<(Namespace, String)>, seen: Op
 }
 
 /// A new list reports no deletions: whatever it lacks is gone.
-fn replace<K: Watched>(shared: &Shared, within: &Option<Namespace>, listed: HashMap<(Namespace, String), K::Seen>) {
+pub(super) fn replace<K: Watched>(
+    shared: &Shared,
+    within: &Option<Namespace>,
+    listed: HashMap<(Namespace, String), K::Seen>,
+) {
     let mut state = shared.state.lock();
     for (namespace, space) in &mut state.spaces {
         if within.as_ref().is_none_or(|within| within == namespace) {

@@ -1,5 +1,6 @@
 //! The back end against real processes. This file holds what the tests share.
 
+mod contract;
 mod lifetime;
 mod pools;
 mod starting;

@@ -1,0 +1,139 @@
+//! What every back end must do. Each runs [`check`] from its own tests.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::{BoxFuture, join_all};
+use tokio::time::{sleep, timeout};
+
+use super::{Backend, StartError, StartedPod};
+use crate::{
+    catalog::{Code, Environment},
+    contract::{Limits, PodName, Revision},
+    testing,
+};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const AT_ONCE: Duration = Duration::from_secs(1);
+const NEVER_LOADS: &str = "import time\ntime.sleep(600)";
+
+/// A back end that has inherited nothing, with an environment for Python.
+pub struct Subject<'a> {
+    pub backend: &'a dyn Backend,
+    pub environment: Environment,
+    /// How many pods have been given a function and still exist, by the back end's own world and not its books.
+    pub specialized: &'a (dyn Fn() -> BoxFuture<'a, usize> + Sync),
+}
+
+pub async fn check(mut subject: Subject<'_>) {
+    for pool_size in [0, 1] {
+        subject.change(|environment| environment.pool_size = pool_size);
+        each_start_gets_a_pod_of_its_own_with_its_own_code(&subject).await;
+    }
+    code_that_does_not_load_is_named_and_leaves_no_pod(&subject).await;
+    a_start_ends_within_its_time_limit_and_leaves_no_pod(&subject).await;
+    a_dropped_start_leaves_no_pod(&subject).await;
+    a_runtime_that_ends_is_reported(&subject).await;
+    a_specialized_pod_outlives_its_environment(&mut subject).await;
+}
+
+async fn each_start_gets_a_pod_of_its_own_with_its_own_code(subject: &Subject<'_>) {
+    let words = ["one", "two", "three"];
+    let pods = join_all(words.map(|word| subject.start(&answering(word), PATIENCE))).await;
+    for (word, pod) in words.into_iter().zip(pods) {
+        let pod = pod.unwrap();
+        assert_eq!(call(&pod).await.unwrap(), word);
+        subject.retire(pod).await;
+    }
+    subject.until_specialized(0).await;
+}
+
+async fn code_that_does_not_load_is_named_and_leaves_no_pod(subject: &Subject<'_>) {
+    let error = subject.start("raise ValueError('no such luck')", PATIENCE).await.err().unwrap();
+    assert!(matches!(&error, StartError::Load(cause) if cause.contains("no such luck")), "{error:?}");
+    let error = subject.start("import os\nos._exit(3)", PATIENCE).await.err().unwrap();
+    assert!(matches!(&error, StartError::Load(_)), "{error:?}");
+    subject.until_specialized(0).await;
+}
+
+async fn a_start_ends_within_its_time_limit_and_leaves_no_pod(subject: &Subject<'_>) {
+    let error = timeout(PATIENCE, subject.start(NEVER_LOADS, Duration::from_secs(2))).await.unwrap().err().unwrap();
+    assert!(error.to_string().contains("within 2s"), "{error:?}");
+    subject.until_specialized(0).await;
+}
+
+async fn a_dropped_start_leaves_no_pod(subject: &Subject<'_>) {
+    tokio::select! {
+        _ = subject.start(NEVER_LOADS, 2 * PATIENCE) => panic!("the start ended"),
+        () = subject.until_specialized(1) => {}
+    }
+    subject.until_specialized(0).await;
+}
+
+async fn a_runtime_that_ends_is_reported(subject: &Subject<'_>) {
+    let pod = subject.start("import os\ndef main(): os._exit(3)", PATIENCE).await.unwrap();
+    assert!(call(&pod).await.is_err());
+    let cause = timeout(PATIENCE, pod.gone).await.unwrap();
+    assert!(cause.contains("the runtime ended"), "{cause}");
+    subject.until_specialized(0).await;
+    subject.backend.retire(&pod.name, AT_ONCE);
+    subject.backend.retire(&PodName::new("never-was").unwrap(), AT_ONCE);
+}
+
+async fn a_specialized_pod_outlives_its_environment(subject: &mut Subject<'_>) {
+    let old = subject.start(&answering("old"), PATIENCE).await.unwrap();
+    let late = subject.start(&answering("late"), PATIENCE);
+    subject.change(|environment| environment.revision = Revision::new("next").unwrap());
+    let new = subject.start(&answering("new"), PATIENCE).await.unwrap();
+    subject.backend.remove_environment(&subject.environment.key);
+    for (word, pod) in [("late", late.await.unwrap()), ("old", old), ("new", new)] {
+        assert_eq!(call(&pod).await.unwrap(), word);
+        subject.retire(pod).await;
+    }
+    subject.until_specialized(0).await;
+}
+
+impl Subject<'_> {
+    fn change(&mut self, change: impl FnOnce(&mut Environment)) {
+        change(&mut self.environment);
+        self.backend.set_environment(Arc::new(self.environment.clone()));
+    }
+
+    fn start(&self, python: &str, limit: Duration) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        let route = testing::route("hello", 1, Limits { specialization_timeout: limit, ..testing::limits(10, 1) });
+        self.backend.start(route, code(&self.environment, python), Box::new(|_| false))
+    }
+
+    async fn retire(&self, pod: StartedPod) {
+        self.backend.retire(&pod.name, AT_ONCE);
+        timeout(PATIENCE, pod.gone).await.unwrap();
+    }
+
+    async fn until_specialized(&self, count: usize) {
+        until(&format!("{count} pods are specialized"), async || (self.specialized)().await == count).await;
+    }
+}
+
+pub fn answering(word: &str) -> String {
+    format!("def main(): return '{word}'")
+}
+
+pub fn code(environment: &Environment, python: &str) -> Code {
+    crate::fetcher::testing::literal(environment.clone(), python.to_owned())
+}
+
+pub async fn call(pod: &StartedPod) -> std::io::Result<String> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(pod.endpoint.address).await?, String::new());
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
+    stream.read_to_string(&mut answer).await?;
+    Ok(answer.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?.1.into())
+}
+
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let met = async {
+        while !condition().await {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(PATIENCE, met).await.unwrap_or_else(|_| panic!("waited in vain until {what}"));
+}

@@ -1,0 +1,153 @@
+//! The back end against a real API server and the test node. This file holds what the tests share.
+
+mod claims;
+mod pools;
+mod quotas;
+mod restart;
+mod rules;
+mod wire;
+
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use kube::{Api, ResourceExt, api::ListParams};
+use tokio::time::timeout;
+
+use self::wire::{Fault, Wire};
+use super::{seen::SeenPod, *};
+use crate::{
+    catalog::Workload,
+    contract::{Revision, Uid},
+    executor::backend::contract::{self, PATIENCE, Subject, answering, call, until},
+    testing::{self, cluster::Cluster},
+};
+
+const AT_ONCE: Duration = Duration::from_secs(1);
+const GENERIC: &str = "executorType=tapline,managed=true";
+const CLAIMED: &str = "executorType=tapline,managed=false";
+
+struct Bench {
+    cluster: Cluster,
+    client: kube::Client,
+    pods: Api<Pod>,
+    deployments: Api<Deployment>,
+}
+
+/// A back end that has inherited, and its connection.
+struct Executor {
+    backend: KubernetesBackend,
+    wire: Wire,
+    inheritance: parking_lot::Mutex<Inheritance>,
+}
+
+impl Bench {
+    async fn new() -> Self {
+        let cluster = Cluster::start();
+        let client = cluster.client().await;
+        let (pods, deployments) = (Api::default_namespaced(client.clone()), Api::default_namespaced(client.clone()));
+        Self { cluster, client, pods, deployments }
+    }
+
+    async fn executor(&self) -> Executor {
+        self.executor_with(config(), Wire::default()).await
+    }
+
+    async fn executor_with(&self, config: Config, wire: Wire) -> Executor {
+        let backend = KubernetesBackend::connect(wire.around(self.client.clone()), config).await.unwrap();
+        let inheritance = timeout(PATIENCE, backend.inherit()).await.unwrap().unwrap();
+        Executor { backend, wire, inheritance: inheritance.into() }
+    }
+
+    async fn list(&self, labels: &str) -> Vec<Pod> {
+        self.pods.list(&ListParams::default().labels(labels)).await.unwrap().items
+    }
+
+    async fn names(&self, labels: &str) -> BTreeSet<String> {
+        self.list(labels).await.iter().map(ResourceExt::name_any).collect()
+    }
+
+    /// Waits until exactly so many pods match, all of them ready.
+    async fn until_ready(&self, labels: &str, count: usize) -> BTreeSet<String> {
+        let is_ready = |pod: SeenPod| pod.health == seen::Health::Ready && pod.terminating.is_none();
+        until(&format!("{count} pods with {labels} are ready"), async || {
+            let pods = self.list(labels).await;
+            pods.len() == count && pods.into_iter().filter_map(SeenPod::new).all(is_ready)
+        })
+        .await;
+        self.names(labels).await
+    }
+
+    async fn pools(&self) -> Vec<Deployment> {
+        self.deployments.list(&ListParams::default()).await.unwrap().items
+    }
+}
+
+impl Executor {
+    fn set(&self, environment: &Environment) {
+        self.backend.set_environment(Arc::new(environment.clone()));
+    }
+
+    /// The function answers with its name.
+    fn start(&self, function: &str, environment: &Environment) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        self.start_with(function, environment, Box::new(|_| false))
+    }
+
+    fn start_with(
+        &self,
+        function: &str,
+        environment: &Environment,
+        make_room: MakeRoom,
+    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+        let code = contract::code(environment, &answering(function));
+        self.backend.start(testing::route(function, 1, testing::limits(10, 1)), code, make_room)
+    }
+}
+
+fn config() -> Config {
+    Config {
+        installation: Installation { instance: "test".into(), home: Namespace::new("default").unwrap() },
+        namespaces: None,
+        settings: template::Settings {
+            fetcher_image: "tapline:1".into(),
+            pull_policy: "IfNotPresent".into(),
+            fetcher_resources: Default::default(),
+            patch: None,
+            loader_key: String::new(),
+        },
+        lazy_pools: false,
+        storage_secret: None,
+        storage_namespace: Namespace::new("fission").unwrap(),
+    }
+}
+
+fn environment(name: &str, pool_size: u32) -> Environment {
+    let workload = Workload {
+        uid: Uid::new(format!("uid-{}", name.len())).unwrap(),
+        namespace: Namespace::new("default").unwrap(),
+        labels: Default::default(),
+        annotations: Default::default(),
+        container: None,
+        pod_spec: None,
+        resources: Default::default(),
+        image_pull_secret: None,
+        grace_seconds: 360,
+        allows_external_network: false,
+    };
+    let plain = crate::fetcher::testing::environment(name);
+    Environment { pool_size, image: "python-env".into(), workload: Some(Arc::new(workload)), ..plain }
+}
+
+fn no_pod(started: Result<StartedPod, StartError>) -> String {
+    match started.map(|pod| pod.name) {
+        Err(StartError::NoPod(reason)) => reason,
+        other => panic!("expected no pod, got {other:?}"),
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane"]
+async fn pods_keep_the_contract() {
+    let bench = Bench::new().await;
+    let executor = bench.executor().await;
+    let specialized = || -> BoxFuture<'_, usize> { Box::pin(async { bench.list(CLAIMED).await.len() }) };
+    let environment = environment("python", 0);
+    contract::check(Subject { backend: &executor.backend, environment, specialized: &specialized }).await;
+}
