@@ -21,6 +21,10 @@ namespaces:
 # Marks the pools and pods of this installation. Empty: the release's name.
 instance: ""
 
+definitions:
+  # Add minimal CRDs where the cluster has none. false: don't even look, which takes cluster-wide rights.
+  install: true
+
 # A level, or a list such as "warn,tapline=debug".
 log: info
 

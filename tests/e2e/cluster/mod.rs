@@ -3,6 +3,7 @@
 mod harness;
 
 mod beside_fission;
+mod definitions;
 mod incident;
 mod namespaces;
 mod node;

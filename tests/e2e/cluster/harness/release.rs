@@ -19,14 +19,18 @@ pub struct Release<'a> {
 }
 
 impl Site {
+    pub async fn helm(&self, arguments: &[&str]) {
+        let mut helm = Command::new("helm");
+        helm.arg("--kubeconfig").arg(&self.cluster.kubeconfig).env("KUBECACHEDIR", self.file("cache"));
+        succeed(helm.args(["--namespace", SYSTEM]).args(arguments)).await;
+    }
+
     /// Installs or upgrades the release, and returns once it has rolled out. Values not given are the chart's.
     pub async fn install(&self, values: Value) -> Release<'_> {
         self.api.namespace(SYSTEM, json!({"pod-security.kubernetes.io/enforce": "restricted"})).await;
         fs::write(self.file("values.json"), values.to_string()).unwrap();
-        let mut helm = Command::new("helm");
-        helm.args(["upgrade", "--install", "--namespace", SYSTEM, RELEASE]).arg(repository().join("helm/tapline"));
-        helm.arg("--values").arg(self.file("values.json"));
-        succeed(helm.env("KUBECONFIG", &self.cluster.kubeconfig).env("KUBECACHEDIR", self.file("cache"))).await;
+        let (chart, values) = (repository().join("helm/tapline"), self.file("values.json"));
+        self.helm(&["upgrade", "--install", RELEASE, chart.to_str().unwrap(), "-f", values.to_str().unwrap()]).await;
 
         let address = |service: &Value| service["metadata"]["annotations"]["test-node/port-80"].as_str()?.parse().ok();
         let path = format!("/api/v1/namespaces/{SYSTEM}/services/{RELEASE}-router");

@@ -26,7 +26,8 @@ impl Site {
         Self::start_with(&[]).await
     }
 
-    async fn start_with(flags: &[&str]) -> Self {
+    /// With these flags of `tests/cluster/up`.
+    pub async fn start_with(flags: &[&str]) -> Self {
         let probe = Probe::new();
         let programs = ["--tapline", env!("CARGO_BIN_EXE_tapline"), "--probe", probe.folder().to_str().unwrap()];
         let cluster = Cluster::start_with(&[&programs, flags].concat());
