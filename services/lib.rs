@@ -5,6 +5,7 @@
 mod catalog;
 pub mod cli;
 pub mod contract;
+mod crypto;
 mod executor;
 mod fetcher;
 mod net;

@@ -69,6 +69,7 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
+    crate::crypto::install();
     logs::init(&cli.log)?;
     match cli.command {
         Command::Check(check) => return check.execute(),

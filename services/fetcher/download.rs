@@ -104,9 +104,7 @@ async fn save(url: Url, signature: &HeaderMap, folder: &Path, max_bytes: u64) ->
 
 /// Blocks while it reads the system's certificates.
 fn client(is_local: bool, is_signed: bool) -> reqwest::Result<Client> {
-    // It fails only if a provider is installed already, which serves as well.
-    #[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::crypto::install();
     let builder = || {
         let builder = Client::builder()
             .user_agent(concat!("tapline/", env!("CARGO_PKG_VERSION")))

@@ -14,7 +14,7 @@ use rustls::{
         AlwaysResolvesClientRawPublicKeys, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{CryptoProvider, verify_tls13_signature_with_raw_key},
+    crypto::verify_tls13_signature_with_raw_key,
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime},
     server::{
         AlwaysResolvesServerRawPublicKeys,
@@ -25,6 +25,7 @@ use rustls::{
 };
 
 use crate::contract::Uid;
+use crate::crypto::provider;
 
 pub(super) const SEED_BYTES: usize = 32;
 /// What comes before an Ed25519 seed in PKCS #8, and before its public key in a SubjectPublicKeyInfo (RFC 8410).
@@ -103,11 +104,6 @@ pub(super) fn pod_side(loader: PublicKey, pod: &Uid) -> anyhow::Result<Arc<Serve
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(Identity::of_pod(pod)?.key)));
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
-}
-
-#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// Accepts the holder of one key.

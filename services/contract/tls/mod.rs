@@ -8,7 +8,6 @@ use anyhow::{Context, ensure};
 use rustls::{
     ClientConfig, ServerConfig,
     client::verify_server_name,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, DnsName, ServerName},
     server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
@@ -17,6 +16,7 @@ use tokio::{io::AsyncBufReadExt, net::TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::folder::{Credentials, Folder};
+use crate::crypto::provider;
 
 const ALPN: &[u8] = b"h2";
 const NO_ROLE: &str = "has none of the DNS names tapline-router, tapline-admin and tapline-executor";
@@ -58,11 +58,6 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The executor's side.
