@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     api::{self, INVALID, Pauses},
@@ -22,6 +22,9 @@ const ERROR_PATIENCE: Duration = Duration::from_secs(3);
 const FAILURE_LIFE: Duration = Duration::from_secs(5);
 /// How long a pod that was made may take to show up in the watch.
 const APPEARANCE_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a quota's controller takes to count again, and the longest wait for an ended pod's object to go.
+const RECOUNT: Duration = Duration::from_millis(100);
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(1);
 
 enum Next {
     Reserved(Taken),
@@ -34,7 +37,7 @@ impl Attempt<'_> {
     /// `None` once the pod exists. While it waits for room, it may reserve a generic pod instead.
     pub async fn create(&self) -> Result<Option<Taken>, String> {
         let Order { shared, namespace, blueprint, function, .. } = self.order;
-        let (mut pauses, mut failing_since) = (Pauses::default(), None);
+        let (mut pauses, mut failing_since, mut has_waited) = (Pauses::default(), None, false);
         loop {
             let changed = shared.changed(namespace);
             let next = self.next(shared.state.lock().space(namespace));
@@ -44,6 +47,11 @@ impl Attempt<'_> {
                 Next::Refused(refusal) => {
                     self.find_room(&refusal)?;
                     changed.await;
+                    has_waited = true;
+                    continue;
+                }
+                Next::Send { .. } if std::mem::take(&mut has_waited) => {
+                    self.let_quota_settle().await;
                     continue;
                 }
                 Next::Send { epoch } => epoch,
@@ -64,6 +72,18 @@ impl Attempt<'_> {
                 pauses.wait().await;
             }
         }
+    }
+
+    /// A quota is counted again when a pod ends, and once more when its object goes. That second count can miss a pod
+    /// that was admitted just before it, and the quota then admits one too many.
+    async fn let_quota_settle(&self) {
+        let Order { shared, namespace, .. } = self.order;
+        let is_removed = |space: &mut Space| {
+            space.pods.values().all(|record| record.leaving.is_none() || !record.seen.has_ended()).then_some(())
+        };
+        sleep(RECOUNT).await;
+        timeout(REMOVAL_PATIENCE, shared.until(namespace, is_removed)).await.ok();
+        sleep(RECOUNT).await;
     }
 
     fn next(&self, space: &mut Space) -> Next {
