@@ -17,8 +17,10 @@ impl Ledger {
         self.desk.now = now;
         let (mut is_one_leaving, mut idle) = (false, Vec::new());
         for (key, name) in pods {
-            let Some(account) = self.accounts.get(key) else { continue };
-            let Some(pod) = account.pods.get(name) else { continue };
+            // One that is unknown here was retired after the caller listed it.
+            let Some((account, pod)) = self.accounts.get(key).and_then(|it| Some((it, it.pods.get(name)?))) else {
+                return true;
+            };
             match self.idle_since(account, pod).filter(|_| !account.is_recovering) {
                 Some(_) if !pod.is_serving() => return true,
                 Some(since) => {

@@ -89,6 +89,8 @@ fn room_is_made_by_the_longest_idle_pod_and_never_by_a_busy_one() {
     for _ in 0..2 {
         assert!(bench.ledger.make_room(bench.now, &key("g"), &pods));
     }
+    bench.release(&LeaseId::of(&router.router, 2));
+    assert!(bench.ledger.make_room(bench.now, &key("g"), &pods));
     assert_eq!(bench.recalled(), [LeaseId::of(&router.router, 2)]);
 }
 
