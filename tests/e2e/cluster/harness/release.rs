@@ -38,7 +38,18 @@ impl Site {
         let release = Release { site: self, service: address(&service).unwrap() };
         release.executor().await;
         release.routers().await;
+        self.until_watched().await;
         release
+    }
+
+    /// The API server puts off the first watches of a new CRD. Until then a Function can overtake its Environment.
+    async fn until_watched(&self) {
+        let watches = |call: &Value, kind: &str| {
+            call["verb"] == "watch" && call["objectRef"]["resource"] == kind && call["responseStatus"]["code"] == 200
+        };
+        for kind in ["environments", "packages", "functions", "httptriggers"] {
+            until(&format!("a watch of {kind}"), async || self.audit().iter().any(|call| watches(call, kind))).await;
+        }
     }
 }
 
