@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::SystemTime};
 
-use super::{FunctionMeta, Key};
+use super::{Event, EventKind, FunctionMeta, Key, TraceId};
 
 /// A function's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +52,8 @@ pub struct LeaseInfo {
     pub requests: u64,
     /// Its pod is draining, and the holder has been asked to let go.
     pub recalled: bool,
+    /// That of the request that is on it, or was last.
+    pub trace_id: Option<TraceId>,
 }
 
 /// What a lease is doing.
@@ -66,17 +68,61 @@ pub enum LeaseState {
     Parked,
 }
 
-/// Which functions a listing covers.
+/// Narrows a listing. The default admits all, and a listing ignores the fields that its rows lack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Filter {
+#[non_exhaustive]
+pub struct Filter {
+    /// Only this namespace.
     pub namespace: Option<String>,
+    /// Only functions of this name.
     pub name: Option<String>,
+    /// Only this pod.
+    pub pod: Option<String>,
+    /// Only this holder.
+    pub holder: Option<String>,
+    /// Only events of these kinds, unless it is empty.
+    pub kinds: Vec<EventKind>,
+}
+
+fn admits(wanted: Option<&String>, actual: Option<&str>) -> bool {
+    wanted.is_none_or(|wanted| actual == Some(wanted))
 }
 
 impl Filter {
-    pub fn admits(&self, function: &Key) -> bool {
-        self.namespace.as_ref().is_none_or(|namespace| namespace == function.namespace.as_str())
-            && self.name.as_ref().is_none_or(|name| name == function.name.as_str())
+    /// Admits one function.
+    pub fn function(namespace: &str, name: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), name: Some(name.to_owned()), ..Self::default() }
+    }
+
+    /// Clients that can't leave a field out send it empty.
+    pub(crate) fn without_blanks(mut self) -> Self {
+        for field in [&mut self.namespace, &mut self.name, &mut self.pod, &mut self.holder] {
+            field.take_if(|text| text.is_empty());
+        }
+        self
+    }
+
+    pub(crate) fn admits(&self, function: &Key) -> bool {
+        self.admits_names(Some((function.namespace.as_str(), function.name.as_str())))
+    }
+
+    fn admits_names(&self, function: Option<(&str, &str)>) -> bool {
+        let (namespace, name) = function.unzip();
+        admits(self.namespace.as_ref(), namespace) && admits(self.name.as_ref(), name)
+    }
+
+    pub(crate) fn admits_pod(&self, pod: &str) -> bool {
+        admits(self.pod.as_ref(), Some(pod))
+    }
+
+    pub(crate) fn admits_holder(&self, holder: &str) -> bool {
+        admits(self.holder.as_ref(), Some(holder))
+    }
+
+    pub(crate) fn admits_event(&self, event: &Event) -> bool {
+        self.admits_names(event.function.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str())))
+            && admits(self.pod.as_ref(), event.pod.as_deref())
+            && (self.kinds.is_empty() || self.kinds.contains(&event.kind))
     }
 }
 

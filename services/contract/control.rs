@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Key, PodName, Session, Ticket};
+use super::{Key, PodName, Session, Ticket, TraceId};
 
 /// Unsent messages at either end. One more ends the session, and the next hello sets everything right.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
@@ -33,6 +33,7 @@ pub(crate) enum FromRouter {
 pub(crate) struct FunctionUsage {
     pub function: Key,
     pub waiters: u32,
+    pub longest_wait: Option<(Duration, Option<TraceId>)>,
     pub requests: u64,
     pub leases: Vec<LeaseUsage>,
 }
@@ -42,6 +43,7 @@ pub(crate) struct LeaseUsage {
     pub ticket: Ticket,
     pub busy: bool,
     pub lasted: Duration,
+    pub trace: Option<TraceId>,
     pub requests: u64,
 }
 

@@ -27,6 +27,9 @@ pub enum Error {
     /// The holder names no open control stream.
     #[error("the router's session is over; it must say hello again")]
     StaleSession,
+    /// The certificate's role may not make this call.
+    #[error("a router's certificate may not do this; use the admin's")]
+    Denied,
     /// The executor could not be reached, or the connection to it broke.
     #[error("{0}")]
     Unreachable(String),

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
-use super::{Error, FunctionMeta, PodName, Revision, RouterId, Uid};
+use super::{Error, FunctionMeta, PodName, Revision, RouterId, TraceId, Uid};
 
 /// The most requests that wait for one function, in a router and in the executor alike.
 pub(crate) const MAX_WAITERS: usize = 10_000;
@@ -21,6 +21,8 @@ pub(crate) struct Session {
 pub(crate) struct Acquire {
     pub function: FunctionMeta,
     pub holder: Option<(Session, Ticket)>,
+    /// For listings. The server reads it from the call's `traceparent`.
+    pub trace: Option<TraceId>,
 }
 
 /// A router names its own leases, so their names outlive a stream and an executor. The executor names the others.

@@ -24,10 +24,12 @@ mod routes;
 pub(crate) mod server;
 mod template;
 pub(crate) mod tls;
+mod trace;
+mod why;
 mod wire;
 
-pub(crate) use admin::{Filter, Page, Query};
-pub use admin::{FunctionInfo, LeaseInfo, LeaseState};
+pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState};
+pub(crate) use admin::{Page, Query};
 pub use client::{Client, Lease};
 pub(crate) use client::{ExecutorUrl, LeaseStream};
 pub(crate) use control::*;
@@ -37,3 +39,6 @@ pub use meta::{FunctionMeta, Generation, InvalidField, Name, Namespace, Resource
 pub(crate) use meta::{Key, PodName, Revision, RouterId};
 pub(crate) use routes::*;
 pub(crate) use template::{Segment, Tail, Template};
+pub use trace::TraceId;
+pub(crate) use why::EventQuery;
+pub use why::{Event, EventKind, PodInfo, PodState, Reason, WaiterInfo};

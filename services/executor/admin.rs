@@ -2,30 +2,101 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Executor, driver::State, ledger::Clock};
-use crate::contract::{Error, FunctionInfo, LeaseInfo, Page, Query, ToRouter, server::AdminApi};
+use futures_util::stream::BoxStream;
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use super::{
+    Executor,
+    backend::StartError,
+    driver::State,
+    ledger::{Clock, Ledger, RetireReason},
+};
+use crate::contract::{
+    Error, Event, EventQuery, Filter, FunctionInfo, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query, ToRouter,
+    WaiterInfo, server::AdminApi,
+};
 
 pub(super) const USAGE_TIMEOUT: Duration = Duration::from_millis(250);
+const MAX_WARMED_PODS: u32 = 1000;
+const WARMING_POLL: Duration = Duration::from_millis(20);
 
 impl AdminApi for Executor {
     async fn functions(&self, query: Query) -> Result<Page<FunctionInfo>, Error> {
-        self.refresh_usage(&query).await;
-        Ok(self.0.state.lock().ledger.functions(&query))
+        self.list(&query, |ledger, query, _| ledger.functions(query)).await
     }
 
     async fn leases(&self, query: Query) -> Result<Page<LeaseInfo>, Error> {
-        self.refresh_usage(&query).await;
-        let clock = Clock { instant: Instant::now(), date: SystemTime::now() };
-        Ok(self.0.state.lock().ledger.leases(&query, clock))
+        self.list(&query, Ledger::leases).await
+    }
+
+    async fn pods(&self, query: Query) -> Result<Page<PodInfo>, Error> {
+        self.list(&query, Ledger::pods).await
+    }
+
+    async fn waiters(&self, query: Query) -> Result<Page<WaiterInfo>, Error> {
+        self.list(&query, Ledger::waiters).await
+    }
+
+    fn events(&self, query: &EventQuery) -> (Vec<Event>, bool) {
+        self.0.state.lock().events.page(query)
+    }
+
+    fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>> {
+        self.0.state.lock().events.watch(filter)
+    }
+
+    async fn warm(&self, function: Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
+        let pods = pods.min(MAX_WARMED_PODS);
+        self.0.event(|state, now| state.ledger.warm(now, &function, pods as usize))?;
+        info!(%function, pods, asker, "warming a function");
+        while self.0.state.lock().ledger.is_warming(&function) {
+            sleep(WARMING_POLL).await;
+        }
+        let state = self.0.state.lock();
+        let (Some(info), Some(listed)) = (state.ledger.function(&function), state.functions.get(&function)) else {
+            return Err(Error::no_function(&function));
+        };
+        let is_short = info.pods < pods.min(listed.function.route.limits.concurrency.get());
+        match listed.last_failure.clone().filter(|_| is_short) {
+            Some(StartError::Load(cause)) => Err(Error::LoadFailed(cause)),
+            Some(StartError::NoPod(cause)) => Err(Error::NoPod(cause)),
+            None => Ok(info),
+        }
+    }
+
+    async fn drain(&self, pod: PodName, asker: String) -> Result<PodInfo, Error> {
+        self.refresh_usage().await;
+        self.0.event(|state, now| {
+            let found = state.ledger.find_pod(&pod, clock());
+            let (function, mut info) = found.ok_or_else(|| Error::NotFound(format!("there is no pod {pod}")))?;
+            let reason = RetireReason::Drained(asker);
+            info.state = PodState::Draining;
+            info.drain_reason.get_or_insert((&reason).into());
+            state.ledger.drain(now, &function, &pod, reason);
+            Ok(info)
+        })
     }
 }
 
+fn clock() -> Clock {
+    Clock { instant: Instant::now(), date: SystemTime::now() }
+}
+
 impl Executor {
-    /// Only a router knows whether its leases are busy, and its last heartbeat may be a second old.
-    async fn refresh_usage(&self, query: &Query) {
-        if query.after.is_some() {
-            return;
+    async fn list<Row>(
+        &self,
+        query: &Query,
+        read: fn(&Ledger, &Query, Clock) -> Page<Row>,
+    ) -> Result<Page<Row>, Error> {
+        if query.after.is_none() {
+            self.refresh_usage().await;
         }
+        Ok(read(&self.0.state.lock().ledger, query, clock()))
+    }
+
+    /// Only a router knows whether its leases are busy, and its last heartbeat may be a second old.
+    async fn refresh_usage(&self) {
         let serial = self.0.state.lock().ask_for_usage();
         let all_answered = async {
             loop {
@@ -36,7 +107,7 @@ impl Executor {
                 news.await;
             }
         };
-        let _ = tokio::time::timeout(USAGE_TIMEOUT, all_answered).await;
+        let _ = timeout(USAGE_TIMEOUT, all_answered).await;
     }
 }
 

@@ -12,7 +12,8 @@ use super::{
     driver::{Driver, RouterLink, closed},
 };
 use crate::contract::{
-    Acquire, Error, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, RouteUpdate, Session, ToRouter,
+    Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason, RouteUpdate,
+    Session, ToRouter,
     server::{Call, ExecutorApi, SessionGuard, SlotGuard},
 };
 
@@ -39,7 +40,6 @@ impl ExecutorApi for Executor {
         let (sender, messages) = mpsc::channel(MAX_CONTROL_BACKLOG);
         let session = hello.session.clone();
         let leases: usize = hello.holdings.iter().map(|holding| holding.leases.len()).sum();
-        let guard = Box::new(OpenSession { driver: self.0.clone(), session: session.clone() });
         self.0.event(|state, now| {
             if state.is_closed {
                 return Err(closed());
@@ -49,8 +49,10 @@ impl ExecutorApi for Executor {
             self.0.dispatch(state);
             let link = RouterLink { session: session.clone(), messages: sender, usage_serial: state.usage_serial };
             state.routers.insert(session.router.clone(), link);
+            state.events.record(session_event(EventKind::RouterConnected, &session));
             state.ledger.hello(now, hello)
         })?;
+        let guard = Box::new(OpenSession { driver: self.0.clone(), session: session.clone() });
         info!(router = %session.router, leases, "a router connected");
         // A router acquires nothing before its welcome.
         let admitted = self.0.roster.admission(session.router).map(|()| ReceiverStream::new(messages));
@@ -110,6 +112,13 @@ impl SessionGuard for OpenSession {
 impl Drop for OpenSession {
     fn drop(&mut self) {
         info!(router = %self.session.router, "a router disconnected");
-        self.driver.event(|state, now| state.ledger.session_ended(now, &self.session));
+        self.driver.event(|state, now| {
+            state.events.record(session_event(EventKind::RouterDisconnected, &self.session));
+            state.ledger.session_ended(now, &self.session);
+        });
     }
+}
+
+fn session_event(kind: EventKind, Session { router, number }: &Session) -> Event {
+    Event::new(kind, Reason::new("session", format!("session {number} of router {router}")))
 }

@@ -16,6 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     backend::{Backend, InheritedPod, StartError},
+    events::Events,
     feed::Feed,
     ledger::{Command, Ledger, RetireReason, StartId},
     metrics::Tally,
@@ -23,7 +24,9 @@ use super::{
 };
 use crate::{
     catalog::{Change, Function},
-    contract::{Error, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter},
+    contract::{
+        Error, Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter,
+    },
 };
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -42,6 +45,7 @@ pub(super) struct Driver {
 pub(super) struct State {
     pub ledger: Ledger,
     pub feed: Feed,
+    pub events: Events,
     pub functions: HashMap<Key, Listed>,
     /// A lease has at most a grant, a recall and an end to send.
     pub streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
@@ -74,6 +78,7 @@ impl Driver {
         let state = State {
             ledger: Ledger::new(now),
             feed: Feed::default(),
+            events: Events::default(),
             functions: HashMap::new(),
             streams: HashMap::new(),
             routers: HashMap::new(),
@@ -182,10 +187,10 @@ impl Driver {
                 }
             }
             Command::EndSession(router) => self.hang_up(state, &router),
-            Command::Start { id, function, reason } => {
+            Command::Start { id, function, reason, trace, .. } => {
                 let listed = state.functions.get(function.meta.key());
                 let code = listed.map_or_else(|| Err("it was deleted".to_owned()), |it| it.function.code.clone());
-                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason));
+                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason, trace));
                 state.starts.insert(id, task.abort_handle());
             }
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
@@ -195,11 +200,13 @@ impl Driver {
                     | RetireReason::Changed
                     | RetireReason::Deleted
                     | RetireReason::OnceOnly
-                    | RetireReason::Evicted(_) => {
+                    | RetireReason::Evicted(_)
+                    | RetireReason::Drained(_) => {
                         info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
                     }
                     _ => warn!(%function, %pod, reason = reason.to_string(), "retiring a pod"),
                 }
+                state.events.record(Event::new(EventKind::Retired, (&reason).into()).of(&function, Some(&pod)));
                 self.backend.retire(&pod, grace);
             }
         }

@@ -6,6 +6,7 @@ mod admin;
 mod api;
 pub(crate) mod backend;
 mod driver;
+mod events;
 mod feed;
 mod ledger;
 mod metrics;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     catalog::Code,
-    contract::{FunctionRoute, Key},
+    contract::{Event, EventKind, FunctionRoute, Key, PodName, TraceId},
 };
 
 impl Driver {
@@ -28,18 +28,25 @@ impl Driver {
         route: Arc<FunctionRoute>,
         code: Result<Code, String>,
         why: StartReason,
+        trace_id: Option<TraceId>,
     ) {
         let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
         let (began, make_room) = (Instant::now(), self.clone().room_for(function.clone(), id));
         let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, make_room).await };
         // A start that never reported back would count against `concurrency` for ever.
         let outcome = AssertUnwindSafe(start).catch_unwind().await;
+        let event = |kind, pod: Option<&PodName>| Event {
+            took: Some(began.elapsed()),
+            trace_id,
+            ..Event::new(kind, (&why).into()).of(function, pod)
+        };
         match outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned()))) {
             Ok(pod) => {
                 let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
                 info!(%function, %resource_version, pod = %pod.name, %took, reason, "started a pod");
                 self.event(|state, now| {
                     state.start_ended(function, id, None);
+                    state.events.record(event(EventKind::Started, Some(&pod.name)));
                     state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone());
                 });
                 self.watch(function.clone(), pod).await;
@@ -47,7 +54,13 @@ impl Driver {
             Err(cause) => {
                 let is_news = self.event(|state, now| {
                     state.ledger.start_failed(now, function, id, cause.clone());
-                    state.start_ended(function, id, Some(cause.clone()))
+                    let is_news = state.start_ended(function, id, Some(cause.clone()));
+                    if is_news {
+                        state
+                            .events
+                            .record(Event { error: Some(cause.to_string()), ..event(EventKind::StartFailed, None) });
+                    }
+                    is_news
                 });
                 if is_news {
                     error!(%function, %resource_version, "cannot start a pod: {cause}");
@@ -91,6 +104,9 @@ impl Driver {
                 let InheritedPod { pod, function, revision, function_timeout } = inherited;
                 let adoptee =
                     Adoptee { name: pod.name.clone(), endpoint: pod.endpoint.clone(), revision, function_timeout };
+                state.events.record(
+                    Event::new(EventKind::Adopted, (&StartReason::Adopted).into()).of(&function, Some(&pod.name)),
+                );
                 adoptees.push((function.clone(), adoptee));
                 tokio::spawn(self.clone().watch(function, pod));
             }
@@ -102,7 +118,9 @@ impl Driver {
     pub fn retire_unplaced(&self, state: &mut State) {
         for inherited in state.unplaced.extract_if(.., |it| !state.unread.contains(&it.function.namespace)) {
             let (function, pod) = (&inherited.function, &inherited.pod.name);
-            info!(%function, %pod, reason = "its namespace was read too late to adopt it", "retiring a pod");
+            let reason = RetireReason::Lost("its namespace was read too late to adopt it".to_owned());
+            info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
+            state.events.record(Event::new(EventKind::Retired, (&reason).into()).of(function, Some(pod)));
             self.backend.retire(pod, inherited.function_timeout);
         }
     }

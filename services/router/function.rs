@@ -130,10 +130,10 @@ impl Function {
         let slot = |lent| Slot { function: self.clone(), lent, fault: None };
         let mut waiting = {
             let (mut state, now) = (self.state.lock(), Instant::now());
-            if let Some(ticket) = state.slots.take(now) {
+            if let Some(ticket) = state.slots.take(now, None) {
                 return state.lend(ticket).map(slot);
             }
-            let id = state.slots.wait(now, is_retry)?;
+            let id = state.slots.wait(now, is_retry, None)?;
             let (sender, outcome) = oneshot::channel();
             state.waiters.insert(id, sender);
             if !std::mem::replace(&mut state.is_active, true) {
@@ -196,7 +196,7 @@ impl Function {
     fn carry_out_effects(self: &Arc<Self>, state: &mut State) {
         while let Some(effect) = state.slots.next_effect() {
             match effect {
-                Effect::Acquire(ticket) => self.open_lease(state, ticket),
+                Effect::Acquire { ticket, .. } => self.open_lease(state, ticket),
                 Effect::Release { ticket, idle } => match state.leases.remove(&ticket).and_then(|lease| lease.stream) {
                     Some(mut stream) => stream.release_after(idle),
                     None => state.tell(FromRouter::Released { ticket, idle }),
@@ -212,8 +212,11 @@ impl Function {
     fn open_lease(self: &Arc<Self>, state: &mut State, ticket: Ticket) {
         let Some(link) = &state.link else { return };
         let (function, session) = (self.clone(), link.session.number);
-        let acquire =
-            Acquire { function: state.identity.route.meta.clone(), holder: Some((link.session.clone(), ticket)) };
+        let acquire = Acquire {
+            trace: None,
+            function: state.identity.route.meta.clone(),
+            holder: Some((link.session.clone(), ticket)),
+        };
         let stream = link.client.open_lease(acquire, move |event| function.lease_event(session, ticket, event));
         state.leases.insert(ticket, Lease { stream: Some(stream), pod: None });
     }

@@ -17,7 +17,7 @@ impl Client {
     /// Dropping the future withdraws the request, so a timeout around it leaks nothing.
     pub async fn lease(&self, function: &FunctionMeta) -> Result<Lease, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
-        let acquire = Acquire { function: function.clone(), holder: None };
+        let acquire = Acquire { function: function.clone(), holder: None, trace: None };
         let stream = self.open_lease(acquire, move |event| drop(sender.send(event)));
         match events.recv().await {
             Some(LeaseEvent::Granted(grant)) => Ok(Lease { stream, grant, events, recalled: false }),

@@ -1,14 +1,17 @@
-//! The `Admin` listings, read to their last page.
+//! The `Admin` calls. Listings are read to their last page.
 
-use super::Client;
-use crate::contract::{Error, Filter, FunctionInfo, FunctionMeta, InvalidField, Key, LeaseInfo, wire::pb};
+use futures_util::stream::BoxStream;
+
+use super::{Client, typed};
+use crate::contract::{
+    Error, Event, Filter, FunctionInfo, FunctionMeta, InvalidField, Key, LeaseInfo, PodInfo, WaiterInfo, wire::pb,
+};
 
 impl Client {
     /// The current [`FunctionMeta`] of one function.
     pub async fn function(&self, namespace: &str, name: &str) -> Result<FunctionMeta, Error> {
         let key = Key::new(namespace, name)?;
-        let filter = Filter { namespace: Some(namespace.to_owned()), name: Some(name.to_owned()) };
-        let found = self.functions_in(&filter).await?.pop();
+        let found = self.functions_in(&Filter::function(namespace, name)).await?.pop();
         found.map(|info| info.meta).ok_or_else(|| Error::no_function(&key))
     }
 
@@ -22,9 +25,10 @@ impl Client {
         self.leases_in(&Filter::default()).await
     }
 
-    pub(crate) async fn functions_in(&self, filter: &Filter) -> Result<Vec<FunctionInfo>, Error> {
+    /// The functions that the filter admits.
+    pub async fn functions_in(&self, filter: &Filter) -> Result<Vec<FunctionInfo>, Error> {
         let fetch = |page_token| async move {
-            let Filter { namespace, name } = filter.clone();
+            let Filter { namespace, name, .. } = filter.clone();
             let request = pb::ListFunctionsRequest { page_size: None, page_token, namespace, name };
             let page = self.admin().list_functions(request).await?.into_inner();
             Ok((page.functions, page.next_page_token))
@@ -32,14 +36,68 @@ impl Client {
         all_pages(fetch, pb::FunctionInfo::typed).await
     }
 
-    pub(crate) async fn leases_in(&self, filter: &Filter) -> Result<Vec<LeaseInfo>, Error> {
+    /// The leases that the filter admits.
+    pub async fn leases_in(&self, filter: &Filter) -> Result<Vec<LeaseInfo>, Error> {
         let fetch = |page_token| async move {
-            let Filter { namespace, name } = filter.clone();
-            let request = pb::ListLeasesRequest { page_size: None, page_token, namespace, name };
+            let Filter { namespace, name, pod, holder, .. } = filter.clone();
+            let request = pb::ListLeasesRequest { page_size: None, page_token, namespace, name, pod, holder };
             let page = self.admin().list_leases(request).await?.into_inner();
             Ok((page.leases, page.next_page_token))
         };
         all_pages(fetch, pb::LeaseInfo::typed).await
+    }
+
+    /// Pods, each with the reason that it exists.
+    pub async fn pods(&self, filter: &Filter) -> Result<Vec<PodInfo>, Error> {
+        let fetch = |page_token| async move {
+            let Filter { namespace, name, pod, .. } = filter.clone();
+            let request = pb::ListPodsRequest { page_size: None, page_token, namespace, name, pod };
+            let page = self.admin().list_pods(request).await?.into_inner();
+            Ok((page.pods, page.next_page_token))
+        };
+        all_pages(fetch, pb::PodInfo::typed).await
+    }
+
+    /// Requests that wait for a slot, by function and holder.
+    pub async fn waiters(&self, filter: &Filter) -> Result<Vec<WaiterInfo>, Error> {
+        let fetch = |page_token| async move {
+            let Filter { namespace, name, holder, .. } = filter.clone();
+            let request = pb::ListWaitersRequest { page_size: None, page_token, namespace, name, holder };
+            let page = self.admin().list_waiters(request).await?.into_inner();
+            Ok((page.waiters, page.next_page_token))
+        };
+        all_pages(fetch, pb::WaiterInfo::typed).await
+    }
+
+    /// The newest events, newest first: at most `limit`, and 1,000.
+    pub async fn events(&self, filter: &Filter, limit: u32) -> Result<Vec<Event>, Error> {
+        let Filter { namespace, name, pod, kinds, .. } = filter.clone();
+        let kinds = kinds.into_iter().map(|kind| kind.number()).collect();
+        let request = pb::ListEventsRequest { page_size: Some(limit), page_token: None, namespace, name, pod, kinds };
+        let page = self.admin().list_events(request).await.map_err(Error::from_status)?.into_inner();
+        Ok(page.events.into_iter().take(limit as usize).map(pb::Event::typed).collect::<Result<_, _>>()?)
+    }
+
+    /// Every event from the moment that this returns.
+    pub async fn watch_events(&self, filter: &Filter) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
+        let Filter { namespace, name, pod, kinds, .. } = filter.clone();
+        let request =
+            pb::WatchEventsRequest { namespace, name, pod, kinds: kinds.into_iter().map(|it| it.number()).collect() };
+        let responses = self.admin().watch_events(request).await.map_err(Error::from_status)?;
+        Ok(typed(responses.into_inner(), |response| response.event.typed().map(Some)))
+    }
+
+    /// Returns when the function has this many pods, or as many as its `concurrency` allows.
+    pub async fn warm(&self, namespace: &str, name: &str, pods: u32) -> Result<FunctionInfo, Error> {
+        let request =
+            pb::WarmFunctionRequest { namespace: namespace.to_owned(), name: name.to_owned(), pods: Some(pods) };
+        Ok(self.admin().warm_function(request).await.map_err(Error::from_status)?.into_inner().function.typed()?)
+    }
+
+    /// Has a pod retired once its requests have ended, without waiting for that.
+    pub async fn drain(&self, pod: &str) -> Result<PodInfo, Error> {
+        let request = pb::DrainPodRequest { pod: pod.to_owned() };
+        Ok(self.admin().drain_pod(request).await.map_err(Error::from_status)?.into_inner().pod.typed()?)
     }
 }
 

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Call, ExecutorApi, invalid, lease::LeaseResponses};
-use crate::contract::{Acquire, Error, wire::pb};
+use crate::contract::{Acquire, Error, TraceId, wire::pb};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,8 +20,9 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
 
     async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
         let peer = super::Peer::of(&request).map(|peer| peer.address);
+        let trace = request.metadata().get("traceparent").and_then(|it| TraceId::of_traceparent(it.to_str().ok()?));
         let mut requests = request.into_inner();
-        let acquire = Acquire::try_from(first(&mut requests).await?).map_err(invalid)?;
+        let acquire = Acquire { trace, ..Acquire::try_from(first(&mut requests).await?).map_err(invalid)? };
         let from_router = acquire.holder.is_some();
         let call = self.0.acquire(acquire, peer).map_err(Error::into_status)?;
         Ok(Response::new(LeaseResponses::new(requests, call, from_router)))

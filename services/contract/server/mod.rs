@@ -13,7 +13,8 @@ use tonic::transport::Server;
 
 pub(crate) use self::listener::{Listener, Peer};
 use super::{
-    Acquire, Error, FromRouter, FunctionInfo, Hello, LeaseEvent, LeaseInfo, Page, Query, RouteUpdate, ToRouter,
+    Acquire, Error, Event, EventQuery, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page,
+    PodInfo, PodName, Query, RouteUpdate, ToRouter, WaiterInfo,
     wire::{
         DESCRIPTOR, MAX_MESSAGE_BYTES,
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
@@ -55,6 +56,14 @@ pub(crate) trait SessionGuard: Send {
 pub(crate) trait AdminApi: Send + Sync + 'static {
     fn functions(&self, query: Query) -> impl Future<Output = Result<Page<FunctionInfo>, Error>> + Send;
     fn leases(&self, query: Query) -> impl Future<Output = Result<Page<LeaseInfo>, Error>> + Send;
+    fn pods(&self, query: Query) -> impl Future<Output = Result<Page<PodInfo>, Error>> + Send;
+    fn waiters(&self, query: Query) -> impl Future<Output = Result<Page<WaiterInfo>, Error>> + Send;
+    /// Also says whether more follow.
+    fn events(&self, query: &EventQuery) -> (Vec<Event>, bool);
+    fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>>;
+    fn warm(&self, function: Key, pods: u32, asker: String)
+    -> impl Future<Output = Result<FunctionInfo, Error>> + Send;
+    fn drain(&self, pod: PodName, asker: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
 }
 
 /// Serves both services, with health and reflection, until the future is dropped.

@@ -4,8 +4,11 @@ use std::time::SystemTime;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
-use super::{address, decode_meta, encode_meta, pb};
-use crate::contract::{Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, Query};
+use super::{
+    address, decode_meta, encode_meta, pb,
+    why::{decode_trace, encode_trace},
+};
+use crate::contract::{EventQuery, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, Query};
 
 const DEFAULT_PAGE_SIZE: u32 = 500;
 const MAX_PAGE_SIZE: u32 = 1000;
@@ -13,16 +16,27 @@ const MAX_PAGE_SIZE: u32 = 1000;
 pub(in crate::contract) fn query(
     size: Option<u32>,
     token: Option<String>,
-    namespace: Option<String>,
-    name: Option<String>,
+    filter: Filter,
 ) -> Result<Query, InvalidField> {
-    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let after = given(token).map(|token| place(&token).ok_or(InvalidField::new("page_token", "is not from a listing")));
-    Ok(Query {
-        filter: Filter { namespace: given(namespace), name: given(name) },
-        size: size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE) as usize,
-        after: after.transpose()?,
-    })
+    Ok(Query { filter: filter.without_blanks(), size: page_size(size), after: read_token(token, place)? })
+}
+
+pub(in crate::contract) fn event_query(
+    size: Option<u32>,
+    token: Option<String>,
+    filter: Filter,
+) -> Result<EventQuery, InvalidField> {
+    let before = read_token(token, |serial| serial.parse().ok())?;
+    Ok(EventQuery { filter: filter.without_blanks(), size: page_size(size), before })
+}
+
+fn page_size(size: Option<u32>) -> usize {
+    size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE) as usize
+}
+
+fn read_token<T>(token: Option<String>, read: fn(&str) -> Option<T>) -> Result<Option<T>, InvalidField> {
+    let token = token.filter(|token| !token.is_empty());
+    token.map(|token| read(&token).ok_or(InvalidField::new("page_token", "is not from a listing"))).transpose()
 }
 
 pub(in crate::contract) fn token((function, row): (Key, String)) -> String {
@@ -84,6 +98,7 @@ impl pb::LeaseInfo {
             since: Some(info.since.into()),
             requests: Some(info.requests),
             recalled: info.recalled.then_some(true),
+            trace_id: encode_trace(info.trace_id),
         }
     }
 
@@ -97,6 +112,7 @@ impl pb::LeaseInfo {
             since: time("since", self.since)?,
             requests: self.requests(),
             recalled: self.recalled(),
+            trace_id: decode_trace(self.trace_id.as_deref()),
             lease_id: self.lease_id,
             function: decode_meta(self.function)?,
             pod: self.pod,
@@ -106,6 +122,6 @@ impl pb::LeaseInfo {
     }
 }
 
-fn time(field: &'static str, timestamp: Option<prost_types::Timestamp>) -> Result<SystemTime, InvalidField> {
+pub(super) fn time(field: &'static str, timestamp: Option<prost_types::Timestamp>) -> Result<SystemTime, InvalidField> {
     timestamp.and_then(|timestamp| timestamp.try_into().ok()).ok_or(InvalidField::missing(field))
 }

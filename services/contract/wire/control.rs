@@ -1,5 +1,6 @@
 //! `Control` messages to and from the wire.
 
+use super::why::{decode_trace, encode_trace};
 use super::{
     duration, each,
     lease::session,
@@ -110,10 +111,13 @@ impl From<FunctionUsage> for pb::FunctionUsage {
             busy: Some(lease.busy),
             for_millis: Some(millis(lease.lasted)),
             requests: Some(lease.requests),
+            trace_id: encode_trace(lease.trace),
         });
         Self {
             function: (&usage.function).into(),
             waiters: Some(usage.waiters),
+            longest_wait_millis: usage.longest_wait.map(|(lasted, _)| millis(lasted)),
+            longest_wait_trace_id: encode_trace(usage.longest_wait.and_then(|(_, trace)| trace)),
             requests: Some(usage.requests),
             leases: leases.collect(),
         }
@@ -129,10 +133,13 @@ impl TryFrom<pb::FunctionUsage> for FunctionUsage {
             busy: lease.busy(),
             lasted: duration(lease.for_millis()),
             requests: lease.requests(),
+            trace: decode_trace(lease.trace_id.as_deref()),
         });
         Ok(Self {
             leases: leases.collect(),
             waiters: usage.waiters(),
+            longest_wait: (usage.longest_wait_millis)
+                .map(|millis| (duration(millis), decode_trace(usage.longest_wait_trace_id.as_deref()))),
             requests: usage.requests(),
             function: usage.function.try_into()?,
         })

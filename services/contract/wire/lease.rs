@@ -30,7 +30,7 @@ impl TryFrom<pb::LeaseRequest> for Acquire {
         let holder = acquire.holder.map(|holder| {
             Ok::<_, InvalidField>((session(holder.router_id, holder.session)?, positive("ticket", holder.ticket)?))
         });
-        Ok(Self { function: decode_meta(acquire.function)?, holder: holder.transpose()? })
+        Ok(Self { trace: None, function: decode_meta(acquire.function)?, holder: holder.transpose()? })
     }
 }
 

@@ -5,13 +5,14 @@ mod control;
 mod lease;
 mod routes;
 mod status;
+mod why;
 
 use std::{marker::PhantomData, time::Duration};
 
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
-pub(super) use self::admin::{query, token};
+pub(super) use self::admin::{event_query, query, token};
 use super::{FunctionMeta, Generation, InvalidField, Key, Name, Namespace, ResourceVersion, Uid};
 
 #[allow(clippy::all, missing_docs)]

@@ -35,6 +35,7 @@ impl Error {
             Self::LoadFailed(_) => (Code::Internal, "LOAD_FAILED"),
             Self::NoPod(_) => (Code::Unavailable, "NO_POD"),
             Self::StaleSession => (Code::Aborted, "STALE_SESSION"),
+            Self::Denied => (Code::PermissionDenied, "DENIED"),
             Self::Unreachable(_) => (Code::Unavailable, "UNREACHABLE"),
         };
         let info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
@@ -62,6 +63,7 @@ impl Error {
             ("LOAD_FAILED", _) => Self::LoadFailed(message),
             ("NO_POD", _) => Self::NoPod(message),
             ("STALE_SESSION", _) => Self::StaleSession,
+            ("DENIED", _) => Self::Denied,
             _ => Self::Unreachable(message),
         }
     }
@@ -82,6 +84,7 @@ mod tests {
             Error::LoadFailed("c".into()),
             Error::NoPod("d".into()),
             Error::StaleSession,
+            Error::Denied,
             Error::Unreachable("e".into()),
         ] {
             assert_eq!(Error::from_status(error.clone().into_status()), error);

@@ -148,6 +148,7 @@ impl Account {
         // Waiters come first, so that a slot which is wanted is never reaped.
         self.serve_waiters(desk);
         let next_reaping = self.retire_pods(desk);
+        self.warm_pods(desk);
         let next_start = self.start_pods(desk);
         self.tell_holders(desk);
         next_reaping.into_iter().chain(next_start).min()
@@ -168,7 +169,7 @@ impl Account {
         free.max_by_key(|(_, pod)| (pod.leases.len(), pod.last_used)).map(|(name, _)| name.clone())
     }
 
-    fn grant(&mut self, desk: &mut Desk, Waiter { id, function, peer }: Waiter, name: PodName) {
+    fn grant(&mut self, desk: &mut Desk, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
         let Some(pod) = self.pods.get_mut(&name) else { return };
         let once = self.route.limits.once_only;
         let grant = Grant {
@@ -187,7 +188,8 @@ impl Account {
         }
         self.holders.waiter_left(&id);
         self.requests += u64::from(id.router.is_none());
-        let lease = Lease { pod: name, function, peer, has_stream: true, busy: true, since: desk.now, requests: 0 };
+        let lease =
+            Lease { pod: name, function, peer, has_stream: true, busy: true, since: desk.now, requests: 0, trace };
         self.book(desk, id.clone(), lease);
         desk.commands.push(Command::Lease(id, LeaseEvent::Granted(Arc::new(grant))));
     }
@@ -209,7 +211,9 @@ impl Account {
             .map(|(name, pod)| (pod.last_used + limits.idle_timeout, name.clone()))
             .collect();
         idle.sort_unstable();
-        idle.truncate(self.serving_pods().saturating_sub(limits.retain_pods as usize));
+        // Pods that were reaped as fast as they came would never add up to those that are being warmed.
+        let spared = (limits.retain_pods as usize).max(self.supply.pods_to_warm);
+        idle.truncate(self.serving_pods().saturating_sub(spared));
         let due = idle.partition_point(|(at, _)| *at <= desk.now);
         for (_, name) in &idle[..due] {
             self.drain(desk, name, RetireReason::Idle);
@@ -221,6 +225,11 @@ impl Account {
             desk.commands.push(Command::Retire { function, pod: name, grace: pod.grace, reason });
         }
         idle.get(due).map(|(at, _)| *at)
+    }
+
+    /// Those that count against `concurrency`.
+    pub fn counted_pods(&self) -> usize {
+        self.supply.starts.len() + self.pods.values().filter(|pod| !pod.is_draining()).count()
     }
 
     pub fn serving_pods(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::contract::{FunctionRoute, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter};
+use crate::contract::{FunctionRoute, Key, LeaseEvent, LeaseId, PodName, Reason, RouterId, ToRouter, TraceId};
 
 pub(crate) type StartId = u64;
 
@@ -19,6 +19,9 @@ pub(crate) enum Command {
         id: StartId,
         function: Arc<FunctionRoute>,
         reason: StartReason,
+        /// The acquire on whose behalf it is started.
+        cause: Option<LeaseId>,
+        trace: Option<TraceId>,
     },
     CancelStart(StartId),
     Retire {
@@ -38,6 +41,8 @@ pub(crate) enum StartReason {
     PodLost,
     Reaped,
     Evicted,
+    Warmed,
+    Adopted,
     OnceOnly,
 }
 
@@ -56,9 +61,57 @@ pub(crate) enum RetireReason {
     Overbooked,
     /// For this function, at a full quota.
     Evicted(Key),
+    /// With who asked.
+    Drained(String),
+}
+
+impl StartReason {
+    /// As `why.proto` lists them.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::FirstCall => "first_call",
+            Self::AllBusy(_) => "all_busy",
+            Self::Changed => "changed",
+            Self::PodLost => "pod_lost",
+            Self::Reaped => "reaped",
+            Self::Evicted => "evicted",
+            Self::Warmed => "warmed",
+            Self::Adopted => "adopted",
+            Self::OnceOnly => "once_only",
+        }
+    }
+}
+
+impl From<&StartReason> for Reason {
+    fn from(reason: &StartReason) -> Self {
+        Self::new(reason.code(), reason)
+    }
+}
+
+impl From<&RetireReason> for Reason {
+    fn from(reason: &RetireReason) -> Self {
+        Self::new(reason.code(), reason)
+    }
 }
 
 impl RetireReason {
+    /// As `why.proto` lists them.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Changed => "changed",
+            Self::Deleted => "deleted",
+            Self::OnceOnly => "once_only",
+            Self::Lost(_) => "lost",
+            Self::Unreachable => "unreachable",
+            Self::TimedOut => "timed_out",
+            Self::RouterLost(_) => "router_lost",
+            Self::Overbooked => "overbooked",
+            Self::Evicted(_) => "evicted",
+            Self::Drained(_) => "drained",
+        }
+    }
+
     /// Why the function needs a pod again after its last one went for this reason.
     pub(super) fn sequel(&self) -> StartReason {
         match self {
@@ -66,9 +119,12 @@ impl RetireReason {
             Self::Evicted(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,
-            Self::Lost(_) | Self::Unreachable | Self::TimedOut | Self::RouterLost(_) | Self::Overbooked => {
-                StartReason::PodLost
-            }
+            Self::Lost(_)
+            | Self::Unreachable
+            | Self::TimedOut
+            | Self::RouterLost(_)
+            | Self::Overbooked
+            | Self::Drained(_) => StartReason::PodLost,
         }
     }
 }
@@ -86,6 +142,8 @@ impl fmt::Display for StartReason {
             Self::PodLost => "its pod was lost",
             Self::Reaped => "its pod was reaped earlier",
             Self::Evicted => "its pod gave way to another function",
+            Self::Warmed => "warmed by hand",
+            Self::Adopted => "an earlier executor left it",
             Self::OnceOnly => "the function is once-only",
         })
     }
@@ -103,6 +161,7 @@ impl fmt::Display for RetireReason {
             Self::TimedOut => "a request passed the function's timeout",
             Self::RouterLost(router) => return write!(f, "router {router} was lost while it held a slot"),
             Self::Overbooked => "routers claim more slots than it has",
+            Self::Drained(asker) => return write!(f, "drained by {asker}"),
             Self::Evicted(function) => return write!(f, "the quota is full, and {function} has no pod"),
         })
     }

@@ -1,9 +1,12 @@
 //! Tells the routers that keep a function's leases how many of them are wanted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
-use super::{Desk, account::Account};
-use crate::contract::{Demand, LeaseId, RouterId, Ticket, ToRouter};
+use super::{Desk, account::Account, view::count};
+use crate::contract::{Demand, LeaseId, RouterId, Ticket, ToRouter, TraceId};
 
 /// The routers that have a stake in one function.
 #[derive(Default)]
@@ -19,6 +22,7 @@ pub(super) struct Holder {
     must_repeat: bool,
     last_round: u64,
     reported_waiters: u32,
+    oldest_waiter: Option<(Instant, Option<TraceId>)>,
 }
 
 impl Holders {
@@ -45,8 +49,15 @@ impl Holders {
         }
     }
 
-    pub fn report_waiters(&mut self, router: &RouterId, waiters: u32) {
-        self.0.entry(router.clone()).or_default().reported_waiters = waiters;
+    pub fn report_waiters(&mut self, router: &RouterId, waiters: u32, oldest: (Instant, Option<TraceId>)) {
+        let holder = self.0.entry(router.clone()).or_default();
+        (holder.reported_waiters, holder.oldest_waiter) = (waiters, (waiters > 0).then_some(oldest));
+    }
+
+    pub fn reported_waiters(&self) -> impl Iterator<Item = (&RouterId, (u32, Instant, Option<TraceId>))> {
+        let report =
+            |holder: &Holder| holder.oldest_waiter.map(|(since, trace)| (holder.reported_waiters, since, trace));
+        self.0.iter().filter_map(move |(router, holder)| Some((router, report(holder)?)))
     }
 
     /// What a router was told or has reported ends with its session.
@@ -84,7 +95,6 @@ impl Holder {
 
 impl Account {
     pub fn tell_holders(&mut self, desk: &mut Desk) {
-        let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
         let starting_slots = count(self.starting_slots());
         for (router, holder) in &mut self.holders.0 {
             let others = self.queue.len() - holder.queued.len();

@@ -6,6 +6,7 @@
 mod account;
 mod command;
 mod demand;
+mod explain;
 mod pod;
 mod queue;
 mod recovery;
@@ -106,7 +107,7 @@ impl Ledger {
         if self.desk.index.contains_key(&id) {
             return Err(Error::Invalid(format!("ticket {} is already in use", id.ticket)));
         }
-        let waiter = Waiter { id: id.clone(), function: acquire.function, peer };
+        let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace: acquire.trace };
         self.update(&key, |account, desk| account.enqueue(desk, waiter)).ok_or_else(|| Error::no_function(&key))??;
         Ok(id)
     }
@@ -147,6 +148,17 @@ impl Ledger {
     pub fn drain(&mut self, now: Instant, function: &Key, pod: &PodName, reason: RetireReason) {
         self.desk.now = now;
         self.update(function, |account, desk| account.drain(desk, pod, reason));
+    }
+
+    /// Starts pods until the function has this many, or one fails.
+    pub fn warm(&mut self, now: Instant, function: &Key, pods: usize) -> Result<(), Error> {
+        self.desk.now = now;
+        let warmed = self.update(function, |account, desk| (!account.closed).then(|| account.warm(desk, pods)));
+        warmed.flatten().ok_or_else(|| Error::no_function(function))
+    }
+
+    pub fn is_warming(&self, function: &Key) -> bool {
+        self.accounts.get(function).is_some_and(|account| account.supply.pods_to_warm > 0)
     }
 
     fn update_lease(&mut self, id: &LeaseId, change: impl FnOnce(&mut Account, &mut Desk)) {

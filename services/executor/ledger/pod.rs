@@ -6,16 +6,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::RetireReason;
+use super::{RetireReason, StartReason};
 use crate::{
-    contract::{FunctionMeta, LeaseId, PodName},
+    contract::{FunctionMeta, LeaseId, PodName, TraceId},
     executor::backend::Endpoint,
 };
 
 /// Nothing runs on a drained pod, and a terminating one still counts against a quota.
 pub(super) const SHORT_GRACE: Duration = Duration::from_secs(2);
 
+/// Why a pod exists.
+pub(super) struct Origin {
+    pub reason: StartReason,
+    pub since: Instant,
+    pub trace: Option<TraceId>,
+}
+
 pub(super) struct Pod {
+    pub origin: Origin,
     pub endpoint: Endpoint,
     pub state: PodState,
     /// The slots that are taken. No count is kept beside them.
@@ -40,9 +48,9 @@ pub(super) enum PodState {
 }
 
 impl Pod {
-    pub fn new(endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
+    pub fn new(origin: Origin, endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
         let (state, leases) = (PodState::Serving, BTreeSet::new());
-        Self { endpoint, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
+        Self { origin, endpoint, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
     }
 
     pub fn is_serving(&self) -> bool {
@@ -65,11 +73,11 @@ pub(super) struct Lease {
     pub busy: bool,
     pub since: Instant,
     pub requests: u64,
+    pub trace: Option<TraceId>,
 }
 
 impl Lease {
     pub fn holder(&self, id: &LeaseId) -> String {
-        let router = id.router.as_ref().map(ToString::to_string);
-        router.or_else(|| self.peer.map(|peer| peer.to_string())).unwrap_or_else(|| "unknown".to_owned())
+        super::queue::holder(id, self.peer)
     }
 }

@@ -3,15 +3,29 @@
 use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
+    time::Instant,
 };
 
-use crate::contract::{FunctionMeta, LeaseId};
+use crate::contract::{FunctionMeta, LeaseId, TraceId};
 
 pub(super) struct Waiter {
     pub id: LeaseId,
     /// As the holder named it.
     pub function: FunctionMeta,
     pub peer: Option<SocketAddr>,
+    pub since: Instant,
+    pub trace: Option<TraceId>,
+}
+
+impl Waiter {
+    pub fn holder(&self) -> String {
+        holder(&self.id, self.peer)
+    }
+}
+
+pub(super) fn holder(id: &LeaseId, peer: Option<SocketAddr>) -> String {
+    let router = id.router.as_ref().map(ToString::to_string);
+    router.or_else(|| peer.map(|peer| peer.to_string())).unwrap_or_else(|| "unknown".to_owned())
 }
 
 #[derive(Default)]
@@ -36,6 +50,10 @@ impl Queue {
 
     pub fn remove(&mut self, id: &LeaseId) -> Option<Waiter> {
         self.waiters.remove(&self.places.remove(id)?)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Waiter> {
+        self.waiters.values()
     }
 
     pub fn len(&self) -> usize {

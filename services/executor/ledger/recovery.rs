@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Command, Desk, Ledger, RetireReason,
+    Command, Desk, Ledger, RetireReason, StartReason,
     account::Account,
-    pod::{Pod, PodState},
+    pod::{Origin, Pod, PodState},
     routers::LOST_AFTER,
 };
 use crate::{
@@ -73,7 +73,9 @@ impl Ledger {
 impl Account {
     fn adopt(&mut self, desk: &mut Desk, Adoptee { name, endpoint, revision, function_timeout }: Adoptee) {
         self.is_recovering = true;
-        self.pods.insert(name.clone(), Pod { was_lent: true, ..Pod::new(endpoint, function_timeout, desk.now) });
+        let origin = Origin { reason: StartReason::Adopted, since: desk.now, trace: None };
+        self.pods
+            .insert(name.clone(), Pod { was_lent: true, ..Pod::new(origin, endpoint, function_timeout, desk.now) });
         if revision != self.route.revision {
             self.drain(desk, &name, RetireReason::Changed);
         } else if self.route.limits.once_only {

@@ -9,7 +9,8 @@ impl Ledger {
     /// Only a function's oldest start may claim room, so that a burst costs its neighbours one pod.
     pub fn may_claim_room(&self, function: &Key, start: StartId) -> bool {
         let account = self.accounts.get(function);
-        account.is_some_and(|account| account.serving_pods() == 0 && account.supply.starts.first() == Some(&start))
+        account
+            .is_some_and(|account| account.serving_pods() == 0 && account.supply.starts.keys().next() == Some(&start))
     }
 
     /// Whether one of `pods` is on its way out, now that one has been drained if need be.
@@ -35,7 +36,7 @@ impl Ledger {
         true
     }
 
-    fn idle_since(&self, account: &Account, pod: &Pod) -> Option<Instant> {
+    pub(super) fn idle_since(&self, account: &Account, pod: &Pod) -> Option<Instant> {
         pod.leases.iter().try_fold(pod.last_used, |latest, id| match self.state(id, account.leases.get(id)?) {
             (LeaseState::Idle, since) => Some(latest.max(since)),
             _ => None,

@@ -189,8 +189,16 @@ impl Account {
             }
         } else if !desk.index.contains_key(&id) {
             let (pod, function) = (name.clone(), self.route.meta.clone());
-            let lease =
-                Lease { pod, function, peer: None, has_stream: false, busy: true, since: desk.now, requests: 0 };
+            let lease = Lease {
+                pod,
+                function,
+                peer: None,
+                has_stream: false,
+                busy: true,
+                since: desk.now,
+                requests: 0,
+                trace: None,
+            };
             self.book(desk, id.clone(), lease);
         }
         match self.leases.get(&id).and_then(|lease| Some((lease.pod.clone(), self.pods.get(&lease.pod)?))) {
@@ -230,12 +238,13 @@ impl Account {
 
     fn note_usage(&mut self, desk: &Desk, router: &RouterId, usage: &FunctionUsage) {
         self.requests = self.requests.saturating_add(usage.requests);
-        self.holders.report_waiters(router, usage.waiters);
+        let (lasted, trace) = usage.longest_wait.unwrap_or_default();
+        self.holders.report_waiters(router, usage.waiters, (desk.now.checked_sub(lasted).unwrap_or(desk.now), trace));
         for used in &usage.leases {
             if let Some(lease) = self.leases.get_mut(&LeaseId::of(router, used.ticket)) {
                 lease.busy = used.busy;
                 lease.since = desk.now.checked_sub(used.lasted).unwrap_or(lease.since);
-                lease.requests = used.requests;
+                (lease.requests, lease.trace) = (used.requests, used.trace);
             }
         }
     }

@@ -5,7 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Command, Desk, StartId, StartReason, account::Account, pod::Pod, routers::PAUSED_AFTER};
+use super::{
+    Command, Desk, StartId, StartReason,
+    account::Account,
+    pod::{Origin, Pod},
+    routers::PAUSED_AFTER,
+};
 use crate::{
     contract::{Answer, Error, PodName, RouterId},
     executor::backend::{Endpoint, StartError},
@@ -24,7 +29,9 @@ const NO_POD_BACK_OFF: Duration = Duration::from_millis(250);
 const MAX_NAMED_HOLDERS: usize = 8;
 
 pub(super) struct Supply {
-    pub starts: BTreeSet<StartId>,
+    pub starts: BTreeMap<StartId, Origin>,
+    /// How many pods someone asked for, until they serve or one fails.
+    pub pods_to_warm: usize,
     /// Why the next pod is started, if the function has none by then.
     pub next_reason: StartReason,
     record: Record,
@@ -56,13 +63,20 @@ struct Round {
 
 impl Default for Supply {
     fn default() -> Self {
-        Self { starts: BTreeSet::new(), next_reason: StartReason::FirstCall, record: Record::Unproven, round: None }
+        Self {
+            starts: BTreeMap::new(),
+            pods_to_warm: 0,
+            next_reason: StartReason::FirstCall,
+            record: Record::Unproven,
+            round: None,
+        }
     }
 }
 
 impl Supply {
     pub fn start_over(&mut self, desk: &mut Desk) {
-        desk.commands.extend(std::mem::take(&mut self.starts).into_iter().map(Command::CancelStart));
+        desk.commands.extend(std::mem::take(&mut self.starts).into_keys().map(Command::CancelStart));
+        self.pods_to_warm = 0;
         self.record = Record::Unproven;
         self.round = None;
     }
@@ -96,19 +110,38 @@ impl Supply {
 impl Account {
     /// False if the start was cancelled meanwhile, so that the pod is not wanted.
     pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, endpoint: Endpoint) -> bool {
-        let wanted = self.supply.starts.remove(&start);
-        if wanted {
-            self.supply.note_that_it_loads();
-            self.cold_starts += 1;
-            self.pods.insert(name, Pod::new(endpoint, self.route.limits.function_timeout, desk.now));
+        let Some(origin) = self.supply.starts.remove(&start) else { return false };
+        self.supply.note_that_it_loads();
+        self.cold_starts += 1;
+        self.pods.insert(name, Pod::new(origin, endpoint, self.route.limits.function_timeout, desk.now));
+        if self.counted_pods() - self.supply.starts.len() >= self.supply.pods_to_warm {
+            self.supply.pods_to_warm = 0;
         }
-        wanted
+        true
+    }
+
+    pub fn warm(&mut self, desk: &Desk, pods: usize) {
+        self.pods.values_mut().for_each(|pod| pod.last_used = desk.now);
+        let pods = pods.min(self.route.limits.concurrency.get() as usize);
+        if pods > self.counted_pods() - self.supply.starts.len() {
+            self.supply.pods_to_warm = self.supply.pods_to_warm.max(pods);
+        }
+    }
+
+    pub fn warm_pods(&mut self, desk: &mut Desk) {
+        if self.supply.pods_to_warm == 0 {
+            return;
+        }
+        for _ in 0..self.supply.pods_to_warm.saturating_sub(self.counted_pods()).min(self.room()) {
+            self.start(desk, StartReason::Warmed);
+        }
     }
 
     pub fn start_failed(&mut self, desk: &mut Desk, start: StartId, error: StartError) {
-        if !self.supply.starts.remove(&start) {
+        if self.supply.starts.remove(&start).is_none() {
             return;
         }
+        self.supply.pods_to_warm = 0;
         // Starts that ran side by side are one attempt, or a burst would go straight to the longest pause.
         let pause = match self.supply.record {
             _ if matches!(error, StartError::NoPod(_)) => NO_POD_BACK_OFF,
@@ -167,8 +200,9 @@ impl Account {
             Record::Loads => usize::MAX,
             Record::Failing { .. } => 1,
         };
-        let counted = starting + self.pods.values().filter(|pod| !pod.is_draining()).count();
-        (self.route.limits.concurrency.get() as usize).saturating_sub(counted).min(at_once.saturating_sub(starting))
+        (self.route.limits.concurrency.get() as usize)
+            .saturating_sub(self.counted_pods())
+            .min(at_once.saturating_sub(starting))
     }
 
     fn open_round(&self, desk: &mut Desk) -> Round {
@@ -186,10 +220,15 @@ impl Account {
     fn start_for(&mut self, desk: &mut Desk, waiters: usize) {
         let needed = waiters.saturating_sub(self.starting_slots()).div_ceil(self.slots_per_pod());
         for _ in 0..needed.min(self.room()) {
-            let (id, reason) = (desk.next_serial(), self.reason_to_start());
-            self.supply.starts.insert(id);
-            desk.commands.push(Command::Start { id, function: self.route.clone(), reason });
+            self.start(desk, self.reason_to_start());
         }
+    }
+
+    fn start(&mut self, desk: &mut Desk, reason: StartReason) {
+        let waiter = self.queue.iter().nth(self.starting_slots()).filter(|_| reason != StartReason::Warmed);
+        let (id, cause, trace) = (desk.next_serial(), waiter.map(|it| it.id.clone()), waiter.and_then(|it| it.trace));
+        self.supply.starts.insert(id, Origin { reason: reason.clone(), since: desk.now, trace });
+        desk.commands.push(Command::Start { id, function: self.route.clone(), reason, cause, trace });
     }
 
     fn reason_to_start(&self) -> StartReason {

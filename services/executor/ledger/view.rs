@@ -21,7 +21,15 @@ impl Clock {
     }
 }
 
+pub(super) fn count(number: usize) -> u32 {
+    u32::try_from(number).unwrap_or(u32::MAX)
+}
+
 impl Ledger {
+    pub fn function(&self, key: &Key) -> Option<FunctionInfo> {
+        self.accounts.get(key).filter(|account| !account.closed).map(|account| self.info(account))
+    }
+
     pub fn functions(&self, query: &Query) -> Page<FunctionInfo> {
         let after = query.after.as_ref().map_or(Bound::Unbounded, |(key, _)| Bound::Excluded(key));
         let rows = self.accounts_from(after, query).filter(|account| !account.closed).map(|account| self.info(account));
@@ -29,8 +37,7 @@ impl Ledger {
     }
 
     pub fn leases(&self, query: &Query, clock: Clock) -> Page<LeaseInfo> {
-        let from = query.after.as_ref().map_or(Bound::Unbounded, |(key, _)| Bound::Included(key));
-        let rows = self.accounts_from(from, query).flat_map(|account| {
+        let rows = self.accounts_including_last(query).flat_map(|account| {
             let last = query
                 .after
                 .as_ref()
@@ -39,7 +46,13 @@ impl Ledger {
             let leases = account.leases.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
             leases.filter_map(|(id, lease)| self.lease_info(account, id, lease, clock))
         });
+        let rows = rows.filter(|info| query.filter.admits_pod(&info.pod) && query.filter.admits_holder(&info.holder));
         query.page(rows, |info| (info.function.key().clone(), info.lease_id.clone()))
+    }
+
+    /// For listings with several rows to a function, whose last page may have ended among them.
+    pub(super) fn accounts_including_last<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = &'a Account> {
+        self.accounts_from(query.after.as_ref().map_or(Bound::Unbounded, |(key, _)| Bound::Included(key)), query)
     }
 
     fn accounts_from<'a>(&'a self, from: Bound<&Key>, query: &'a Query) -> impl Iterator<Item = &'a Account> {
@@ -48,7 +61,6 @@ impl Ledger {
     }
 
     fn info(&self, account: &Account) -> FunctionInfo {
-        let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
         let draining = account.pods.values().filter(|pod| pod.is_draining()).count();
         let idle = account.leases.iter().filter(|(id, lease)| self.state(id, lease).0 == LeaseState::Idle).count();
         FunctionInfo {
@@ -78,6 +90,7 @@ impl Ledger {
             since: clock.date_of(since),
             requests: lease.requests,
             recalled: pod.is_draining(),
+            trace_id: lease.trace,
         })
     }
 

@@ -17,7 +17,7 @@ use std::{
 };
 
 use super::refusal::Refusal;
-use crate::contract::{Demand, Fault, FromRouter, FunctionRoute, Grant, MAX_WAITERS, Revision, Ticket};
+use crate::contract::{Demand, Fault, FromRouter, FunctionRoute, Grant, MAX_WAITERS, Revision, Ticket, TraceId};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// How long a router with waiters of its own keeps a lease that others want. Passing it on costs a round trip.
@@ -40,7 +40,11 @@ pub(crate) struct Policy {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
-    Acquire(Ticket),
+    /// The grant goes to whoever is first by then, and `waiter` only says whose trace this is part of.
+    Acquire {
+        ticket: Ticket,
+        waiter: WaiterId,
+    },
     /// Gives a lease back, or withdraws an acquire.
     Release {
         ticket: Ticket,
@@ -76,13 +80,18 @@ pub(crate) struct Slots {
     spent: BTreeSet<Ticket>,
     /// Acquires, with the revision that each was made under.
     pending: BTreeMap<Ticket, Revision>,
-    /// With the end of each one's patience.
-    waiters: BTreeMap<WaiterId, Instant>,
+    waiters: BTreeMap<WaiterId, Waiter>,
     arrivals: WaiterId,
     demand: Demand,
     unreported_requests: u64,
     has_news: bool,
     effects: VecDeque<Effect>,
+}
+
+struct Waiter {
+    since: Instant,
+    deadline: Instant,
+    trace: Option<TraceId>,
 }
 
 struct Held {
@@ -91,6 +100,7 @@ struct Held {
     busy: bool,
     since: Instant,
     requests: u64,
+    trace: Option<TraceId>,
     recalled: bool,
     /// Reported, and kept until the recall, so that nobody else is lent the bad pod.
     fault: Option<Fault>,
@@ -136,14 +146,14 @@ impl Slots {
     }
 
     /// The warm path. No lease is idle while anyone waits, so this overtakes nobody.
-    pub fn take(&mut self, now: Instant) -> Option<Ticket> {
+    pub fn take(&mut self, now: Instant, trace: Option<TraceId>) -> Option<Ticket> {
         let ticket = self.idle.pop_back()?;
-        self.occupy(now, ticket);
+        self.occupy(now, ticket, trace);
         Some(ticket)
     }
 
     /// Queues a request for which `take` had nothing. One whose first pod was bad goes to the front.
-    pub fn wait(&mut self, now: Instant, is_retry: bool) -> Result<WaiterId, Refusal> {
+    pub fn wait(&mut self, now: Instant, is_retry: bool, trace: Option<TraceId>) -> Result<WaiterId, Refusal> {
         if self.removed {
             return Err(Refusal::NotFound);
         } else if self.waiters.len() >= MAX_WAITERS {
@@ -151,7 +161,8 @@ impl Slots {
         }
         self.arrivals += 1;
         let waiter = if is_retry { WaiterId::MIN + self.arrivals } else { self.arrivals };
-        self.waiters.insert(waiter, now + self.policy.queue_timeout.max(SHORTEST_WAIT));
+        let deadline = now + self.policy.queue_timeout.max(SHORTEST_WAIT);
+        self.waiters.insert(waiter, Waiter { since: now, deadline, trace });
         self.has_news = true;
         self.settle(now);
         Ok(waiter)
@@ -226,11 +237,11 @@ impl Slots {
 
     fn end_long_waits(&mut self, now: Instant) {
         // These wait for a cold start, which has a time limit of its own.
-        for deadline in self.waiters.values_mut().take(self.demand.starting_slots as usize) {
+        for Waiter { deadline, .. } in self.waiters.values_mut().take(self.demand.starting_slots as usize) {
             *deadline = (*deadline).max(now + CATCH_UP);
         }
         let refusal = if self.connected { Refusal::QueueTimeout } else { Refusal::NoExecutor };
-        for (waiter, _) in self.waiters.extract_if(.., |_, deadline| *deadline <= now) {
+        for (waiter, _) in self.waiters.extract_if(.., |_, waiter| waiter.deadline <= now) {
             self.has_news = true;
             self.effects.push_back(Effect::Refuse { waiter, refusal: refusal.clone() });
         }
@@ -251,9 +262,9 @@ impl Slots {
         !grant.once && self.policy.lease_keep != Some(Duration::ZERO)
     }
 
-    fn occupy(&mut self, now: Instant, ticket: Ticket) {
+    fn occupy(&mut self, now: Instant, ticket: Ticket, trace: Option<TraceId>) {
         let Some(lease) = self.held.get_mut(&ticket) else { return };
-        (lease.busy, lease.since) = (true, now);
+        (lease.busy, lease.since, lease.trace) = (true, now, trace);
         lease.requests += 1;
         self.unreported_requests += 1;
         self.has_news = true;
@@ -271,9 +282,9 @@ impl Slots {
         } else if lease.grant.revision != self.route.revision {
             self.early.insert(ticket);
         } else if (!is_owed || is_our_turn)
-            && let Some((waiter, _)) = self.waiters.pop_first()
+            && let Some((waiter, Waiter { trace, .. })) = self.waiters.pop_first()
         {
-            self.occupy(now, ticket);
+            self.occupy(now, ticket, trace);
             if !is_kept {
                 self.spent.insert(ticket);
             }
@@ -323,10 +334,13 @@ impl Slots {
                 self.release(now, ticket);
             }
         } else if self.connected && !self.stalled {
-            for _ in self.pending.len()..self.shortfall() {
+            let (shortfall, mut waiters) = (self.shortfall(), self.waiters.keys());
+            let is_capped = shortfall < waiters.len();
+            for _ in self.pending.len()..shortfall {
+                let Some(&waiter) = (if is_capped { waiters.next() } else { waiters.next_back() }) else { break };
                 let ticket = self.policy.last_ticket.fetch_add(1, Relaxed) + 1;
                 self.pending.insert(ticket, self.route.revision.clone());
-                self.effects.push_back(Effect::Acquire(ticket));
+                self.effects.push_back(Effect::Acquire { ticket, waiter });
             }
         }
     }

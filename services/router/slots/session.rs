@@ -31,8 +31,16 @@ impl Slots {
 
     fn granted(&mut self, now: Instant, ticket: Ticket, grant: Arc<Grant>) {
         if self.pending.remove(&ticket).is_some() {
-            let lease =
-                Held { grant, granted_at: now, busy: false, since: now, requests: 0, recalled: false, fault: None };
+            let lease = Held {
+                grant,
+                granted_at: now,
+                busy: false,
+                since: now,
+                requests: 0,
+                trace: None,
+                recalled: false,
+                fault: None,
+            };
             self.held.insert(ticket, lease);
             self.has_news = true;
             self.place(now, ticket);
@@ -107,6 +115,7 @@ impl Slots {
         std::mem::take(&mut self.has_news).then(|| FunctionUsage {
             function: self.route.meta.key().clone(),
             waiters: u32::try_from(self.waiters.len()).unwrap_or(u32::MAX),
+            longest_wait: self.waiters.values().next().map(|it| (now.saturating_duration_since(it.since), it.trace)),
             requests: std::mem::take(&mut self.unreported_requests),
             leases: (self.held.iter())
                 .map(|(&ticket, lease)| LeaseUsage {
@@ -114,6 +123,7 @@ impl Slots {
                     busy: lease.busy,
                     lasted: now.saturating_duration_since(lease.since),
                     requests: lease.requests,
+                    trace: lease.trace,
                 })
                 .collect(),
         })

@@ -22,12 +22,12 @@ impl Bench {
         let mut bench = Self::new(limits, None);
         bench.wait();
         bench.grant(1, 1);
-        assert_eq!(bench.effects(), [Effect::Acquire(1), Effect::Serve { waiter: 1, ticket: 1 }]);
+        assert_eq!(bench.effects(), [acquire(1, 1), Effect::Serve { waiter: 1, ticket: 1 }]);
         bench
     }
 
     fn wait(&mut self) -> WaiterId {
-        self.slots.wait(self.now, false).unwrap()
+        self.slots.wait(self.now, false, None).unwrap()
     }
 
     fn grant(&mut self, ticket: Ticket, generation: i64) {
@@ -60,6 +60,10 @@ impl Bench {
     }
 }
 
+fn acquire(ticket: Ticket, waiter: WaiterId) -> Effect {
+    Effect::Acquire { ticket, waiter }
+}
+
 fn release(ticket: Ticket) -> Effect {
     Effect::Release { ticket, idle: Duration::ZERO }
 }
@@ -69,8 +73,8 @@ fn a_lease_is_kept_until_its_idle_timeout_which_the_release_reports() {
     let mut bench = Bench::busy(limits(1, 1));
     assert_eq!(bench.finish(1), []);
     assert_eq!(bench.after(Duration::from_secs(119)), []);
-    assert_eq!(bench.slots.take(bench.now), Some(1));
-    assert_eq!(bench.slots.take(bench.now), None);
+    assert_eq!(bench.slots.take(bench.now, None), Some(1));
+    assert_eq!(bench.slots.take(bench.now, None), None);
     bench.finish(1);
     let idle = Duration::from_secs(120);
     assert_eq!(bench.after(idle), [Effect::Release { ticket: 1, idle }]);
@@ -82,7 +86,7 @@ fn without_keeping_each_request_has_a_lease_of_its_own() {
     bench.wait();
     bench.wait();
     bench.grant(1, 1);
-    assert_eq!(bench.effects(), [Effect::Acquire(1), Effect::Serve { waiter: 1, ticket: 1 }, Effect::Acquire(2)]);
+    assert_eq!(bench.effects(), [acquire(1, 1), Effect::Serve { waiter: 1, ticket: 1 }, acquire(2, 2)]);
     assert_eq!(bench.finish(1), [release(1)]);
 }
 
@@ -94,7 +98,7 @@ fn a_wanted_lease_serves_our_waiters_for_one_turn_only() {
     bench.slots.wanted(bench.now, Demand { slots: 1, starting_slots: 0 }, None);
     assert_eq!(bench.finish(1), [Effect::Serve { waiter: 2, ticket: 1 }]);
     bench.now += TURN;
-    assert_eq!(bench.finish(1), [release(1), Effect::Acquire(2)]);
+    assert_eq!(bench.finish(1), [release(1), acquire(2, 3)]);
 }
 
 #[test]
@@ -113,7 +117,7 @@ fn a_grant_that_overtakes_its_route_waits_for_it() {
     let mut bench = Bench::new(limits(5, 1), None);
     bench.wait();
     bench.grant(1, 2);
-    assert_eq!(bench.effects(), [Effect::Acquire(1)]);
+    assert_eq!(bench.effects(), [acquire(1, 1)]);
     bench.slots.set_route(bench.now, route("f", 2, limits(5, 1)));
     assert_eq!(bench.effects(), [Effect::Serve { waiter: 1, ticket: 1 }]);
 }
@@ -123,7 +127,7 @@ fn old_code_gets_no_request_once_the_route_has_changed() {
     let mut bench = Bench::busy(limits(1, 1));
     bench.wait();
     bench.slots.set_route(bench.now, route("f", 2, limits(1, 1)));
-    assert_eq!(bench.finish(1), [Effect::Acquire(2), release(1)]);
+    assert_eq!(bench.finish(1), [acquire(2, 2), release(1)]);
 }
 
 #[test]
@@ -131,7 +135,7 @@ fn a_bad_pods_lease_is_held_and_reported_in_each_session_until_it_is_recalled() 
     let mut bench = Bench::busy(limits(1, 1));
     let report = || Effect::Tell(FromRouter::PodFault { ticket: 1, fault: Fault::TimedOut });
     bench.slots.finish(bench.now, 1, Some(Fault::TimedOut));
-    assert_eq!((bench.effects(), bench.slots.take(bench.now)), (vec![report()], None));
+    assert_eq!((bench.effects(), bench.slots.take(bench.now, None)), (vec![report()], None));
     bench.slots.disconnected();
     bench.slots.welcomed(bench.now);
     bench.slots.lease_event(bench.now, 1, LeaseEvent::Recalled);
@@ -167,5 +171,5 @@ fn the_queue_has_a_limit() {
     for _ in 0..MAX_WAITERS {
         bench.wait();
     }
-    assert_eq!(bench.slots.wait(bench.now, false), Err(Refusal::QueueFull));
+    assert_eq!(bench.slots.wait(bench.now, false, None), Err(Refusal::QueueFull));
 }

@@ -1,7 +1,7 @@
 use super::*;
 
 impl Bench {
-    fn fail_starts(&mut self, error: &StartError) -> usize {
+    pub(super) fn fail_starts(&mut self, error: &StartError) -> usize {
         let starts = self.starts();
         starts.iter().for_each(|(start, _)| self.ledger.start_failed(self.now, &key("f"), *start, error.clone()));
         starts.len()

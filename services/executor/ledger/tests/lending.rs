@@ -98,7 +98,7 @@ fn meta_with(uid: &str, version: &str) -> FunctionMeta {
 #[test]
 fn an_unknown_or_stale_function_is_refused() {
     let mut bench = Bench::new(limits(1, 1));
-    let mut acquire = |function| bench.ledger.acquire(bench.now, Acquire { function, holder: None }, None);
+    let mut acquire = |function| bench.ledger.acquire(bench.now, Acquire { trace: None, function, holder: None }, None);
     assert_eq!(acquire(meta("g", 1)), Err(Error::no_function(&key("g"))));
     let stale = Err(Error::Stale(Box::new(meta("f", 1))));
     assert_eq!(acquire(meta("f", 2)), stale);

@@ -15,8 +15,8 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
     let a = bench.hello("a", 1, &[]);
     bench.cold(Some((&a, 1)));
     bench.acquire_as(&a, 2);
-    let leases = vec![LeaseUsage { ticket: 1, busy: false, lasted: seconds(3), requests: 40 }];
-    let functions = vec![FunctionUsage { function: key("f"), waiters: 5, requests: 40, leases }];
+    let leases = vec![LeaseUsage { trace: None, ticket: 1, busy: false, lasted: seconds(3), requests: 40 }];
+    let functions = vec![FunctionUsage { longest_wait: None, function: key("f"), waiters: 5, requests: 40, leases }];
     bench.say(&a, FromRouter::Usage { functions, reply_to: None });
 
     let (info, lease) = (bench.info(), only(bench.leases(&everything()).rows));
@@ -53,7 +53,7 @@ fn a_page_of_functions_follows_the_last_row_even_if_that_is_gone() {
     assert_eq!((names(&second), second.next), ("gh".into(), None));
 
     let filtered = |namespace: &str| {
-        let filter = Filter { namespace: Some(namespace.into()), name: Some("g".into()) };
+        let filter = Filter { namespace: Some(namespace.into()), name: Some("g".into()), ..Filter::default() };
         names(&bench.ledger.functions(&Query { filter, ..everything() }))
     };
     assert_eq!([filtered("default"), filtered("other")], ["g", ""]);
@@ -66,7 +66,10 @@ fn pages_of_any_size_list_each_lease_once() {
     bench.cold(None);
     (9..=11).for_each(|ticket| drop(bench.acquire_as(&a, ticket)));
     bench.ledger.set_function(bench.now, route("g", 1, limits(1, 1)));
-    bench.ledger.acquire(bench.now, Acquire { function: meta("g", 1), holder: Some((a, 1)) }, None).unwrap();
+    bench
+        .ledger
+        .acquire(bench.now, Acquire { trace: None, function: meta("g", 1), holder: Some((a, 1)) }, None)
+        .unwrap();
     let (start, _) = only(bench.starts());
     bench.ledger.started(bench.now, &key("g"), start, pod_of(start), address(1).into());
 

@@ -1,5 +1,6 @@
 //! A ledger with one function, `f`, and a clock that the test turns.
 
+mod by_hand;
 mod failures;
 mod lending;
 mod listings;
@@ -98,7 +99,11 @@ impl Bench {
     }
 
     fn try_acquire(&mut self, holder: Option<(Session, Ticket)>) -> Result<LeaseId, Error> {
-        self.ledger.acquire(self.now, Acquire { function: meta("f", self.generation), holder }, Some(address(9)))
+        self.ledger.acquire(
+            self.now,
+            Acquire { trace: None, function: meta("f", self.generation), holder },
+            Some(address(9)),
+        )
     }
 
     fn acquire(&mut self) -> LeaseId {

@@ -83,8 +83,14 @@ fn room_is_made_by_the_longest_idle_pod_and_never_by_a_busy_one() {
     assert!(!bench.ledger.make_room(bench.now, &key("g"), &pods));
 
     bench.wait(seconds(9));
-    let idle = |ticket, lasted| LeaseUsage { ticket, busy: false, lasted: seconds(lasted), requests: 1 };
-    let usage = FunctionUsage { function: key("f"), waiters: 0, requests: 0, leases: vec![idle(2, 5), idle(3, 1)] };
+    let idle = |ticket, lasted| LeaseUsage { trace: None, ticket, busy: false, lasted: seconds(lasted), requests: 1 };
+    let usage = FunctionUsage {
+        longest_wait: None,
+        function: key("f"),
+        waiters: 0,
+        requests: 0,
+        leases: vec![idle(2, 5), idle(3, 1)],
+    };
     bench.say(&router, FromRouter::Usage { functions: vec![usage], reply_to: None });
     for _ in 0..2 {
         assert!(bench.ledger.make_room(bench.now, &key("g"), &pods));

@@ -176,7 +176,8 @@ impl World {
     }
 
     fn acquire(&mut self, function: Key, router: Option<usize>) -> Option<()> {
-        let mut acquire = Acquire { function: self.judge.routes.get(&function)?.meta.clone(), holder: None };
+        let mut acquire =
+            Acquire { trace: None, function: self.judge.routes.get(&function)?.meta.clone(), holder: None };
         if let Some(router) = router {
             let router = self.awake(&router_id(router))?;
             router.last_ticket += 1;
