@@ -63,6 +63,7 @@ pub(super) struct Listed {
     pub function: Arc<Function>,
     pub tally: Tally,
     pub last_failure: Option<StartError>,
+    pub changed_at: Instant,
 }
 
 pub(super) struct RouterLink {
@@ -147,7 +148,7 @@ impl Driver {
             Change::Function(function) => {
                 let (route, key) = (function.route.clone(), function.route.meta.key().clone());
                 let tally = state.functions.remove(&key).map(|listed| listed.tally).unwrap_or_default();
-                state.functions.insert(key, Listed { function, tally, last_failure: None });
+                state.functions.insert(key, Listed { function, tally, last_failure: None, changed_at: now });
                 state.ledger.set_function(now, route.clone());
                 return Some(RouteChange::Function(route));
             }

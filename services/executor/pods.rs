@@ -31,6 +31,9 @@ impl Driver {
         trace_id: Option<TraceId>,
     ) {
         let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
+        if code.is_err() {
+            self.await_references(function).await;
+        }
         let (began, make_room) = (Instant::now(), self.clone().room_for(function.clone(), id));
         let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, make_room).await };
         // A start that never reported back would count against `concurrency` for ever.
@@ -66,6 +69,14 @@ impl Driver {
                     error!(%function, %resource_version, "cannot start a pod: {cause}");
                 }
             }
+        }
+    }
+
+    /// What a new function names may still be on its way. Its arrival cancels this start, and makes another.
+    async fn await_references(&self, function: &Key) {
+        let changed_at = self.state.lock().functions.get(function).map(|listed| listed.changed_at);
+        if let Some(changed_at) = changed_at {
+            tokio::time::sleep_until((changed_at + self.backend.catalog_lag()).into()).await;
         }
     }
 

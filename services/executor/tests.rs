@@ -56,6 +56,10 @@ impl Backend for Pods {
         .boxed()
     }
 
+    fn catalog_lag(&self) -> Duration {
+        Duration::from_secs(3600)
+    }
+
     fn shutdown(&self) -> BoxFuture<'static, ()> {
         future::ready(()).boxed()
     }
@@ -117,4 +121,20 @@ async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
     assert!(matches!(client.lease(&meta("f", 1)).await, Err(Error::NoPod(cause)) if cause.contains("panicked")));
     let recovered = async { while client.lease(&meta("f", 1)).await.is_err() {} };
     tokio::time::timeout(Duration::from_secs(30), recovered).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
+    let (client, _, faulty) = serve(1).await;
+    let set = |generation, code| {
+        let function = Function { route: route("f", generation, limits(1, 1)), code };
+        faulty.executor.0.apply(vec![Change::Function(Arc::new(function))]);
+    };
+    set(2, Err("Environment default/python does not exist".into()));
+    let arrive = async {
+        while client.functions().await.unwrap()[0].starting_pods == 0 {}
+        set(3, Ok(code()));
+    };
+    let asked = meta("f", 2);
+    assert_eq!(tokio::join!(client.lease(&asked), arrive).0.unwrap().pod(), "pod-0");
 }

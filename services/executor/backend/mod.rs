@@ -89,6 +89,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
 
+    /// How far the news of one object may lag behind that of another which was applied with it.
+    fn catalog_lag(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Called once, before all else. Pods that were half specialized, or have lost their code, are removed here.
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
         Box::pin(future::ok(Inheritance::default()))

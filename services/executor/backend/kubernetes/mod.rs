@@ -108,6 +108,11 @@ impl Backend for KubernetesBackend {
         });
     }
 
+    /// Each kind has a watch of its own, and one that broke is retried after a pause.
+    fn catalog_lag(&self) -> Duration {
+        Duration::from_secs(3)
+    }
+
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
         Box::pin(inherit::inherit(self.0.clone()))
     }
