@@ -20,6 +20,7 @@ use super::{
     feed::Feed,
     ledger::{Command, Ledger, RetireReason, StartId},
     metrics::Tally,
+    reconcile::Repairs,
     roster::Roster,
 };
 use crate::{
@@ -40,6 +41,7 @@ pub(super) struct Driver {
     /// Rung when a router has answered `ReportUsage`, or never will.
     pub usage_came: Notify,
     pub roster: Roster,
+    pub repairs: Repairs,
 }
 
 pub(super) struct State {
@@ -96,6 +98,7 @@ impl Driver {
             alarm_moved: Notify::new(),
             usage_came: Notify::new(),
             roster: Roster::default(),
+            repairs: Repairs::default(),
         })
     }
 

@@ -11,6 +11,7 @@ mod feed;
 mod ledger;
 mod metrics;
 mod pods;
+mod reconcile;
 mod roster;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ impl Executor {
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
+        self.0.repairs.register(registry);
         registry.register_collector(Box::new(metrics::Metrics(self.clone())));
     }
 
@@ -57,6 +59,7 @@ impl Executor {
         tokio::select! {
             result = server::serve(listener, api.clone(), api) => result,
             result = follow => result,
+            never = self.0.reconcile(reconcile::INTERVAL) => match never {},
             never = self.0.keep_time() => match never {},
             never = self.0.keep_roster(stored_routers) => match never {},
         }

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::{
     Executor,
-    backend::{Backend, MakeRoom, StartError, StartedPod},
+    backend::{Backend, Census, MakeRoom, StartError, StartedPod},
 };
 use crate::{
     catalog::{Change, Code, Environment, Function},
@@ -58,6 +58,10 @@ impl Backend for Pods {
 
     fn catalog_lag(&self) -> Duration {
         Duration::from_secs(3600)
+    }
+
+    fn census(&self) -> BoxFuture<'static, Census> {
+        future::pending().boxed()
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {

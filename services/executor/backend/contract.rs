@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{sleep, timeout};
 
-use super::{Backend, StartError, StartedPod};
+use super::{Backend, CountedPod, StartError, StartedPod};
 use crate::{
     catalog::{Code, Environment},
     contract::{Limits, PodName, Revision},
@@ -33,6 +33,7 @@ pub async fn check(mut subject: Subject<'_>) {
     a_start_ends_within_its_time_limit_and_leaves_no_pod(&subject).await;
     a_dropped_start_leaves_no_pod(&subject).await;
     a_runtime_that_ends_is_reported(&subject).await;
+    a_census_has_no_pod_that_starts_or_leaves(&subject).await;
     a_specialized_pod_outlives_its_environment(&mut subject).await;
 }
 
@@ -77,6 +78,23 @@ async fn a_runtime_that_ends_is_reported(subject: &Subject<'_>) {
     subject.until_specialized(0).await;
     subject.backend.retire(&pod.name, AT_ONCE);
     subject.backend.retire(&PodName::new("never-was").unwrap(), AT_ONCE);
+}
+
+async fn a_census_has_no_pod_that_starts_or_leaves(subject: &Subject<'_>) {
+    let counted = async || subject.backend.census().await.pods;
+    tokio::select! {
+        _ = subject.start(NEVER_LOADS, 2 * PATIENCE) => panic!("the start ended"),
+        pods = async { subject.until_specialized(1).await; counted().await } => assert_eq!(pods, []),
+    }
+    subject.until_specialized(0).await;
+
+    let pod = subject.start(&answering("here"), PATIENCE).await.unwrap();
+    let function_timeout = testing::limits(10, 1).function_timeout;
+    let expected = CountedPod { name: pod.name.clone(), function: testing::key("hello"), function_timeout };
+    assert_eq!(counted().await, [expected]);
+    subject.backend.retire(&pod.name, AT_ONCE);
+    assert_eq!(counted().await, []);
+    subject.until_specialized(0).await;
 }
 
 async fn a_specialized_pod_outlives_its_environment(subject: &mut Subject<'_>) {

@@ -1,7 +1,7 @@
 //! Where pods come from. The back end is chosen once, at start; nothing above it asks which one it is.
 
 #[cfg(test)]
-mod contract;
+pub(super) mod contract;
 pub(crate) mod kubernetes;
 pub(crate) mod process;
 
@@ -60,6 +60,23 @@ pub(crate) struct InheritedPod {
     pub function_timeout: Duration,
 }
 
+/// The specialized pods that really exist.
+#[derive(Debug, Default)]
+pub(crate) struct Census {
+    /// Without those that are starting or leaving.
+    pub pods: Vec<CountedPod>,
+    /// Pods that the ledger was given, in places that could not be looked at.
+    pub undecided: BTreeSet<PodName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CountedPod {
+    pub name: PodName,
+    pub function: Key,
+    /// That of its own revision.
+    pub function_timeout: Duration,
+}
+
 /// Asks the ledger to free one of these specialized pods, given with their functions, for the start that it came with.
 ///
 /// True if one of them is on its way out, so that the start should wait and then ask again. False if the function has
@@ -93,6 +110,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn catalog_lag(&self) -> Duration {
         Duration::ZERO
     }
+
+    /// Looks at the world itself, not at what was reported of it. Any pod that it finds can then be retired.
+    fn census(&self) -> BoxFuture<'static, Census>;
 
     /// Called once, before all else. Pods that were half specialized, or have lost their code, are removed here.
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {

@@ -59,6 +59,12 @@ impl Ledger {
         routers
     }
 
+    /// Every pod with its function, and whether it is draining.
+    pub fn pod_names(&self) -> impl Iterator<Item = (&Key, &PodName, bool)> {
+        (self.accounts.iter())
+            .flat_map(|(key, account)| account.pods.iter().map(move |(name, pod)| (key, name, pod.is_draining())))
+    }
+
     pub(super) fn end_recovery_if_due(&mut self) {
         let now = self.desk.now;
         let is_due = |recovery: &mut Recovery| recovery.awaited.is_empty() || now - recovery.began >= LOST_AFTER;

@@ -3,6 +3,7 @@
 mod api;
 mod attempt;
 mod blueprint;
+mod census;
 mod create;
 mod format;
 mod home;
@@ -28,7 +29,7 @@ use futures_util::future::BoxFuture;
 
 pub(crate) use self::{format::Installation, quota::quantity};
 use self::{pool::Pool, shared::Shared};
-use super::{Backend, Inheritance, MakeRoom, StartError, StartedPod};
+use super::{Backend, Census, Inheritance, MakeRoom, StartError, StartedPod};
 use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
@@ -100,6 +101,10 @@ impl Backend for KubernetesBackend {
     }
 
     fn retire(&self, pod: &PodName, grace: Duration) {
+        let unwatched = self.0.state.lock().unwatched.remove(pod);
+        if let Some((namespace, mut record)) = unwatched {
+            writes::delete(&self.0, &namespace, pod.as_str(), &mut record, format::grace_seconds(grace));
+        }
         let Some(namespace) = self.0.state.lock().lent.get(pod.as_str()).cloned() else { return };
         self.0.change(&namespace, |space| {
             if let Some(record) = space.pods.get_mut(pod.as_str()) {
@@ -111,6 +116,10 @@ impl Backend for KubernetesBackend {
     /// Each kind has a watch of its own, and one that broke is retried after a pause.
     fn catalog_lag(&self) -> Duration {
         Duration::from_secs(3)
+    }
+
+    fn census(&self) -> BoxFuture<'static, Census> {
+        Box::pin(census::take(self.0.clone()))
     }
 
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {

@@ -13,7 +13,7 @@ use super::{
     room::Room,
     seen::{SeenPod, SeenPool},
 };
-use crate::contract::{Key, Namespace, Revision};
+use crate::contract::{Key, Namespace, PodName, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Feed {
@@ -33,6 +33,8 @@ pub(super) struct State {
     pub environments: HashMap<Key, Namespace>,
     /// Where each pod that the ledger was given is.
     pub lent: HashMap<String, Namespace>,
+    /// The pods that the last census found, and whose claim the watch has not shown.
+    pub unwatched: HashMap<PodName, (Namespace, Record)>,
     /// The namespaces whose environments are unknown. `None` until the catalog is complete.
     pub unread: Option<BTreeSet<Namespace>>,
 }

@@ -36,7 +36,7 @@ use self::{
     scratch::{Home, Scratch},
     worker::Worker,
 };
-use super::{Backend, MakeRoom, StartError, StartedPod};
+use super::{Backend, Census, CountedPod, MakeRoom, StartError, StartedPod};
 use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Key, PodName},
@@ -58,7 +58,7 @@ struct Shared {
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
     pools: Mutex<HashMap<Key, Pool>>,
-    specialized: Mutex<HashMap<PodName, Worker>>,
+    specialized: Mutex<HashMap<PodName, (Worker, CountedPod)>>,
 }
 
 impl ProcessBackend {
@@ -107,14 +107,23 @@ impl Backend for ProcessBackend {
         let shared = self.0.clone();
         Box::pin(async move {
             let worker = shared.specialize(&function, &code).await?;
-            Ok(shared.keep(worker))
+            Ok(shared.keep(worker, &function))
         })
     }
 
     fn retire(&self, pod: &PodName, grace: Duration) {
-        if let Some(worker) = self.0.specialized.lock().get(pod) {
+        if let Some((worker, _)) = self.0.specialized.lock().get(pod) {
             worker.stop(grace.min(LONGEST_WAIT));
         }
+    }
+
+    fn census(&self) -> BoxFuture<'static, Census> {
+        let shared = self.0.clone();
+        Box::pin(async move {
+            let specialized = shared.specialized.lock();
+            let staying = specialized.values().filter(|(worker, _)| worker.is_staying());
+            Census { pods: staying.map(|(_, pod)| pod.clone()).collect(), ..Census::default() }
+        })
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {
@@ -176,11 +185,13 @@ impl Shared {
     }
 
     /// Holds on to the worker until it is gone.
-    fn keep(self: Arc<Self>, worker: Worker) -> StartedPod {
+    fn keep(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
         let pod =
             StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) };
         let (name, gone, shared) = (worker.name.clone(), worker.gone(), Arc::downgrade(&self));
-        self.specialized.lock().insert(name.clone(), worker);
+        let (function, function_timeout) = (function.meta.key().clone(), function.limits.function_timeout);
+        let counted = CountedPod { name: name.clone(), function, function_timeout };
+        self.specialized.lock().insert(name.clone(), (worker, counted));
         tokio::spawn(async move {
             gone.await;
             if let Some(shared) = shared.upgrade() {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::FusedFuture};
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, test_kill_process};
 use tokio::{
     net::unix::pipe,
     process::{Child, Command},
@@ -83,6 +83,12 @@ impl Worker {
     pub fn stop(&self, grace: Duration) {
         let ordered = Instant::now() + grace;
         self.kill_at.send_modify(|kill_at| *kill_at = Some(kill_at.map_or(ordered, |earlier| earlier.min(ordered))));
+    }
+
+    /// Nobody has told it to stop, and the system still has its main process.
+    pub fn is_staying(&self) -> bool {
+        let exists = |main: &Pid| test_kill_process(*main) != Err(rustix::io::Errno::SRCH);
+        self.kill_at.borrow().is_none() && !self.is_gone() && self.groups.first().is_some_and(exists)
     }
 
     pub fn is_gone(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The back end against a real API server and the test node. This file holds what the tests share.
 
+mod census;
 mod claims;
 mod pools;
 mod quotas;

@@ -1,0 +1,119 @@
+//! The reconciler over real worker processes.
+
+use std::net::SocketAddr;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::*;
+use crate::{
+    catalog::{Change, Function},
+    contract::{Acquire, LeaseEvent, Limits, server::ExecutorApi},
+    executor::{
+        Executor,
+        backend::{
+            Inheritance, InheritedPod, StartedPod,
+            contract::{PATIENCE, answering, code},
+            process::ProcessBackend,
+        },
+    },
+    fetcher::testing::environment,
+    testing::{key, limits, meta, route},
+};
+
+fn function(generation: i64, limits: Limits) -> Function {
+    Function { route: route("f", generation, limits), code: Ok(code(&environment("python"), &answering("f"))) }
+}
+
+fn executor(limits: Limits) -> Executor {
+    let executor = Executor::new(Arc::new(ProcessBackend::new(BTreeMap::new()).unwrap()));
+    executor.0.apply(vec![Change::Function(Arc::new(function(1, limits)))]);
+    executor
+}
+
+fn inherited(pod: StartedPod, function: Key) -> Inheritance {
+    let revision = route("f", 1, limits(1, 1)).revision.clone();
+    let pods = vec![InheritedPod { pod, function, revision, function_timeout: Duration::from_secs(1) }];
+    Inheritance { pods, ..Inheritance::default() }
+}
+
+async fn start_behind_the_ledger(executor: &Executor) -> StartedPod {
+    let Function { route, code } = function(1, limits(1, 1));
+    executor.0.backend.start(route, code.unwrap(), Box::new(|_| false)).await.unwrap()
+}
+
+fn repairs(executor: &Executor) -> [u64; 2] {
+    ["missing", "untracked"].map(|kind| executor.0.repairs.of(kind).get())
+}
+
+#[tokio::test]
+async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
+    let (executor, mut suspects) = (executor(limits(1, 1)), BTreeSet::new());
+    let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
+    let ghost = StartedPod { name: PodName::new("ghost").unwrap(), endpoint, gone: Box::pin(std::future::pending()) };
+    executor.0.adopt(inherited(ghost, key("f")));
+    let stray = start_behind_the_ledger(&executor).await;
+
+    for (expected, in_ledger) in [([0, 0], 1), ([1, 1], 0), ([1, 1], 0), ([1, 1], 0)] {
+        executor.0.look(&mut suspects).await;
+        assert_eq!((repairs(&executor), executor.0.state.lock().ledger.pod_names().count()), (expected, in_ledger));
+    }
+    assert_eq!(timeout(PATIENCE, stray.gone).await.unwrap(), "the worker was retired");
+    executor.shutdown().await;
+}
+
+#[tokio::test]
+async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
+    let (executor, mut suspects) = (executor(limits(1, 1)), BTreeSet::new());
+    let unread = Key::new("unread", "f").unwrap();
+    executor.0.apply(vec![Change::Unread([unread.namespace.clone()].into())]);
+    executor.0.adopt(inherited(start_behind_the_ledger(&executor).await, unread));
+    let late = start_behind_the_ledger(&executor).await;
+    executor.0.look(&mut suspects).await;
+    assert_eq!(suspects.len(), 1);
+
+    executor.0.adopt(inherited(late, key("f")));
+    executor.0.look(&mut suspects).await;
+    assert_eq!((repairs(&executor), suspects.len()), ([0, 0], 0));
+    assert_eq!(executor.0.backend.census().await.pods.len(), 2);
+    executor.shutdown().await;
+}
+
+#[test]
+fn a_pod_that_could_not_be_looked_for_is_not_missing() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
+    let (executor, name) = (executor(limits(1, 1)), PodName::new("far").unwrap());
+    let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
+    let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
+    executor.0.adopt(inherited(pod, key("f")));
+    let state = executor.0.state.lock();
+    assert_eq!(differences(&state, Census::default()), [Difference::Missing(key("f"), name.clone())]);
+    assert_eq!(differences(&state, Census { undecided: [name].into(), ..Census::default() }), []);
+}
+
+#[tokio::test]
+async fn churn_needs_no_repair() {
+    let reaped_at_once = Limits { idle_timeout: Duration::ZERO, ..limits(3, 1) };
+    let executor = executor(reaped_at_once);
+    let take_a_slot = async |generation| {
+        let acquire = Acquire { function: meta("f", generation), holder: None };
+        let mut call = executor.acquire(acquire, None).unwrap();
+        assert!(matches!(futures_util::StreamExt::next(&mut call.events).await, Some(LeaseEvent::Granted(_))));
+        call
+    };
+    let churn = async {
+        for generation in 1..5 {
+            executor.0.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]);
+            let held = join_all([generation; 3].map(&take_a_slot)).await;
+            assert_eq!(executor.0.backend.census().await.pods.len(), held.len());
+        }
+    };
+    tokio::select! {
+        ended = timeout(PATIENCE, churn) => ended.unwrap(),
+        never = executor.0.reconcile(Duration::from_millis(5)) => match never {},
+        never = executor.0.keep_time() => match never {},
+    }
+    assert_eq!(repairs(&executor), [0, 0]);
+    executor.shutdown().await;
+}
