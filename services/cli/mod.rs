@@ -1,25 +1,28 @@
 //! The `tapline` command.
 
 mod check;
+mod examples;
 mod executor;
 mod fetcher;
 mod flags;
+mod output;
 mod pods;
 mod process;
 mod router;
 mod run;
 mod scope;
+mod status;
 mod tls;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::{catalog::Language, executor::backend::process::run_host, telemetry::logs};
 
 /// A router and executor for Fission functions.
 #[derive(Parser)]
-#[command(name = "tapline", version, max_term_width = 120)]
+#[command(name = "tapline", version, max_term_width = 120, after_help = examples::TAPLINE)]
 struct Cli {
     /// What to log: a level such as debug, or a list such as warn,function=info
     #[arg(
@@ -38,15 +41,29 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a spec folder on this machine, and reload it on save
+    #[command(after_help = examples::RUN)]
     Run(run::Run),
     /// Say what is wrong with a spec folder
+    #[command(after_help = examples::CHECK)]
     Check(check::Check),
+    /// Show functions, their pods, who holds them and why
+    #[command(after_help = examples::STATUS)]
+    Status(status::Status),
     /// Run the executor, which starts pods and lends their slots
+    #[command(after_help = examples::EXECUTOR)]
     Executor(Box<executor::Executor>),
     /// Run a router, which takes requests to pods
+    #[command(after_help = examples::ROUTER)]
     Router(router::Router),
     /// Be the sidecar that loads a function into its pod
+    #[command(after_help = examples::FETCHER)]
     Fetcher(fetcher::Fetcher),
+    /// Print a completion script for a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     /// Be a generic runtime with a built-in host
     #[command(hide = true)]
     Host { language: Host },
@@ -77,6 +94,13 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Executor(executor) => process::serve(|stop| executor.serve(stop)),
         Command::Router(router) => process::serve(|stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
+        Command::Status(status) => process::block_on(status.execute()),
+        Command::Completions { shell } => {
+            // Through a buffer, since the generator panics when a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tapline", &mut script);
+            output::print(script).map(drop)
+        }
         Command::Host { language } => process::block_on(run_host(match language {
             Host::Python => Language::Python,
             Host::Node => Language::Node,
@@ -89,8 +113,6 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -9,7 +9,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use prometheus_client::{
@@ -23,7 +23,7 @@ use super::{
     driver::{Driver, State},
     ledger::RetireReason,
 };
-use crate::contract::{Key, PodName};
+use crate::contract::{Event, EventKind, Key, PodName, Reason};
 
 /// Between two looks. Any news that was under way at the first has arrived by the second.
 pub(super) const INTERVAL: Duration = Duration::from_secs(30);
@@ -70,21 +70,29 @@ impl Driver {
         self.event(|state, now| {
             let earlier = std::mem::take(suspects);
             for difference in differences(state, census) {
-                match difference {
-                    _ if !earlier.contains(&difference) => drop(suspects.insert(difference)),
-                    Difference::Missing(function, pod) => {
-                        warn!(%function, %pod, reason = MISSING, "repairing the ledger");
-                        self.repairs.of("missing").inc();
-                        state.ledger.drain(now, &function, &pod, RetireReason::Lost(MISSING.to_owned()));
-                    }
-                    Difference::Untracked(function, pod, grace) => {
-                        warn!(%function, %pod, reason = UNTRACKED, "retiring a pod");
-                        self.repairs.of("untracked").inc();
-                        self.backend.retire(&pod, grace);
-                    }
+                if earlier.contains(&difference) {
+                    self.repair(state, now, &difference);
+                } else {
+                    suspects.insert(difference);
                 }
             }
         });
+    }
+
+    fn repair(&self, state: &mut State, now: Instant, difference: &Difference) {
+        let (function, pod, kind, reason) = match difference {
+            Difference::Missing(function, pod) => {
+                state.ledger.drain(now, function, pod, RetireReason::Lost(MISSING.to_owned()));
+                (function, pod, "missing", MISSING)
+            }
+            Difference::Untracked(function, pod, grace) => {
+                self.backend.retire(pod, *grace);
+                (function, pod, "untracked", UNTRACKED)
+            }
+        };
+        warn!(%function, %pod, reason, "repairing a difference between the ledger and the real pods");
+        state.events.record(Event::new(EventKind::Repaired, Reason::new(kind, reason)).of(function, Some(pod)));
+        self.repairs.of(kind).inc();
     }
 }
 

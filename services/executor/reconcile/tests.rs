@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::*;
 use crate::{
     catalog::{Change, Function},
-    contract::{Acquire, LeaseEvent, Limits, server::ExecutorApi},
+    contract::{Acquire, EventQuery, Filter, LeaseEvent, Limits, server::ExecutorApi},
     executor::{
         Executor,
         backend::{
@@ -59,6 +59,10 @@ async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
         assert_eq!((repairs(&executor), executor.0.state.lock().ledger.pod_names().count()), (expected, in_ledger));
     }
     assert_eq!(timeout(PATIENCE, stray.gone).await.unwrap(), "the worker was retired");
+    let filter = Filter { kinds: vec![EventKind::Repaired], ..Filter::default() };
+    let (events, _) = executor.0.state.lock().events.page(&EventQuery { filter, size: 10, before: None });
+    let events: Vec<_> = events.iter().map(|event| (&*event.reason.code, event.pod.as_deref().unwrap())).collect();
+    assert_eq!(events, [("untracked", stray.name.as_str()), ("missing", "ghost")]);
     executor.shutdown().await;
 }
 
@@ -79,10 +83,8 @@ async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
     executor.shutdown().await;
 }
 
-#[test]
-fn a_pod_that_could_not_be_looked_for_is_not_missing() {
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let _inside = runtime.enter();
+#[tokio::test]
+async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
     let (executor, name) = (executor(limits(1, 1)), PodName::new("far").unwrap());
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
@@ -97,9 +99,9 @@ async fn churn_needs_no_repair() {
     let reaped_at_once = Limits { idle_timeout: Duration::ZERO, ..limits(3, 1) };
     let executor = executor(reaped_at_once);
     let take_a_slot = async |generation| {
-        let acquire = Acquire { function: meta("f", generation), holder: None };
+        let acquire = Acquire { function: meta("f", generation), holder: None, trace: None };
         let mut call = executor.acquire(acquire, None).unwrap();
-        assert!(matches!(futures_util::StreamExt::next(&mut call.events).await, Some(LeaseEvent::Granted(_))));
+        assert!(matches!(futures_util::StreamExt::next(&mut call.messages).await, Some(LeaseEvent::Granted(_))));
         call
     };
     let churn = async {

@@ -1,0 +1,95 @@
+//! `tapline status`.
+
+mod json;
+mod report;
+mod table;
+mod text;
+
+use std::{
+    io::{IsTerminal, stdout},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{anyhow, bail};
+use clap::Args;
+use tokio::time::{sleep, timeout};
+
+use self::{report::Report, table::harmless};
+use super::{flags::boolean, output::print, tls::Certificates};
+use crate::contract::{Client, ExecutorUrl, Filter};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(10);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+#[derive(Args)]
+pub(super) struct Status {
+    /// Show this function's pods, holders, waiters and recent events
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = function)]
+    function: Option<Filter>,
+    /// Look again every second, until Ctrl-C
+    #[arg(long, short, env = "TAPLINE_WATCH", value_parser = boolean)]
+    watch: bool,
+    /// Print JSON; with --watch, one line for each look
+    #[arg(long, env = "TAPLINE_JSON", value_parser = boolean)]
+    json: bool,
+    /// The executor's gRPC address
+    #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
+    executor: ExecutorUrl,
+    #[command(flatten)]
+    certificates: Certificates,
+}
+
+/// A bare name matches in every namespace.
+fn function(text: &str) -> Result<Filter, String> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [name] if !name.is_empty() => Ok(Filter { name: Some(name.to_owned()), ..Filter::default() }),
+        [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Filter::function(namespace, name)),
+        _ => Err("expected NAME or NAMESPACE/NAME".to_owned()),
+    }
+}
+
+impl Status {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let (url, mut connection) = (self.certificates.secure(self.executor.clone())?, None);
+        loop {
+            let report = timeout(PATIENCE, self.look(&url, &mut connection)).await;
+            let report =
+                report.unwrap_or_else(|_| Err(anyhow!("the executor at {url} did not answer in {PATIENCE:?}")));
+            let report = report.map_err(|error| harmless(&error.to_string()));
+            if !self.watch {
+                let report = report.map_err(|error| anyhow!(error))?;
+                return print(if self.json { json::document(&report) } else { text::page(&report) }).map(drop);
+            }
+            if !print(self.frame(&url, report))? {
+                return Ok(());
+            }
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+
+    /// Keeps the connection only while it works, since a failed dial explains itself best.
+    async fn look(&self, url: &ExecutorUrl, connection: &mut Option<Client>) -> anyhow::Result<Report> {
+        let client = match connection.take() {
+            Some(client) => client,
+            None => Client::dial(url).await?,
+        };
+        let report = Report::fetch(&client, self.function.as_ref()).await?;
+        *connection = Some(client);
+        if let Some(Filter { namespace, name: Some(name), .. }) = &self.function
+            && report.functions.is_empty()
+        {
+            bail!("there is no function {}{name}", namespace.as_ref().map_or_else(String::new, |it| format!("{it}/")));
+        }
+        Ok(report)
+    }
+
+    fn frame(&self, url: &ExecutorUrl, report: Result<Report, String>) -> String {
+        if self.json {
+            return json::line(&report);
+        }
+        let body = report.map_or_else(|error| format!("error: {error}; trying again\n"), |report| text::page(&report));
+        let (before, after) = if stdout().is_terminal() { (CLEAR_SCREEN, "") } else { ("", "\n") };
+        format!("{before}{url} at {}\n\n{body}{after}", humantime::format_rfc3339_seconds(SystemTime::now()))
+    }
+}

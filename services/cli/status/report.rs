@@ -1,0 +1,106 @@
+//! What `tapline status` learns in one look, by function.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use crate::contract::{
+    Client, Error, Event, EventKind, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo,
+};
+
+const RECENT_EVENTS: u32 = 20;
+
+pub(super) struct Report {
+    pub time: SystemTime,
+    /// A function was asked for by name. Without that there are no leases, waiters or events here.
+    pub is_detailed: bool,
+    pub functions: Vec<Function>,
+}
+
+pub(super) struct Function {
+    pub info: FunctionInfo,
+    pub pods: Vec<PodInfo>,
+    pub leases: Vec<LeaseInfo>,
+    pub waiters: Vec<WaiterInfo>,
+    /// Oldest first.
+    pub events: Vec<Event>,
+}
+
+impl Report {
+    pub async fn fetch(client: &Client, named: Option<&Filter>) -> Result<Self, Error> {
+        let filter = named.cloned().unwrap_or_default();
+        let holders = async {
+            let Some(named) = named else { return Ok(Default::default()) };
+            tokio::try_join!(client.leases_in(named), client.waiters(named))
+        };
+        let (listed, pods, (leases, waiters)) =
+            tokio::try_join!(client.functions_in(&filter), client.pods(&filter), holders)?;
+        let mut pods = by_function(pods, |pod| pod.function.key());
+        let mut leases = by_function(leases, |lease| lease.function.key());
+        let mut waiters = by_function(waiters, |waiter| waiter.function.key());
+
+        let mut functions = Vec::new();
+        for info in listed {
+            let (key, mut events) = (info.meta.key(), Vec::new());
+            if named.is_some() {
+                let own = Filter::function(key.namespace.as_str(), key.name.as_str());
+                events.extend(client.events(&own, RECENT_EVENTS).await?.into_iter().rev());
+            }
+            let mut pods = pods.remove(key).unwrap_or_default();
+            pods.sort_by_key(|pod| pod.since);
+            let (leases, waiters) = (leases.remove(key).unwrap_or_default(), waiters.remove(key).unwrap_or_default());
+            functions.push(Function { info, pods, leases, waiters, events });
+        }
+        Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions })
+    }
+}
+
+fn by_function<Row>(rows: Vec<Row>, function: impl Fn(&Row) -> &Key) -> BTreeMap<Key, Vec<Row>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for row in rows {
+        groups.entry(function(&row).clone()).or_default().push(row);
+    }
+    groups
+}
+
+impl Function {
+    /// Slots that could take a request now, whether they are free or a router keeps them.
+    pub fn idle_slots(&self) -> u64 {
+        let serving = self.pods.iter().filter(|pod| pod.state == PodState::Serving);
+        serving.map(|pod| u64::from(pod.slots.saturating_sub(pod.busy_leases))).sum()
+    }
+
+    /// The share of requests that needed no new pod.
+    pub fn reuse(&self) -> Option<f64> {
+        let FunctionInfo { requests, cold_starts, .. } = self.info;
+        (requests > 0).then(|| requests.saturating_sub(cold_starts) as f64 / requests as f64)
+    }
+}
+
+pub(super) fn pod_state(state: PodState) -> &'static str {
+    match state {
+        PodState::Starting => "starting",
+        PodState::Serving => "serving",
+        PodState::Draining => "draining",
+        PodState::Recovering => "recovering",
+    }
+}
+
+pub(super) fn lease_state(state: LeaseState) -> &'static str {
+    match state {
+        LeaseState::Busy => "busy",
+        LeaseState::Idle => "idle",
+        LeaseState::Parked => "parked",
+    }
+}
+
+pub(super) fn event_kind(kind: EventKind) -> &'static str {
+    match kind {
+        EventKind::Started => "started",
+        EventKind::StartFailed => "start_failed",
+        EventKind::Adopted => "adopted",
+        EventKind::Retired => "retired",
+        EventKind::Repaired => "repaired",
+        EventKind::RouterConnected => "router_connected",
+        EventKind::RouterDisconnected => "router_disconnected",
+        EventKind::Other => "other",
+    }
+}

@@ -1,0 +1,139 @@
+//! A report, for people.
+
+use std::time::SystemTime;
+
+use super::{
+    report::{Function, Report, event_kind, lease_state, pod_state},
+    table::{harmless, table},
+};
+use crate::contract::{Event, FunctionInfo};
+
+const MAX_GIST_CHARACTERS: usize = 100;
+
+pub(super) fn page(report: &Report) -> String {
+    if report.functions.is_empty() {
+        "There are no functions.\n".to_owned()
+    } else if report.is_detailed {
+        report.functions.iter().map(|function| details(function, report.time)).collect::<Vec<_>>().join("\n")
+    } else {
+        overview(&report.functions)
+    }
+}
+
+fn overview(functions: &[Function]) -> String {
+    let row = |function: &Function| {
+        let info = &function.info;
+        [
+            info.meta.key().to_string(),
+            pod_counts(info),
+            info.busy_leases.to_string(),
+            function.idle_slots().to_string(),
+            info.waiters.to_string(),
+            info.requests.to_string(),
+            info.cold_starts.to_string(),
+            // Rounded down, so that 100% means no start at all.
+            or_dash(function.reuse().map(|share| format!("{:.1}%", (share * 1000.0).floor() / 10.0))),
+            or_dash(info.last_error.as_deref().map(gist)),
+        ]
+    };
+    let headings = ["FUNCTION", "PODS", "BUSY", "IDLE", "WAITING", "REQUESTS", "STARTS", "REUSE", "LAST ERROR"];
+    table(headings, functions.iter().map(row))
+}
+
+fn pod_counts(info: &FunctionInfo) -> String {
+    let others = [(info.starting_pods, "starting"), (info.draining_pods, "draining")];
+    let others = others.into_iter().filter(|(count, _)| *count > 0);
+    others.fold(info.pods.to_string(), |text, (count, state)| format!("{text} +{count} {state}"))
+}
+
+fn details(function: &Function, now: SystemTime) -> String {
+    let age = |since| age(now, since);
+    let pods = function.pods.iter().map(|pod| {
+        let leaving = pod.drain_reason.as_ref().map(|reason| format!("; leaving: {}", reason.text));
+        [
+            or_dash(pod.pod.as_ref()),
+            pod_state(pod.state).to_owned(),
+            age(pod.since),
+            format!("{}/{}", pod.busy_leases, pod.slots),
+            pod.reason.text.clone() + &leaving.unwrap_or_default(),
+        ]
+    });
+    let leases = function.leases.iter().map(|lease| {
+        [
+            lease.holder.clone(),
+            lease.pod.clone(),
+            format!("{}{}", lease_state(lease.state), if lease.recalled { ", recalled" } else { "" }),
+            age(lease.since),
+            lease.requests.to_string(),
+            or_dash(lease.trace_id),
+        ]
+    });
+    let waiters = function.waiters.iter().map(|it| {
+        [it.holder.clone(), it.requests.to_string(), age(it.since), or_dash(it.trace_id), it.reason.text.clone()]
+    });
+    let events = function.events.iter().map(|event| {
+        [age(event.time), event_kind(event.kind).replace('_', " "), or_dash(event.pod.as_ref()), story(event)]
+    });
+    let last_error = function.info.last_error.as_ref().map(|error| {
+        error.lines().fold("LAST ERROR\n".to_owned(), |text, line| format!("{text}  {}\n", harmless(line)))
+    });
+    let sections = [
+        overview(std::slice::from_ref(function)),
+        table(["POD", "STATE", "AGE", "BUSY", "WHY IT EXISTS"], pods),
+        table(["HOLDER", "POD", "STATE", "FOR", "REQUESTS", "TRACE"], leases),
+        table(["WAITING AT", "REQUESTS", "FOR", "TRACE", "WHY"], waiters),
+        table(["AGO", "EVENT", "POD", "WHY"], events),
+        last_error.unwrap_or_default(),
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn story(event: &Event) -> String {
+    let took = event.took.map(|took| format!(", in {} ms", took.as_millis())).unwrap_or_default();
+    let error = event.error.as_deref().map(|error| format!(": {}", gist(error))).unwrap_or_default();
+    format!("{}{took}{error}", event.reason.text)
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// Stack frames are indented, whether they come before the message or after it.
+fn gist(error: &str) -> String {
+    let line = error.lines().rfind(|line| line.starts_with(char::is_alphabetic)).unwrap_or(error.trim());
+    match line.char_indices().nth(MAX_GIST_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line.to_owned(),
+    }
+}
+
+/// Zero where the executor's clock is ahead of ours.
+fn age(now: SystemTime, since: SystemTime) -> String {
+    match now.duration_since(since).unwrap_or_default().as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{}d{}h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_gist_of_a_stack_trace_is_its_message() {
+        assert_eq!(gist("Traceback:\n  File \"a.py\"\nValueError: no\n"), "ValueError: no");
+        assert_eq!(gist("TypeError: no\n    at main (a.js:1)\n}"), "TypeError: no");
+        assert_eq!(gist(&"é".repeat(101)), "é".repeat(100) + "...");
+    }
+
+    #[test]
+    fn an_age_has_two_units_at_most_and_is_never_negative() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        assert_eq!([59, 61, 3725, 90_000].map(|now| age(at(now), at(0))), ["59s", "1m1s", "1h2m", "1d1h"]);
+        assert_eq!(age(at(0), at(5)), "0s");
+    }
+}
