@@ -6,6 +6,7 @@
 
 mod harness;
 
+mod admin;
 mod chart;
 mod check;
 mod client;
@@ -25,6 +26,8 @@ mod loading;
 mod pod_life;
 mod routing;
 mod run;
+mod runbook;
+mod status;
 mod statuses;
 mod streaming;
 mod tls;

@@ -7,7 +7,7 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tapline::contract::{Client, Error};
+use tapline::contract::{Client, Error, Filter};
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 use tokio_rustls::TlsConnector;
@@ -89,6 +89,27 @@ async fn a_router_and_an_admin_get_in_and_are_told_apart() {
     executor.process.logged("ListFunctions called by tapline-router at 127.0.0.1").await;
 
     stage.run(&[&flag(&own)]).await.call("/fission-function/f").await;
+}
+
+#[tokio::test]
+async fn only_an_admin_warms_and_drains() {
+    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| authority.issue(to));
+    let executor = serve(&stage, &own).await;
+    let url = format!("https://{}", executor.grpc_address());
+    let router = Client::connect_tls(&url, &routers).await.unwrap();
+    let admin = Client::connect_tls(&url, &admins).await.unwrap();
+
+    assert_eq!(router.warm("default", "f", 1).await, Err(Error::Denied));
+    assert_eq!(admin.pods(&Filter::default()).await, Ok(vec![]));
+    assert_eq!(admin.warm("default", "f", 1).await.unwrap().pods, 1);
+    let pod = router.pods(&Filter::default()).await.unwrap().remove(0).pod.unwrap();
+    assert_eq!(router.drain(&pod).await, Err(Error::Denied));
+
+    let status = finish(tapline().args(["status", "f", "--executor", &url, &flag(&admins)])).await;
+    assert!(status.mentions(&format!("{pod}  serving")), "{status}");
+    let reason = admin.drain(&pod).await.unwrap().drain_reason.unwrap();
+    assert!(reason.text.contains("drained by tapline-admin"), "{reason:?}");
 }
 
 #[tokio::test]

@@ -8,4 +8,5 @@ mod incident;
 mod namespaces;
 mod node;
 mod restart;
+mod runbook;
 mod upgrade;
