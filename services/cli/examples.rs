@@ -44,8 +44,8 @@ mod tests {
     fn every_command_has_examples_that_parse() {
         let tapline = Cli::command();
         for command in tapline.get_subcommands().chain([&tapline]).filter(|command| !command.is_hide_set()) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
-            assert!(help.contains(&format!(" {} ", command.get_name())), "{help}");
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!(" {} ", command.get_name())), "{command} has no example");
             for example in help.replace("HEX", &"ab".repeat(32)).lines().skip(1) {
                 let words = example.split_whitespace().take_while(|word| *word != ">");
                 let error = Cli::try_parse_from(words).err().filter(|error| error.kind() != ErrorKind::DisplayHelp);
