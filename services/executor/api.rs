@@ -26,9 +26,7 @@ impl ExecutorApi for Executor {
             if state.is_closed {
                 return Err(closed());
             }
-            if let Some(listed) = state.functions.get_mut(acquire.function.key()) {
-                listed.tally.lease_streams += 1;
-            }
+            state.count_lease_stream(acquire.function.key());
             let id = slot.id.insert(state.ledger.acquire(now, acquire, peer)?);
             state.streams.insert(id.clone(), sender);
             Ok::<_, Error>(())

@@ -63,7 +63,7 @@ pub(super) struct State {
 
 pub(super) struct Listed {
     pub function: Arc<Function>,
-    pub tally: Tally,
+    pub tally: Option<Box<Tally>>,
     pub last_failure: Option<StartError>,
     pub changed_at: Instant,
 }
@@ -150,7 +150,7 @@ impl Driver {
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
             Change::Function(function) => {
                 let (route, key) = (function.route.clone(), function.route.meta.key().clone());
-                let tally = state.functions.remove(&key).map(|listed| listed.tally).unwrap_or_default();
+                let tally = state.functions.remove(&key).and_then(|listed| listed.tally);
                 state.functions.insert(key, Listed { function, tally, last_failure: None, changed_at: now });
                 state.ledger.set_function(now, route.clone());
                 return Some(RouteChange::Function(route));
@@ -199,6 +199,7 @@ impl Driver {
             }
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
             Command::Retire { function, pod, grace, reason } => {
+                state.count_retirement(&function, &pod, &reason);
                 match reason {
                     RetireReason::Idle
                     | RetireReason::Changed

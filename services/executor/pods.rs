@@ -50,12 +50,14 @@ impl Driver {
                 self.event(|state, now| {
                     state.start_ended(function, id, None);
                     state.events.record(event(EventKind::Started, Some(&pod.name)));
+                    state.count_start(function, &pod.name, &why, began.elapsed());
                     state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone());
                 });
                 self.watch(function.clone(), pod).await;
             }
             Err(cause) => {
                 let is_news = self.event(|state, now| {
+                    state.count_failed_start(function);
                     state.ledger.start_failed(now, function, id, cause.clone());
                     let is_news = state.start_ended(function, id, Some(cause.clone()));
                     if is_news {
@@ -142,7 +144,6 @@ impl State {
     fn start_ended(&mut self, function: &Key, start: StartId, failure: Option<StartError>) -> bool {
         self.starts.remove(&start);
         let Some(listed) = self.functions.get_mut(function) else { return true };
-        listed.tally.count_start(failure.is_none());
         std::mem::replace(&mut listed.last_failure, failure) != listed.last_failure
     }
 }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{connection::Connection, function::Slot, refusal::Refusal};
+use super::{connection::Connection, function::Slot, metrics::Call, refusal::Refusal};
 use crate::contract::Fault;
 
 /// A request's body, unless it has none.
@@ -114,12 +114,15 @@ struct Flow {
     download: Option<Download>,
     /// Set while it is the pod that is being waited for, not the caller.
     reader: Option<Waker>,
+    call: Option<Call>,
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let download = self.flow.lock().download.take();
-        drop(download);
+        let mut flow = self.flow.lock();
+        let ended = (flow.download.take(), flow.call.take());
+        drop(flow);
+        drop(ended);
     }
 }
 
@@ -133,8 +136,15 @@ async fn cut_at(deadline: Instant, flow: Arc<Mutex<Flow>>) {
 }
 
 impl Body {
+    pub fn count_at_end(&mut self, mut call: Call) {
+        if let Some(stream) = &self.rest {
+            call.body_follows();
+            stream.flow.lock().call = Some(call);
+        }
+    }
+
     fn streaming(first: Option<hyper::Result<Frame<Bytes>>>, download: Download, deadline: Instant) -> Self {
-        let flow = Arc::new(Mutex::new(Flow { download: Some(download), reader: None }));
+        let flow = Arc::new(Mutex::new(Flow { download: Some(download), reader: None, call: None }));
         let watchdog = AbortOnDropHandle::new(tokio::spawn(cut_at(deadline, flow.clone())));
         Self { first, rest: Some(Stream { flow, _watchdog: watchdog }) }
     }

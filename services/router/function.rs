@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -75,6 +75,11 @@ impl Slot {
         self.function.state.lock().slots.is_recalled(self.lent.ticket)
     }
 
+    /// For a request that `functionTimeout` does not cover, so that it is not taken for a stuck one.
+    pub fn lift_time_limit(&self) {
+        self.function.state.lock().slots.lift_time_limit(self.lent.ticket);
+    }
+
     /// Ends the request, and has the pod drained.
     pub fn report(mut self, fault: Fault) {
         tracing::warn!(function = %self.function.key, pod = %self.pod().name, ?fault, "reporting a bad pod");
@@ -92,11 +97,13 @@ impl Drop for Slot {
 struct Waiting<'a> {
     function: &'a Arc<Function>,
     id: WaiterId,
+    since: Instant,
     outcome: oneshot::Receiver<Result<Lent, Refusal>>,
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
+        self.function.calls.waited(self.since.elapsed());
         if self.outcome.is_terminated() {
             return;
         }
@@ -140,13 +147,17 @@ impl Function {
                 self.active.lock().insert(self.key.clone(), self.clone());
             }
             self.carry_out_effects(&mut state);
-            Waiting { function: self, id, outcome }
+            Waiting { function: self, id, since: now, outcome }
         };
         (&mut waiting.outcome).await.unwrap_or(Err(Refusal::NotFound)).map(slot)
     }
 
     pub fn event<T>(self: &Arc<Self>, event: impl FnOnce(&mut Slots, Instant) -> T) -> T {
         self.change(|state, now| event(&mut state.slots, now))
+    }
+
+    pub fn longest_request(&self) -> Duration {
+        self.state.lock().slots.oldest_limited_request().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn set_route(self: &Arc<Self>, route: Arc<FunctionRoute>) {

@@ -40,6 +40,7 @@ pub(crate) use self::table::Entrance;
 use self::{
     function::{Active, Function},
     link::Link,
+    metrics::Traffic,
     slots::{Policy, TICK},
     table::Table,
 };
@@ -62,6 +63,7 @@ pub(crate) struct Router {
     policy: Arc<Policy>,
     table: RwLock<Table>,
     active: Arc<Active>,
+    traffic: Traffic,
     link: Mutex<Option<Arc<Link>>>,
     /// Each request reads this, where the token below would take a lock.
     has_routes: AtomicBool,
@@ -78,6 +80,7 @@ impl Router {
             policy: Arc::new(Policy { lease_keep, queue_timeout, last_ticket: AtomicU64::new(0) }),
             table: RwLock::default(),
             active: Arc::default(),
+            traffic: Traffic::default(),
             link: Mutex::default(),
             has_routes: AtomicBool::new(false),
             routes_came: CancellationToken::new(),

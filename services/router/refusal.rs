@@ -42,7 +42,7 @@ pub(crate) enum Refusal {
 
 impl Refusal {
     /// The status, with Fission v1.27's component and reason.
-    fn classify(&self) -> (u16, &'static str, &'static str) {
+    pub(super) fn classify(&self) -> (u16, &'static str, &'static str) {
         match self {
             Self::NotFound => (404, "router", "function_not_found"),
             Self::QueueFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),

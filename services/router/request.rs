@@ -10,6 +10,7 @@ use super::{
     Router,
     body::{Body, Upload, plain},
     headers::{self, REQUEST_ID},
+    metrics::Call,
     path::Path,
     proxy,
     refusal::Refusal,
@@ -27,13 +28,17 @@ impl Router {
         let (mut head, body) = request.into_parts();
         let Routed { found: Match { function, route, .. }, websocket } = match self.route(&mut head, peer) {
             Ok(routed) => routed,
-            Err(answer) => return *answer,
+            Err(answer) => {
+                self.traffic.answered_alone(head.uri.path(), &head.method, answer.status());
+                return *answer;
+            }
         };
         let request_id = headers::request_id(&head.headers);
         head.headers.insert(REQUEST_ID, request_id.clone());
 
-        let mut call = function.calls.begin(route.as_ref().map_or("", |route| &route.label), &head.method);
-        let outcome = proxy::forward(&function, Request::from_parts(head, Upload::new(body)), websocket).await;
+        let mut call = Call::begin(function, route, &head.method);
+        let function = &call.function;
+        let outcome = proxy::forward(function, Request::from_parts(head, Upload::new(body)), websocket).await;
         let mut response = outcome.unwrap_or_else(|refusal| {
             let (function, request) = (&function.key, request_id.to_str().unwrap_or_default());
             match refusal {
@@ -43,9 +48,11 @@ impl Router {
                 // These come in floods, and a failed start is logged once by the executor.
                 _ => debug!(%function, request, "a request was refused: {refusal}"),
             }
+            self.traffic.refused(&refusal);
             refusal.response(&request_id, self.options.show_causes)
         });
-        call.code = response.status().as_u16();
+        call.answered(response.status());
+        response.body_mut().count_at_end(call);
         response.headers_mut().insert(REQUEST_ID, request_id);
         response
     }

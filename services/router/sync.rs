@@ -55,6 +55,8 @@ impl<'a> RouteSync<'a> {
         match change {
             RouteChange::Function(route) => self.set_function(route),
             RouteChange::FunctionRemoved(key) => {
+                // First, so that no scrape misses its share of a path's counters.
+                self.router.function(&key).inspect(|function| self.router.traffic.function_removed(function));
                 let function = self.router.table.write().functions.remove(&key);
                 function.iter().for_each(|function| function.event(Slots::remove));
             }
@@ -80,7 +82,7 @@ impl<'a> RouteSync<'a> {
     fn set_trigger(&mut self, trigger: Arc<Trigger>) {
         let key = trigger.key.clone();
         self.unconfirmed_triggers.remove(&key);
-        match Route::compile(trigger, &mut self.expressions) {
+        match Route::compile(trigger, &mut self.expressions, &self.router.traffic) {
             Ok(route) => self.router.table.write().set_trigger(route),
             Err(error) => {
                 warn!(trigger = %key, "leaving out a trigger because of its path: {error}");

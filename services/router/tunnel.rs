@@ -7,6 +7,7 @@ use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use super::{connection::Connection, function::Slot};
 
 pub(super) async fn run(caller: OnUpgrade, connection: Connection, slot: Slot) {
+    slot.lift_time_limit();
     let relay = async {
         let (mut pod, read_ahead) = connection.into_socket().await?;
         let mut caller = TokioIo::new(caller.await.ok()?);

@@ -1,6 +1,6 @@
 //! `GET /metrics` and `/healthz`, and what both services' collectors share.
 
-use std::{convert::Infallible, fmt, sync::Arc};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, Uri, header::CONTENT_TYPE};
@@ -9,7 +9,7 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::RwLock;
 use prometheus_client::{
-    encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, text},
+    encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, NoLabelSet, text},
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
@@ -48,16 +48,76 @@ pub(crate) fn function_labels(function: &Key) -> [(&'static str, &str); 2] {
     [("function_namespace", function.namespace.as_str()), ("function_name", function.name.as_str())]
 }
 
-/// Writes one family. As in Fission, a series appears with its first event.
-pub(crate) fn counters(
-    encoder: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    series: impl Iterator<Item = (impl EncodeLabelSet, u64)>,
-) -> fmt::Result {
-    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-    for (labels, value) in series.filter(|(_, value)| *value > 0) {
-        ConstCounter::new(value).encode(family.encode_family(&labels)?)?;
+/// Upper bounds in seconds, from a warm request to a pod's life.
+const BOUNDS: [f64; 15] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 600.0, f64::INFINITY];
+
+/// Plain numbers under their owner's lock, where the library's histogram has a lock and two allocations of its own.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Histogram {
+    buckets: [u64; BOUNDS.len()],
+    sum: f64,
+}
+
+impl Histogram {
+    pub fn observe(&mut self, time: Duration) {
+        let seconds = time.as_secs_f64();
+        self.buckets[BOUNDS.iter().take_while(|bound| **bound < seconds).count()] += 1;
+        self.sum += seconds;
     }
-    Ok(())
+
+    pub fn add(&mut self, other: &Self) {
+        self.buckets.iter_mut().zip(other.buckets).for_each(|(own, other)| *own += other);
+        self.sum += other.sum;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+}
+
+/// Each method writes one family.
+pub(crate) struct Families<'a>(pub DescriptorEncoder<'a>);
+
+impl Families<'_> {
+    pub fn counters<L: EncodeLabelSet>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        series
+            .into_iter()
+            .try_for_each(|(labels, value)| ConstCounter::new(value).encode(family.encode_family(&labels)?))
+    }
+
+    pub fn gauges<L: EncodeLabelSet>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, f64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        series.into_iter().try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
+    }
+
+    pub fn gauge(&mut self, name: &str, help: &str, value: usize) -> fmt::Result {
+        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
+    }
+
+    /// An empty histogram is left out.
+    pub fn histograms<'a, L: EncodeLabelSet>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (L, &'a Histogram)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        for (labels, times) in series.into_iter().filter(|(_, times)| times.count() > 0) {
+            let buckets: [_; BOUNDS.len()] = std::array::from_fn(|index| (BOUNDS[index], times.buckets[index]));
+            family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(times.sum, times.count(), &buckets, None)?;
+        }
+        Ok(())
+    }
 }

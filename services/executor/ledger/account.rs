@@ -29,6 +29,7 @@ pub(super) struct Account {
     pub alarm: Option<Instant>,
     pub requests: u64,
     pub cold_starts: u64,
+    pub recalls: u64,
 }
 
 impl Account {
@@ -45,6 +46,7 @@ impl Account {
             alarm: None,
             requests: 0,
             cold_starts: 0,
+            recalls: 0,
         }
     }
 
@@ -125,6 +127,7 @@ impl Account {
         let Some(pod) = self.pods.get_mut(name).filter(|pod| !pod.is_draining()) else { return };
         self.supply.next_reason = reason.sequel();
         pod.state = PodState::Draining(reason);
+        self.recalls += pod.leases.len() as u64;
         for id in pod.leases.clone() {
             self.recall(desk, &id);
         }

@@ -4,6 +4,7 @@
 //! [`Ledger::tick`] at [`Ledger::next_deadline`].
 
 mod account;
+mod census;
 mod command;
 mod demand;
 mod explain;
@@ -26,6 +27,7 @@ use std::{
 
 use self::{account::Account, queue::Waiter, recovery::Recovery, routers::Router};
 pub(crate) use self::{
+    census::Census,
     command::{Command, RetireReason, StartId, StartReason},
     recovery::Adoptee,
     view::Clock,

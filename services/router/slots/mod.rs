@@ -98,6 +98,8 @@ struct Held {
     grant: Arc<Grant>,
     granted_at: Instant,
     busy: bool,
+    /// Its present request may outlast `functionTimeout`.
+    is_unlimited: bool,
     since: Instant,
     requests: u64,
     trace: Option<TraceId>,
@@ -143,6 +145,14 @@ impl Slots {
 
     pub fn is_recalled(&self, ticket: Ticket) -> bool {
         self.held.get(&ticket).is_none_or(|lease| lease.recalled)
+    }
+
+    pub fn lift_time_limit(&mut self, ticket: Ticket) {
+        self.held.entry(ticket).and_modify(|lease| lease.is_unlimited = true);
+    }
+
+    pub fn oldest_limited_request(&self) -> Option<Instant> {
+        self.held.values().filter(|lease| lease.busy && !lease.is_unlimited).map(|lease| lease.since).min()
     }
 
     /// The warm path. No lease is idle while anyone waits, so this overtakes nobody.
@@ -265,6 +275,7 @@ impl Slots {
     fn occupy(&mut self, now: Instant, ticket: Ticket, trace: Option<TraceId>) {
         let Some(lease) = self.held.get_mut(&ticket) else { return };
         (lease.busy, lease.since, lease.trace) = (true, now, trace);
+        lease.is_unlimited = false;
         lease.requests += 1;
         self.unreported_requests += 1;
         self.has_news = true;

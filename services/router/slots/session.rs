@@ -35,6 +35,7 @@ impl Slots {
                 grant,
                 granted_at: now,
                 busy: false,
+                is_unlimited: false,
                 since: now,
                 requests: 0,
                 trace: None,

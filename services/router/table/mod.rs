@@ -53,6 +53,13 @@ pub(crate) struct Entrance {
     pub functions: Vec<Key>,
 }
 
+pub(super) fn internal_path(function: &Key) -> String {
+    match function.namespace.as_str() {
+        DEFAULT_NAMESPACE => format!("{INTERNAL}{}", function.name),
+        _ => format!("{INTERNAL}{function}"),
+    }
+}
+
 impl Table {
     /// Every trigger, and the internal route of each function that has none.
     pub fn entrances(&self) -> Vec<Entrance> {
@@ -65,10 +72,7 @@ impl Table {
             functions: route.functions().cloned().collect(),
         });
         let internal = self.functions.keys().filter(|key| !routed.contains(key)).map(|key| Entrance {
-            path: match key.namespace.as_str() {
-                DEFAULT_NAMESPACE => format!("{INTERNAL}{}", key.name),
-                _ => format!("{INTERNAL}{key}"),
-            },
+            path: internal_path(key),
             host: String::new(),
             methods: Vec::new(),
             functions: vec![key.clone()],

@@ -9,12 +9,16 @@ use std::{
 use http::HeaderName;
 use regex::Regex;
 
-use crate::contract::{Key, Segment, Tail, Template, Trigger, TriggerPath};
+use crate::{
+    contract::{Key, Segment, Tail, Template, Trigger, TriggerPath},
+    router::metrics::{PathMeter, Traffic},
+};
 
 pub(in crate::router) struct Route {
     pub trigger: Arc<Trigger>,
     /// The template as written, for metrics.
     pub label: Arc<str>,
+    pub meter: Arc<PathMeter>,
     pub(super) segments: Vec<Segment>,
     rest: Rest,
     /// The header of each variable, in order.
@@ -51,7 +55,11 @@ impl Expressions {
 }
 
 impl Route {
-    pub fn compile(trigger: Arc<Trigger>, expressions: &mut Expressions) -> anyhow::Result<Arc<Self>> {
+    pub fn compile(
+        trigger: Arc<Trigger>,
+        expressions: &mut Expressions,
+        traffic: &Traffic,
+    ) -> anyhow::Result<Arc<Self>> {
         let Template { mut segments, tail, variables } = Template::parse(trigger.path.template())?;
         let is_prefix = matches!(trigger.path, TriggerPath::Prefix { .. });
         let rest = match tail {
@@ -62,8 +70,10 @@ impl Route {
         };
         let parameters = variables.iter().map(|name| HeaderName::try_from(format!("x-fission-params-{name}")));
         let in_namespace = |name: &_| Key { namespace: trigger.key.namespace.clone(), name: Clone::clone(name) };
+        let label = trigger.path.template().into();
         Ok(Arc::new(Self {
-            label: trigger.path.template().into(),
+            meter: traffic.meter(&label),
+            label,
             segments,
             rest,
             parameters: parameters.collect::<Result<_, _>>()?,

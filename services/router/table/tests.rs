@@ -27,7 +27,7 @@ fn table(triggers: impl IntoIterator<Item = Trigger>) -> Table {
         table.functions.insert(key(name), Function::new(route(name, 1, limits(1, 1)), policy.clone(), Arc::default()));
     }
     for trigger in triggers {
-        table.set_trigger(Route::compile(Arc::new(trigger), &mut Expressions::default()).unwrap());
+        table.set_trigger(Route::compile(Arc::new(trigger), &mut Expressions::default(), &Default::default()).unwrap());
     }
     table
 }
