@@ -82,6 +82,21 @@ networkPolicy:
     # Further ingress rules, such as one for a function's own metrics port.
     extraIngress: []
 
+# Each takes the labels by which your Prometheus or Grafana selects it.
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 router:
   replicas: 2
   autoscaling:

@@ -71,6 +71,7 @@ async fn bad_values_are_refused_by_name() {
         (json!({"tls": {"source": "secrets", "secrets": {"executor": "e"}}}), "tls.secrets.router"),
         (json!({"router": {"autoscaling": {"enabled": true, "minReplicas": 11}}}), "minReplicas"),
         (json!({"router": {"service": {"nodePort": 31314}}}), "nodePort"),
+        (json!({"monitoring": {"serviceMonitor": {"interval": "often"}}}), "interval"),
     ] {
         let helm = helm_template(&values).await;
         assert!(helm.code == Some(1) && helm.stderr.contains(complaint), "{values}: {helm}");
@@ -160,4 +161,31 @@ async fn values_reach_the_pods_and_nothing_is_named_as_fissions() {
         assert!(object["metadata"]["name"].as_str().unwrap().starts_with("tap"), "{object}");
         assert!(["\"svc\":", "\"application\":"].iter().all(|label| !object.to_string().contains(label)), "{object}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn monitoring_is_there_when_asked_for() {
+    let plain = render(json!({"tls": {"source": "none"}})).await;
+    assert_eq!(["ServiceMonitor", "PrometheusRule", "ConfigMap"].map(|kind| plain.all(kind).count()), [0; 3]);
+
+    let on = json!({"enabled": true, "labels": {"release": "watcher"}});
+    let monitoring = json!({"serviceMonitor": on, "alerts": on, "dashboard": on});
+    let chart = render(json!({"tls": {"source": "none"}, "monitoring": monitoring})).await;
+    let monitor = chart.get("ServiceMonitor", "tap-metrics");
+    assert_eq!(monitor["metadata"]["labels"]["release"], "watcher");
+    let (wanted, port) = (&monitor["spec"]["selector"]["matchLabels"], &monitor["spec"]["endpoints"][0]["port"]);
+    let scraped = chart.all("Service").filter(|service| {
+        wanted.as_object().unwrap().iter().all(|(label, value)| &service["metadata"]["labels"][label] == value)
+            && service["spec"]["ports"].as_array().unwrap().iter().any(|it| &it["name"] == port)
+    });
+    let scraped = scraped.map(|service| service["spec"]["selector"]["app.kubernetes.io/component"].as_str().unwrap());
+    assert_eq!(scraped.collect::<BTreeSet<_>>(), ["executor", "router"].into());
+
+    let source = |name| fs::read_to_string(repository().join("helm/tapline/monitoring").join(name)).unwrap();
+    let alerts: Value = serde_saphyr::from_str(&source("alerts.yaml")).unwrap();
+    assert_eq!(chart.get("PrometheusRule", "tap-alerts")["spec"], alerts);
+    let dashboard = chart.get("ConfigMap", "tap-dashboard");
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
+    assert_eq!(dashboard["data"]["tapline.json"].as_str().unwrap().trim(), source("dashboard.json").trim());
 }

@@ -23,6 +23,8 @@ mod install;
 mod limits;
 mod load_endpoints;
 mod loading;
+mod metrics;
+mod monitoring;
 mod pod_life;
 mod routing;
 mod run;

@@ -68,6 +68,10 @@ impl Service {
         self.grpc.expect("a router serves no gRPC")
     }
 
+    pub fn metrics_address(&self) -> SocketAddr {
+        self.metrics
+    }
+
     pub fn grpc_url(&self) -> String {
         format!("http://{}", self.grpc_address())
     }
