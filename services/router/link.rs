@@ -55,6 +55,7 @@ impl Router {
         while !self.is_leaving.load(Relaxed) {
             number += 1;
             let Err(error) = self.run_session(number, &mut last_complaint).await;
+            self.is_connected.store(false, Relaxed);
             if let Some(link) = self.link.lock().take() {
                 link.end();
                 self.functions().iter().for_each(|function| function.leave());
@@ -87,6 +88,7 @@ impl Router {
         functions.into_iter().for_each(|function| function.event(Slots::welcomed));
         info!(router = %self.id, executor = %self.options.executor, "connected");
         *last_complaint = None;
+        self.is_connected.store(true, Relaxed);
 
         tokio::select! {
             result = self.obey(&link, messages) => result,

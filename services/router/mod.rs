@@ -65,6 +65,8 @@ pub(crate) struct Router {
     active: Arc<Active>,
     traffic: Traffic,
     link: Mutex<Option<Arc<Link>>>,
+    /// The executor has welcomed that link.
+    is_connected: AtomicBool,
     /// Each request reads this, where the token below would take a lock.
     has_routes: AtomicBool,
     routes_came: CancellationToken,
@@ -82,6 +84,7 @@ impl Router {
             active: Arc::default(),
             traffic: Traffic::default(),
             link: Mutex::default(),
+            is_connected: AtomicBool::new(false),
             has_routes: AtomicBool::new(false),
             routes_came: CancellationToken::new(),
             is_leaving: AtomicBool::new(false),

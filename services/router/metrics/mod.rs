@@ -46,7 +46,7 @@ impl Collector for Metrics {
         page.counters("fission_invocation_failures", "Requests that the router answered for a function.", failures)?;
         let routes = self.0.table.read().trigger_keys().count();
         page.gauge("fission_router_routes", "Triggers in the route table.", routes)?;
-        let is_linked = self.0.link.lock().is_some();
+        let is_linked = self.0.is_connected.load(Relaxed);
         page.gauge("tapline_router_connected", "1 while the router has a session with the executor.", is_linked.into())
     }
 }
