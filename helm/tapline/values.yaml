@@ -27,6 +27,20 @@ definitions:
 
 # A level, or a list such as "warn,tapline=debug".
 log: info
+# text or json.
+logFormat: text
+
+traces:
+  # An OTLP collector: host:port, or a URL. Empty: nothing is exported.
+  endpoint: ""
+  # grpc or http/protobuf. Empty: gRPC for host:port and for port 4317, otherwise HTTP.
+  protocol: ""
+  # false: TLS to an endpoint that is given as host:port.
+  insecure: true
+  # The share of new traces to sample. Cold starts and failed acquires are exported regardless.
+  ratio: 0.1
+  # A Secret whose key holds headers for the collector, as name=value,other=value.
+  headers: {secretName: "", key: headers}
 
 # Function pods.
 pods:

@@ -18,7 +18,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
-use crate::{catalog::Language, executor::backend::process::run_host, telemetry::logs};
+use crate::{
+    catalog::Language,
+    executor::backend::process::run_host,
+    telemetry::{logs, traces::Service},
+};
 
 /// A router and executor for Fission functions.
 #[derive(Parser)]
@@ -34,6 +38,16 @@ struct Cli {
         display_order = 100
     )]
     log: String,
+    /// How to write log lines
+    #[arg(
+        long,
+        env = "TAPLINE_LOG_FORMAT",
+        global = true,
+        default_value = "text",
+        value_name = "FORMAT",
+        display_order = 101
+    )]
+    log_format: logs::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -80,19 +94,23 @@ enum Host {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     execute(Cli::parse()).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        if logs::is_json() && tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{error:#}");
+        } else {
+            eprintln!("error: {error:#}");
+        }
         ExitCode::FAILURE
     })
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     crate::crypto::install();
-    logs::init(&cli.log)?;
+    logs::init(&cli.log, cli.log_format)?;
     match cli.command {
         Command::Check(check) => return check.execute(),
-        Command::Run(run) => process::serve(|stop| run.serve(stop)),
-        Command::Executor(executor) => process::serve(|stop| executor.serve(stop)),
-        Command::Router(router) => process::serve(|stop| router.serve(stop)),
+        Command::Run(run) => process::serve_traced(&[Service::Router, Service::Executor], |stop| run.serve(stop)),
+        Command::Executor(executor) => process::serve_traced(&[Service::Executor], |stop| executor.serve(stop)),
+        Command::Router(router) => process::serve_traced(&[Service::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Status(status) => process::block_on(status.execute()),
         Command::Completions { shell } => {

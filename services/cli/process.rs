@@ -6,6 +6,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use crate::telemetry::traces::{self, Service};
+
 /// Workers inherit the limit, and some close every descriptor up to it when they fork.
 const OPEN_FILES: u64 = 65_536;
 
@@ -40,6 +42,20 @@ where
             stop.cancel();
         }
     })
+}
+
+/// Spans are flushed once the runtime has gone, since dropping its tasks ends the last of them.
+pub(super) fn serve_traced<Serving>(
+    roles: &[Service],
+    service: impl FnOnce(CancellationToken) -> Serving + Send + 'static,
+) -> anyhow::Result<()>
+where
+    Serving: Future<Output = anyhow::Result<()>> + Send + 'static,
+{
+    traces::init(roles)?;
+    let result = serve(service);
+    traces::flush();
+    result
 }
 
 /// The usual soft limit of 1,024 would allow about 500 requests at once.

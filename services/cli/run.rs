@@ -11,7 +11,10 @@ use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use super::{executor::Lending, flags::Metrics, router::Routing};
-use crate::router::{Entrance, Options, Router};
+use crate::{
+    router::{Entrance, Options, Router},
+    telemetry::logs,
+};
 
 const MAX_PRINTED_URLS: usize = 40;
 
@@ -41,6 +44,9 @@ impl Run {
 
         let (announcer, address) = (router.clone(), reachable(http.local_addr()?));
         tokio::spawn(async move {
+            if logs::is_json() {
+                return;
+            }
             let urls = urls(address, &announcer.entrances().await);
             // Nobody may be reading, and that is no reason to stop serving.
             let _ = std::io::stderr().write_all(urls.as_bytes());

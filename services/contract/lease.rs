@@ -81,6 +81,8 @@ pub(crate) struct Grant {
 pub(crate) enum LeaseEvent {
     Granted(Arc<Grant>),
     Recalled,
+    /// The executor exports this acquire's spans although they are not sampled, so the router should too.
+    Traced,
     /// The last event.
     Ended(Result<(), Error>),
 }

@@ -13,10 +13,6 @@ impl TraceId {
         hex::decode_to_slice(text, &mut bytes).ok()?;
         (bytes != [0; 16]).then_some(Self(bytes))
     }
-
-    pub(crate) fn of_traceparent(header: &str) -> Option<Self> {
-        Self::from_hex(header.split('-').nth(1)?)
-    }
 }
 
 impl fmt::Display for TraceId {

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, stream, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tracing::{debug, info};
@@ -10,27 +10,49 @@ use tracing::{debug, info};
 use super::{
     Executor,
     driver::{Driver, RouterLink, closed},
+    trace::AcquireTrace,
 };
-use crate::contract::{
-    Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason, RouteUpdate,
-    Session, ToRouter,
-    server::{Call, ExecutorApi, SessionGuard, SlotGuard},
+use crate::{
+    contract::{
+        Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason,
+        RouteUpdate, Session, ToRouter,
+        server::{Call, ExecutorApi, SessionGuard, SlotGuard},
+    },
+    telemetry::traces::Context,
 };
 
 impl ExecutorApi for Executor {
-    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+    fn acquire(
+        &self,
+        acquire: Acquire,
+        peer: Option<SocketAddr>,
+        caller: Option<Context>,
+    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
         let (sender, events) = mpsc::unbounded_channel();
         // Made before the slot is taken, so that no panic can come between the two.
         let mut slot = Box::new(Slot { driver: self.0.clone(), id: None });
-        self.0.event(|state, now| {
+        let mut trace = Some(AcquireTrace::begin(&acquire, caller));
+        let queued = self.0.event(|state, now| {
             if state.is_closed {
                 return Err(closed());
             }
             state.count_lease_stream(acquire.function.key());
             let id = slot.id.insert(state.ledger.acquire(now, acquire, peer)?);
             state.streams.insert(id.clone(), sender);
+            if let Some(trace) = trace.take() {
+                state.acquires.insert(id, trace);
+            }
             Ok::<_, Error>(())
-        })?;
+        });
+        if let Err(error) = queued {
+            if !trace.is_some_and(|mut trace| trace.refused(&error)) {
+                return Err(error);
+            }
+            return Ok(Call {
+                guard: slot,
+                messages: stream::iter([LeaseEvent::Traced, LeaseEvent::Ended(Err(error))]).boxed(),
+            });
+        }
         Ok(Call { guard: slot, messages: UnboundedReceiverStream::new(events).boxed() })
     }
 
@@ -71,7 +93,10 @@ impl SlotGuard for Slot {
     fn release(mut self: Box<Self>, idle: Duration) {
         if let Some(id) = self.id.take() {
             debug!(lease = %id, "released");
-            self.driver.event(|state, now| state.ledger.release(now, &id, idle));
+            self.driver.event(|state, now| {
+                state.acquires.withdraw(&id);
+                state.ledger.release(now, &id, idle);
+            });
         }
     }
 }
@@ -81,6 +106,7 @@ impl Drop for Slot {
         if let Some(id) = self.id.take() {
             self.driver.event(|state, now| {
                 state.streams.remove(&id);
+                state.acquires.withdraw(&id);
                 state.ledger.stream_ended(now, &id);
             });
         }

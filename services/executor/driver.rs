@@ -22,6 +22,7 @@ use super::{
     metrics::Tally,
     reconcile::Repairs,
     roster::Roster,
+    trace::Acquires,
 };
 use crate::{
     catalog::{Change, Function},
@@ -49,8 +50,9 @@ pub(super) struct State {
     pub feed: Feed,
     pub events: Events,
     pub functions: HashMap<Key, Listed>,
-    /// A lease has at most a grant, a recall and an end to send.
+    /// A lease has at most a notice, a grant, a recall and an end to send.
     pub streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
+    pub acquires: Acquires,
     pub routers: HashMap<RouterId, RouterLink>,
     pub usage_serial: u64,
     pub starts: HashMap<StartId, AbortHandle>,
@@ -84,6 +86,7 @@ impl Driver {
             events: Events::default(),
             functions: HashMap::new(),
             streams: HashMap::new(),
+            acquires: Acquires::default(),
             routers: HashMap::new(),
             usage_serial: 0,
             starts: HashMap::new(),
@@ -178,6 +181,9 @@ impl Driver {
                     let (function, resource_version) = (&grant.function, grant.function.resource_version());
                     debug!(%function, %resource_version, lease = %id, pod = %grant.pod, "granted");
                 }
+                if state.acquires.answer(&id, &event) {
+                    state.say_traced(&id);
+                }
                 let is_last = matches!(event, LeaseEvent::Ended(_));
                 // A stream that has ended reports so by its guard.
                 let _ = state.streams.get(&id).map(|stream| stream.send(event));
@@ -191,10 +197,15 @@ impl Driver {
                 }
             }
             Command::EndSession(router) => self.hang_up(state, &router),
-            Command::Start { id, function, reason, trace, .. } => {
+            Command::Start { id, function, reason, trace, cause } => {
+                let (span, is_news) = state.acquires.start(cause.as_ref(), &function.meta, &reason);
+                if let Some(cause) = cause.filter(|_| is_news) {
+                    state.say_traced(&cause);
+                }
+                let trace = span.is_recording().then(|| span.context().trace_id()).or(trace);
                 let listed = state.functions.get(function.meta.key());
                 let code = listed.map_or_else(|| Err("it was deleted".to_owned()), |it| it.function.code.clone());
-                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason, trace));
+                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason, trace, span));
                 state.starts.insert(id, task.abort_handle());
             }
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
@@ -232,6 +243,12 @@ impl Driver {
         for (_, stream) in state.streams.drain() {
             let _ = stream.send(LeaseEvent::Ended(Err(closed())));
         }
+    }
+}
+
+impl State {
+    fn say_traced(&self, lease: &LeaseId) {
+        let _ = self.streams.get(lease).map(|stream| stream.send(LeaseEvent::Traced));
     }
 }
 

@@ -15,6 +15,7 @@ mod reconcile;
 mod roster;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::sync::Arc;
 

@@ -14,10 +14,12 @@ use super::{
     backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartedPod},
     driver::{Driver, State},
     ledger::{Adoptee, RetireReason, StartId, StartReason},
+    trace,
 };
 use crate::{
     catalog::Code,
     contract::{Event, EventKind, FunctionRoute, Key, PodName, TraceId},
+    telemetry::traces::{self, Span},
 };
 
 impl Driver {
@@ -29,6 +31,7 @@ impl Driver {
         code: Result<Code, String>,
         why: StartReason,
         trace_id: Option<TraceId>,
+        span: Span,
     ) {
         let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
         if code.is_err() {
@@ -37,16 +40,19 @@ impl Driver {
         let (began, make_room) = (Instant::now(), self.clone().room_for(function.clone(), id));
         let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, make_room).await };
         // A start that never reported back would count against `concurrency` for ever.
-        let outcome = AssertUnwindSafe(start).catch_unwind().await;
+        let (outcome, span) = traces::within(span, AssertUnwindSafe(start).catch_unwind()).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
+        trace::start_ended(span, &outcome);
+        let logged_trace = trace_id.map(tracing::field::display);
         let event = |kind, pod: Option<&PodName>| Event {
             took: Some(began.elapsed()),
             trace_id,
             ..Event::new(kind, (&why).into()).of(function, pod)
         };
-        match outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned()))) {
+        match outcome {
             Ok(pod) => {
                 let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
-                info!(%function, %resource_version, pod = %pod.name, %took, reason, "started a pod");
+                info!(%function, %resource_version, pod = %pod.name, %took, reason, trace_id = logged_trace, "started a pod");
                 self.event(|state, now| {
                     state.start_ended(function, id, None);
                     state.events.record(event(EventKind::Started, Some(&pod.name)));
@@ -68,7 +74,7 @@ impl Driver {
                     is_news
                 });
                 if is_news {
-                    error!(%function, %resource_version, "cannot start a pod: {cause}");
+                    error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
                 }
             }
         }

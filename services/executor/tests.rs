@@ -26,6 +26,7 @@ use crate::{
         Acquire, Client, Error, FunctionRoute, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
         server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
     },
+    telemetry::traces::Context,
     testing::{code, limits, meta, route},
 };
 
@@ -76,8 +77,13 @@ struct Faulty {
 }
 
 impl ExecutorApi for Faulty {
-    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
-        let call = self.executor.acquire(acquire, peer)?;
+    fn acquire(
+        &self,
+        acquire: Acquire,
+        peer: Option<SocketAddr>,
+        caller: Option<Context>,
+    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+        let call = self.executor.acquire(acquire, peer, caller)?;
         panic_if_armed(&self.panics);
         Ok(call)
     }

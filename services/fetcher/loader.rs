@@ -17,13 +17,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     load::leading_text,
-    order::{self, FUNCTION_FAILED, ORDER_PATH, OrderError},
+    order::{self, FETCH_MICROS, FUNCTION_FAILED, ORDER_PATH, OrderError},
     storage::Signer,
     trust::{self, Identity, SEED_BYTES},
 };
 use crate::{
     catalog::{Archive, Code},
     contract::{FunctionMeta, Namespace, Witness},
+    telemetry::traces::begin_step,
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -85,6 +86,7 @@ impl Loader {
         order: Bytes,
         archive: &Archive,
     ) -> anyhow::Result<(StatusCode, String)> {
+        let mut span = begin_step("load");
         let stream = timeout(HANDSHAKE_TIMEOUT, self.connect(fetcher)).await.context("it does not answer")??;
         let mut request =
             Request::post(ORDER_PATH).header(header::HOST, fetcher.address.to_string()).body(Full::new(order))?;
@@ -95,7 +97,16 @@ impl Loader {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
         let response = sender.send_request(request).await.context("it did not take the order")?;
-        Ok((response.status(), leading_text(response.into_body()).await))
+        let status = response.status();
+        // The sidecar exports nothing, so its part is told from its answer.
+        match response.headers().get(FETCH_MICROS).and_then(|micros| micros.to_str().ok()?.parse().ok()) {
+            Some(micros) => span.split_off("fetch", Duration::from_micros(micros)),
+            None if status == FUNCTION_FAILED => span.rename("fetch"),
+            None => {}
+        }
+        let text = leading_text(response.into_body()).await;
+        span.conclude(&if status == StatusCode::OK { Ok(()) } else { Err(&text) });
+        Ok((status, text))
     }
 
     async fn connect(&self, fetcher: &Witness) -> anyhow::Result<TlsStream<TcpStream>> {

@@ -20,6 +20,8 @@ pub(super) const ORDER_PATH: &str = "/v1/order";
 pub(super) const MAX_ORDER_BYTES: usize = 16 << 20;
 /// The status which says that another pod would do no better.
 pub(super) const FUNCTION_FAILED: StatusCode = StatusCode::UNPROCESSABLE_ENTITY;
+/// A header of the answer: how long the files took, if they were all written.
+pub(super) const FETCH_MICROS: &str = "tapline-fetch-micros";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum OrderError {

@@ -16,9 +16,13 @@ use super::{
     pod::Pod,
     refusal::Refusal,
     slots::{Effect, Policy, Slots, WaiterId},
+    trace::{self, RequestTrace, Tenure},
 };
-use crate::contract::{
-    Acquire, Fault, FromRouter, FunctionRoute, Holding, Key, LeaseEvent, LeaseStream, PodName, Ticket,
+use crate::{
+    contract::{
+        Acquire, Fault, FromRouter, FunctionMeta, FunctionRoute, Holding, Key, LeaseEvent, LeaseStream, PodName, Ticket,
+    },
+    telemetry::traces::{Context, Span},
 };
 
 /// The functions that have a lease or a waiter, deleted ones too. Only they need the clock and the heartbeat.
@@ -37,7 +41,7 @@ struct State {
     link: Option<Arc<Link>>,
     leases: BTreeMap<Ticket, Lease>,
     pods: BTreeMap<PodName, Arc<Pod>>,
-    waiters: BTreeMap<WaiterId, oneshot::Sender<Result<Lent, Refusal>>>,
+    waiters: BTreeMap<WaiterId, (oneshot::Sender<Result<Lent, Refusal>>, Span)>,
     is_active: bool,
 }
 
@@ -46,6 +50,9 @@ struct Lease {
     stream: Option<LeaseStream>,
     /// `None` until the grant.
     pod: Option<Arc<Pod>>,
+    /// Lasts until the grant, and leaves its context for later requests to link to.
+    acquiring: Option<Span>,
+    acquire: Option<Context>,
 }
 
 struct Lent {
@@ -78,6 +85,17 @@ impl Slot {
     /// For a request that `functionTimeout` does not cover, so that it is not taken for a stuck one.
     pub fn lift_time_limit(&self) {
         self.function.state.lock().slots.lift_time_limit(self.lent.ticket);
+    }
+
+    pub fn tenure(&self, look: impl FnOnce(Tenure<'_>)) {
+        let (state, ticket) = (self.function.state.lock(), self.lent.ticket);
+        if let Some((grant, requests)) = state.slots.grant(ticket) {
+            look(Tenure {
+                grant,
+                is_kept: requests > 1,
+                acquire: state.leases.get(&ticket).and_then(|lease| lease.acquire),
+            });
+        }
     }
 
     /// Ends the request, and has the pod drained.
@@ -133,16 +151,20 @@ impl Function {
         Arc::new(Self { key, calls: Calls::default(), active, state: Mutex::new(state) })
     }
 
-    pub async fn slot(self: &Arc<Self>, is_retry: bool) -> Result<Slot, Refusal> {
+    pub fn meta(&self) -> FunctionMeta {
+        self.state.lock().identity.route.meta.clone()
+    }
+
+    pub async fn slot(self: &Arc<Self>, is_retry: bool, trace: &mut RequestTrace<'_>) -> Result<Slot, Refusal> {
         let slot = |lent| Slot { function: self.clone(), lent, fault: None };
         let mut waiting = {
             let (mut state, now) = (self.state.lock(), Instant::now());
-            if let Some(ticket) = state.slots.take(now, None) {
+            if let Some(ticket) = state.slots.take(now, Some(trace.id())) {
                 return state.lend(ticket).map(slot);
             }
-            let id = state.slots.wait(now, is_retry, None)?;
+            let id = state.slots.wait(now, is_retry, Some(trace.id()))?;
             let (sender, outcome) = oneshot::channel();
-            state.waiters.insert(id, sender);
+            state.waiters.insert(id, (sender, trace.wait()));
             if !std::mem::replace(&mut state.is_active, true) {
                 self.active.lock().insert(self.key.clone(), self.clone());
             }
@@ -207,7 +229,7 @@ impl Function {
     fn carry_out_effects(self: &Arc<Self>, state: &mut State) {
         while let Some(effect) = state.slots.next_effect() {
             match effect {
-                Effect::Acquire { ticket, .. } => self.open_lease(state, ticket),
+                Effect::Acquire { ticket, waiter } => self.open_lease(state, ticket, waiter),
                 Effect::Release { ticket, idle } => match state.leases.remove(&ticket).and_then(|lease| lease.stream) {
                     Some(mut stream) => stream.release_after(idle),
                     None => state.tell(FromRouter::Released { ticket, idle }),
@@ -220,7 +242,7 @@ impl Function {
         }
     }
 
-    fn open_lease(self: &Arc<Self>, state: &mut State, ticket: Ticket) {
+    fn open_lease(self: &Arc<Self>, state: &mut State, ticket: Ticket, waiter: WaiterId) {
         let Some(link) = &state.link else { return };
         let (function, session) = (self.clone(), link.session.number);
         let acquire = Acquire {
@@ -228,14 +250,20 @@ impl Function {
             function: state.identity.route.meta.clone(),
             holder: Some((link.session.clone(), ticket)),
         };
-        let stream = link.client.open_lease(acquire, move |event| function.lease_event(session, ticket, event));
-        state.leases.insert(ticket, Lease { stream: Some(stream), pod: None });
+        let acquiring = state.waiters.get(&waiter).map(|(_, wait)| trace::acquire(wait, &acquire.function));
+        let context = acquiring.as_ref().map(Span::context);
+        let stream =
+            link.client.open_lease(acquire, context, move |event| function.lease_event(session, ticket, event));
+        state.leases.insert(ticket, Lease { stream: Some(stream), pod: None, acquiring, acquire: None });
     }
 
     fn lease_event(self: &Arc<Self>, session: u64, ticket: Ticket, event: LeaseEvent) {
         self.change(|state, now| {
             if state.link.as_ref().is_none_or(|link| link.session.number != session) {
                 return;
+            }
+            if let Some(lease) = state.leases.get_mut(&ticket) {
+                lease.acquire = trace::acquire_heard(&mut lease.acquiring, &event).or(lease.acquire);
             }
             if let (LeaseEvent::Granted(grant), Some(lease)) = (&event, state.leases.get_mut(&ticket)) {
                 lease.pod = Some(state.pods.entry(grant.pod.clone()).or_insert_with(|| Pod::new(grant)).clone());
@@ -253,7 +281,11 @@ impl State {
 
     fn answer(&mut self, waiter: WaiterId, outcome: Result<Lent, Refusal>) {
         // `Waiting` leaves the queue before it lets go of the receiver.
-        let _ = self.waiters.remove(&waiter).map(|sender| sender.send(outcome));
+        if let Some((sender, mut wait)) = self.waiters.remove(&waiter) {
+            wait.conclude(&outcome);
+            drop(wait);
+            let _ = sender.send(outcome);
+        }
     }
 
     /// Without a session there is nothing to say: the next hello says it all.

@@ -15,6 +15,7 @@ mod server;
 mod slots;
 mod sync;
 mod table;
+mod trace;
 mod tunnel;
 mod witness;
 

@@ -24,6 +24,7 @@ use super::{
     headers,
     pod::DialError,
     refusal::Refusal,
+    trace::{self, RequestTrace},
     tunnel,
 };
 use crate::contract::Fault;
@@ -36,6 +37,7 @@ pub(super) async fn forward(
     function: &Arc<Function>,
     mut request: Request<Upload>,
     websocket: Option<OnUpgrade>,
+    trace: &mut RequestTrace<'_>,
 ) -> Result<Response<Body>, Refusal> {
     *request.version_mut() = Version::HTTP_11;
     let has_body = !request.body().is_end_stream();
@@ -49,8 +51,9 @@ pub(super) async fn forward(
     while setbacks < MAX_SETBACKS {
         let slot = match held.take() {
             Some(slot) => slot,
-            None => function.slot(setbacks > 0).await?,
+            None => function.slot(setbacks > 0, trace).await?,
         };
+        let span = trace.call(&slot, request.headers_mut());
         let Some((connection, slot)) = connect(slot).await? else {
             setbacks += 1;
             continue;
@@ -62,7 +65,10 @@ pub(super) async fn forward(
         let deadline = Instant::now() + slot.identity().route.limits.function_timeout;
 
         match Unabandoned::new(exchange(connection, request, slot, deadline)).await {
-            Outcome::Answered(head, download) => return respond(head, download, deadline, websocket),
+            Outcome::Answered(head, download) => {
+                trace::answered(span, head.status);
+                return respond(head, download, deadline, websocket);
+            }
             Outcome::Unsent(unsent, slot) => {
                 setbacks += u32::from(!is_reused);
                 (request, held) = (unsent, Some(slot));

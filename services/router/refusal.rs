@@ -9,6 +9,7 @@ use http::{
 use serde_json::json;
 
 use super::body::{Body, plain};
+use crate::contract::TraceId;
 
 const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
 /// nginx's code for a caller that left. Only metrics ever show it.
@@ -57,11 +58,16 @@ impl Refusal {
         }
     }
 
+    pub(super) fn reason(&self) -> &'static str {
+        self.classify().2
+    }
+
     /// The cause can hold a traceback or a quota's name, which is not for every caller to see.
-    pub(super) fn response(&self, request_id: &HeaderValue, with_cause: bool) -> Response<Body> {
+    pub(super) fn response(&self, request_id: &HeaderValue, trace: TraceId, with_cause: bool) -> Response<Body> {
         let (status, component, reason) = self.classify();
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
         let mut body = json!({"component": component, "reason": reason, "requestId": request_id.to_str().ok()});
+        body["traceId"] = trace.to_string().into();
         if with_cause {
             body["message"] = self.to_string().into();
         }

@@ -15,6 +15,7 @@ use super::{
     proxy,
     refusal::Refusal,
     table::{Match, Miss},
+    trace::{Arrival, RequestTrace},
 };
 
 /// A request that is ready to be sent.
@@ -26,6 +27,7 @@ struct Routed {
 impl Router {
     pub(super) async fn handle(&self, request: Request<Incoming>, peer: &HeaderValue) -> Response<Body> {
         let (mut head, body) = request.into_parts();
+        let arrival = Arrival::of(&head);
         let Routed { found: Match { function, route, .. }, websocket } = match self.route(&mut head, peer) {
             Ok(routed) => routed,
             Err(answer) => {
@@ -38,19 +40,27 @@ impl Router {
 
         let mut call = Call::begin(function, route, &head.method);
         let function = &call.function;
-        let outcome = proxy::forward(function, Request::from_parts(head, Upload::new(body)), websocket).await;
+        let mut trace =
+            RequestTrace::begin(arrival, &mut head, function, call.route.as_ref().map_or("", |route| &route.label));
+        let trace_id = trace.id();
+        let outcome =
+            proxy::forward(function, Request::from_parts(head, Upload::new(body)), websocket, &mut trace).await;
         let mut response = outcome.unwrap_or_else(|refusal| {
+            trace.refused(&refusal);
             let (function, request) = (&function.key, request_id.to_str().unwrap_or_default());
             match refusal {
                 Refusal::Broken(_) | Refusal::CannotDial(_) | Refusal::ConnectionRefused | Refusal::TimedOut => {
-                    warn!(%function, request, "a request failed: {refusal}");
+                    warn!(%function, request, %trace_id, "a request failed: {refusal}");
                 }
                 // These come in floods, and a failed start is logged once by the executor.
-                _ => debug!(%function, request, "a request was refused: {refusal}"),
+                _ => debug!(%function, request, %trace_id, "a request was refused: {refusal}"),
             }
             self.traffic.refused(&refusal);
-            refusal.response(&request_id, self.options.show_causes)
+            refusal.response(&request_id, trace_id, self.options.show_causes)
         });
+        let (request, status) = (request_id.to_str(), response.status().as_u16());
+        debug!(function = %function.key, request = request.ok(), %trace_id, status, "answered a request");
+        trace.end(status);
         call.answered(response.status());
         response.body_mut().count_at_end(call);
         response.headers_mut().insert(REQUEST_ID, request_id);

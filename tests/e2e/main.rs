@@ -33,5 +33,6 @@ mod status;
 mod statuses;
 mod streaming;
 mod tls;
+mod traces;
 mod updates;
 mod warm_path;

@@ -102,3 +102,22 @@ secret:
   secretName: {{ $.Release.Name }}-{{ last . }}-tls
   {{- end }}
 {{- end }}
+
+{{- define "tapline.traceVariables" -}}
+{{- with .Values.traces -}}
+- {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+- {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote .ratio }}}
+{{- if .endpoint }}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .endpoint }}}
+- {name: OTEL_EXPORTER_OTLP_INSECURE, value: {{ quote .insecure }}}
+{{- with .protocol }}
+- {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ quote . }}}
+{{- end }}
+{{- if .headers.secretName }}
+- name: OTEL_EXPORTER_OTLP_HEADERS
+  valueFrom:
+    secretKeyRef: {name: {{ quote .headers.secretName }}, key: {{ quote .headers.key }}}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -34,6 +34,7 @@ spec:
             - --metrics=:8080
             - {{ ternary "--tls=/etc/tapline/tls" "--insecure" $tls }}
             - {{ print "--log=" .Values.log | quote }}
+            - --log-format={{ .Values.logFormat }}
             - --instance={{ include "tapline.instance" . }}
             - --fission-namespace={{ .Values.fissionNamespace }}
             - --own-namespace={{ .Release.Namespace }}
@@ -62,7 +63,6 @@ spec:
             {{- range .Values.executor.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if or .Values.internalAuth.secretName .Values.executor.extraEnv }}
           env:
             {{- with .Values.internalAuth }}
             {{- if .secretName }}
@@ -71,10 +71,10 @@ spec:
                 secretKeyRef: {name: {{ quote .secretName }}, key: {{ quote .key }}, optional: {{ .optional }}}
             {{- end }}
             {{- end }}
+            {{- include "tapline.traceVariables" . | nindent 12 }}
             {{- with .Values.executor.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 8080}

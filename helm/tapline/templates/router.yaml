@@ -50,6 +50,7 @@ spec:
             - --tls=/etc/tapline/tls
             {{- end }}
             - {{ print "--log=" $.Values.log | quote }}
+            - --log-format={{ $.Values.logFormat }}
             - --queue-timeout={{ .queueTimeout }}
             - --drain-timeout={{ .drainSeconds }}s
             {{- if toString .leaseKeep }}
@@ -61,10 +62,11 @@ spec:
             {{- range .extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .extraEnv }}
           env:
+            {{- include "tapline.traceVariables" $ | nindent 12 }}
+            {{- with .extraEnv }}
             {{- toYaml . | nindent 12 }}
-          {{- end }}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8888}
             - {name: metrics, containerPort: 8080}

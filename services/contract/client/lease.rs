@@ -4,11 +4,15 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future, stream};
 use tokio::sync::{mpsc, oneshot};
+use tonic::{Request, metadata::MetadataMap};
 
 use super::Client;
-use crate::contract::{
-    Acquire, Error, FunctionMeta, Grant, LeaseEvent,
-    wire::pb::{self, lease_response::Kind},
+use crate::{
+    contract::{
+        Acquire, Error, FunctionMeta, Grant, LeaseEvent,
+        wire::pb::{self, lease_response::Kind},
+    },
+    telemetry::traces::{Context, TRACEPARENT},
 };
 
 impl Client {
@@ -18,7 +22,7 @@ impl Client {
     pub async fn lease(&self, function: &FunctionMeta) -> Result<Lease, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
         let acquire = Acquire { function: function.clone(), holder: None, trace: None };
-        let stream = self.open_lease(acquire, move |event| drop(sender.send(event)));
+        let stream = self.open_lease(acquire, None, move |event| drop(sender.send(event)));
         match events.recv().await {
             Some(LeaseEvent::Granted(grant)) => Ok(Lease { stream, grant, events, recalled: false }),
             Some(LeaseEvent::Ended(Err(error))) => Err(error),
@@ -30,12 +34,15 @@ impl Client {
     pub(crate) fn open_lease(
         &self,
         acquire: Acquire,
+        trace: Option<Context>,
         mut on_event: impl FnMut(LeaseEvent) + Send + 'static,
     ) -> LeaseStream {
         let (release, released) = oneshot::channel();
         let released =
             released.into_stream().filter_map(|idle| future::ready(idle.ok().map(pb::LeaseRequest::release)));
-        let requests = stream::iter([acquire.into()]).chain(released);
+        let mut requests = Request::new(stream::iter([acquire.into()]).chain(released));
+        *requests.metadata_mut() =
+            MetadataMap::from_headers(trace.iter().map(|trace| (TRACEPARENT, trace.header())).collect());
         let mut executor = self.executor();
         tokio::spawn(async move {
             let read = async {
@@ -46,6 +53,7 @@ impl Client {
                     match response.kind {
                         Some(Kind::Granted(granted)) => on_event(LeaseEvent::Granted(Arc::new(granted.try_into()?))),
                         Some(Kind::Recall(_)) => on_event(LeaseEvent::Recalled),
+                        Some(Kind::Traced(_)) => on_event(LeaseEvent::Traced),
                         None => {}
                     }
                 }

@@ -6,7 +6,10 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Call, ExecutorApi, invalid, lease::LeaseResponses};
-use crate::contract::{Acquire, Error, TraceId, wire::pb};
+use crate::{
+    contract::{Acquire, Error, wire::pb},
+    telemetry::traces::Context,
+};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,11 +23,12 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
 
     async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
         let peer = super::Peer::of(&request).map(|peer| peer.address);
-        let trace = request.metadata().get("traceparent").and_then(|it| TraceId::of_traceparent(it.to_str().ok()?));
+        let caller = request.metadata().get("traceparent").and_then(|it| Context::parse(it.as_bytes()));
+        let trace = caller.map(Context::trace_id);
         let mut requests = request.into_inner();
         let acquire = Acquire { trace, ..Acquire::try_from(first(&mut requests).await?).map_err(invalid)? };
         let from_router = acquire.holder.is_some();
-        let call = self.0.acquire(acquire, peer).map_err(Error::into_status)?;
+        let call = self.0.acquire(acquire, peer, caller).map_err(Error::into_status)?;
         Ok(Response::new(LeaseResponses::new(requests, call, from_router)))
     }
 

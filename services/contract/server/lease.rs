@@ -85,6 +85,7 @@ impl Stream for LeaseResponses {
                 self.granted = true;
                 Response::Granted(grant.as_ref().into())
             }
+            Some(LeaseEvent::Traced) => Response::Traced(pb::Traced {}),
             Some(LeaseEvent::Recalled) => Response::Recall(pb::Recall {}),
             Some(LeaseEvent::Ended(Err(refusal))) => return Poll::Ready(Some(Err(refusal.into_status()))),
             // The ledger has let go of the lease, as when a router's answer overtook its release.

@@ -20,6 +20,7 @@ use super::{
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
     },
 };
+use crate::telemetry::traces;
 
 /// Leases and waiting acquires on one connection. Further ones wait for room.
 const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
@@ -31,7 +32,12 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 
 /// What serves `tapline.v1.Executor`.
 pub(crate) trait ExecutorApi: Send + Sync + 'static {
-    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
+    fn acquire(
+        &self,
+        acquire: Acquire,
+        peer: Option<SocketAddr>,
+        caller: Option<traces::Context>,
+    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error>;
     fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error>;
 }

@@ -100,7 +100,7 @@ async fn churn_needs_no_repair() {
     let executor = executor(reaped_at_once);
     let take_a_slot = async |generation| {
         let acquire = Acquire { function: meta("f", generation), holder: None, trace: None };
-        let mut call = executor.acquire(acquire, None).unwrap();
+        let mut call = executor.acquire(acquire, None, None).unwrap();
         assert!(matches!(futures_util::StreamExt::next(&mut call.messages).await, Some(LeaseEvent::Granted(_))));
         call
     };

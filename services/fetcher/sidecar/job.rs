@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -39,6 +39,7 @@ type Outcome = Shared<BoxFuture<'static, Result<(), OrderError>>>;
 pub(super) struct Job {
     settings: Arc<SidecarSettings>,
     state: Mutex<State>,
+    pub fetch_took: Arc<OnceLock<Duration>>,
 }
 
 enum State {
@@ -52,7 +53,7 @@ impl Job {
         let was_ordered = (fs::create_dir_all(&settings.state).and_then(|()| fs::exists(settings.state.join(MARKER))))
             .with_context(|| format!("cannot use {} (choose another with --state)", settings.state.display()))?;
         let state = if was_ordered { State::OrderedBeforeRestart } else { State::Generic };
-        Ok(Self { settings, state: Mutex::new(state) })
+        Ok(Self { settings, state: Mutex::new(state), fetch_took: Arc::default() })
     }
 
     /// Whether a router can have been given this pod.
@@ -82,9 +83,9 @@ impl Job {
         File::create_new(self.settings.state.join(MARKER)).context("cannot record the order")?;
         let signature = headers.iter().filter(|(name, _)| SIGNATURE_HEADERS.contains(&name.as_str()));
         let signature = signature.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let settings = self.settings.clone();
+        let (settings, fetch_took) = (self.settings.clone(), self.fetch_took.clone());
         let work = tokio::spawn(async move {
-            (carry_out(&settings, &function, &code, &signature).await)
+            (carry_out(&settings, &function, &code, &signature, &fetch_took).await)
                 .inspect(|()| info!(function = %function.key(), "loaded"))
                 .inspect_err(|error| warn!(function = %function.key(), reason = ?error.to_string(), "not loaded"))
         });
@@ -99,10 +100,13 @@ async fn carry_out(
     function: &FunctionMeta,
     code: &Code,
     signature: &HeaderMap,
+    fetch_took: &OnceLock<Duration>,
 ) -> Result<(), OrderError> {
+    let ordered = Instant::now();
     // Dropping the fetcher deletes its download.
     (Fetcher::new(settings.state.clone()).fetch_signed(code, signature, settings.folders.clone()).await)
         .map_err(|error| OrderError::Function(format!("{error:#}")))?;
+    fetch_took.get_or_init(|| ordered.elapsed());
     let began = Instant::now();
     loop {
         match load(settings.runtime, &settings.folders, function, code).await {

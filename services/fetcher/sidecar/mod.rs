@@ -23,7 +23,7 @@ use tracing::debug;
 use self::job::Job;
 use super::{
     Folders, HEALTH_PATH, HOLD_PATH, WITNESS_PATH,
-    order::{FUNCTION_FAILED, MAX_ORDER_BYTES, ORDER_PATH, OrderError},
+    order::{FETCH_MICROS, FUNCTION_FAILED, MAX_ORDER_BYTES, ORDER_PATH, OrderError},
     trust::{self, PublicKey, testimony},
 };
 use crate::{contract::Uid, net};
@@ -128,11 +128,15 @@ impl Sidecar {
             Ok(order) => order.to_bytes(),
             Err(error) => return reply(StatusCode::BAD_REQUEST, format!("cannot read the order: {error}")),
         };
-        match self.job.take(order, &head.headers).await {
+        let mut answer = match self.job.take(order, &head.headers).await {
             Ok(()) => reply(StatusCode::OK, ""),
             Err(OrderError::Function(reason)) => reply(FUNCTION_FAILED, reason),
             Err(OrderError::Pod(reason)) => reply(StatusCode::CONFLICT, reason),
+        };
+        if let Some(micros) = self.job.fetch_took.get().and_then(|took| u64::try_from(took.as_micros()).ok()) {
+            answer.headers_mut().insert(FETCH_MICROS, micros.into());
         }
+        answer
     }
 }
 

@@ -106,7 +106,7 @@ impl Calls {
 /// Counts one request when it is dropped, so that one whose caller left is counted too.
 pub(in crate::router) struct Call {
     pub function: Arc<Function>,
-    route: Option<Arc<Route>>,
+    pub route: Option<Arc<Route>>,
     method: Verb,
     code: u16,
     /// The function's requests when this one came, itself included.

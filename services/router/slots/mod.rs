@@ -155,6 +155,11 @@ impl Slots {
         self.held.values().filter(|lease| lease.busy && !lease.is_unlimited).map(|lease| lease.since).min()
     }
 
+    /// A lease's grant, and how many requests it has been given.
+    pub fn grant(&self, ticket: Ticket) -> Option<(&Grant, u64)> {
+        self.held.get(&ticket).map(|lease| (&*lease.grant, lease.requests))
+    }
+
     /// The warm path. No lease is idle while anyone waits, so this overtakes nobody.
     pub fn take(&mut self, now: Instant, trace: Option<TraceId>) -> Option<Ticket> {
         let ticket = self.idle.pop_back()?;

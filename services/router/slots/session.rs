@@ -24,6 +24,7 @@ impl Slots {
                 self.effects.push_back(Effect::Release { ticket, idle: Default::default() });
                 self.refused(&revision, end.err());
             }
+            LeaseEvent::Traced => {}
             LeaseEvent::Recalled | LeaseEvent::Ended(_) => self.recalled(now, ticket),
         }
         self.settle(now);

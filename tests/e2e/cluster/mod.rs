@@ -9,4 +9,5 @@ mod namespaces;
 mod node;
 mod restart;
 mod runbook;
+mod traces;
 mod upgrade;

@@ -142,7 +142,7 @@ impl Reply {
     pub fn assert_refusal(&self, status: u16, reason: &str) {
         let body = self.json();
         assert_eq!((self.status, body["reason"].as_str()), (status, Some(reason)), "{self:?}");
-        for field in ["component", "requestId"] {
+        for field in ["component", "requestId", "traceId"] {
             assert!(body[field].as_str().is_some_and(|text| !text.is_empty()), "no {field}: {self:?}");
         }
     }

@@ -1,5 +1,6 @@
 //! What the tests share. Only `stage` ties the parts together, so another back end can reuse the rest.
 
+mod collector;
 mod command;
 mod folder;
 mod http;
@@ -11,6 +12,7 @@ mod stage;
 mod wait;
 
 pub use self::{
+    collector::Collector,
     command::{Finished, finish, finish_within, python, repository, succeed},
     folder::SpecFolder,
     http::{Call, Pending, Reply},

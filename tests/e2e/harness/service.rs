@@ -43,8 +43,9 @@ impl Service {
         }
         let scratch = tempfile::tempdir().unwrap();
         let mut process = Process::spawn(command.env("TMPDIR", scratch.path()));
-        let mut listener =
-            async |name: &str| process.logged(&format!(r"listening.* on={name} address=(\S+)")).await.parse().unwrap();
+        let mut listener = async |name: &str| {
+            process.logged(&format!(r#"listening.*\bon\W+{name}\W+address(?:=|":")([^\s"]+)"#)).await.parse().unwrap()
+        };
         let router = if has_router { Some(listener("router").await) } else { None };
         let grpc = if has_grpc { Some(listener("grpc").await) } else { None };
         let metrics = listener("metrics").await;

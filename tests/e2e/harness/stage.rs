@@ -23,7 +23,7 @@ impl Stage {
         self.start(tapline().args(["executor", "--specs"]).arg(self.specs.specs()).args(flags)).await
     }
 
-    async fn start(&self, command: &mut Command) -> Service {
+    pub async fn start(&self, command: &mut Command) -> Service {
         Service::start(command.arg("--runtime").arg(format!("probe={}", self.probe.command()))).await
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     contract::FunctionRoute,
     executor::backend::{MakeRoom, StartError, StartedPod},
     fetcher::OrderError,
+    telemetry::traces::step,
 };
 
 /// How many pods one start tries, when the fault is theirs and not the function's.
@@ -36,7 +37,7 @@ pub(super) async fn start(
     let mut tried = 0;
     loop {
         let attempt = Attempt::new(&order);
-        let pod = timeout_at(deadline, attempt.obtain()).await.unwrap_or_else(|_| {
+        let pod = timeout_at(deadline, step("claim pod", attempt.obtain())).await.unwrap_or_else(|_| {
             let obstacle = order.obstacle.lock().take().map(|obstacle| format!(": {obstacle}")).unwrap_or_default();
             Err(format!("no pod of environment {} was ready within {limit}{obstacle}", code.environment.key))
         });

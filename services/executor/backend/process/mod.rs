@@ -41,6 +41,7 @@ use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
+    telemetry::traces::step,
 };
 
 /// How many workers one start tries, when it finds that they died while they were generic.
@@ -149,14 +150,15 @@ impl Shared {
         let mut tried = 0;
         loop {
             // Files come first, so that a package which cannot be had costs no worker.
-            let staged = timeout_at(deadline, self.stage(code))
+            let staged = timeout_at(deadline, step("fetch", self.stage(code)))
                 .await
                 .map_err(|_| StartError::Load(late("the package was not fetched")))??;
-            let worker = timeout_at(deadline, self.generic_worker(&recipe)).await.map_err(|_| {
-                StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
-            })??;
+            let worker =
+                timeout_at(deadline, step("claim pod", self.generic_worker(&recipe))).await.map_err(|_| {
+                    StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
+                })??;
             tried += 1;
-            let loaded = timeout_at(deadline, load(staged, &worker, function, code))
+            let loaded = timeout_at(deadline, step("load", load(staged, &worker, function, code)))
                 .await
                 .map_err(|_| StartError::Load(late("the function did not load")))?;
             match loaded {

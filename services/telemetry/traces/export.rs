@@ -1,0 +1,82 @@
+//! The way to the collector. It has threads of its own, so a dead collector holds up nothing else.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::Context;
+use opentelemetry::{Key, KeyValue};
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithTonicConfig};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    trace::{BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor},
+};
+use tokio::runtime::{Builder, Runtime};
+use tonic::transport::ClientTlsConfig;
+use tracing::{info, warn};
+
+use super::{Service, settings::Collector};
+
+pub(super) fn processor(
+    collector: &Collector,
+    service: Service,
+    shares_process: bool,
+) -> anyhow::Result<BatchSpanProcessor> {
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
+    let otlp =
+        runtime.block_on(async { otlp(collector) }).context("cannot export traces as OTEL_EXPORTER_OTLP_* say")?;
+    let mut processor = BatchSpanProcessor::builder(Exporter { otlp, runtime, is_failing: false.into() }).build();
+    processor.set_resource(&resource(service, shares_process));
+    Ok(processor)
+}
+
+fn otlp(Collector { url, protocol }: &Collector) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
+    let builder = opentelemetry_otlp::SpanExporter::builder();
+    if *protocol != Protocol::Grpc {
+        return Ok(builder.with_http().with_protocol(*protocol).with_endpoint(url).build()?);
+    }
+    let mut builder = builder.with_tonic().with_protocol(*protocol).with_endpoint(url);
+    if url.starts_with("https:") {
+        builder = builder.with_tls_config(ClientTlsConfig::new().with_native_roots());
+    }
+    Ok(builder.build()?)
+}
+
+fn resource(service: Service, shares_process: bool) -> Resource {
+    let role = match service {
+        Service::Router => "router",
+        Service::Executor => "executor",
+    };
+    let given = Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
+    let name = match given.filter(|name| !name.is_empty() && !name.starts_with("unknown_service")) {
+        Some(name) if shares_process => format!("{name}-{role}"),
+        Some(name) => name,
+        None => format!("tapline-{role}"),
+    };
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let own = [KeyValue::new("service.version", env!("CARGO_PKG_VERSION")), KeyValue::new("host.name", host)];
+    Resource::builder().with_attributes(own).with_service_name(name).build()
+}
+
+#[derive(Debug)]
+struct Exporter {
+    otlp: opentelemetry_otlp::SpanExporter,
+    runtime: Runtime,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Exporter {
+    /// Runs on the processor's thread, which is there to be blocked. An outage is logged once, not for each batch.
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.runtime.block_on(async { self.otlp.export(batch).await });
+        match (self.is_failing.swap(outcome.is_err(), Relaxed), outcome) {
+            (false, Err(error)) => warn!("cannot export traces: {error}"),
+            (true, Ok(())) => info!("exporting traces again"),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
+}

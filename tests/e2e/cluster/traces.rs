@@ -1,0 +1,31 @@
+//! The chart's values reach both services, and the sidecar's work shows although it exports nothing.
+
+use serde_json::json;
+
+use super::harness::Site;
+use crate::harness::{Collector, Function};
+
+const TRACE: &str = "11111111111111111111111111111111";
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn a_cold_start_shows_the_claim_the_fetch_and_the_load() {
+    let (site, collector) = (Site::bare().await, Collector::start().await);
+    let tapline = site.install(json!({"traces": {"endpoint": collector.grpc.to_string(), "ratio": 0}})).await;
+    let function = Function::new("f").environment("python").source("def main():\n    return 'hello'\n");
+    tapline.deploy(&function).await;
+    tapline.call(&function).header("traceparent", &format!("00-{TRACE}-00000000000000aa-00")).await.ok();
+    let outline = [
+        "tapline-router: GET /fission-function/{function}",
+        " tapline-router: lease",
+        "  tapline-router: tapline.v1.Executor/Lease",
+        "   tapline-executor: tapline.v1.Executor/Lease",
+        "    tapline-executor: queue",
+        "    tapline-executor: start pod",
+        "     tapline-executor: claim pod",
+        "     tapline-executor: fetch",
+        "     tapline-executor: load",
+        " tapline-router: GET",
+    ];
+    collector.expect(TRACE, &outline).await;
+}
