@@ -22,7 +22,7 @@ async fn reasons(client: &Client, kind: EventKind) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_kept_lease_looks_idle_and_a_used_one_busy() {
+async fn a_kept_lease_looks_idle_and_a_busy_one_names_its_trace() {
     let stage = Stage::new();
     let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
     let tapline = stage.run(&[]).await;
@@ -38,12 +38,14 @@ async fn a_kept_lease_looks_idle_and_a_used_one_busy() {
     let pod = client.pods(&Filter::default()).await.unwrap().remove(0);
     assert_eq!((busy.state, pod.busy_leases, pod.idle_since), (LeaseState::Busy, 1, None));
     assert_eq!((waiter.requests, &*waiter.reason.code, &waiter.holder), (1, "at_limit", &busy.holder));
+    let traces = [pod.trace_id, busy.trace_id, waiter.trace_id].map(|id| id.map(|id| id.to_string()));
+    assert_eq!(traces, [TRACES[0], TRACES[0], TRACES[1]].map(|id| Some(id.to_owned())));
 
     stage.probe.open("gate");
     first.reply().await.ok();
     second.reply().await.ok();
     let idle = client.leases().await.unwrap().remove(0);
-    assert_eq!(idle.state, LeaseState::Idle);
+    assert_eq!((idle.state, &*idle.trace_id.unwrap().to_string()), (LeaseState::Idle, TRACES[1]));
     assert!(idle.since > busy.since);
     assert!(client.pods(&Filter::default()).await.unwrap()[0].idle_since.is_some());
     assert_eq!(client.waiters(&Filter::default()).await, Ok(vec![]));
