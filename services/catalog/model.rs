@@ -48,6 +48,15 @@ pub(crate) struct Function {
     pub route: Arc<FunctionRoute>,
     /// What a pod loads, or why none can. A function that cannot load still has its routes, so callers learn why.
     pub code: Result<Code, String>,
+    /// `Some` exactly when its limits say that it is replicated.
+    pub scaling: Option<Arc<Scaling>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Scaling {
+    pub min: u32,
+    /// At least 1, and at least `min`.
+    pub max: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -73,6 +73,7 @@ pub(crate) struct Grant {
     pub revision: Revision,
     pub function: FunctionMeta,
     pub once: bool,
+    pub shared: bool,
     pub cold_start: bool,
 }
 

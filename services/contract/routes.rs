@@ -12,6 +12,8 @@ pub(crate) struct Limits {
     /// The most requests on one pod at once; 1 for a once-only function.
     pub requests_per_pod: NonZeroU32,
     pub once_only: bool,
+    /// newdeploy or container: it has no limit on pods or slots, and `retain_pods` is its `MinScale`.
+    pub is_replicated: bool,
     pub retain_pods: u32,
     pub idle_timeout: Duration,
     pub function_timeout: Duration,

@@ -43,7 +43,7 @@ pub struct PodInfo {
     pub trace_id: Option<TraceId>,
     /// Why it is draining.
     pub drain_reason: Option<Reason>,
-    /// Its `requestsPerPod`.
+    /// Its `requestsPerPod`, or 0 for a replica, which has no limit.
     pub slots: u32,
     /// Slots that are taken.
     pub leases: u32,

@@ -70,6 +70,11 @@ impl AdminApi for Executor {
         self.0.event(|state, now| {
             let found = state.ledger.find_pod(&pod, clock());
             let (function, mut info) = found.ok_or_else(|| Error::NotFound(format!("there is no pod {pod}")))?;
+            if state.ledger.is_replicated(&function) {
+                return Err(Error::Invalid(format!(
+                    "{pod} is a replica of {function}: delete the pod to have it replaced"
+                )));
+            }
             let reason = RetireReason::Drained(asker);
             info.state = PodState::Draining;
             info.drain_reason.get_or_insert((&reason).into());

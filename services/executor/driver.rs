@@ -21,6 +21,7 @@ use super::{
     ledger::{Command, Ledger, RetireReason, StartId},
     metrics::Tally,
     reconcile::Repairs,
+    replicas::Follower,
     roster::Roster,
     trace::Acquires,
 };
@@ -56,6 +57,7 @@ pub(super) struct State {
     pub routers: HashMap<RouterId, RouterLink>,
     pub usage_serial: u64,
     pub starts: HashMap<StartId, AbortHandle>,
+    pub followers: HashMap<Key, Follower>,
     pub unread: BTreeSet<Namespace>,
     /// Inherited pods of those namespaces.
     pub unplaced: Vec<InheritedPod>,
@@ -90,6 +92,7 @@ impl Driver {
             routers: HashMap::new(),
             usage_serial: 0,
             starts: HashMap::new(),
+            followers: HashMap::new(),
             unread: BTreeSet::new(),
             unplaced: Vec::new(),
             is_closed: false,
@@ -147,20 +150,22 @@ impl Driver {
         self.state.lock().feed.publish(routes);
     }
 
-    fn apply_one(&self, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
+    fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
         match change {
             Change::Environment(environment) => self.backend.set_environment(environment),
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
             Change::Function(function) => {
                 let (route, key) = (function.route.clone(), function.route.meta.key().clone());
                 let tally = state.functions.remove(&key).and_then(|listed| listed.tally);
-                state.functions.insert(key, Listed { function, tally, last_failure: None, changed_at: now });
+                state.functions.insert(key.clone(), Listed { function, tally, last_failure: None, changed_at: now });
                 state.ledger.set_function(now, route.clone());
+                self.follow_replicas(state, &key);
                 return Some(RouteChange::Function(route));
             }
             Change::FunctionRemoved(key) => {
                 state.functions.remove(&key);
                 state.ledger.remove_function(now, &key);
+                self.follow_replicas(state, &key);
                 return Some(RouteChange::FunctionRemoved(key));
             }
             Change::Unread(unread) => {
@@ -208,6 +213,7 @@ impl Driver {
                 let task = tokio::spawn(self.clone().run_pod(id, function, code, reason, trace, span));
                 state.starts.insert(id, task.abort_handle());
             }
+            Command::Scale { function, is_awake } => self.scale(state, &function, is_awake),
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
             Command::Retire { function, pod, grace, reason } => {
                 state.count_retirement(&function, &pod, &reason);
@@ -239,6 +245,7 @@ impl Driver {
         let mut state = self.state.lock();
         state.is_closed = true;
         state.routers.clear();
+        state.followers.clear();
         state.starts.drain().for_each(|(_, start)| start.abort());
         for (_, stream) in state.streams.drain() {
             let _ = stream.send(LeaseEvent::Ended(Err(closed())));

@@ -12,6 +12,7 @@ mod ledger;
 mod metrics;
 mod pods;
 mod reconcile;
+mod replicas;
 mod roster;
 #[cfg(test)]
 mod tests;

@@ -81,14 +81,14 @@ impl Driver {
     }
 
     /// What a new function names may still be on its way. Its arrival cancels this start, and makes another.
-    async fn await_references(&self, function: &Key) {
+    pub async fn await_references(&self, function: &Key) {
         let changed_at = self.state.lock().functions.get(function).map(|listed| listed.changed_at);
         if let Some(changed_at) = changed_at {
             tokio::time::sleep_until((changed_at + self.backend.catalog_lag()).into()).await;
         }
     }
 
-    async fn watch(self: Arc<Self>, function: Key, pod: StartedPod) {
+    pub async fn watch(self: Arc<Self>, function: Key, pod: StartedPod) {
         let cause = pod.gone.await;
         self.event(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
     }
@@ -146,9 +146,13 @@ impl Driver {
 }
 
 impl State {
-    /// Whether the outcome differs from the function's last. At a full quota the same failure comes again and again.
     fn start_ended(&mut self, function: &Key, start: StartId, failure: Option<StartError>) -> bool {
         self.starts.remove(&start);
+        self.note_outcome(function, failure)
+    }
+
+    /// Whether it differs from the function's last. At a full quota the same failure comes again and again.
+    pub fn note_outcome(&mut self, function: &Key, failure: Option<StartError>) -> bool {
         let Some(listed) = self.functions.get_mut(function) else { return true };
         std::mem::replace(&mut listed.last_failure, failure) != listed.last_failure
     }

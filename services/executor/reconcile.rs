@@ -102,8 +102,8 @@ fn differences(state: &State, Census { pods, undecided }: Census) -> Vec<Differe
         real.remove(&set_aside.pod.name);
     }
     let mut found = Vec::new();
-    for (function, pod, is_draining) in state.ledger.pod_names() {
-        if real.remove(pod).is_none() && !is_draining && !undecided.contains(pod) {
+    for (function, pod, may_be_absent) in state.ledger.pod_names() {
+        if real.remove(pod).is_none() && !may_be_absent && !undecided.contains(pod) {
             found.push(Difference::Missing(function.clone(), pod.clone()));
         }
     }

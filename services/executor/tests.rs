@@ -100,7 +100,7 @@ impl ExecutorApi for Faulty {
 async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let pods = Arc::new(Pods::default());
     let executor = Executor::new(pods.clone());
-    let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()) };
+    let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
     executor.0.apply(vec![Change::Function(Arc::new(function))]);
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -137,7 +137,7 @@ async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
 async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
     let (client, _, faulty) = serve(1).await;
     let set = |generation, code| {
-        let function = Function { route: route("f", generation, limits(1, 1)), code };
+        let function = Function { route: route("f", generation, limits(1, 1)), code, scaling: None };
         faulty.executor.0.apply(vec![Change::Function(Arc::new(function))]);
     };
     set(2, Err("Environment default/python does not exist".into()));

@@ -28,6 +28,7 @@ pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
         concurrency: NonZeroU32::new(concurrency).unwrap(),
         requests_per_pod: NonZeroU32::new(requests_per_pod).unwrap(),
         once_only: false,
+        is_replicated: false,
         retain_pods: 0,
         idle_timeout: Duration::from_secs(120),
         function_timeout: Duration::from_secs(60),

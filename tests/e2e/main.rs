@@ -26,6 +26,7 @@ mod loading;
 mod metrics;
 mod monitoring;
 mod pod_life;
+mod replicas;
 mod routing;
 mod run;
 mod runbook;

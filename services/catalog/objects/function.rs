@@ -1,9 +1,12 @@
 //! Functions, and the defaults of their limits.
 
-use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::field::{Field, Parsed};
-use crate::contract::{Key, Limits};
+use crate::{
+    catalog::Scaling,
+    contract::{Key, Limits},
+};
 
 /// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
 const MAX_SECONDS: u32 = 365 * 24 * 60 * 60;
@@ -21,6 +24,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub secrets: BTreeSet<Key>,
     pub config_maps: BTreeSet<Key>,
     pub limits: Limits,
+    pub scaling: Option<Arc<Scaling>>,
 }
 
 impl FunctionSpec {
@@ -33,11 +37,14 @@ impl FunctionSpec {
         let namespace = key.namespace.as_str();
         let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
         let executor = strategy.get("ExecutorType")?;
-        let is_container = match executor.text()?.to_ascii_lowercase().as_str() {
-            "" | "poolmgr" | "newdeploy" => false,
-            "container" => true,
+        let (is_replicated, is_container) = match executor.text()?.to_ascii_lowercase().as_str() {
+            "" | "poolmgr" => (false, false),
+            "newdeploy" => (true, false),
+            "container" => (true, true),
             _ => return Err(executor.error("must be poolmgr, newdeploy or container")),
         };
+        let scaling = is_replicated.then(|| scaling(&strategy)).transpose()?;
+        let limits = limits(spec, &strategy, is_container)?;
         Ok(Self {
             is_container,
             environment: reference(&spec.get("environment")?, namespace)?,
@@ -45,7 +52,8 @@ impl FunctionSpec {
             entry_point: spec.get("package.functionName")?.text()?,
             secrets: references(&spec.get("secrets")?, namespace)?,
             config_maps: references(&spec.get("configmaps")?, namespace)?,
-            limits: limits(spec, &strategy, is_container)?,
+            limits: scaling.as_ref().map_or(limits, |scaling| replicated(limits, scaling)),
+            scaling: scaling.map(Arc::new),
         })
     }
 }
@@ -62,6 +70,17 @@ fn references(list: &Field, namespace: &str) -> Parsed<BTreeSet<Key>> {
     items.iter().filter_map(|item| reference(item, namespace).transpose()).collect()
 }
 
+fn scaling(strategy: &Field) -> Parsed<Scaling> {
+    let min = strategy.get("MinScale")?.count()?.unwrap_or(0);
+    Ok(Scaling { min, max: strategy.get("MaxScale")?.count()?.unwrap_or(0).max(min).max(1) })
+}
+
+/// As in Fission, the limits on pods and slots are poolmgr's alone.
+fn replicated(limits: Limits, scaling: &Scaling) -> Limits {
+    let (concurrency, requests_per_pod) = (NonZeroU32::MAX, NonZeroU32::MAX);
+    Limits { concurrency, requests_per_pod, once_only: false, is_replicated: true, retain_pods: scaling.min, ..limits }
+}
+
 fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> {
     let seconds = |count: u32| Duration::from_secs(count.min(MAX_SECONDS).into());
     let positive = |field: Field| Ok(field.count()?.and_then(NonZeroU32::new));
@@ -75,6 +94,7 @@ fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> 
         concurrency,
         requests_per_pod: positive(spec.get("requestsPerPod")?)?.filter(|_| !once_only).unwrap_or(NonZeroU32::MIN),
         once_only,
+        is_replicated: false,
         retain_pods: spec.get("retainPods")?.count()?.unwrap_or(0),
         idle_timeout: seconds(spec.get("idletimeout")?.count()?.unwrap_or(if is_container { 60 } else { 120 })),
         function_timeout: seconds(positive(spec.get("functionTimeout")?)?.map_or(60, NonZeroU32::get)),

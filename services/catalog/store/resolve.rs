@@ -116,7 +116,14 @@ impl<'a> Resolver<'a> {
             revision: hasher.finish().revision(),
             limits: spec.limits,
         };
-        (Function { route: Arc::new(route), code: code.map_err(|fault| fault.message) }, fault)
+        (
+            Function {
+                route: Arc::new(route),
+                code: code.map_err(|fault| fault.message),
+                scaling: spec.scaling.clone(),
+            },
+            fault,
+        )
     }
 
     /// Adds all that a pod would be loaded with to `hasher`.

@@ -137,6 +137,11 @@ impl Lease {
         self.grant.once
     }
 
+    /// Whether the pod is a replica of a newdeploy or container function, and takes any number of requests at once.
+    pub fn is_shared(&self) -> bool {
+        self.grant.shared
+    }
+
     /// Resolves when no new request may be sent: the pod is draining or dead, or the executor is lost.
     ///
     /// Finish the request in flight, then drop the lease. This is safe to cancel.

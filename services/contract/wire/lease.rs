@@ -53,6 +53,7 @@ impl From<&Grant> for pb::Granted {
             pod: grant.pod.to_string(),
             revision: grant.revision.to_string(),
             function: encode_meta(&grant.function),
+            shared: grant.shared.then_some(true),
             once: grant.once.then_some(true),
             cold_start: Some(grant.cold_start),
             witness: (grant.witness.as_ref()).map(|witness| pb::Witness {
@@ -77,6 +78,7 @@ impl TryFrom<pb::Granted> for Grant {
     fn try_from(granted: pb::Granted) -> Result<Self, InvalidField> {
         Ok(Self {
             once: granted.once(),
+            shared: granted.shared(),
             cold_start: granted.cold_start(),
             lease_id: granted.lease_id,
             address: address(&granted.address)?,

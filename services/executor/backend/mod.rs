@@ -7,10 +7,13 @@ pub(crate) mod process;
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::future::{self, BoxFuture};
+use futures_util::{
+    future::{self, BoxFuture},
+    stream::{self, BoxStream},
+};
 
 use crate::{
-    catalog::{Code, Environment},
+    catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, Revision, RouterId, Witness},
 };
 
@@ -105,6 +108,20 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
+
+    /// Makes or updates what runs a newdeploy or container function, and yields each replica of this revision when it
+    /// can serve, those that already can too. While none can be had for a known cause, it yields that about once a
+    /// second. Dropping the stream removes nothing, and does not resolve a replica's `gone`.
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+        let cause = format!("this back end cannot run {} as replicas", function.route.meta);
+        Box::pin(stream::iter([Err(StartError::Load(cause))]))
+    }
+
+    /// Awake, it has at least one replica; asleep, its `MinScale`. Until the first call it is left as it is.
+    fn scale(&self, _function: &Key, _is_awake: bool) {}
+
+    /// The function was deleted, or is poolmgr's now.
+    fn remove_replicas(&self, _function: &Key) {}
 
     /// How far the news of one object may lag behind that of another which was applied with it.
     fn catalog_lag(&self) -> Duration {

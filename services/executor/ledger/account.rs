@@ -11,6 +11,7 @@ use super::{
     demand::Holders,
     pod::{Lease, Pod, PodState},
     queue::{Queue, Waiter},
+    replicas::Replicas,
     supply::Supply,
 };
 use crate::contract::{Error, FunctionRoute, Grant, Key, LeaseEvent, LeaseId, MAX_WAITERS, PodName, ToRouter};
@@ -26,6 +27,7 @@ pub(super) struct Account {
     pub queue: Queue,
     pub holders: Holders,
     pub supply: Supply,
+    pub replicas: Replicas,
     pub alarm: Option<Instant>,
     pub requests: u64,
     pub cold_starts: u64,
@@ -43,6 +45,7 @@ impl Account {
             queue: Queue::default(),
             holders: Holders::default(),
             supply: Supply::default(),
+            replicas: Replicas::default(),
             alarm: None,
             requests: 0,
             cold_starts: 0,
@@ -79,6 +82,7 @@ impl Account {
 
     fn discard_pods(&mut self, desk: &mut Desk, reason: &RetireReason) {
         self.supply.start_over(desk);
+        self.replicas = Replicas::default();
         for pod in self.pods.keys().cloned().collect::<Vec<_>>() {
             self.drain(desk, &pod, reason.clone());
         }
@@ -147,6 +151,8 @@ impl Account {
     pub fn settle(&mut self, desk: &mut Desk) -> Option<Instant> {
         if self.is_recovering {
             return None;
+        } else if self.is_replicated() {
+            return self.settle_replicas(desk);
         }
         // Waiters come first, so that a slot which is wanted is never reaped.
         self.serve_waiters(desk);
@@ -172,7 +178,7 @@ impl Account {
         free.max_by_key(|(_, pod)| (pod.leases.len(), pod.last_used)).map(|(name, _)| name.clone())
     }
 
-    fn grant(&mut self, desk: &mut Desk, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
+    pub fn grant(&mut self, desk: &mut Desk, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
         let Some(pod) = self.pods.get_mut(&name) else { return };
         let once = self.route.limits.once_only;
         let grant = Grant {
@@ -183,6 +189,7 @@ impl Account {
             revision: self.route.revision.clone(),
             function: self.route.meta.clone(),
             once,
+            shared: self.route.limits.is_replicated,
             cold_start: !std::mem::replace(&mut pod.was_lent, true),
         };
         if once {
@@ -221,18 +228,26 @@ impl Account {
         for (_, name) in &idle[..due] {
             self.drain(desk, name, RetireReason::Idle);
         }
+        self.retire_drained(desk);
+        idle.get(due).map(|(at, _)| *at)
+    }
 
+    pub fn retire_drained(&mut self, desk: &mut Desk) {
         for (name, pod) in self.pods.extract_if(.., |_, pod| !pod.is_serving() && pod.leases.is_empty()) {
             let reason = if let PodState::Draining(reason) = pod.state { reason } else { RetireReason::OnceOnly };
             let function = self.route.meta.key().clone();
             desk.commands.push(Command::Retire { function, pod: name, grace: pod.grace, reason });
         }
-        idle.get(due).map(|(at, _)| *at)
     }
 
     /// Those that count against `concurrency`.
     pub fn counted_pods(&self) -> usize {
         self.supply.starts.len() + self.pods.values().filter(|pod| !pod.is_draining()).count()
+    }
+
+    /// Requests that wait, here or in a router.
+    pub fn waiters(&self) -> usize {
+        if self.has_only_standing_acquires() { 0 } else { self.queue.len() + self.holders.unqueued_waiters() }
     }
 
     pub fn serving_pods(&self) -> usize {

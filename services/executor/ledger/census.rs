@@ -36,7 +36,7 @@ impl Ledger {
                 starting_pods: account.supply.starts.len(),
                 serving_pods: account.pods.len() - draining_pods,
                 draining_pods,
-                waiters: account.queue.len() + account.holders.unqueued_waiters(),
+                waiters: account.waiters(),
                 requests: account.requests,
                 recalls: account.recalls,
                 function_timeout: account.route.limits.function_timeout,

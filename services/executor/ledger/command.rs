@@ -24,6 +24,11 @@ pub(crate) enum Command {
         trace: Option<TraceId>,
     },
     CancelStart(StartId),
+    /// For a replicated function.
+    Scale {
+        function: Key,
+        is_awake: bool,
+    },
     Retire {
         function: Key,
         pod: PodName,
@@ -43,6 +48,7 @@ pub(crate) enum StartReason {
     Evicted,
     Warmed,
     Adopted,
+    Scaled,
     OnceOnly,
 }
 
@@ -77,6 +83,7 @@ impl StartReason {
             Self::Evicted => "evicted",
             Self::Warmed => "warmed",
             Self::Adopted => "adopted",
+            Self::Scaled => "scaled",
             Self::OnceOnly => "once_only",
         }
     }
@@ -144,6 +151,7 @@ impl fmt::Display for StartReason {
             Self::Evicted => "its pod gave way to another function",
             Self::Warmed => "warmed by hand",
             Self::Adopted => "an earlier executor left it",
+            Self::Scaled => "the function runs as replicas",
             Self::OnceOnly => "the function is once-only",
         })
     }

@@ -97,7 +97,7 @@ impl Account {
     pub fn tell_holders(&mut self, desk: &mut Desk) {
         let starting_slots = count(self.starting_slots());
         for (router, holder) in &mut self.holders.0 {
-            let others = self.queue.len() - holder.queued.len();
+            let others = if self.route.limits.is_replicated { 0 } else { self.queue.len() - holder.queued.len() };
             let demand = Demand {
                 slots: count(others.min(holder.useful.len())),
                 starting_slots: if holder.queued.is_empty() { 0 } else { starting_slots },

@@ -84,7 +84,7 @@ fn starting_pod(account: &Account, origin: &Origin, clock: Clock) -> PodInfo {
         reason: (&origin.reason).into(),
         trace_id: origin.trace,
         drain_reason: None,
-        slots: account.route.limits.requests_per_pod.get(),
+        slots: if account.is_replicated() { 0 } else { account.route.limits.requests_per_pod.get() },
         leases: 0,
         busy_leases: 0,
         idle_since: None,
@@ -95,7 +95,7 @@ impl Account {
     /// How many, and the arrival and trace of the oldest. A router knows better than its acquires show.
     fn waiters_by_holder(&self) -> BTreeMap<String, (u32, Instant, Option<TraceId>)> {
         let mut holders = BTreeMap::new();
-        for waiter in self.queue.iter() {
+        for waiter in self.queue.iter().filter(|_| !self.has_only_standing_acquires()) {
             holders.entry(waiter.holder()).or_insert((0, waiter.since, waiter.trace)).0 += 1;
         }
         holders.extend(self.holders.reported_waiters().map(|(router, report)| (router.to_string(), report)));
@@ -106,6 +106,8 @@ impl Account {
         let limits = self.route.limits;
         if self.is_recovering {
             Reason::new("recovering", "the executor restarted, and waits for the routers to say what they hold")
+        } else if self.is_replicated() {
+            Reason::new("starting", "no replica is ready")
         } else if !self.supply.starts.is_empty() {
             Reason::new("starting", format!("pods are starting: {}", self.supply.starts.len()))
         } else if self.counted_pods() >= limits.concurrency.get() as usize {

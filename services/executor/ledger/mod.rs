@@ -11,6 +11,7 @@ mod explain;
 mod pod;
 mod queue;
 mod recovery;
+mod replicas;
 mod room;
 mod routers;
 mod supply;

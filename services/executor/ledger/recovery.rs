@@ -59,10 +59,11 @@ impl Ledger {
         routers
     }
 
-    /// Every pod with its function, and whether it is draining.
+    /// Every pod with its function, and whether a census may lack it: it is draining, or a replica.
     pub fn pod_names(&self) -> impl Iterator<Item = (&Key, &PodName, bool)> {
-        (self.accounts.iter())
-            .flat_map(|(key, account)| account.pods.iter().map(move |(name, pod)| (key, name, pod.is_draining())))
+        (self.accounts.iter()).flat_map(|(key, account)| {
+            account.pods.iter().map(move |(name, pod)| (key, name, pod.is_draining() || account.is_replicated()))
+        })
     }
 
     pub(super) fn end_recovery_if_due(&mut self) {
@@ -82,7 +83,7 @@ impl Account {
         let origin = Origin { reason: StartReason::Adopted, since: desk.now, trace: None };
         self.pods
             .insert(name.clone(), Pod { was_lent: true, ..Pod::new(origin, endpoint, function_timeout, desk.now) });
-        if revision != self.route.revision {
+        if revision != self.route.revision || self.is_replicated() {
             self.drain(desk, &name, RetireReason::Changed);
         } else if self.route.limits.once_only {
             // Nothing says whether it has had its request.

@@ -39,7 +39,7 @@ impl Desk {
     }
 }
 
-fn tickets_through(router: &RouterId, last: Ticket) -> RangeInclusive<LeaseId> {
+pub(super) fn tickets_through(router: &RouterId, last: Ticket) -> RangeInclusive<LeaseId> {
     LeaseId::of(router, 0)..=LeaseId::of(router, last)
 }
 
@@ -213,6 +213,9 @@ impl Account {
     }
 
     fn pod_fault(&mut self, desk: &mut Desk, id: &LeaseId, fault: Fault) {
+        if self.is_replicated() {
+            return self.shun(desk, id);
+        }
         let reason = match fault {
             Fault::Unreachable => RetireReason::Unreachable,
             Fault::TimedOut => RetireReason::TimedOut,
@@ -230,8 +233,10 @@ impl Account {
             if let Some(pod) = self.pods.get_mut(&name) {
                 pod.grace = pod.grace.max(pod.function_timeout);
             }
-            // The recall also reaches a router whose control stream alone is stuck.
-            self.drain(desk, &name, RetireReason::RouterLost(router.clone()));
+            if !self.is_replicated() {
+                // The recall also reaches a router whose control stream alone is stuck.
+                self.drain(desk, &name, RetireReason::RouterLost(router.clone()));
+            }
             self.end(desk, &id, Duration::ZERO);
         }
     }

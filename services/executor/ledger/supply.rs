@@ -153,6 +153,9 @@ impl Account {
     }
 
     pub fn starting_slots(&self) -> usize {
+        if self.is_replicated() {
+            return if self.serving_pods() == 0 { usize::MAX } else { 0 };
+        }
         self.supply.starts.len().saturating_mul(self.slots_per_pod())
     }
 
@@ -245,7 +248,7 @@ impl Account {
     }
 }
 
-fn refusal(error: &StartError) -> Error {
+pub(super) fn refusal(error: &StartError) -> Error {
     match error {
         StartError::Load(cause) => Error::LoadFailed(cause.clone()),
         StartError::NoPod(cause) => Error::NoPod(cause.clone()),

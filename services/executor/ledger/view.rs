@@ -70,10 +70,10 @@ impl Ledger {
             draining_pods: count(draining),
             leases: count(account.leases.len()),
             busy_leases: count(account.leases.len() - idle),
-            waiters: count(account.queue.len() + account.holders.unqueued_waiters()),
+            waiters: count(account.waiters()),
             requests: account.requests,
             cold_starts: account.cold_starts,
-            last_error: account.supply.last_error().map(ToString::to_string),
+            last_error: account.supply.last_error().or(account.replicas.last_error.as_ref()).map(ToString::to_string),
         }
     }
 

@@ -22,7 +22,11 @@ use crate::{
 };
 
 fn function(generation: i64, limits: Limits) -> Function {
-    Function { route: route("f", generation, limits), code: Ok(code(&environment("python"), &answering("f"))) }
+    Function {
+        route: route("f", generation, limits),
+        code: Ok(code(&environment("python"), &answering("f"))),
+        scaling: None,
+    }
 }
 
 fn executor(limits: Limits) -> Executor {
@@ -38,7 +42,7 @@ fn inherited(pod: StartedPod, function: Key) -> Inheritance {
 }
 
 async fn start_behind_the_ledger(executor: &Executor) -> StartedPod {
-    let Function { route, code } = function(1, limits(1, 1));
+    let Function { route, code, .. } = function(1, limits(1, 1));
     executor.0.backend.start(route, code.unwrap(), Box::new(|_| false)).await.unwrap()
 }
 

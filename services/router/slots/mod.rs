@@ -4,6 +4,7 @@
 //! every [`TICK`] until [`Slots::is_at_rest`].
 
 mod session;
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -29,6 +30,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(300);
 
 /// Lower is served first.
 pub(crate) type WaiterId = i64;
+
+/// On whose behalf an acquire is kept open for the next replica.
+const NOBODY: WaiterId = 0;
 
 /// What all functions of a router share.
 pub(crate) struct Policy {
@@ -74,6 +78,8 @@ pub(crate) struct Slots {
     held: BTreeMap<Ticket, Held>,
     /// The most recently used is last.
     idle: VecDeque<Ticket>,
+    /// The shared leases that take requests, busy or not. The least recently used is first.
+    shared: VecDeque<Ticket>,
     /// Granted for a revision whose route has yet to come.
     early: BTreeSet<Ticket>,
     /// Leases that will carry no further request.
@@ -97,7 +103,8 @@ struct Waiter {
 struct Held {
     grant: Arc<Grant>,
     granted_at: Instant,
-    busy: bool,
+    /// More than one only if it is shared.
+    in_flight: u32,
     /// Its present request may outlast `functionTimeout`.
     is_unlimited: bool,
     since: Instant,
@@ -106,6 +113,12 @@ struct Held {
     recalled: bool,
     /// Reported, and kept until the recall, so that nobody else is lent the bad pod.
     fault: Option<Fault>,
+}
+
+impl Held {
+    fn is_busy(&self) -> bool {
+        self.in_flight > 0
+    }
 }
 
 impl Slots {
@@ -118,6 +131,7 @@ impl Slots {
             stalled: false,
             held: BTreeMap::new(),
             idle: VecDeque::new(),
+            shared: VecDeque::new(),
             early: BTreeSet::new(),
             spent: BTreeSet::new(),
             pending: BTreeMap::new(),
@@ -140,7 +154,7 @@ impl Slots {
 
     pub fn is_busy(&self) -> bool {
         // Our report of a bad pod goes ahead of a goodbye, so that lease need not be waited for.
-        self.held.values().any(|lease| lease.busy)
+        self.held.values().any(Held::is_busy)
     }
 
     pub fn is_recalled(&self, ticket: Ticket) -> bool {
@@ -152,7 +166,11 @@ impl Slots {
     }
 
     pub fn oldest_limited_request(&self) -> Option<Instant> {
-        self.held.values().filter(|lease| lease.busy && !lease.is_unlimited).map(|lease| lease.since).min()
+        self.held
+            .values()
+            .filter(|lease| lease.is_busy() && !lease.is_unlimited && !lease.grant.shared)
+            .map(|lease| lease.since)
+            .min()
     }
 
     /// A lease's grant, and how many requests it has been given.
@@ -162,7 +180,7 @@ impl Slots {
 
     /// The warm path. No lease is idle while anyone waits, so this overtakes nobody.
     pub fn take(&mut self, now: Instant, trace: Option<TraceId>) -> Option<Ticket> {
-        let ticket = self.idle.pop_back()?;
+        let ticket = self.idle.pop_back().or_else(|| self.next_shared())?;
         self.occupy(now, ticket, trace);
         Some(ticket)
     }
@@ -194,7 +212,13 @@ impl Slots {
     /// The lease's request is over.
     pub fn finish(&mut self, now: Instant, ticket: Ticket, fault: Option<Fault>) {
         let Some(lease) = self.held.get_mut(&ticket) else { return };
-        (lease.busy, lease.since, lease.fault) = (false, now, fault);
+        lease.in_flight = lease.in_flight.saturating_sub(1);
+        if !lease.is_busy() {
+            lease.since = now;
+        }
+        // A replica has no slot for a stuck request to hold.
+        let fault = fault.filter(|&fault| lease.fault.is_none() && !(lease.grant.shared && fault == Fault::TimedOut));
+        lease.fault = lease.fault.or(fault);
         self.has_news = true;
         if let Some(fault) = fault {
             let pod = lease.grant.pod.clone();
@@ -241,6 +265,7 @@ impl Slots {
         {
             self.release(now, ticket);
         }
+        self.release_shared_if_unused(now, keep);
         for ticket in self.early.clone() {
             if self.unused_for(now, ticket) >= CATCH_UP {
                 self.release(now, ticket);
@@ -279,7 +304,10 @@ impl Slots {
 
     fn occupy(&mut self, now: Instant, ticket: Ticket, trace: Option<TraceId>) {
         let Some(lease) = self.held.get_mut(&ticket) else { return };
-        (lease.busy, lease.since, lease.trace) = (true, now, trace);
+        if !lease.is_busy() {
+            lease.since = now;
+        }
+        (lease.in_flight, lease.trace) = (lease.in_flight + 1, trace);
         lease.is_unlimited = false;
         lease.requests += 1;
         self.unreported_requests += 1;
@@ -288,7 +316,7 @@ impl Slots {
 
     /// Decides what becomes of a lease that has no request on it.
     fn place(&mut self, now: Instant, ticket: Ticket) {
-        let Some(lease) = self.held.get(&ticket).filter(|lease| !lease.busy) else { return };
+        let Some(lease) = self.held.get(&ticket).filter(|lease| !lease.is_busy()) else { return };
         let (is_owed, is_kept) = (self.demand.slots > 0, self.keeps(&lease.grant));
         let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
         if self.spent.contains(&ticket) {
@@ -297,6 +325,8 @@ impl Slots {
             }
         } else if lease.grant.revision != self.route.revision {
             self.early.insert(ticket);
+        } else if lease.grant.shared {
+            self.share(now, ticket);
         } else if (!is_owed || is_our_turn)
             && let Some((waiter, Waiter { trace, .. })) = self.waiters.pop_first()
         {
@@ -315,9 +345,14 @@ impl Slots {
     fn spend_all(&mut self, now: Instant, which: impl Fn(&Held) -> bool) {
         let tickets: Vec<_> = self.held.iter().filter(|(_, lease)| which(lease)).map(|(&ticket, _)| ticket).collect();
         for ticket in tickets {
-            self.spent.insert(ticket);
-            self.place(now, ticket);
+            self.spend(now, ticket);
         }
+    }
+
+    fn spend(&mut self, now: Instant, ticket: Ticket) {
+        self.spent.insert(ticket);
+        self.shared.retain(|&other| other != ticket);
+        self.place(now, ticket);
     }
 
     fn give_up(&mut self, now: Instant, ticket: Ticket) {
@@ -338,6 +373,9 @@ impl Slots {
 
     /// How many acquires should be open: one for each waiter, but never for more slots than the function can have.
     fn shortfall(&self) -> usize {
+        if self.route.limits.is_replicated {
+            return self.awaits_a_replica().into();
+        }
         let room = self.route.limits.slots().saturating_sub(self.held.len() - self.spent.len());
         self.waiters.len().saturating_sub(self.early.len()).min(room)
     }
@@ -349,11 +387,12 @@ impl Slots {
             while let Some(&ticket) = self.early.first() {
                 self.release(now, ticket);
             }
-        } else if self.connected && !self.stalled {
+        }
+        if self.connected && !self.stalled {
             let (shortfall, mut waiters) = (self.shortfall(), self.waiters.keys());
             let is_capped = shortfall < waiters.len();
             for _ in self.pending.len()..shortfall {
-                let Some(&waiter) = (if is_capped { waiters.next() } else { waiters.next_back() }) else { break };
+                let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NOBODY);
                 let ticket = self.policy.last_ticket.fetch_add(1, Relaxed) + 1;
                 self.pending.insert(ticket, self.route.revision.clone());
                 self.effects.push_back(Effect::Acquire { ticket, waiter });

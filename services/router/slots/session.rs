@@ -35,7 +35,7 @@ impl Slots {
             let lease = Held {
                 grant,
                 granted_at: now,
-                busy: false,
+                in_flight: 0,
                 is_unlimited: false,
                 since: now,
                 requests: 0,
@@ -66,8 +66,7 @@ impl Slots {
     fn recalled(&mut self, now: Instant, ticket: Ticket) {
         if let Some(lease) = self.held.get_mut(&ticket) {
             lease.recalled = true;
-            self.spent.insert(ticket);
-            self.place(now, ticket);
+            self.spend(now, ticket);
         }
     }
 
@@ -122,7 +121,7 @@ impl Slots {
             leases: (self.held.iter())
                 .map(|(&ticket, lease)| LeaseUsage {
                     ticket,
-                    busy: lease.busy,
+                    busy: lease.is_busy(),
                     lasted: now.saturating_duration_since(lease.since),
                     requests: lease.requests,
                     trace: lease.trace,

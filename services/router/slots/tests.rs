@@ -39,6 +39,7 @@ impl Bench {
             function: meta("f", generation),
             witness: None,
             once: false,
+            shared: false,
             cold_start: false,
         };
         self.slots.lease_event(self.now, ticket, LeaseEvent::Granted(Arc::new(grant)));

@@ -8,6 +8,7 @@ mod listener;
 mod output;
 mod pool;
 mod port;
+mod replicas;
 mod runtime;
 mod scratch;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use futures_util::future::BoxFuture;
+use futures_util::{future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -32,13 +33,14 @@ pub(crate) use self::builtin::{missing_interpreter, run_host};
 use self::{
     launcher::{Launcher, Urgency},
     pool::Pool,
+    replicas::ReplicaSet,
     runtime::{Recipe, Runtime},
     scratch::{Home, Scratch},
     worker::Worker,
 };
 use super::{Backend, Census, CountedPod, MakeRoom, StartError, StartedPod};
 use crate::{
-    catalog::{Code, Environment},
+    catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
     telemetry::traces::step,
@@ -60,6 +62,7 @@ struct Shared {
     launcher: Arc<Launcher>,
     pools: Mutex<HashMap<Key, Pool>>,
     specialized: Mutex<HashMap<PodName, (Worker, CountedPod)>>,
+    replicas: Mutex<HashMap<Key, ReplicaSet>>,
 }
 
 impl ProcessBackend {
@@ -78,6 +81,7 @@ impl ProcessBackend {
             scratch,
             pools: Mutex::default(),
             specialized: Mutex::default(),
+            replicas: Mutex::default(),
         })))
     }
 }
@@ -116,6 +120,18 @@ impl Backend for ProcessBackend {
         if let Some((worker, _)) = self.0.specialized.lock().get(pod) {
             worker.stop(grace.min(LONGEST_WAIT));
         }
+    }
+
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+        replicas::replicate(self.0.clone(), function)
+    }
+
+    fn scale(&self, function: &Key, is_awake: bool) {
+        self.0.replicas.lock().get(function).map(|set| set.is_awake.send_replace(is_awake));
+    }
+
+    fn remove_replicas(&self, function: &Key) {
+        self.0.replicas.lock().remove(function);
     }
 
     fn census(&self) -> BoxFuture<'static, Census> {
@@ -188,8 +204,7 @@ impl Shared {
 
     /// Holds on to the worker until it is gone.
     fn keep(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
-        let pod =
-            StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) };
+        let pod = replicas::started(&worker);
         let (name, gone, shared) = (worker.name.clone(), worker.gone(), Arc::downgrade(&self));
         let (function, function_timeout) = (function.meta.key().clone(), function.limits.function_timeout);
         let counted = CountedPod { name: name.clone(), function, function_timeout };

@@ -76,6 +76,7 @@ impl Bench {
 
 fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
     let limits = Limits {
+        is_replicated: false,
         concurrency: NonZeroU32::MAX,
         requests_per_pod: NonZeroU32::MIN,
         once_only: false,

@@ -67,6 +67,7 @@ pub struct Judge {
 impl Judge {
     pub fn see(&mut self, now: Instant, command: Command) {
         match command {
+            Command::Scale { .. } => panic!("no function here is replicated"),
             Command::Lease(_, LeaseEvent::Traced) => panic!("only the driver speaks of traces"),
             Command::Lease(id, LeaseEvent::Granted(grant)) => self.granted(&id, &grant),
             Command::Lease(id, LeaseEvent::Recalled) => self.claims.get_mut(&id).unwrap().recalled = true,

@@ -51,6 +51,7 @@ enum Step {
 fn any_limits() -> impl Strategy<Value = Limits> {
     (1..5_u32, 1..4_u32, prop::bool::weighted(0.15), 0..2_u32, select(&[0, 300, 20_000][..]), 30..60_u64).prop_map(
         |(concurrency, slots, once_only, retain_pods, idle, timeout)| Limits {
+            is_replicated: false,
             once_only,
             retain_pods,
             idle_timeout: millis(idle),

@@ -1,0 +1,91 @@
+//! newdeploy functions as processes: `MinScale` of them, and at least one while the function is awake.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Shared, Worker};
+use crate::{
+    catalog::Function,
+    contract::{Key, PodName, Revision},
+    executor::backend::{StartError, StartedPod},
+};
+
+/// A `MinScale` that suits a cluster would swamp a laptop.
+const MAX_REPLICAS: u32 = 8;
+const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(250);
+const REPEAT_FAILURE_EVERY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct ReplicaSet {
+    pub is_awake: watch::Sender<bool>,
+    pods: Vec<(PodName, Revision)>,
+}
+
+pub(super) fn started(worker: &Worker) -> StartedPod {
+    StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) }
+}
+
+struct Keeper {
+    shared: Arc<Shared>,
+    function: Arc<Function>,
+    is_awake: watch::Receiver<bool>,
+    unannounced: VecDeque<StartedPod>,
+    failure: Option<(StartError, Instant)>,
+}
+
+pub(super) fn replicate(
+    shared: Arc<Shared>,
+    function: Arc<Function>,
+) -> BoxStream<'static, Result<StartedPod, StartError>> {
+    let is_awake = shared.replicas.lock().entry(function.route.meta.key().clone()).or_default().is_awake.subscribe();
+    let mut keeper = Keeper { shared, function, is_awake, unannounced: VecDeque::new(), failure: None };
+    keeper.unannounced = keeper.living();
+    stream::unfold(keeper, |mut keeper| async { Some((keeper.next().await?, keeper)) }).boxed()
+}
+
+impl Keeper {
+    fn key(&self) -> &Key {
+        self.function.route.meta.key()
+    }
+
+    /// Those of other revisions are the ledger's to retire.
+    fn living(&self) -> VecDeque<StartedPod> {
+        let (mut sets, workers) = (self.shared.replicas.lock(), self.shared.specialized.lock());
+        let staying = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_staying());
+        let Some(set) = sets.get_mut(self.key()) else { return VecDeque::new() };
+        set.pods.retain(|(name, revision)| *revision == self.function.route.revision && staying(name).is_some());
+        set.pods.iter().filter_map(|(name, _)| staying(name).map(started)).collect()
+    }
+
+    async fn next(&mut self) -> Option<Result<StartedPod, StartError>> {
+        if let Some(pod) = self.unannounced.pop_front() {
+            return Some(Ok(pod));
+        }
+        let least = self.function.scaling.as_ref().map_or(0, |scaling| scaling.min.min(MAX_REPLICAS));
+        while self.living().len() >= least.max((*self.is_awake.borrow()).into()) as usize {
+            timeout(LOOK_FOR_DEATHS_EVERY, self.is_awake.changed()).await.unwrap_or(Ok(())).ok()?;
+        }
+        if let Some((error, _)) = self.failure.clone().filter(|(_, at)| at.elapsed() < RETRY_AFTER) {
+            sleep(REPEAT_FAILURE_EVERY).await;
+            return Some(Err(error));
+        }
+        let outcome = self.start().await;
+        self.failure = outcome.as_ref().err().map(|error| (error.clone(), Instant::now()));
+        Some(outcome)
+    }
+
+    async fn start(&mut self) -> Result<StartedPod, StartError> {
+        let (route, code) = (&self.function.route, self.function.code.clone().map_err(StartError::Load)?);
+        let pod = self.shared.clone().keep(self.shared.specialize(route, &code).await?, route);
+        if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {
+            set.pods.push((pod.name.clone(), route.revision.clone()));
+        }
+        Ok(pod)
+    }
+}

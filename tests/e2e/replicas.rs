@@ -1,0 +1,86 @@
+//! newdeploy functions on local processes, and so shared leases.
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+
+use crate::harness::{Function, Stage, until};
+
+fn newdeploy(min_scale: u32) -> Function {
+    Function::new("f")
+        .with("InvokeStrategy.ExecutionStrategy.ExecutorType", "newdeploy")
+        .with("InvokeStrategy.ExecutionStrategy.MinScale", min_scale)
+        .with("InvokeStrategy.ExecutionStrategy.MaxScale", 3)
+}
+
+#[tokio::test]
+async fn it_wakes_for_a_request_and_sleeps_only_after_the_last() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&newdeploy(0).with("idletimeout", 1));
+    let hourglass = stage.specs.apply(&Function::new("hourglass").with("functionTimeout", 2));
+    let tapline = stage.run(&[]).await;
+    let long = tapline.post(&format!("{path}?hold=end")).start();
+    let pod = stage.probe.arrival("f", 1).await.pod;
+    assert_eq!(tapline.get(&format!("{hourglass}?hold=never")).await.status, 504);
+    stage.probe.open("end");
+    long.reply().await.ok();
+
+    pod.ended().await;
+    assert_ne!(tapline.call(&path).await.pod, pod);
+    assert_eq!(stage.probe.calls("f").len(), 2);
+}
+
+#[tokio::test]
+async fn any_number_of_requests_from_two_routers_share_one_replica() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&newdeploy(1).with("requestsPerPod", 1));
+    let first = stage.run(&[]).await;
+    let second = first.add_router(&[]).await;
+    let calls: Vec<_> = (0..20).map(|at| [&first, &second][at % 2].get(&format!("{path}?hold=all")).start()).collect();
+    stage.probe.arrival("f", 20).await;
+    let listed = first.function("f").await;
+    assert_eq!((listed.pods, listed.leases, listed.waiters), (1, 2, 0));
+    stage.probe.open("all");
+    assert!(join_all(calls.into_iter().map(|call| call.reply())).await.iter().all(|reply| reply.status == 200));
+}
+
+#[tokio::test]
+async fn every_replica_gets_traffic_and_so_does_the_one_that_replaces_a_dead_one() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&newdeploy(3));
+    let tapline = stage.run(&[]).await;
+    let pods_called = || stage.probe.calls("f").iter().map(|call| call.pod.0).collect::<HashSet<_>>().len();
+    let call_until = async |count| {
+        until("more replicas to be called", async || tapline.call(&path).await.version == 1 && pods_called() == count)
+            .await
+    };
+    call_until(3).await;
+
+    let victim = stage.probe.pods("f")[0];
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(victim.0 as i32).unwrap(),
+        rustix::process::Signal::KILL,
+    )
+    .unwrap();
+    victim.ended().await;
+    call_until(4).await;
+}
+
+#[tokio::test]
+async fn an_update_cuts_no_request_and_a_broken_one_says_why() {
+    let (stage, function) = (Stage::new(), newdeploy(1));
+    let path = stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let long = tapline.get(&format!("{path}?hold=end")).start();
+    let old = stage.probe.arrival("f", 1).await.pod;
+
+    stage.specs.apply(&function.clone().code("version", 2));
+    until("the new code", async || tapline.call(&path).await.version == 2).await;
+    stage.probe.open("end");
+    assert_eq!(long.reply().await.seen().version, 1);
+    old.ended().await;
+
+    stage.specs.apply(&function.environment("python").source("import no_such_module"));
+    tapline.until_status(&path, 500).await;
+    assert!(tapline.get(&path).await.json()["message"].as_str().unwrap().contains("no_such_module"));
+}
