@@ -42,7 +42,7 @@ impl Driver {
         follower.woken_at = is_awake.then(Instant::now);
         self.backend.scale(function, is_awake);
         // The ledger let go of the replicas at bedtime, and some may have stayed after all.
-        if had_slept {
+        if had_slept && is_awake {
             self.follow_replicas(state, function);
         }
     }
