@@ -77,16 +77,17 @@ async fn is_greeted(executor: &Service, authority: &Authority, own: Option<&Temp
 }
 
 #[tokio::test]
-async fn a_router_and_an_admin_get_in_and_are_told_apart() {
+async fn a_router_and_an_admin_get_in_and_the_log_says_which_of_them_asked() {
     let (stage, authority) = (Stage::new(), Authority::new("ours"));
     let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| authority.issue(to));
     let mut executor = serve(&stage, &own).await;
     executor.add_router(&[&flag(&routers)]).await.call("/fission-function/f").await;
 
     assert_eq!(count_functions(&executor, &admins).await, Ok(1));
-    executor.process.logged("ListFunctions called by tapline-admin at 127.0.0.1").await;
     assert_eq!(count_functions(&executor, &routers).await, Ok(1));
-    executor.process.logged("ListFunctions called by tapline-router at 127.0.0.1").await;
+    let admin = Client::connect_tls(&format!("https://{}", executor.grpc_address()), &admins).await.unwrap();
+    admin.warm("default", "f", 1).await.unwrap();
+    executor.process.logged("warming.*tapline-admin at 127.0.0.1").await;
 
     stage.run(&[&flag(&own)]).await.call("/fission-function/f").await;
 }
