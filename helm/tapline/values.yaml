@@ -132,6 +132,9 @@ router:
   # How long requests in flight may take at shutdown. The pod's grace period follows it.
   drainSeconds: 60
   useEncodedPath: false
+  # Fission's router and its internal listener, as http URLs. They get the requests that have no route here.
+  fallback: ""
+  internalFallback: ""
   resources:
     requests: {cpu: 100m, memory: 64Mi}
   extraArgs: []

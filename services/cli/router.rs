@@ -10,7 +10,7 @@ use super::flags::{Metrics, address, boolean, duration, fission_variable};
 use crate::{
     contract::ExecutorUrl,
     net,
-    router::{self, Options},
+    router::{self, Fallback, Options},
 };
 
 #[derive(Args)]
@@ -44,6 +44,19 @@ pub(super) struct Routing {
     #[arg(long, env = "TAPLINE_USE_ENCODED_PATH", value_name = "BOOL", value_parser = boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     use_encoded_path: Option<bool>,
+    /// How long a function with spec.streaming may send nothing [default: ROUTER_STREAM_IDLE_TIMEOUT, or 60s]
+    #[arg(long, env = "TAPLINE_STREAM_IDLE_TIMEOUT", value_name = "DURATION", value_parser = positive_duration)]
+    stream_idle_timeout: Option<Duration>,
+    /// Fission's router, which gets the requests that have no route here
+    #[arg(long, env = "TAPLINE_FALLBACK", value_name = "URL")]
+    fallback: Option<Fallback>,
+    /// The same for the internal listener
+    #[arg(long, env = "TAPLINE_INTERNAL_FALLBACK", value_name = "URL")]
+    internal_fallback: Option<Fallback>,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "expected a duration above 0".to_owned())
 }
 
 impl Routing {
@@ -54,6 +67,11 @@ impl Routing {
     pub fn options(&self, executor: ExecutorUrl) -> anyhow::Result<Options> {
         Ok(Options {
             executor,
+            stream_idle_timeout: (self.stream_idle_timeout)
+                .or(fission_variable("ROUTER_STREAM_IDLE_TIMEOUT", positive_duration)?)
+                .unwrap_or(Duration::from_secs(60)),
+            fallback: self.fallback.clone(),
+            internal_fallback: self.internal_fallback.clone(),
             lease_keep: self.lease_keep,
             queue_timeout: self.queue_timeout,
             drain_timeout: self.drain_timeout,

@@ -18,6 +18,16 @@ pub(crate) struct Limits {
     pub idle_timeout: Duration,
     pub function_timeout: Duration,
     pub specialization_timeout: Duration,
+    /// Takes the place of `function_timeout` for the response.
+    pub streaming: Option<Streaming>,
+}
+
+/// A Function's `spec.streaming`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Streaming {
+    /// `None` leaves it to the router.
+    pub idle_timeout: Option<Duration>,
+    pub max_duration: Option<Duration>,
 }
 
 impl Limits {

@@ -1,6 +1,7 @@
 //! Bodies, which stream both ways. A response's body holds the slot until the pod has sent its last byte.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     sync::{
         Arc,
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{connection::Connection, function::Slot, metrics::Call, refusal::Refusal};
+use super::{clock::Clock, connection::Connection, function::Slot, metrics::Call, refusal::Refusal};
 use crate::contract::Fault;
 
 /// A request's body, unless it has none.
@@ -81,26 +82,28 @@ impl Download {
     }
 
     /// Most responses come whole with their head, and need neither a lock nor a watchdog.
-    pub fn into_body(mut self, deadline: Instant) -> Body {
+    pub fn into_body(mut self, clock: Clock) -> Body {
         let mut first = None;
         if !self.body.is_end_stream() {
             match self.connection.poll_frame(&mut self.body, &mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(Some(Ok(frame))) if self.body.is_end_stream() => first = Some(Ok(frame)),
                 Poll::Ready(None) => {}
-                Poll::Ready(Some(frame)) => return Body::streaming(Some(frame), self, deadline),
-                Poll::Pending => return Body::streaming(None, self, deadline),
+                Poll::Ready(Some(frame)) => return Body::streaming(Some(frame.map_err(broken)), self, clock),
+                Poll::Pending => return Body::streaming(None, self, clock),
             }
         }
         self.complete();
-        Body { first, rest: None }
+        Body { first, ..Body::default() }
     }
 }
 
 /// A response's body.
 #[derive(Default)]
 pub(super) struct Body {
-    first: Option<hyper::Result<Frame<Bytes>>>,
+    first: Option<Result<Frame<Bytes>, Refusal>>,
     rest: Option<Stream>,
+    /// From the fallback, in place of the other two.
+    relayed: Option<Box<Incoming>>,
 }
 
 struct Stream {
@@ -114,6 +117,8 @@ struct Flow {
     download: Option<Download>,
     /// Set while it is the pod that is being waited for, not the caller.
     reader: Option<Waker>,
+    /// When the last piece was passed on.
+    heard: Instant,
     call: Option<Call>,
 }
 
@@ -126,12 +131,27 @@ impl Drop for Stream {
     }
 }
 
-async fn cut_at(deadline: Instant, flow: Arc<Mutex<Flow>>) {
-    tokio::time::sleep_until(deadline).await;
-    let mut flow = flow.lock();
-    if let (Some(download), Some(reader)) = (flow.download.take(), flow.reader.take()) {
-        download.slot.report(Fault::TimedOut);
+impl Flow {
+    /// Cuts the response if its time is up, and otherwise says when to look again.
+    fn check(&mut self, clock: &mut Clock) -> Option<Instant> {
+        let why = match clock.check(&self.download.as_ref()?.slot, self.heard) {
+            Ok(next) => return Some(next),
+            Err(why) => why,
+        };
+        let (download, reader) = (self.download.take()?, self.reader.take()?);
+        // A stream's own limits end it as a caller that leaves does, and say nothing against the pod.
+        if why == Refusal::TimedOut {
+            download.slot.report(Fault::TimedOut);
+        }
         reader.wake();
+        None
+    }
+}
+
+async fn watch(mut clock: Clock, flow: Arc<Mutex<Flow>>) {
+    loop {
+        let Some(next) = flow.lock().check(&mut clock) else { return };
+        tokio::time::sleep_until(next).await;
     }
 }
 
@@ -143,10 +163,21 @@ impl Body {
         }
     }
 
-    fn streaming(first: Option<hyper::Result<Frame<Bytes>>>, download: Download, deadline: Instant) -> Self {
-        let flow = Arc::new(Mutex::new(Flow { download: Some(download), reader: None, call: None }));
-        let watchdog = AbortOnDropHandle::new(tokio::spawn(cut_at(deadline, flow.clone())));
-        Self { first, rest: Some(Stream { flow, _watchdog: watchdog }) }
+    pub fn relayed(body: Incoming) -> Self {
+        Self { relayed: Some(Box::new(body)), ..Self::default() }
+    }
+
+    /// Waits for the first piece, and leaves it in place.
+    pub async fn peek(&mut self) -> Option<&Bytes> {
+        self.first = poll_fn(|context| Pin::new(&mut *self).poll_frame(context)).await;
+        self.first.as_ref()?.as_ref().ok()?.data_ref()
+    }
+
+    fn streaming(first: Option<Result<Frame<Bytes>, Refusal>>, download: Download, clock: Clock) -> Self {
+        let flow =
+            Arc::new(Mutex::new(Flow { download: Some(download), reader: None, heard: Instant::now(), call: None }));
+        let watchdog = AbortOnDropHandle::new(tokio::spawn(watch(clock, flow.clone())));
+        Self { first, rest: Some(Stream { flow, _watchdog: watchdog }), relayed: None }
     }
 }
 
@@ -160,7 +191,9 @@ impl http_body::Body for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         if let Some(frame) = self.first.take() {
-            return Poll::Ready(Some(frame.map_err(broken)));
+            return Poll::Ready(Some(frame));
+        } else if let Some(body) = &mut self.relayed {
+            return Pin::new(&mut **body).poll_frame(context).map_err(broken);
         }
         let Some(stream) = &self.rest else { return Poll::Ready(None) };
         let mut flow = stream.flow.lock();
@@ -169,7 +202,7 @@ impl http_body::Body for Body {
             flow.reader = Some(context.waker().clone());
             return Poll::Pending;
         };
-        flow.reader = None;
+        (flow.reader, flow.heard) = (None, Instant::now());
         if let Some(download) = flow.download.take_if(|download| is_last(&download.body, frame.as_ref())) {
             drop(flow);
             download.complete();
@@ -179,10 +212,13 @@ impl http_body::Body for Body {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.first.is_none() && self.rest.is_none()
+        self.first.is_none() && self.rest.is_none() && self.relayed.as_ref().is_none_or(|body| body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
+        if let Some(body) = &self.relayed {
+            return body.size_hint();
+        }
         let first = self.first.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()).map_or(0, Bytes::len);
         if self.rest.is_none() { SizeHint::with_exact(first as u64) } else { SizeHint::default() }
     }

@@ -82,6 +82,10 @@ impl Slot {
         self.function.state.lock().slots.is_recalled(self.lent.ticket)
     }
 
+    pub fn is_function_deleted(&self) -> bool {
+        self.function.state.lock().slots.is_removed()
+    }
+
     /// For a request that `functionTimeout` does not cover, so that it is not taken for a stuck one.
     pub fn lift_time_limit(&self) {
         self.function.state.lock().slots.lift_time_limit(self.lent.ticket);

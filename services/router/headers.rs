@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Uri,
     header::{
-        CONNECTION, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-        UPGRADE,
+        CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
+        TRANSFER_ENCODING, UPGRADE,
     },
 };
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode_byte, utf8_percent_encode};
@@ -130,11 +130,22 @@ pub(super) fn prepare_response(headers: &mut HeaderMap) {
     remove_where(headers, is_hop_by_hop);
 }
 
-/// All but what depends on the route and the pod.
-pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, host: Option<HeaderValue>, peer: &HeaderValue) {
+/// hyper would take a GET of unknown length to have no body.
+pub(super) fn frame_upload(headers: &mut HeaderMap, body: &impl http_body::Body) {
+    if !body.is_end_stream() && !headers.contains_key(CONTENT_LENGTH) {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+}
+
+/// For another router, which sets the rest itself.
+pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
+    prepare_hop(headers, peer, |_| false);
+}
+
+fn prepare_hop(headers: &mut HeaderMap, peer: &HeaderValue, is_unwanted: impl Fn(&HeaderName) -> bool) {
     let takes_trailers = has_token(headers, &TE, "trailers");
     // The router answers `Expect` itself, once it has a pod to send the body to.
-    remove_where(headers, |name| is_hop_by_hop(name) || is_ours(name) || name == EXPECT);
+    remove_where(headers, |name| is_hop_by_hop(name) || is_unwanted(name) || name == EXPECT);
     headers.reserve(ADDED);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -143,11 +154,16 @@ pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, host: Option<H
     if headers.get_all(COOKIE).iter().nth(1).is_some() {
         headers.insert(COOKIE, joined(headers.get_all(COOKIE), "; "));
     }
-    headers.insert(FULL_URL, text(uri.path_and_query().map_or("/", |target| target.as_str())));
     let is_relayed = headers.contains_key(FORWARDED_FOR);
     let chain =
         if is_relayed { joined(headers.get_all(FORWARDED_FOR).iter().chain([peer]), ", ") } else { peer.clone() };
     headers.insert(FORWARDED_FOR, chain);
+}
+
+/// All but what depends on the route and the pod.
+pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, host: Option<HeaderValue>, peer: &HeaderValue) {
+    prepare_hop(headers, peer, is_ours);
+    headers.insert(FULL_URL, text(uri.path_and_query().map_or("/", |target| target.as_str())));
     if let Some(host) = host.filter(|_| !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST)) {
         headers.insert(FORWARDED, forwarded(host.as_bytes()));
         headers.insert(FORWARDED_HOST, host);

@@ -1,7 +1,9 @@
 //! The data plane: matches a request, takes a slot, and proxies. All that it knows comes from the executor.
 
 mod body;
+mod clock;
 mod connection;
+mod fallback;
 mod function;
 mod headers;
 mod link;
@@ -13,6 +15,7 @@ mod refusal;
 mod request;
 mod server;
 mod slots;
+mod sniff;
 mod sync;
 mod table;
 mod trace;
@@ -37,6 +40,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
+pub(crate) use self::fallback::Fallback;
 pub(crate) use self::table::Entrance;
 use self::{
     function::{Active, Function},
@@ -54,6 +58,10 @@ pub(crate) struct Options {
     pub queue_timeout: Duration,
     pub drain_timeout: Duration,
     pub use_encoded_path: bool,
+    /// For a streaming function that names none.
+    pub stream_idle_timeout: Duration,
+    pub fallback: Option<Fallback>,
+    pub internal_fallback: Option<Fallback>,
     /// Whether callers see why a request failed.
     pub show_causes: bool,
 }
@@ -136,7 +144,8 @@ impl Router {
     }
 
     fn is_busy(&self) -> bool {
-        self.active().iter().any(|function| function.event(|slots, _| slots.is_busy()))
+        self.options.fallback.iter().chain(&self.options.internal_fallback).any(Fallback::has_tunnels)
+            || self.active().iter().any(|function| function.event(|slots, _| slots.is_busy()))
     }
 
     fn active(&self) -> Vec<Arc<Function>> {

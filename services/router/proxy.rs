@@ -4,11 +4,12 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use http::{
-    HeaderValue, Method, Request, Response, StatusCode, Version,
-    header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING},
+    Method, Request, Response, StatusCode, Version,
+    header::{CONTENT_TYPE, HOST},
 };
 use http_body::Body as _;
 use hyper::{body::Incoming, upgrade::OnUpgrade};
@@ -19,11 +20,13 @@ use tokio::{
 
 use super::{
     body::{Body, Download, Upload},
+    clock::Clock,
     connection::Connection,
     function::{Function, Slot},
     headers,
     pod::DialError,
     refusal::Refusal,
+    sniff,
     trace::{self, RequestTrace},
     tunnel,
 };
@@ -35,16 +38,16 @@ const MAX_SETBACKS: u32 = 5;
 /// `websocket` is the caller's side of the upgrade that it asked for.
 pub(super) async fn forward(
     function: &Arc<Function>,
-    mut request: Request<Upload>,
+    request: Request<Upload>,
     websocket: Option<OnUpgrade>,
+    stream_idle_timeout: Duration,
     trace: &mut RequestTrace<'_>,
 ) -> Result<Response<Body>, Refusal> {
-    *request.version_mut() = Version::HTTP_11;
+    let (mut head, body) = request.into_parts();
+    head.version = Version::HTTP_11;
+    headers::frame_upload(&mut head.headers, &body);
+    let mut request = Request::from_parts(head, body);
     let has_body = !request.body().is_end_stream();
-    // hyper would take a GET of unknown length to have no body.
-    if has_body && !request.headers().contains_key(CONTENT_LENGTH) {
-        request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
     let mut may_replay = !has_body && matches!(*request.method(), Method::GET | Method::HEAD);
     let (mut setbacks, mut held) = (0, None);
 
@@ -62,12 +65,21 @@ pub(super) async fn forward(
         request.headers_mut().insert(HOST, slot.pod().host.clone());
         let is_reused = connection.is_reused;
         let spare = (may_replay && is_reused).then(|| copy_head(&request));
-        let deadline = Instant::now() + slot.identity().route.limits.function_timeout;
-
-        match Unabandoned::new(exchange(connection, request, slot, deadline)).await {
+        let clock = Clock::start(&slot, stream_idle_timeout);
+        let outcome = match clock {
+            Clock::Fixed(deadline) => Unabandoned::new(exchange(connection, request, slot, deadline)).await,
+            Clock::Open { .. } => Box::pin(open_stream(connection, request, slot, clock)).await,
+        };
+        match outcome {
             Outcome::Answered(head, download) => {
                 trace::answered(span, head.status);
-                return respond(head, download, deadline, websocket);
+                let (mut head, mut body) = respond(head, download, clock, websocket)?.into_parts();
+                if sniff::is_needed(&head.headers)
+                    && let Some(start) = body.peek().await
+                {
+                    head.headers.insert(CONTENT_TYPE, sniff::content_type(start));
+                }
+                return Ok(Response::from_parts(head, body));
             }
             Outcome::Unsent(unsent, slot) => {
                 setbacks += u32::from(!is_reused);
@@ -146,6 +158,14 @@ async fn exchange(mut connection: Connection, request: Request<Upload>, slot: Sl
     if has_replied { Outcome::Failed(refusal) } else { Outcome::Unanswered(refusal, slot) }
 }
 
+/// A stream that does not begin in time is abandoned: the function has `functionTimeout` more to show that it is well.
+async fn open_stream(connection: Connection, request: Request<Upload>, slot: Slot, clock: Clock) -> Outcome {
+    let (now, grace) = (Instant::now(), slot.identity().route.limits.function_timeout);
+    let (expiry, why) = clock.expiry(now).unwrap_or((now + grace, Refusal::TimedOut));
+    let answer = Unabandoned::new(exchange(connection, request, slot, expiry + grace));
+    timeout_at(expiry, answer).await.unwrap_or(Outcome::Failed(why))
+}
+
 /// The upload broke off, but the function may be running. It is shown the end of its input, and waited for.
 async fn await_reaction(connection: Connection) {
     if let Some((mut socket, read_ahead)) = connection.into_socket().await
@@ -159,16 +179,16 @@ async fn await_reaction(connection: Connection) {
 fn respond(
     mut head: http::response::Parts,
     download: Download,
-    deadline: Instant,
+    clock: Clock,
     websocket: Option<OnUpgrade>,
 ) -> Result<Response<Body>, Refusal> {
     head.version = Version::HTTP_11;
     headers::prepare_response(&mut head.headers);
     if head.status != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(Response::from_parts(head, download.into_body(deadline)));
+        return Ok(Response::from_parts(head, download.into_body(clock)));
     }
     let caller = websocket.ok_or_else(|| Refusal::Broken("it switched protocols unasked".into()))?;
-    tokio::spawn(tunnel::run(caller, download.connection, download.slot));
+    tokio::spawn(tunnel::run(caller, download.connection, download.slot, clock));
     headers::mark_websocket(&mut head.headers);
     Ok(Response::from_parts(head, Body::default()))
 }

@@ -37,6 +37,14 @@ pub(crate) enum Refusal {
     Broken(Arc<str>),
     #[error("the function's timeout passed")]
     TimedOut,
+    #[error("the function sent nothing for its stream's idle timeout")]
+    StreamIdle,
+    #[error("the stream reached its maximum duration")]
+    StreamTooLong,
+    #[error("no answer from the fallback {0}")]
+    FallbackFailed(Arc<str>),
+    #[error("the fallback leads back to Tapline; it must be Fission's own router")]
+    FallbackLoop,
     #[error("the caller broke off its request")]
     CallerLeft,
 }
@@ -55,6 +63,10 @@ impl Refusal {
             Self::NoPod(_) => (503, "executor", "capacity_exceeded"),
             Self::NoExecutor => (503, "executor", "executor_unavailable"),
             Self::TimedOut => (504, "timeout", "function_timeout"),
+            Self::StreamIdle => (504, "timeout", "stream_idle"),
+            Self::StreamTooLong => (504, "timeout", "stream_max_duration"),
+            Self::FallbackFailed(_) => (502, "router", "fallback_failed"),
+            Self::FallbackLoop => (508, "router", "fallback_loop"),
         }
     }
 

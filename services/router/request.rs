@@ -9,6 +9,7 @@ use tracing::{debug, warn};
 use super::{
     Router,
     body::{Body, Upload, plain},
+    fallback::Unrouted,
     headers::{self, REQUEST_ID},
     metrics::Call,
     path::Path,
@@ -31,6 +32,9 @@ impl Router {
         let Routed { found: Match { function, route, .. }, websocket } = match self.route(&mut head, peer) {
             Ok(routed) => routed,
             Err(answer) => {
+                if let (Some(fallback), Some(Unrouted)) = (&self.options.fallback, answer.extensions().get()) {
+                    return Box::pin(self.pass(fallback, head, body, peer)).await;
+                }
                 self.traffic.answered_alone(head.uri.path(), &head.method, answer.status());
                 return *answer;
             }
@@ -43,8 +47,8 @@ impl Router {
         let mut trace =
             RequestTrace::begin(arrival, &mut head, function, call.route.as_ref().map_or("", |route| &route.label));
         let trace_id = trace.id();
-        let outcome =
-            proxy::forward(function, Request::from_parts(head, Upload::new(body)), websocket, &mut trace).await;
+        let request = Request::from_parts(head, Upload::new(body));
+        let outcome = proxy::forward(function, request, websocket, self.options.stream_idle_timeout, &mut trace).await;
         let mut response = outcome.unwrap_or_else(|refusal| {
             trace.refused(&refusal);
             let (function, request) = (&function.key, request_id.to_str().unwrap_or_default());
@@ -119,12 +123,14 @@ fn redirect(path: &Path<'_>) -> Option<Response<Body>> {
 }
 
 fn unrouted(miss: Miss, method: &Method, path: &str) -> Response<Body> {
-    match (miss, path) {
+    let mut answer = match (miss, path) {
         // Load balancers check this.
         (_, "/") if method == Method::GET => plain(StatusCode::OK, ""),
         (_, "/") | (Miss::WrongMethod, _) => plain(StatusCode::METHOD_NOT_ALLOWED, ""),
         (Miss::NoRoute, _) => not_found(),
-    }
+    };
+    answer.extensions_mut().insert(Unrouted);
+    answer
 }
 
 fn not_found() -> Response<Body> {

@@ -10,14 +10,17 @@ use hyper_util::{
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Router, headers};
+use super::{Router, headers, tunnel};
 use crate::net::accept;
 
 /// For a request's head, and so also for an idle connection. Above the 60 s after which load balancers close theirs.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+/// About what hyper allows over HTTP/1.1. Its default of 16 KiB is too little for large cookies.
+const MAX_HTTP2_HEAD_BYTES: u32 = 400 << 10;
 
 impl Router {
     pub(super) async fn accept(self: &Arc<Self>, listener: TcpListener, tasks: &TaskTracker, stop: &CancellationToken) {
+        tunnel::probe_when_silent(&listener);
         while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
             // A token of its own, because each poll of a shared one would contend for its lock.
             tasks.spawn(self.clone().converse(socket, peer, stop.child_token()));
@@ -32,6 +35,7 @@ impl Router {
         });
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).title_case_headers(true);
+        http.http2().max_header_list_size(MAX_HTTP2_HEAD_BYTES);
         let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(socket), service));
         if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();

@@ -32,6 +32,7 @@ pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
         retain_pods: 0,
         idle_timeout: Duration::from_secs(120),
         function_timeout: Duration::from_secs(60),
+        streaming: None,
         specialization_timeout: Duration::from_secs(120),
     }
 }

@@ -56,6 +56,12 @@ spec:
             {{- if toString .leaseKeep }}
             - --lease-keep={{ .leaseKeep }}
             {{- end }}
+            {{- with .fallback }}
+            - {{ print "--fallback=" . | quote }}
+            {{- end }}
+            {{- with .internalFallback }}
+            - {{ print "--internal-fallback=" . | quote }}
+            {{- end }}
             {{- if .useEncodedPath }}
             - --use-encoded-path
             {{- end }}

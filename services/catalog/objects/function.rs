@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 use super::field::{Field, Parsed};
 use crate::{
     catalog::Scaling,
-    contract::{Key, Limits},
+    contract::{Key, Limits, Streaming},
 };
 
 /// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
@@ -90,7 +90,11 @@ fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> 
         _ => positive(concurrency)?.unwrap_or(DEFAULT_CONCURRENCY),
     };
     let once_only = spec.get("onceOnly")?.flag()?;
+    let streaming = spec.get("streaming")?;
+    let stream_limit = |name| Ok(positive(streaming.get(name)?)?.map(|count: NonZeroU32| seconds(count.get())));
+    let (idle_timeout, max_duration) = (stream_limit("idleTimeoutSeconds")?, stream_limit("maxDurationSeconds")?);
     Ok(Limits {
+        streaming: streaming.value().is_object().then_some(Streaming { idle_timeout, max_duration }),
         concurrency,
         requests_per_pod: positive(spec.get("requestsPerPod")?)?.filter(|_| !once_only).unwrap_or(NonZeroU32::MIN),
         once_only,

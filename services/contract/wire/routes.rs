@@ -7,7 +7,7 @@ use super::{
     pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
-    FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Trigger, TriggerPath,
+    FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Streaming, Trigger, TriggerPath,
 };
 
 impl From<RouteUpdate> for pb::WatchRoutesResponse {
@@ -74,6 +74,10 @@ impl From<&FunctionRoute> for pb::FunctionRoute {
             idle_timeout_millis: millis(limits.idle_timeout),
             function_timeout_millis: millis(limits.function_timeout),
             specialization_timeout_millis: millis(limits.specialization_timeout),
+            streaming: limits.streaming.map(|streaming| pb::Streaming {
+                idle_timeout_millis: streaming.idle_timeout.map(millis),
+                max_duration_millis: streaming.max_duration.map(millis),
+            }),
         }
     }
 }
@@ -92,6 +96,10 @@ impl TryFrom<pb::FunctionRoute> for FunctionRoute {
             idle_timeout: duration(route.idle_timeout_millis),
             function_timeout: duration(route.function_timeout_millis),
             specialization_timeout: duration(route.specialization_timeout_millis),
+            streaming: route.streaming.map(|streaming| Streaming {
+                idle_timeout: streaming.idle_timeout_millis.map(duration),
+                max_duration: streaming.max_duration_millis.map(duration),
+            }),
         };
         Ok(Self { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits })
     }

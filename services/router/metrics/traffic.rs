@@ -95,6 +95,14 @@ impl Traffic {
 
     pub fn answered_alone(&self, path: &str, method: &Method, status: StatusCode) {
         let path = ["/router-healthz", "/readyz"].into_iter().find(|own| *own == path).unwrap_or("unmatched");
+        self.count_own(path, method, status);
+    }
+
+    pub fn passed_on(&self, method: &Method, status: StatusCode) {
+        self.count_own("fallback", method, status);
+    }
+
+    fn count_own(&self, path: &'static str, method: &Method, status: StatusCode) {
         let mut own = self.own.lock();
         own.entry(path).or_default().entry((Verb::of(method), status.as_u16())).or_default().observe(Duration::ZERO);
     }

@@ -161,6 +161,10 @@ impl Slots {
         self.held.get(&ticket).is_none_or(|lease| lease.recalled)
     }
 
+    pub fn is_removed(&self) -> bool {
+        self.removed
+    }
+
     pub fn lift_time_limit(&mut self, ticket: Ticket) {
         self.held.entry(ticket).and_modify(|lease| lease.is_unlimited = true);
     }

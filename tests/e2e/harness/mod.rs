@@ -10,6 +10,7 @@ mod process;
 mod service;
 mod stage;
 mod wait;
+mod wire;
 
 pub use self::{
     collector::Collector,
@@ -22,4 +23,5 @@ pub use self::{
     service::{Service, tapline, tapline_at},
     stage::Stage,
     wait::{eventually, in_time, until},
+    wire::Wire,
 };

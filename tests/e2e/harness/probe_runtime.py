@@ -19,10 +19,15 @@ A request is answered with what was seen of it, as JSON, unless its query says o
     echo                send each piece of the body back as it comes
     stream=GATE         send "first", then "last" once the gate is open
     ticks               send lines until the connection breaks
+    deaf                refuse connections from now on
+    digest              answer with the SHA-256 of the body
+    trailer             send the request's trailer back as one
+    tunnel              switch protocols, say "hello", and echo lines up to "bye"; then wait at `hold`, if given
 """
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import json
 import os
@@ -73,6 +78,7 @@ def ticks() -> Iterator[bytes]:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    trailer = b""
 
     def handle(self) -> None:
         self.connection_number = next(connection_numbers)
@@ -104,7 +110,14 @@ class Handler(BaseHTTPRequestHandler):
         query = parse_qs(self.path.partition("?")[2], keep_blank_values=True)
         if "echo" in query:
             return self.stream(self.body())
-        b"".join(self.body())
+        if "deaf" in query:
+            self.server.shutdown()
+            self.server.server_close()
+        if "tunnel" in query:
+            return self.tunnel(query.get("hold", []))
+        digest = hashlib.sha256()
+        for piece in self.body():
+            digest.update(piece)
         for gate in query.get("hold", []):
             wait_at(gate)
         if "crash" in query:
@@ -113,11 +126,23 @@ class Handler(BaseHTTPRequestHandler):
             self.stream(first_and_last(query["stream"][0]))
         elif "ticks" in query:
             self.stream(ticks())
+        elif "digest" in query:
+            self.answer(200, digest.hexdigest().encode())
+        elif "trailer" in query:
+            self.stream([b"body"], self.trailer)
         elif "hang_up" in query:
             running.discard(self)
         else:
             self.answer(int(query.get("status", ["200"])[0]), seen, query.get("header", []))
         self.close_connection |= "hang_up" in query or "close" in query
+
+    def tunnel(self, gates: list[str]) -> None:
+        self.close_connection = True
+        self.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello\n")
+        while (line := self.rfile.readline()) not in (b"", b"bye\n"):
+            self.wfile.write(line)
+        for gate in gates:
+            wait_at(gate)
 
     def arrive(self) -> bytes:
         with arrival:
@@ -139,7 +164,7 @@ class Handler(BaseHTTPRequestHandler):
             while size := int(self.rfile.readline(), 16):
                 yield self.rfile.read(size)
                 self.rfile.readline()
-            self.rfile.readline()
+            self.trailer = b"".join(itertools.takewhile(bytes.strip, self.rfile))
         elif length := int(self.headers.get("Content-Length", 0)):
             yield self.rfile.read(length)
 
@@ -154,14 +179,16 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    def stream(self, pieces: Iterable[bytes]) -> None:
+    def stream(self, pieces: Iterable[bytes], trailer: bytes = b"") -> None:
         self.send_response(200)
+        if trailer:
+            self.send_header("Trailer", trailer.partition(b":")[0].decode())
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for piece in pieces:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
         running.discard(self)
-        self.wfile.write(b"0\r\n\r\n")
+        self.wfile.write(b"0\r\n%s\r\n" % trailer)
 
     def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
         """The journal has it."""
@@ -176,3 +203,4 @@ class Server(ThreadingTCPServer):
 if __name__ == "__main__":
     record("start")
     Server((os.environ.get("TAPLINE_HOST_ADDRESS", "127.0.0.1"), int(os.environ["PORT"])), Handler).serve_forever()
+    threading.Event().wait()

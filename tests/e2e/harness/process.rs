@@ -49,6 +49,10 @@ impl Process {
         Self { command_line: format!("{command:?}"), child, log }
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid(self.child.id() as i32)
+    }
+
     /// Whole lines only.
     pub fn log(&self) -> String {
         let mut log = String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned();

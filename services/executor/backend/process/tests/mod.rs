@@ -83,6 +83,7 @@ fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
         retain_pods: 0,
         idle_timeout: PATIENCE,
         function_timeout: PATIENCE,
+        streaming: None,
         specialization_timeout,
     };
     Arc::new(FunctionRoute { meta: meta("hello"), revision: Revision::new("1").unwrap(), limits })

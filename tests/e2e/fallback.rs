@@ -1,0 +1,159 @@
+//! What has no route goes to Fission's router. A probe runtime stands in for that, and says what it was sent.
+
+use std::{fs, net::SocketAddr, process::Command};
+
+use bytes::Bytes;
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::mpsc,
+};
+
+use crate::harness::{Call, Function, Probe, Process, Service, Stage, Trigger, Wire, finish, tapline, until};
+
+struct Fission {
+    probe: Probe,
+    url: String,
+    _process: Process,
+}
+
+/// Refuses connections, and keeps its port from other tests.
+fn reserved_port() -> (TcpSocket, SocketAddr) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+impl Fission {
+    async fn start() -> Self {
+        let (probe, (_reserved, address)) = (Probe::new(), reserved_port());
+        let process =
+            Process::spawn(Command::new("sh").arg("-c").arg(probe.command()).env("PORT", address.port().to_string()));
+        until("the stand-in to listen", async || TcpStream::connect(address).await.is_ok()).await;
+        let code = probe.folder().join("code");
+        fs::write(&code, json!({"function": "fission", "version": 1}).to_string()).unwrap();
+        Call::new(address, "POST", "/v2/specialize").body(json!({"filepath": code}).to_string()).await.ok();
+        Self { probe, url: format!("http://{address}"), _process: process }
+    }
+}
+
+async fn serve() -> (Stage, Fission, Service) {
+    let (stage, fission, function) = (Stage::new(), Fission::start().await, Function::new("f"));
+    stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::prefix("/ours", &function)]);
+    let tapline = stage.run(&["--fallback", &fission.url]).await;
+    (stage, fission, tapline)
+}
+
+#[tokio::test]
+async fn only_what_has_no_route_is_passed_on() {
+    let (_stage, fission, tapline) = serve().await;
+    let theirs = [("GET", "/a%2Fb?q=%26"), ("PUT", "/ours"), ("POST", "/fission-function/shop/cart"), ("GET", "/")];
+    for (method, target) in theirs {
+        let seen = tapline.request(method, target).await.seen();
+        assert_eq!((&*seen.function, &*seen.method, &*seen.target), ("fission", method, target));
+    }
+    for (target, status) in [
+        ("/ours", 200),
+        ("/ours?status=404", 404),
+        ("/ours/v2/specialize", 404),
+        ("/fission-function/f/specialize", 404),
+        ("/readyz", 200),
+    ] {
+        assert_eq!(tapline.get(target).await.status, status, "{target}");
+    }
+    assert_eq!((fission.probe.calls("fission").len(), fission.probe.connections("fission")), (theirs.len(), 1));
+}
+
+#[tokio::test]
+async fn headers_pass_as_they_are_but_for_the_callers_address() {
+    let (_stage, _fission, tapline) = serve().await;
+    let sent = [("host", "shop.test"), ("x-fission-auth-signature", "00ff"), ("x-fission-params-id", "7")];
+    let call = tapline.post("/theirs?header=X-Reply:1");
+    let reply = sent.iter().fold(call, |call, (name, value)| call.header(name, value)).await;
+    let seen = reply.seen();
+    for (name, value) in sent.into_iter().chain([("x-forwarded-for", "127.0.0.1")]) {
+        assert_eq!(seen.header(name), [value]);
+    }
+    for name in ["forwarded", "x-forwarded-host", "x-fission-full-url", "x-fission-request-id"] {
+        assert_eq!(seen.header(name), [""; 0], "{name}");
+    }
+    assert_eq!(reply.header("x-reply"), Some("1"));
+}
+
+#[tokio::test]
+async fn bodies_stream_and_nothing_is_sent_twice() {
+    let (_stage, fission, tapline) = serve().await;
+    let (upload, pieces) = mpsc::unbounded_channel();
+    let mut echo = tapline.post("/theirs?echo").chunks(pieces).open().await;
+    upload.send(Bytes::from("one\n")).unwrap();
+    assert_eq!(echo.line().await, "one\n");
+    drop(upload);
+    echo.rest().await.unwrap().ok();
+
+    tapline.post("/theirs?hang_up").await.assert_refusal(502, "fallback_failed");
+    assert_eq!(fission.probe.calls("fission").len(), 2);
+}
+
+#[tokio::test]
+async fn a_websocket_is_passed_on_and_outlasts_sigterm() {
+    let (_stage, _fission, mut tapline) = serve().await;
+    let address = tapline.router_address();
+    let mut socket = Wire::tunnel(address, "/theirs?tunnel").await;
+    tapline.process.signal(Signal::TERM);
+    until("the listener to close", async || TcpStream::connect(address).await.is_err()).await;
+    socket.assert_echoes().await;
+    drop(socket);
+    assert!(tapline.process.exit().await.success());
+}
+
+#[tokio::test]
+async fn a_loop_is_refused() {
+    let (stage, service) = (Stage::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let tapline = stage.run(&["--fallback", &format!("http://{}", service.local_addr().unwrap())]).await;
+    let router = tapline.router_address();
+    tokio::spawn(async move {
+        let mut caller = service.accept().await.unwrap().0;
+        copy_bidirectional(&mut caller, &mut TcpStream::connect(router).await.unwrap()).await
+    });
+    tapline.get("/nowhere").await.assert_refusal(508, "fallback_loop");
+}
+
+#[tokio::test]
+async fn a_function_that_copies_its_headers_into_another_call_is_no_loop() {
+    let (_stage, _fission, tapline) = serve().await;
+    let first = tapline.call("/theirs").await;
+    tapline.get("/other").header("x-tapline-passed", first.header("x-tapline-passed")[0]).await.seen();
+}
+
+#[tokio::test]
+async fn a_fallback_that_is_down_is_502_but_fails_no_health_check() {
+    let (stage, (_reserved, address)) = (Stage::new(), reserved_port());
+    let tapline = stage.run(&["--fallback", &format!("http://{address}")]).await;
+    tapline.get("/theirs").await.assert_refusal(502, "fallback_failed");
+    tapline.get("/").await.ok();
+}
+
+#[tokio::test]
+async fn nothing_is_passed_on_before_the_routes_have_come() {
+    let (fission, (_reserved, executor)) = (Fission::start().await, reserved_port());
+    let mut command = tapline();
+    command.args(["router", "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", "--fallback", &fission.url]);
+    let mut router = Process::spawn(command.arg(format!("--executor=http://{executor}")));
+    let address = router.logged(r"listening.*\bon\W+router\W+address=(\S+)").await.parse().unwrap();
+    assert_eq!(Call::new(address, "GET", "/theirs").await.status, 503);
+    assert_eq!(fission.probe.calls("fission").len(), 0);
+}
+
+#[tokio::test]
+async fn only_a_bare_http_url_is_taken() {
+    for url in ["localhost", "https://localhost", "http://localhost/a", "http://u:p@localhost", "http://localhost:x"] {
+        let flags = ["--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", "--grpc=127.0.0.1:0", "--fallback", url];
+        let ended = finish(tapline().arg("run").arg(Stage::new().specs.project()).args(flags)).await;
+        assert!(ended.stderr.contains("expected an http URL"), "{url}: {ended}");
+    }
+}

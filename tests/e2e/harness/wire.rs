@@ -1,0 +1,66 @@
+//! A bare connection, for what an HTTP client would hide.
+
+use std::net::SocketAddr;
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use super::in_time;
+
+pub struct Wire(BufReader<TcpStream>);
+
+impl Wire {
+    pub async fn open(server: SocketAddr, text: &str) -> Self {
+        let mut wire = Self(BufReader::new(TcpStream::connect(server).await.unwrap()));
+        wire.send(text).await;
+        wire
+    }
+
+    /// Upgrades as Firefox does, and waits for the probe's greeting. The target must ask for `tunnel`.
+    pub async fn tunnel(server: SocketAddr, target: &str) -> Self {
+        let head = format!(
+            "GET {target} HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n"
+        );
+        let mut wire = Self::open(server, &head).await;
+        let head = wire.head().await;
+        assert!(head.starts_with("http/1.1 101 ") && head.contains("upgrade: websocket"), "{head}");
+        assert_eq!(wire.read_through("\n").await, "hello\n");
+        wire
+    }
+
+    pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        in_time("room to write", self.0.write_all(bytes.as_ref())).await.unwrap();
+    }
+
+    pub async fn read_through(&mut self, end: &str) -> String {
+        let mut text = Vec::new();
+        while !text.ends_with(end.as_bytes()) {
+            let byte = in_time(&format!("{end:?}"), self.0.read_u8()).await;
+            text.push(byte.unwrap_or_else(|error| panic!("{error} after {:?}", String::from_utf8_lossy(&text))));
+        }
+        String::from_utf8(text).unwrap()
+    }
+
+    /// In lower case.
+    pub async fn head(&mut self) -> String {
+        self.read_through("\r\n\r\n").await.to_lowercase()
+    }
+
+    pub async fn assert_echoes(&mut self) {
+        self.send("ping\n").await;
+        assert_eq!(self.read_through("\n").await, "ping\n");
+    }
+
+    pub async fn half_close(&mut self) {
+        self.0.shutdown().await.unwrap();
+    }
+
+    /// All that comes until the other end closes.
+    pub async fn rest(&mut self) -> String {
+        let mut text = String::new();
+        in_time("the connection to close", self.0.read_to_string(&mut text)).await.unwrap();
+        text
+    }
+}
