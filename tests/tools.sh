@@ -46,14 +46,14 @@ need_cluster_tools() {
   need_from_conda helm kubernetes-helm
 }
 
-# Puts first on PATH a python3 that has Flask, leaving the machine's own alone.
-need_flask() {
+# Puts first on PATH a python3 that has Flask and websockets, leaving the machine's own alone.
+need_python_libraries() {
   local prefix=$tools/flask
-  ! python3 -c 'import flask' 2>/dev/null || return 0
-  if ! "$prefix/bin/python3" -c 'import flask' 2>/dev/null; then
+  ! python3 -c 'import flask, websockets' 2>/dev/null || return 0
+  if ! "$prefix/bin/python3" -c 'import flask, websockets' 2>/dev/null; then
     python3 -c 'import ensurepip' 2>/dev/null || install_with_apt python3-venv
     python3 -m venv --clear "$prefix"
-    "$prefix/bin/python3" -m pip install --quiet --disable-pip-version-check 'flask>=3.1,<4'
+    "$prefix/bin/python3" -m pip install --quiet --disable-pip-version-check 'flask>=3.1,<4' 'websockets>=15'
   fi
   PATH=$prefix/bin:$PATH
 }

@@ -148,3 +148,12 @@ async fn a_missing_content_type_is_guessed() {
         assert_eq!(tapline.get(&format!("{path}{query}")).await.header("content-type"), expected);
     }
 }
+
+#[tokio::test]
+async fn the_router_asks_for_no_encoding_of_its_own() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f"));
+    let tapline = stage.run(&[]).await;
+    assert_eq!(tapline.call(&path).await.header("accept-encoding"), [""; 0]);
+    assert_eq!(tapline.get(&path).header("accept-encoding", "br").await.seen().header("accept-encoding"), ["br"]);
+}

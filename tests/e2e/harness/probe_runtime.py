@@ -138,7 +138,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def tunnel(self, gates: list[str]) -> None:
         self.close_connection = True
-        self.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello\n")
+        self.wfile.write(
+            b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello\n"
+        )
         while (line := self.rfile.readline()) not in (b"", b"bye\n"):
             self.wfile.write(line)
         for gate in gates:
@@ -164,7 +166,7 @@ class Handler(BaseHTTPRequestHandler):
             while size := int(self.rfile.readline(), 16):
                 yield self.rfile.read(size)
                 self.rfile.readline()
-            self.trailer = b"".join(itertools.takewhile(bytes.strip, self.rfile))
+            self.trailer = b"".join(itertools.takewhile(lambda line: line != b"\r\n", self.rfile))
         elif length := int(self.headers.get("Content-Length", 0)):
             yield self.rfile.read(length)
 

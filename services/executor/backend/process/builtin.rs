@@ -28,6 +28,8 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = embed![
     "node/body.cjs",
     "node/express.cjs",
+    "node/frames.cjs",
+    "node/websocket.cjs",
     "node/host.cjs",
     "node/loader.cjs",
     "php/host.php",

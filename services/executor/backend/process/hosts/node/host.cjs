@@ -10,6 +10,7 @@ const { Readable, pipeline } = require("node:stream");
 const { BadRequest, parseBody, readBody } = require("./body.cjs");
 const { Request, Response } = require("./express.cjs");
 const { describe, loadHandler } = require("./loader.cjs");
+const { serveWebSocket } = require("./websocket.cjs");
 
 const BACKLOG = 4096;
 const MAX_HEAD_BYTES = 1 << 20;
@@ -145,18 +146,27 @@ function exitIfDrained() {
   if (stopping && inFlight === 0) process.exit(0);
 }
 
+/** @param {import("node:events").EventEmitter} work */
+function countUntilClosed(work) {
+  inFlight += 1;
+  work.once("close", () => {
+    inFlight -= 1;
+    exitIfDrained();
+  });
+}
+
 /** @type {object} */
 const options = { IncomingMessage: Request, ServerResponse: Response, maxHeaderSize: MAX_HEAD_BYTES, noDelay: true };
 const server = http.createServer(options, (incoming, outgoing) => {
   const request = /** @type {Request} */ (incoming);
   const response = /** @type {Response} */ (outgoing);
   request.res = response;
-  inFlight += 1;
-  response.once("close", () => {
-    inFlight -= 1;
-    exitIfDrained();
-  });
+  countUntilClosed(response);
   route(request, response).catch((error) => fail(response, error));
+});
+server.on("upgrade", (request, socket, readAhead) => {
+  countUntilClosed(socket);
+  serveWebSocket(request, socket, readAhead, handler);
 });
 // The router owns every time limit, and closing an idle connection would race with its next request.
 server.keepAliveTimeout = server.headersTimeout = server.requestTimeout = 0;
