@@ -10,6 +10,7 @@ mod executor;
 mod fetcher;
 mod net;
 mod router;
+mod signature;
 mod telemetry;
 
 #[cfg(test)]

@@ -58,10 +58,12 @@ pods:
 # Where Fission's own components run, if they do.
 fissionNamespace: fission
 
-# The Secret, in the release's namespace, with which Fission v1.27 signs calls to its storage service.
+# The Secret, in the release's namespace, with which Fission v1.27 signs its internal calls.
 internalAuth:
   secretName: fission-internal-auth
   key: secret
+  # The secret before it, which the internal port accepts too.
+  oldKey: oldSecret
   # false: the executor does not start without it.
   optional: true
 
@@ -84,6 +86,8 @@ networkPolicy:
   enabled: true
   # NetworkPolicy peers that may call the router. Empty: anyone.
   routerFrom: []
+  # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace.
+  internalFrom: []
   # Peers that may read metrics. Empty: anyone.
   metricsFrom: []
   # Peers, apart from the routers, that may reach the gRPC port.
@@ -129,6 +133,26 @@ router:
   # A duration. Empty: each function's idletimeout.
   leaseKeep: ""
   queueTimeout: 60s
+  # Ask callers for a token. See docs/access.md.
+  auth:
+    enabled: false
+    # In the release's namespace, with the keys username, password and jwtSigningKey.
+    secretName: router
+    loginPath: /auth/login
+    tokenLifetime: 2m
+    issuer: fission
+  # Serve /fission-function/ only through the Service RELEASE-router-internal, on port 8889.
+  internal:
+    enabled: false
+    # Ask for v1.27's signatures. The routers then do not start without the Secret of internalAuth.
+    signed: true
+  accessLog: false
+  structuredErrors: true
+  # Show a failure's cause to callers that send X-Fission-Debug: true.
+  debugErrors: false
+  securityHeaders: true
+  # What /_version says, such as v1.22.0 for that CLI's `fission check`. Empty: Tapline's version.
+  reportedVersion: ""
   # How long requests in flight may take at shutdown. The pod's grace period follows it.
   drainSeconds: 60
   useEncodedPath: false

@@ -1,10 +1,13 @@
 //! The `tapline` command.
 
+mod access;
+mod auth;
 mod check;
 mod examples;
 mod executor;
 mod fetcher;
 mod flags;
+mod inert;
 mod output;
 mod pods;
 mod process;

@@ -3,14 +3,16 @@
 use std::{net::SocketAddr, time::Duration};
 
 use clap::Args;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::flags::{Metrics, address, boolean, duration, fission_variable};
+use super::{
+    access::Access,
+    flags::{Metrics, address, boolean, duration, fission_variable},
+};
 use crate::{
     contract::ExecutorUrl,
     net,
-    router::{self, Fallback, Options},
+    router::{self, Fallback, Listeners, Options},
 };
 
 #[derive(Args)]
@@ -53,6 +55,8 @@ pub(super) struct Routing {
     /// The same for the internal listener
     #[arg(long, env = "TAPLINE_INTERNAL_FALLBACK", value_name = "URL")]
     internal_fallback: Option<Fallback>,
+    #[command(flatten)]
+    access: Access,
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -60,11 +64,15 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
 }
 
 impl Routing {
-    pub fn listen(&self) -> anyhow::Result<TcpListener> {
-        net::listen("router", "--listen", self.listen)
+    pub fn listen(&self) -> anyhow::Result<Listeners> {
+        Ok(Listeners { public: net::listen("router", "--listen", self.listen)?, internal: self.access.listen()? })
     }
 
     pub fn options(&self, executor: ExecutorUrl) -> anyhow::Result<Options> {
+        let access = self.access.options()?;
+        if self.internal_fallback.is_some() && !access.has_internal_port {
+            tracing::warn!("--internal-fallback has no effect without --internal-listen");
+        }
         Ok(Options {
             executor,
             stream_idle_timeout: (self.stream_idle_timeout)
@@ -76,7 +84,7 @@ impl Routing {
             queue_timeout: self.queue_timeout,
             drain_timeout: self.drain_timeout,
             use_encoded_path: self.use_encoded_path.or(fission_variable("USE_ENCODED_PATH", boolean)?).unwrap_or(false),
-            show_causes: false,
+            access,
         })
     }
 }
@@ -84,9 +92,9 @@ impl Routing {
 impl Router {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let router = router::Router::new(self.routing.options(self.certificates.secure(self.executor)?)?)?;
-        let listener = self.routing.listen()?;
+        let listeners = self.routing.listen()?;
         router.register_metrics(&mut self.metrics.serve()?.write());
-        router.serve(listener, &stop).await;
+        router.serve(listeners, &stop).await;
         Ok(())
     }
 }

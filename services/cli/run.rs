@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{executor::Lending, flags::Metrics, router::Routing};
 use crate::{
-    router::{Entrance, Options, Router},
+    router::{Causes, Entrance, Router},
     telemetry::logs,
 };
 
@@ -36,18 +36,20 @@ impl Run {
         let (executor, folder) = self.lending.local(&self.dir)?;
         let (http, grpc) = (self.routing.listen()?, self.lending.listen()?);
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
-        let options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
-        let router = Router::new(Options { show_causes: true, ..options })?;
+        let mut options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
+        options.access.errors.causes = Causes::Shown;
+        let router = Router::new(options)?;
         let registry = self.metrics.serve()?;
         executor.register_metrics(&mut registry.write());
         router.register_metrics(&mut registry.write());
 
-        let (announcer, address) = (router.clone(), reachable(http.local_addr()?));
+        let (announcer, address) = (router.clone(), reachable(http.public.local_addr()?));
+        let internal = reachable(http.internal.as_ref().unwrap_or(&http.public).local_addr()?);
         tokio::spawn(async move {
             if logs::is_json() {
                 return;
             }
-            let urls = urls(address, &announcer.entrances().await);
+            let urls = urls(address, internal, &announcer.entrances().await);
             // Nobody may be reading, and that is no reason to stop serving.
             let _ = std::io::stderr().write_all(urls.as_bytes());
         });
@@ -65,7 +67,7 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
-fn urls(address: SocketAddr, entrances: &[Entrance]) -> String {
+fn urls(public: SocketAddr, internal: SocketAddr, entrances: &[Entrance]) -> String {
     if entrances.is_empty() {
         return "\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n".to_owned();
     }
@@ -78,6 +80,7 @@ fn urls(address: SocketAddr, entrances: &[Entrance]) -> String {
     for entrance @ Entrance { path, host, functions, .. } in shown {
         let functions = functions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let host = if host.is_empty() { String::new() } else { format!(" (with Host: {host})") };
+        let address = if path.starts_with("/fission-function/") { internal } else { public };
         let line =
             format!("{:methods_width$}  http://{address}{path:path_width$}  {functions}{host}", methods(entrance));
         let _ = writeln!(text, "  {}", line.replace(char::is_control, " "));

@@ -57,6 +57,25 @@ pub(crate) struct Trigger {
     pub methods: Vec<http::Method>,
     /// Functions of the trigger's namespace with their weights. A reference by name is one entry of weight 1.
     pub functions: Vec<(Name, u32)>,
+    pub cors: Option<Box<Cors>>,
+}
+
+/// A trigger's `corsConfig`, with every default applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cors {
+    /// Lower case, or `*`.
+    pub origins: Vec<String>,
+    pub methods: Vec<http::Method>,
+    pub request_headers: Vec<String>,
+    pub exposed_headers: Vec<String>,
+    pub allows_credentials: bool,
+    pub max_age_seconds: Option<u64>,
+}
+
+impl Cors {
+    pub fn allows_any_origin(&self) -> bool {
+        self.origins.iter().any(|origin| origin == "*")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,9 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     load::leading_text,
     order::{self, FETCH_MICROS, FUNCTION_FAILED, ORDER_PATH, OrderError},
-    storage::Signer,
+    storage::signed_headers,
     trust::{self, Identity, SEED_BYTES},
 };
+use crate::signature::Signer;
 use crate::{
     catalog::{Archive, Code},
     contract::{FunctionMeta, Namespace, Witness},
@@ -92,7 +93,7 @@ impl Loader {
             Request::post(ORDER_PATH).header(header::HOST, fetcher.address.to_string()).body(Full::new(order))?;
         if let (Some(signer), Archive::Url { url, .. }) = (&self.signer, archive) {
             let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-            request.headers_mut().extend(signer.headers(url, &self.storage_namespace, now));
+            request.headers_mut().extend(signed_headers(signer, url, &self.storage_namespace, now));
         }
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         let _connection = AbortOnDropHandle::new(tokio::spawn(connection));

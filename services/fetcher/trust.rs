@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ring::{hkdf, hmac};
+use ring::hmac;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
     client::{
@@ -25,7 +25,7 @@ use rustls::{
 };
 
 use crate::contract::Uid;
-use crate::crypto::provider;
+use crate::crypto::{derive, provider};
 
 pub(super) const SEED_BYTES: usize = 32;
 /// What comes before an Ed25519 seed in PKCS #8, and before its public key in a SubjectPublicKeyInfo (RFC 8410).
@@ -70,15 +70,6 @@ impl Identity {
     fn of_pod(pod: &Uid) -> anyhow::Result<Self> {
         Self::from_seed(&derive(pod.as_str().as_bytes(), "tapline-v1:fetcher"))
     }
-}
-
-/// HKDF-SHA256 without a salt.
-pub(super) fn derive(secret: &[u8], purpose: &str) -> [u8; SEED_BYTES] {
-    let mut key = [0; SEED_BYTES];
-    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret);
-    (secret.expand(&[purpose.as_bytes()], hkdf::HKDF_SHA256).and_then(|output| output.fill(&mut key)))
-        .expect("the output is as long as one digest");
-    key
 }
 
 /// What only someone who knows the pod's uid can answer to a challenge. It gives the uid away to nobody.

@@ -21,16 +21,29 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{clock::Clock, connection::Connection, function::Slot, metrics::Call, refusal::Refusal};
 use crate::contract::Fault;
 
+/// Handed over whole, an upload would count as ended before the pod had read any of it.
+const HELD_PIECE_BYTES: usize = 64 * 1024;
+
 /// A request's body, unless it has none.
 #[derive(Default)]
-pub(super) struct Upload(Option<(Incoming, Arc<AtomicBool>)>);
+pub(super) struct Upload(Option<(Source, Arc<AtomicBool>)>);
+
+enum Source {
+    Caller(Incoming),
+    /// Read beforehand, to check its signature.
+    Held(Bytes),
+}
 
 /// Says whether an upload has ended. A connection cannot be reused before that, even if the pod has answered.
 pub(super) struct Progress(Option<Arc<AtomicBool>>);
 
 impl Upload {
     pub fn new(body: Incoming) -> Self {
-        Self((!body.is_end_stream()).then(|| (body, Arc::default())))
+        Self((!body.is_end_stream()).then(|| (Source::Caller(body), Arc::default())))
+    }
+
+    pub fn held(body: Bytes) -> Self {
+        Self((!body.is_empty()).then(|| (Source::Held(body), Arc::default())))
     }
 
     pub fn progress(&self) -> Progress {
@@ -43,7 +56,15 @@ impl http_body::Body for Upload {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some((body, ended)) = &mut self.0 else { return Poll::Ready(None) };
+        let (body, ended) = match &mut self.0 {
+            Some((Source::Caller(body), ended)) => (body, ended),
+            Some((Source::Held(rest), ended)) if !rest.is_empty() => {
+                let piece = rest.split_to(rest.len().min(HELD_PIECE_BYTES));
+                ended.store(rest.is_empty(), Relaxed);
+                return Poll::Ready(Some(Ok(Frame::data(piece))));
+            }
+            _ => return Poll::Ready(None),
+        };
         let frame = ready!(Pin::new(&mut *body).poll_frame(context));
         if is_last(body, frame.as_ref()) {
             ended.store(true, Relaxed);
@@ -52,11 +73,17 @@ impl http_body::Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(body, _)| body.is_end_stream())
+        self.0.as_ref().is_none_or(|(source, _)| match source {
+            Source::Caller(body) => body.is_end_stream(),
+            Source::Held(rest) => rest.is_empty(),
+        })
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |(body, _)| body.size_hint())
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |(source, _)| match source {
+            Source::Caller(body) => body.size_hint(),
+            Source::Held(rest) => SizeHint::with_exact(rest.len() as u64),
+        })
     }
 }
 

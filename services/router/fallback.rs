@@ -8,7 +8,7 @@ use http::{
     request::Parts,
     uri::{Authority, Scheme},
 };
-use hyper::{body::Incoming, upgrade::OnUpgrade};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -18,7 +18,7 @@ use tracing::{debug, warn};
 
 use super::{
     Router,
-    body::{Body, plain},
+    body::{Body, Upload, plain},
     headers,
     refusal::Refusal,
     tunnel,
@@ -39,7 +39,7 @@ pub(super) struct Unrouted;
 pub(crate) struct Fallback {
     authority: Authority,
     /// It sends a request again only if no byte of it was written.
-    client: Client<HttpConnector, Incoming>,
+    client: Client<HttpConnector, Upload>,
     tunnels: TaskTracker,
 }
 
@@ -71,7 +71,7 @@ impl Fallback {
         !self.tunnels.is_empty()
     }
 
-    async fn send(&self, mut head: Parts, body: Incoming, peer: &HeaderValue) -> Result<Response<Body>, Refusal> {
+    async fn send(&self, mut head: Parts, body: Upload, peer: &HeaderValue) -> Result<Response<Body>, Refusal> {
         let host = headers::host(&head.uri, &head.headers);
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let host_name = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
@@ -118,8 +118,9 @@ impl Fallback {
 }
 
 impl Router {
-    pub(super) async fn pass(&self, to: &Fallback, head: Parts, body: Incoming, peer: &HeaderValue) -> Response<Body> {
+    pub(super) async fn pass(&self, to: &Fallback, head: Parts, body: Upload, peer: &HeaderValue) -> Response<Body> {
         let (method, request_id) = (head.method.clone(), headers::request_id(&head.headers));
+        let errors = self.options.access.errors.for_request(&head.headers);
         let is_health_check = method == Method::GET && head.uri.path() == "/";
         let response = to.send(head, body, peer).await.unwrap_or_else(|refusal| {
             // Trouble with the fallback must not make a load balancer take this router out.
@@ -129,7 +130,7 @@ impl Router {
             }
             warn!(request = request_id.to_str().ok(), "a request was not passed on: {refusal}");
             self.traffic.refused(&refusal);
-            refusal.response(&request_id, Context::entering(None).trace_id(), self.options.show_causes)
+            refusal.response(&request_id, Context::entering(None).trace_id(), errors)
         });
         self.traffic.passed_on(&method, response.status());
         response

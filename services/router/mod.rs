@@ -1,10 +1,13 @@
 //! The data plane: matches a request, takes a slot, and proxies. All that it knows comes from the executor.
 
+mod access_log;
 mod body;
 mod clock;
 mod connection;
+mod cors;
 mod fallback;
 mod function;
+mod gate;
 mod headers;
 mod link;
 mod metrics;
@@ -20,6 +23,7 @@ mod sync;
 mod table;
 mod trace;
 mod tunnel;
+mod version;
 mod witness;
 
 use std::{
@@ -33,15 +37,17 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use tokio::{
-    net::TcpListener,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
-pub(crate) use self::fallback::Fallback;
-pub(crate) use self::table::Entrance;
+pub(crate) use self::{
+    fallback::Fallback,
+    gate::{Account, Login, Signatures, Tokens},
+    refusal::{Causes, ErrorStyle},
+    server::Listeners,
+    table::Entrance,
+};
 use self::{
     function::{Active, Function},
     link::Link,
@@ -62,8 +68,21 @@ pub(crate) struct Options {
     pub stream_idle_timeout: Duration,
     pub fallback: Option<Fallback>,
     pub internal_fallback: Option<Fallback>,
-    /// Whether callers see why a request failed.
-    pub show_causes: bool,
+    pub access: Access,
+}
+
+/// Who may call, and what callers are told.
+pub(crate) struct Access {
+    /// With it, the public port asks for a token.
+    pub login: Option<Login>,
+    /// Then the internal routes are served there alone.
+    pub has_internal_port: bool,
+    /// With them, the internal port asks for a signature.
+    pub signatures: Option<Signatures>,
+    pub is_logged: bool,
+    pub errors: ErrorStyle,
+    pub adds_security_headers: bool,
+    pub version: String,
 }
 
 pub(crate) struct Router {
@@ -111,10 +130,10 @@ impl Router {
     }
 
     /// Serves until `stop`, lets the requests in flight finish, and gives the leases back.
-    pub async fn serve(self: &Arc<Self>, listener: TcpListener, stop: &CancellationToken) {
+    pub async fn serve(self: &Arc<Self>, listeners: Listeners, stop: &CancellationToken) {
         let work = async {
             let connections = TaskTracker::new();
-            self.accept(listener, &connections, stop).await;
+            self.accept(listeners, &connections, stop).await;
             if timeout(self.options.drain_timeout, self.drain(connections)).await.is_err() {
                 warn!("cutting the requests that are still in flight");
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderName, HeaderValue, Response, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use serde_json::json;
@@ -14,6 +14,30 @@ use crate::contract::TraceId;
 const COMPONENT: HeaderName = HeaderName::from_static("x-fission-component");
 /// nginx's code for a caller that left. Only metrics ever show it.
 pub(super) const CALLER_LEFT: u16 = 499;
+
+/// How a refusal is put to the caller.
+#[derive(Clone, Copy)]
+pub(crate) struct ErrorStyle {
+    /// JSON, or else Fission v1.22's text.
+    pub is_structured: bool,
+    pub causes: Causes,
+}
+
+/// A cause can hold a traceback or a quota's name, which is not for every caller to see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Causes {
+    Hidden,
+    OnRequest,
+    Shown,
+}
+
+impl ErrorStyle {
+    pub(super) fn for_request(self, headers: &HeaderMap) -> Self {
+        let asks =
+            || headers.get("x-fission-debug").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true"));
+        if self.causes == Causes::OnRequest && asks() { Self { causes: Causes::Shown, ..self } } else { self }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
@@ -74,18 +98,23 @@ impl Refusal {
         self.classify().2
     }
 
-    /// The cause can hold a traceback or a quota's name, which is not for every caller to see.
-    pub(super) fn response(&self, request_id: &HeaderValue, trace: TraceId, with_cause: bool) -> Response<Body> {
+    pub(super) fn response(&self, request_id: &HeaderValue, trace: TraceId, style: ErrorStyle) -> Response<Body> {
         let (status, component, reason) = self.classify();
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let mut body = json!({"component": component, "reason": reason, "requestId": request_id.to_str().ok()});
-        body["traceId"] = trace.to_string().into();
-        if with_cause {
-            body["message"] = self.to_string().into();
-        }
-        let mut response = plain(status, format!("{body}\n"));
+        let cause = (style.causes == Causes::Shown).then(|| self.to_string());
+        let mut response = if style.is_structured {
+            let mut body = json!({"component": component, "reason": reason, "requestId": request_id.to_str().ok()});
+            body["traceId"] = trace.to_string().into();
+            if let Some(cause) = cause {
+                body["message"] = cause.into();
+            }
+            let mut response = plain(status, format!("{body}\n"));
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            response
+        } else {
+            plain(status, cause.unwrap_or_else(|| "error sending request to function".into()))
+        };
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(COMPONENT, HeaderValue::from_static(component));
         if status == StatusCode::TOO_MANY_REQUESTS {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));

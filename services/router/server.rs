@@ -1,7 +1,8 @@
 //! Callers' connections.
 
-use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
+use http::HeaderValue;
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -18,17 +19,38 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 /// About what hyper allows over HTTP/1.1. Its default of 16 KiB is too little for large cookies.
 const MAX_HTTP2_HEAD_BYTES: u32 = 400 << 10;
 
+pub(crate) struct Listeners {
+    pub public: TcpListener,
+    pub internal: Option<TcpListener>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Port {
+    Public,
+    Internal,
+}
+
+pub(super) struct Caller {
+    pub address: HeaderValue,
+    pub port: Port,
+}
+
 impl Router {
-    pub(super) async fn accept(self: &Arc<Self>, listener: TcpListener, tasks: &TaskTracker, stop: &CancellationToken) {
-        tunnel::probe_when_silent(&listener);
-        while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
-            // A token of its own, because each poll of a shared one would contend for its lock.
-            tasks.spawn(self.clone().converse(socket, peer, stop.child_token()));
-        }
+    pub(super) async fn accept(self: &Arc<Self>, listeners: Listeners, tasks: &TaskTracker, stop: &CancellationToken) {
+        let serve = async |listener: Option<TcpListener>, port| {
+            let Some(listener) = listener else { return };
+            tunnel::probe_when_silent(&listener);
+            while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
+                let caller = Caller { address: headers::address(peer.ip()), port };
+                // A token of its own, because each poll of a shared one would contend for its lock.
+                tasks.spawn(self.clone().converse(socket, caller, stop.child_token()));
+            }
+        };
+        tokio::join!(serve(Some(listeners.public), Port::Public), serve(listeners.internal, Port::Internal));
     }
 
-    async fn converse(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
-        let caller = Arc::new((self, headers::address(peer.ip())));
+    async fn converse(self: Arc<Self>, socket: TcpStream, caller: Caller, stop: CancellationToken) {
+        let caller = Arc::new((self, caller));
         let service = service_fn(move |request| {
             let caller = caller.clone();
             async move { Ok::<_, Infallible>(caller.0.handle(request, &caller.1).await) }

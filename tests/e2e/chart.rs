@@ -58,6 +58,30 @@ fn strings(list: &Value) -> Vec<&str> {
 
 #[tokio::test]
 #[ignore = "needs helm"]
+async fn the_internal_port_is_either_signed_or_closed_to_other_namespaces() {
+    let rule = |chart: &Rendered| chart.get("NetworkPolicy", "tap-router")["spec"]["ingress"][1].clone();
+    let required_keys = |chart: &Rendered| -> Value {
+        let variables = chart.pod("router")["containers"][0]["env"].as_array().into_iter().flatten();
+        let secrets = variables.map(|variable| &variable["valueFrom"]["secretKeyRef"]);
+        secrets.filter(|it| it.is_object() && it["optional"] != true).map(|it| it["key"].clone()).collect()
+    };
+    let signed = render(json!({"router": {"auth": {"enabled": true}, "internal": {"enabled": true}}})).await;
+    signed.assert_args("router", &["--auth", "--token-lifetime=2m", "--internal-listen=:8889"]);
+    assert_eq!(required_keys(&signed), json!(["password", "username", "jwtSigningKey", "secret"]));
+    let service = &signed.get("Service", "tap-router-internal")["spec"];
+    assert_eq!(service["selector"], signed.get("Service", "tap-router")["spec"]["selector"]);
+    assert_eq!(rule(&signed), json!({"ports": [{"port": service["ports"][0]["targetPort"]}]}));
+
+    let unsigned = render(json!({"router": {"internal": {"enabled": true, "signed": false}}})).await;
+    assert_eq!(required_keys(&unsigned), json!([]));
+    assert_eq!(
+        rule(&unsigned)["from"][0]["namespaceSelector"]["matchLabels"]["kubernetes.io/metadata.name"],
+        "fission"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
 async fn bad_values_are_refused_by_name() {
     for (values, complaint) in [
         (json!({"router": {"replica": 3}}), "replica"),

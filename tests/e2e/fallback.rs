@@ -12,6 +12,10 @@ use tokio::{
 };
 
 use crate::harness::{Call, Function, Probe, Process, Service, Stage, Trigger, Wire, finish, tapline, until};
+use crate::{
+    auth::ACCOUNT,
+    internal::{SECRET, now, sign},
+};
 
 struct Fission {
     probe: Probe,
@@ -156,4 +160,23 @@ async fn only_a_bare_http_url_is_taken() {
         let ended = finish(tapline().arg("run").arg(Stage::new().specs.project()).args(flags)).await;
         assert!(ended.stderr.contains("expected an http URL"), "{url}: {ended}");
     }
+}
+
+#[tokio::test]
+async fn each_port_has_its_own_fallback_which_checks_tokens_itself() {
+    let (stage, public, internal) = (Stage::new(), Fission::start().await, Fission::start().await);
+    let mut command = stage.run_command();
+    command.args(["--auth", "--internal-listen=0", "--fallback", &public.url, "--internal-fallback", &internal.url]);
+    let mut tapline = stage.start(command.envs(ACCOUNT).env("FISSION_INTERNAL_AUTH_SECRET", SECRET)).await;
+    let port = tapline.process.logged(r"listening.*\bon\W+internal\W+address=(\S+)").await.parse().unwrap();
+    let target = "/fission-function/shop/cart?echo";
+
+    tapline.call("/theirs").await;
+    assert_eq!(tapline.post(target).await.status, 404);
+    let call = || Call::new(port, "POST", target).body("a message");
+    assert_eq!(call().await.status, 401);
+    assert_eq!(sign(call(), SECRET, now(), "POST", target, b"a message").await.ok(), "a message");
+    let passed = internal.probe.calls("fission");
+    assert_eq!((public.probe.calls("fission").len(), passed.len()), (1, 1));
+    assert_eq!(passed[0].header("x-fission-auth-signature").len(), 1);
 }

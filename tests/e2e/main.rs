@@ -7,12 +7,15 @@
 mod harness;
 
 mod admin;
+mod auth;
 mod chart;
 mod check;
 mod client;
 mod cluster;
 mod compile_fail;
+mod cors;
 mod delivery;
+mod disclosure;
 mod fallback;
 mod fetcher;
 mod grpc_tools;
@@ -22,6 +25,7 @@ mod hosts;
 mod http_versions;
 mod incident;
 mod install;
+mod internal;
 mod limits;
 mod load_endpoints;
 mod loading;

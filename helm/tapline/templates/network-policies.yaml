@@ -25,6 +25,16 @@ spec:
       {{- with .routerFrom }}
       from: {{ toJson . }}
       {{- end }}
+    {{- if $.Values.router.internal.enabled }}
+    - ports: [{port: 8889}]
+      {{- if .internalFrom }}
+      from: {{ toJson .internalFrom }}
+      {{- else if not $.Values.router.internal.signed }}
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ quote $.Values.fissionNamespace }}}
+      {{- end }}
+    {{- end }}
     - ports: [{port: 8080}]
       {{- with .metricsFrom }}
       from: {{ toJson . }}

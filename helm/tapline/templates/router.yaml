@@ -65,17 +65,61 @@ spec:
             {{- if .useEncodedPath }}
             - --use-encoded-path
             {{- end }}
+            {{- if .auth.enabled }}
+            - --auth
+            - {{ print "--login-path=" .auth.loginPath | quote }}
+            - --token-lifetime={{ .auth.tokenLifetime }}
+            - {{ print "--token-issuer=" .auth.issuer | quote }}
+            {{- end }}
+            {{- if .internal.enabled }}
+            - --internal-listen=:8889
+            {{- end }}
+            {{- if .accessLog }}
+            - --access-log
+            {{- end }}
+            {{- if not .structuredErrors }}
+            - --structured-errors=false
+            {{- end }}
+            {{- if .debugErrors }}
+            - --debug-errors
+            {{- end }}
+            {{- if not .securityHeaders }}
+            - --security-headers=false
+            {{- end }}
+            {{- with .reportedVersion }}
+            - {{ print "--reported-version=" . | quote }}
+            {{- end }}
             {{- range .extraArgs }}
             - {{ quote . }}
             {{- end }}
           env:
             {{- include "tapline.traceVariables" $ | nindent 12 }}
+            {{- if .auth.enabled }}
+            {{- range $name, $key := dict "AUTH_USERNAME" "username" "AUTH_PASSWORD" "password" "JWT_SIGNING_KEY" "jwtSigningKey" }}
+            - name: {{ $name }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $.Values.router.auth.secretName }}, key: {{ $key }}}
+            {{- end }}
+            {{- end }}
+            {{- if and .internal.enabled .internal.signed }}
+            {{- with $.Values.internalAuth }}
+            - name: FISSION_INTERNAL_AUTH_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ required "router.internal.signed needs internalAuth.secretName" .secretName | quote }}, key: {{ quote .key }}}
+            - name: FISSION_INTERNAL_AUTH_SECRET_OLD
+              valueFrom:
+                secretKeyRef: {name: {{ quote .secretName }}, key: {{ quote .oldKey }}, optional: true}
+            {{- end }}
+            {{- end }}
             {{- with .extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8888}
             - {name: metrics, containerPort: 8080}
+            {{- if .internal.enabled }}
+            - {name: internal, containerPort: 8889}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /router-healthz, port: http}
             timeoutSeconds: 5
@@ -113,6 +157,18 @@ spec:
       {{- with .service.nodePort }}
       nodePort: {{ . }}
       {{- end }}
+{{- if .internal.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "tapline.metadata" (list $ "router-internal") | nindent 2 }}
+spec:
+  selector:
+    {{- include "tapline.selector" $router | nindent 4 }}
+  ports:
+    - {name: http, port: 8889, targetPort: 8889}
+{{- end }}
 {{- if .disruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

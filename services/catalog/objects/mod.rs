@@ -1,6 +1,7 @@
 //! Single objects as their authors wrote them, with defaults applied and references not yet followed.
 
 mod build;
+mod cors;
 mod data;
 mod environment;
 mod field;

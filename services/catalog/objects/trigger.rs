@@ -2,7 +2,10 @@
 
 use http::Method;
 
-use super::field::{Field, Parsed};
+use super::{
+    cors,
+    field::{Field, Parsed},
+};
 use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
 
 const MAX_PATH_BYTES: usize = 2_048;
@@ -25,12 +28,14 @@ const METHODS: [Method; 9] = [
 pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     let spec = root.get("spec")?;
     let created = root.get("metadata.creationTimestamp")?.text()?.parse();
+    let methods = methods(&spec)?;
     Ok(Trigger {
         key: key.clone(),
         created: created.map_or(0, jiff::Timestamp::as_second),
         host: short_text(&spec.get("host")?, MAX_HOST_BYTES)?,
         path: path(&spec)?,
-        methods: methods(&spec)?,
+        cors: cors::parse(&spec.get("corsConfig")?, &methods)?.map(Box::new),
+        methods,
         functions: functions(&spec.get("functionref")?, key.namespace.as_str())?,
     })
 }
@@ -62,14 +67,18 @@ fn template(field: &Field) -> Parsed<String> {
 fn methods(spec: &Field) -> Parsed<Vec<Method>> {
     let mut methods = Vec::new();
     for field in spec.get("methods")?.items()?.into_iter().chain([spec.get("method")?]).filter(Field::is_set) {
-        let name = field.text()?;
-        let method = (METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(name.trim())))
-            .ok_or_else(|| field.error("must be one HTTP method, such as GET"))?;
+        let method = method(&field)?;
         if !methods.contains(&method) {
             methods.push(method);
         }
     }
     Ok(methods)
+}
+
+pub(super) fn method(field: &Field) -> Parsed<Method> {
+    let name = field.text()?;
+    (METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(name.trim())))
+        .ok_or_else(|| field.error("must be one HTTP method, such as GET"))
 }
 
 fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {

@@ -7,7 +7,8 @@ use super::{
     pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
-    FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Streaming, Trigger, TriggerPath,
+    Cors, FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Streaming, Trigger,
+    TriggerPath,
 };
 
 impl From<RouteUpdate> for pb::WatchRoutesResponse {
@@ -119,6 +120,7 @@ impl From<&Trigger> for pb::Trigger {
             functions: functions
                 .map(|(name, weight)| pb::WeightedFunction { name: name.to_string(), weight: *weight })
                 .collect(),
+            cors: trigger.cors.as_deref().map(Into::into),
         }
     }
 }
@@ -127,20 +129,50 @@ impl TryFrom<pb::Trigger> for Trigger {
     type Error = InvalidField;
 
     fn try_from(trigger: pb::Trigger) -> Result<Self, InvalidField> {
-        let methods = trigger.methods.iter().map(|method| method.parse());
         let functions = trigger.functions.iter().map(|function| Ok((Name::new(&function.name)?, function.weight)));
         Ok(Self {
             created: trigger.created(),
             host: trigger.host().to_owned(),
-            methods: methods
-                .collect::<Result<_, _>>()
-                .map_err(|_| InvalidField::new("methods", "must be HTTP methods"))?,
+            methods: decode_methods(&trigger.methods, "methods")?,
             functions: functions.collect::<Result<_, InvalidField>>()?,
             path: match trigger.prefix() {
                 true => TriggerPath::Prefix { keep: trigger.keep_prefix(), prefix: trigger.path },
                 false => TriggerPath::Whole(trigger.path),
             },
             key: trigger.key.try_into()?,
+            cors: trigger.cors.map(Cors::try_from).transpose()?.map(Box::new),
         })
     }
+}
+
+impl From<&Cors> for pb::Cors {
+    fn from(cors: &Cors) -> Self {
+        Self {
+            allow_origins: cors.origins.clone(),
+            allow_methods: cors.methods.iter().map(ToString::to_string).collect(),
+            allow_headers: cors.request_headers.clone(),
+            expose_headers: cors.exposed_headers.clone(),
+            allow_credentials: Some(cors.allows_credentials),
+            max_age_seconds: cors.max_age_seconds,
+        }
+    }
+}
+
+impl TryFrom<pb::Cors> for Cors {
+    type Error = InvalidField;
+
+    fn try_from(cors: pb::Cors) -> Result<Self, InvalidField> {
+        Ok(Self {
+            allows_credentials: cors.allow_credentials(),
+            methods: decode_methods(&cors.allow_methods, "allow_methods")?,
+            origins: cors.allow_origins,
+            request_headers: cors.allow_headers,
+            exposed_headers: cors.expose_headers,
+            max_age_seconds: cors.max_age_seconds,
+        })
+    }
+}
+
+fn decode_methods(names: &[String], field: &'static str) -> Result<Vec<http::Method>, InvalidField> {
+    names.iter().map(|name| name.parse().map_err(|_| InvalidField::new(field, "must be HTTP methods"))).collect()
 }

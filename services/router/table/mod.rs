@@ -15,7 +15,7 @@ use http::Method;
 pub(super) use self::route::{Expressions, Route};
 use self::tree::Tree;
 use super::function::Function;
-use crate::contract::Key;
+use crate::contract::{Cors, Key, Trigger};
 
 const INTERNAL: &str = "/fission-function/";
 const DEFAULT_NAMESPACE: &str = "default";
@@ -118,6 +118,18 @@ impl Table {
     }
 
     pub fn find_trigger(&self, host: &str, method: &Method, path: &str) -> Result<Match, Miss> {
+        let route = self.best(host, path, |trigger| trigger.methods.contains(method))?;
+        let function = route.draw().and_then(|key| self.functions.get(key)).ok_or(Miss::NoRoute)?.clone();
+        Ok(Match { function, route: Some(route.clone()), stripped: route.stripped(path) })
+    }
+
+    /// The policy that answers a preflight: that of the trigger which would be called, if there is one.
+    pub fn find_cors(&self, host: &str, method: &Method, path: &str) -> Option<&Cors> {
+        let called = self.best(host, path, |trigger| trigger.methods.contains(method));
+        called.or_else(|_| self.best(host, path, |trigger| trigger.cors.is_some())).ok()?.trigger.cors.as_deref()
+    }
+
+    fn best(&self, host: &str, path: &str, is_fit: impl Fn(&Trigger) -> bool) -> Result<&Arc<Route>, Miss> {
         let mut miss = Miss::NoRoute;
         for tree in self.trees_of(host).into_iter().flatten().chain([&self.any_host]) {
             let mut best: Option<&Arc<Route>> = None;
@@ -125,15 +137,14 @@ impl Table {
                 if best.is_some_and(|best| best.rank() < route.rank()) || !self.has_functions_of(route) {
                     return;
                 }
-                if route.trigger.methods.contains(method) {
+                if is_fit(&route.trigger) {
                     best = Some(route);
                 } else if !route.trigger.methods.is_empty() {
                     miss = Miss::WrongMethod;
                 }
             });
             if let Some(route) = best {
-                let function = route.draw().and_then(|key| self.functions.get(key)).ok_or(Miss::NoRoute)?.clone();
-                return Ok(Match { function, route: Some(route.clone()), stripped: route.stripped(path) });
+                return Ok(route);
             }
         }
         Err(miss)

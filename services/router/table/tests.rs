@@ -9,7 +9,7 @@ use crate::{
 
 fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) -> Trigger {
     let functions = functions.iter().map(|(name, weight)| (Name::new(name).unwrap(), *weight)).collect();
-    Trigger { key: key(name), created: 0, host: String::new(), path, methods: vec![Method::GET], functions }
+    Trigger { key: key(name), created: 0, host: String::new(), path, methods: vec![Method::GET], functions, cors: None }
 }
 
 fn whole(template: &str) -> TriggerPath {

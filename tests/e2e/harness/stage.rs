@@ -16,7 +16,13 @@ impl Stage {
 
     /// `tapline run`: a router and an executor in one process.
     pub async fn run(&self, flags: &[&str]) -> Service {
-        self.start(tapline().arg("run").arg(self.specs.project()).args(flags)).await
+        self.start(self.run_command().args(flags)).await
+    }
+
+    pub fn run_command(&self) -> Command {
+        let mut command = tapline();
+        command.arg("run").arg(self.specs.project());
+        command
     }
 
     pub async fn executor(&self, flags: &[&str]) -> Service {

@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// Variables that begin so configure Tapline and may hold its keys, so a worker does not inherit them.
-const OWN_VARIABLES: [&str; 4] = ["TAPLINE_", "OTEL_EXPORTER_OTLP_", "FISSION_INTERNAL_AUTH_", "JWT_SIGNING_KEY"];
+const OWN_VARIABLES: [&str; 5] =
+    ["TAPLINE_", "OTEL_EXPORTER_OTLP_", "FISSION_INTERNAL_AUTH_", "JWT_SIGNING_KEY", "AUTH_PASSWORD"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Runtime {

@@ -1,0 +1,95 @@
+//! The router's flags for who may call it, and what it tells them.
+
+use std::{env, ffi::OsString, net::SocketAddr, os::unix::ffi::OsStringExt};
+
+use anyhow::bail;
+use clap::Args;
+use tokio::net::TcpListener;
+use tracing::warn;
+
+use super::{
+    auth::{self, Auth},
+    flags::{address, boolean, fission_variable},
+    inert,
+};
+use crate::{
+    net,
+    router::{self, Causes, ErrorStyle, Signatures},
+};
+
+const INTERNAL_SECRETS: [&str; 2] = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_INTERNAL_AUTH_SECRET_OLD"];
+
+#[derive(Args)]
+pub(super) struct Access {
+    #[command(flatten)]
+    auth: Auth,
+    /// Serve /fission-function/ here alone, to calls signed with FISSION_INTERNAL_AUTH_SECRET if that is set
+    #[arg(long, env = "TAPLINE_INTERNAL_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    internal_listen: Option<SocketAddr>,
+    /// Log each request [default: DISPLAY_ACCESS_LOG, or false]
+    #[arg(long, env = "TAPLINE_ACCESS_LOG", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    access_log: Option<bool>,
+    /// Answer failures in JSON [default: ROUTER_STRUCTURED_ERRORS, or true]
+    #[arg(long, env = "TAPLINE_STRUCTURED_ERRORS", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    structured_errors: Option<bool>,
+    /// Show a failure's cause to callers that send X-Fission-Debug: true [default: DEBUG_ENV, or false]
+    #[arg(long, env = "TAPLINE_DEBUG_ERRORS", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    debug_errors: Option<bool>,
+    /// Add X-Content-Type-Options: nosniff and Vary: Origin to responses [default: true]
+    #[arg(long, env = "TAPLINE_SECURITY_HEADERS", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    security_headers: Option<bool>,
+    /// What /_version says; `fission check` wants the version of the Fission CLI
+    #[arg(long, env = "TAPLINE_REPORTED_VERSION", value_name = "VERSION")]
+    #[arg(default_value = concat!("tapline-", env!("CARGO_PKG_VERSION")))]
+    reported_version: String,
+}
+
+impl Access {
+    pub fn listen(&self) -> anyhow::Result<Option<TcpListener>> {
+        self.internal_listen.map(|address| net::listen("internal", "--internal-listen", address)).transpose()
+    }
+
+    pub fn options(&self) -> anyhow::Result<router::Access> {
+        let switch = |flag: Option<bool>, variable| anyhow::Ok(flag.or(fission_variable(variable, boolean)?));
+        let login = self.auth.login()?;
+        inert::warn_of_tuning();
+        if login.is_none() {
+            inert::warn_if_set(&auth::SECRETS, "authentication is off");
+        } else if self.internal_listen.is_none() {
+            warn!("timers, watches and message queues send no token, so they get 401; give them --internal-listen");
+        }
+        let is_debugging = switch(self.debug_errors, "DEBUG_ENV")?.unwrap_or(false);
+        Ok(router::Access {
+            login,
+            has_internal_port: self.internal_listen.is_some(),
+            signatures: self.signatures()?,
+            is_logged: switch(self.access_log, "DISPLAY_ACCESS_LOG")?.unwrap_or(false),
+            errors: ErrorStyle {
+                is_structured: switch(self.structured_errors, "ROUTER_STRUCTURED_ERRORS")?.unwrap_or(true),
+                causes: if is_debugging { Causes::OnRequest } else { Causes::Hidden },
+            },
+            adds_security_headers: self.security_headers.unwrap_or(true),
+            version: self.reported_version.clone(),
+        })
+    }
+
+    fn signatures(&self) -> anyhow::Result<Option<Signatures>> {
+        let Some(address) = self.internal_listen else {
+            inert::warn_if_set(&INTERNAL_SECRETS, "without --internal-listen the router checks no signature");
+            return Ok(None);
+        };
+        let [current, old] = INTERNAL_SECRETS;
+        match INTERNAL_SECRETS.map(|name| env::var_os(name).map(OsString::into_vec).filter(|it| !it.is_empty())) {
+            [None, Some(_)] => bail!("{old} is set, but {current} is not"),
+            [None, None] => {
+                warn!("{current} is not set: whoever reaches {address} can call any function");
+                Ok(None)
+            }
+            secrets => Ok(Some(Signatures::new(secrets.iter().flatten().map(Vec::as_slice)))),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! JSON Web Tokens under one shared key.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use http::{
+    HeaderMap, HeaderValue, Response, StatusCode,
+    header::{AUTHORIZATION, WWW_AUTHENTICATE},
+};
+use ring::hmac;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::json;
+
+use super::unix_seconds;
+use crate::router::body::{Body, plain};
+
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
+/// The router that made a token may have a clock that is ahead of this one's.
+const CLOCK_SKEW_SECONDS: f64 = 5.0;
+
+pub(crate) struct Tokens {
+    hs256: hmac::Key,
+    hs384: hmac::Key,
+    hs512: hmac::Key,
+    issuer: String,
+    lifetime: Duration,
+}
+
+/// In Fission's words.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(in crate::router) enum Denial {
+    #[error("malformed token")]
+    Malformed,
+    #[error("unexpected signing method")]
+    Algorithm,
+    #[error("signature is invalid")]
+    Signature,
+    #[error("token is either expired or not active yet")]
+    OutOfTime,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    exp: Option<f64>,
+    nbf: Option<f64>,
+    iat: Option<f64>,
+}
+
+impl Tokens {
+    pub fn new(signing_key: &[u8], issuer: String, lifetime: Duration) -> Self {
+        let [hs256, hs384, hs512] =
+            [hmac::HMAC_SHA256, hmac::HMAC_SHA384, hmac::HMAC_SHA512].map(|hash| hmac::Key::new(hash, signing_key));
+        Self { hs256, hs384, hs512, issuer, lifetime }
+    }
+
+    pub(super) fn issue(&self, now: u64) -> String {
+        let claims = json!({"iss": self.issuer, "nbf": now, "exp": now.saturating_add(self.lifetime.as_secs())});
+        let signed = [json!({"alg": "HS256", "typ": "JWT"}), claims].map(|it| BASE64.encode(it.to_string())).join(".");
+        format!("{signed}.{}", BASE64.encode(hmac::sign(&self.hs256, signed.as_bytes())))
+    }
+
+    pub(in crate::router) fn check(&self, headers: &HeaderMap) -> Result<(), Denial> {
+        let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = credentials.filter(|(it, _)| it.eq_ignore_ascii_case("bearer")).ok_or(Denial::Malformed)?;
+        self.verify(token.trim(), unix_seconds())
+    }
+
+    fn verify(&self, token: &str, now: u64) -> Result<(), Denial> {
+        let parts = token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN_BYTES);
+        let (signed, signature) = parts.ok_or(Denial::Malformed)?;
+        let (header, claims) = signed.split_once('.').ok_or(Denial::Malformed)?;
+        let key = match decode::<Header>(header)?.alg.as_str() {
+            "HS256" => &self.hs256,
+            "HS384" => &self.hs384,
+            "HS512" => &self.hs512,
+            _ => return Err(Denial::Algorithm),
+        };
+        let signature = BASE64.decode(signature).map_err(|_| Denial::Malformed)?;
+        hmac::verify(key, signed.as_bytes(), &signature).map_err(|_| Denial::Signature)?;
+
+        let (Claims { exp, nbf, iat }, now) = (decode(claims)?, now as f64);
+        let is_early = nbf.into_iter().chain(iat).any(|start| start > now + CLOCK_SKEW_SECONDS);
+        if is_early || exp.is_some_and(|end| end <= now) { Err(Denial::OutOfTime) } else { Ok(()) }
+    }
+}
+
+fn decode<T: DeserializeOwned>(part: &str) -> Result<T, Denial> {
+    BASE64.decode(part).ok().and_then(|json| serde_json::from_slice(&json).ok()).ok_or(Denial::Malformed)
+}
+
+impl Denial {
+    pub fn response(&self) -> Response<Body> {
+        let mut response = plain(StatusCode::UNAUTHORIZED, format!("unauthorized: {self}\n"));
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_lasts_from_just_before_its_making_until_its_lifetime_ends() {
+        let tokens = Tokens::new(b"key", "fission".into(), Duration::from_secs(120));
+        let token = tokens.issue(1000);
+        let valid: Vec<_> = (900..1200).filter(|now| tokens.verify(&token, *now).is_ok()).collect();
+        assert_eq!(valid, (995..1120).collect::<Vec<_>>());
+    }
+}
