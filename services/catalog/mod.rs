@@ -15,7 +15,7 @@ mod problem;
 mod scope;
 mod store;
 
-pub(crate) use cluster::watch_cluster;
+pub(crate) use cluster::{survey, watch_cluster};
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;

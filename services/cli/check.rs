@@ -5,15 +5,20 @@ use std::{
     io::{Write, stdout},
     path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
+use anyhow::Context;
 use clap::Args;
 
-use super::flags::Runtimes;
+use super::{flags::Runtimes, pods::dns_label, process, scope::Scope};
 use crate::{
-    catalog::{Language, Report, Severity, SpecFolder},
+    catalog::{Language, Report, Severity, SpecFolder, survey},
+    contract::Namespace,
     executor::backend::process::missing_interpreter,
 };
+
+const SURVEY_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -22,26 +27,45 @@ pub(super) struct Check {
     dir: PathBuf,
     #[command(flatten)]
     runtimes: Runtimes,
+    /// In place of a folder, read the cluster of KUBECONFIG. Nothing is changed
+    #[arg(long, env = "TAPLINE_CLUSTER", conflicts_with = "dir", help_heading = "A cluster")]
+    cluster: bool,
+    /// Where Fission's own components run
+    #[arg(long, env = "TAPLINE_FISSION_NAMESPACE", value_name = "NAMESPACE", default_value = "fission")]
+    #[arg(value_parser = dns_label, help_heading = "A cluster")]
+    fission_namespace: String,
+    #[command(flatten, next_help_heading = "A cluster")]
+    scope: Scope,
 }
 
 impl Check {
     /// Fails if there is an error. A warning says what cannot run on this machine, or was inferred.
     pub fn execute(self) -> anyhow::Result<ExitCode> {
+        if self.cluster {
+            return process::block_on(self.check_cluster());
+        }
         let report = SpecFolder::open(&self.dir, self.runtimes.environments())?.check();
         let mut findings: Vec<_> = report.problems.iter().map(|it| (it.severity, it.to_string())).collect();
         findings.extend(self.missing_interpreters(&report).into_iter().map(|text| (Severity::Warning, text)));
+        Self::print(&findings, report.functions.len(), report.triggers)
+    }
 
+    async fn check_cluster(&self) -> anyhow::Result<ExitCode> {
+        let (scope, fission) = (self.scope.resolve()?, Namespace::new(&self.fission_namespace)?);
+        let client = kube::Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
+        let found = tokio::time::timeout(SURVEY_LIMIT, survey(&client, &scope, &fission)).await;
+        let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;
+        Self::print(&found.findings, found.functions, found.triggers)
+    }
+
+    fn print(findings: &[(Severity, String)], functions: usize, triggers: usize) -> anyhow::Result<ExitCode> {
         let mut out = stdout().lock();
-        for (severity, text) in &findings {
+        for (severity, text) in findings {
             writeln!(out, "{}: {text}", if *severity == Severity::Error { "error" } else { "warning" })?;
         }
         let errors = findings.iter().filter(|(severity, _)| *severity == Severity::Error).count();
-        let totals = [
-            (report.functions.len(), "function"),
-            (report.triggers, "trigger"),
-            (errors, "error"),
-            (findings.len() - errors, "warning"),
-        ];
+        let totals =
+            [(functions, "function"), (triggers, "trigger"), (errors, "error"), (findings.len() - errors, "warning")];
         let totals = totals.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
         writeln!(out, "{}", totals.join(", "))?;
         Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -11,7 +11,12 @@ pub(super) const RUN: &str = "Examples:
 
 pub(super) const CHECK: &str = "Examples:
   tapline check my-project
-  tapline check my-project --runtime go=./server";
+  tapline check my-project --runtime go=./server
+  tapline check --cluster --namespaces team-a";
+
+pub(super) const CLEANUP: &str = "Examples:
+  tapline cleanup --own-namespace fission --dry-run
+  tapline cleanup --own-namespace fission --namespace team-a";
 
 pub(super) const STATUS: &str = "Examples:
   tapline status --watch

@@ -3,6 +3,7 @@
 mod access;
 mod auth;
 mod check;
+mod cleanup;
 mod examples;
 mod executor;
 mod fetcher;
@@ -60,12 +61,15 @@ enum Command {
     /// Serve a spec folder on this machine, and reload it on save
     #[command(after_help = examples::RUN)]
     Run(run::Run),
-    /// Say what is wrong with a spec folder
+    /// Say what is wrong with a spec folder, or what Tapline would treat differently in a cluster
     #[command(after_help = examples::CHECK)]
     Check(check::Check),
     /// Show functions, their pods, who holds them and why
     #[command(after_help = examples::STATUS)]
     Status(status::Status),
+    /// Remove all that an installation made in a cluster
+    #[command(after_help = examples::CLEANUP)]
+    Cleanup(cleanup::Cleanup),
     /// Run the executor, which starts pods and lends their slots
     #[command(after_help = examples::EXECUTOR)]
     Executor(Box<executor::Executor>),
@@ -116,6 +120,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Router(router) => process::serve_traced(&[Service::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Status(status) => process::block_on(status.execute()),
+        Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {
             // Through a buffer, since the generator panics when a write fails.
             let mut script = Vec::new();

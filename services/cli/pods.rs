@@ -124,7 +124,7 @@ fn read_pod_spec(path: &Path) -> anyhow::Result<PodSpec> {
     read().with_context(|| format!("--pod-spec {}", path.display()))
 }
 
-fn dns_label(text: &str) -> Result<String, String> {
+pub(super) fn dns_label(text: &str) -> Result<String, String> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_valid = is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
     is_valid.then(|| text.into()).ok_or_else(|| "expected up to 63 lower-case letters, digits and inner dashes".into())

@@ -122,7 +122,7 @@ async fn each_choice_of_namespaces_grants_what_it_needs() {
     assert_eq!(listed.allowed("watch", "environments"), ["default", "88"].into());
     assert_eq!(listed.allowed("delete", "pods"), ["pods", "88"].into());
     let selector = &listed.get("NetworkPolicy", "tap-function-pods.home")["spec"]["podSelector"]["matchLabels"];
-    assert_eq!(selector, &json!({"tapline/instance": "tap", "tapline/home": "home"}));
+    assert_eq!(selector, &json!({"tapline.io/instance": "tap", "tapline.io/home": "home"}));
     let guarded = listed.all("NetworkPolicy").map(|policy| policy["metadata"]["namespace"].as_str().unwrap());
     assert_eq!(guarded.collect::<BTreeSet<_>>(), ["home", "pods", "88"].into());
 }

@@ -73,8 +73,8 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      tapline/instance: {{ include "tapline.instance" $ | quote }}
-      tapline/home: {{ quote $.Release.Namespace }}
+      tapline.io/instance: {{ include "tapline.instance" $ | quote }}
+      tapline.io/home: {{ quote $.Release.Namespace }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8888}, {port: 8000}]

@@ -9,7 +9,7 @@ use super::source::{KINDS, Source};
 use crate::{
     catalog::{
         Namespaces, Scope,
-        objects::{Id, Kind, Object, Version},
+        objects::{Id, Kind, Object, Version, unsupported},
         store::Store,
     },
     contract::Namespace,
@@ -23,7 +23,8 @@ pub(super) enum Update {
 }
 
 pub(super) enum Sighting {
-    Object(Id, Version, Result<Object, String>),
+    /// With the fields that are not honoured.
+    Object(Id, Version, Result<Object, String>, Vec<String>),
     ObjectGone(Id),
     Namespace(Namespace),
     NamespaceGone(Namespace),
@@ -42,7 +43,7 @@ impl Sighting {
         let (id, version) = (Id::read(kind, document).ok()?, Version::read(kind, document).ok()?);
         let mut object = Object::parse_stored(&id, &version, document, scope).map_err(|error| error.to_string());
         object.iter_mut().for_each(Object::shelve);
-        Some(Self::Object(id, version, object))
+        Some(Self::Object(id, version, object, unsupported(kind, document)))
     }
 
     pub fn gone(source: &Source, document: &Value) -> Option<Self> {
@@ -63,9 +64,16 @@ struct Entry {
     object: Object,
     /// Why the newest does not.
     problem: Option<String>,
+    unsupported: Vec<String>,
 }
 
 impl Entry {
+    fn report_unsupported(&self, id: &Id) {
+        if !self.unsupported.is_empty() {
+            warn!("{id}: {}", self.unsupported.join("; "));
+        }
+    }
+
     fn report(&self, id: &Id) {
         let Some(problem) = &self.problem else { return };
         let outcome = match self.object {
@@ -167,8 +175,8 @@ impl Mirror {
 
     fn see(&mut self, sighting: Sighting) {
         let namespace = match sighting {
-            Sighting::Object(id, version, object) => {
-                self.put(&id, version, object);
+            Sighting::Object(id, version, object, unsupported) => {
+                self.put(&id, version, object, unsupported);
                 id.key.namespace
             }
             Sighting::ObjectGone(id) => {
@@ -197,19 +205,23 @@ impl Mirror {
         self.open_or_close(&namespace);
     }
 
-    fn put(&mut self, id: &Id, version: Version, parsed: Result<Object, String>) {
+    fn put(&mut self, id: &Id, version: Version, parsed: Result<Object, String>, unsupported: Vec<String>) {
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();
         // An object that was deleted and made again inherits nothing.
         let before = entries.remove(id).filter(|before| before.version.uid == version.uid);
         let is_news = before.as_ref().and_then(|before| before.problem.as_ref()) != parsed.as_ref().err();
+        let asks_anew = before.as_ref().is_none_or(|before| before.unsupported != unsupported);
         let entry = match (parsed, before.filter(|before| !matches!(before.object, Object::Undecodable(_)))) {
-            (Ok(object), _) => Entry { version, object, problem: None },
-            (Err(problem), Some(good)) => Entry { problem: Some(problem), ..good },
+            (Ok(object), _) => Entry { version, object, problem: None, unsupported },
+            (Err(problem), Some(good)) => Entry { problem: Some(problem), unsupported, ..good },
             (Err(problem), None) => {
-                Entry { version, object: Object::Undecodable(problem.clone()), problem: Some(problem) }
+                Entry { version, object: Object::Undecodable(problem.clone()), problem: Some(problem), unsupported }
             }
         };
         if self.open.contains(&id.key.namespace) {
+            if asks_anew {
+                entry.report_unsupported(id);
+            }
             if is_news {
                 entry.report(id);
             }
@@ -234,6 +246,7 @@ impl Mirror {
         } else if self.open.insert(namespace.clone()) {
             for (id, entry) in entries.into_iter().flatten() {
                 entry.report(id);
+                entry.report_unsupported(id);
                 self.store.upsert_stored(id.clone(), entry.version.clone(), entry.object.clone());
             }
         }

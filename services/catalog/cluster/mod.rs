@@ -7,6 +7,7 @@ mod document;
 mod mirror;
 mod publisher;
 mod source;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub(crate) use self::survey::survey;
 use self::{mirror::Mirror, publisher::Publisher};
 use super::{Change, Scope};
 

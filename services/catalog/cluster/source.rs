@@ -33,7 +33,7 @@ pub(super) const KINDS: [Kind; 6] =
 const WANTED_SECRETS: &str =
     "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=bootstrap.kubernetes.io/token";
 /// An object can hold a megabyte, and a page is in memory all at once.
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 /// How long one watch or one page may take, and so how long a dead connection goes unnoticed.
 const REQUEST_SECONDS: u32 = 60;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ impl fmt::Display for Source {
 }
 
 impl Source {
-    fn api(&self, client: Client) -> Api<Document> {
+    pub fn api(&self, client: Client) -> Api<Document> {
         let (group, kind, namespace) = match self {
             Self::Objects(kind @ (Kind::Secret | Kind::ConfigMap), namespace) => ("", kind.name(), namespace),
             Self::Objects(kind, namespace) => ("fission.io", kind.name(), namespace),
@@ -72,7 +72,7 @@ impl Source {
         }
     }
 
-    fn config(&self) -> Config {
+    pub fn config(&self) -> Config {
         let config = Config::default().page_size(PAGE_SIZE).timeout(REQUEST_SECONDS);
         match self {
             Self::Objects(Kind::Secret, _) => config.fields(WANTED_SECRETS),
@@ -209,7 +209,7 @@ fn describe(error: &watcher::Error) -> String {
     request_error(error).map_or_else(|| error.to_string(), describe_request)
 }
 
-fn describe_request(error: &kube::Error) -> String {
+pub(super) fn describe_request(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) if status.code == 404 => {
             "the API server does not know this kind; are the fission.io CRDs installed?".to_owned()

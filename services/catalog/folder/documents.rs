@@ -12,7 +12,7 @@ use super::{
 use crate::catalog::{
     Problem, Severity,
     digest::Digest,
-    objects::{Field, FieldError, Id, Kind, Object, Parsed},
+    objects::{Field, FieldError, Id, Kind, Object, Parsed, unsupported},
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
@@ -110,6 +110,11 @@ impl Contents {
             Ok(id) => id,
             Err(error) => return self.complain(invalid(&kind.name(), error)),
         };
+        let ignored = unsupported(kind, document);
+        if !ignored.is_empty() {
+            let message = format!("{id}: {}", ignored.join("; "));
+            self.complain(Problem::new(Severity::Warning, &**file, Some(piece.line), message));
+        }
         match Declaration::parse(&id, document, file, piece.line) {
             Ok(declaration) => self.declarations.push(Arc::new(declaration)),
             Err(error) if kind == Kind::Trigger => {

@@ -10,6 +10,7 @@ mod package;
 #[cfg(test)]
 mod tests;
 mod trigger;
+mod unsupported;
 mod workload;
 
 use std::{fmt, sync::Arc};
@@ -23,6 +24,7 @@ pub(super) use self::{
     field::{Field, FieldError, Parsed},
     function::FunctionSpec,
     package::{Content, PackageSpec, Payload},
+    unsupported::unsupported,
 };
 use super::{Scope, digest::Digest};
 use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};

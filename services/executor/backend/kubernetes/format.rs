@@ -45,7 +45,7 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    pub(super) fn selector(&self) -> String {
+    pub(crate) fn selector(&self) -> String {
         format!("{INSTANCE}={},{HOME}={}", self.instance, self.home)
     }
 

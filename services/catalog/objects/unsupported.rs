@@ -1,0 +1,112 @@
+//! What an object asks for and does not get. The executor and both forms of `tapline check` report it.
+
+use serde_json::Value;
+
+use super::{Field, Kind};
+
+/// The fields of Fission v1.22 to v1.27 below each mapping. What lies in Kubernetes' own types is passed on whole.
+const KNOWN: [(Kind, &str, &str); 16] = [
+    (
+        Kind::Function,
+        "spec",
+        "InvokeStrategy concurrency configmaps environment functionTimeout idletimeout onceOnly package podspec \
+         requestsPerPod resources retainPods secrets streaming tool",
+    ),
+    (Kind::Function, "spec.InvokeStrategy", "ExecutionStrategy StrategyType"),
+    (
+        Kind::Function,
+        "spec.InvokeStrategy.ExecutionStrategy",
+        "ExecutorType MaxScale MinScale SpecializationTimeout TargetCPUPercent hpaBehavior hpaMetrics",
+    ),
+    (Kind::Function, "spec.environment", "name namespace"),
+    (Kind::Function, "spec.package", "functionName packageref"),
+    (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
+    (
+        Kind::Environment,
+        "spec",
+        "allowAccessToExternalNetwork allowedFunctionsPerContainer builder imagepullsecret keeparchive poolsize \
+         resources runtime terminationGracePeriod version",
+    ),
+    (Kind::Environment, "spec.runtime", "container image podspec"),
+    (Kind::Package, "spec", "buildcmd deployment environment source"),
+    (Kind::Package, "spec.deployment", "checksum literal oci type url"),
+    (Kind::Package, "spec.source", "checksum literal oci type url"),
+    (
+        Kind::Trigger,
+        "spec",
+        "corsConfig createingress functionref host ingressconfig keepPrefix method methods prefix relativeurl \
+         routeConfig",
+    ),
+    (Kind::Trigger, "spec.functionref", "functionweights name type"),
+    (Kind::Trigger, "spec.ingressconfig", "annotations host path tls"),
+    (Kind::Trigger, "spec.routeConfig", "annotations gateway hostnames path provider tls"),
+    (Kind::Trigger, "spec.corsConfig", "allowCredentials allowHeaders allowMethods allowOrigins exposeHeaders maxAge"),
+];
+/// The most unknown fields that are named for one mapping, and the most characters of each name.
+const MAX_UNKNOWN: usize = 10;
+const MAX_NAME: usize = 63;
+
+/// One sentence for each field. A field of the wrong type is left for the parser to refuse.
+pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<String> {
+    let root = Field::root(document);
+    let text = |path| root.get(path).and_then(|field| field.text()).unwrap_or_default().to_ascii_lowercase();
+    let mut found = Vec::new();
+    let mut note = |path: &str, applies: bool, outcome: &str| {
+        if applies && root.get(path).is_ok_and(|field| says_something(field.value())) {
+            found.push(format!("{path} {outcome}"));
+        }
+    };
+    match kind {
+        Kind::Function => {
+            let executor = text("spec.InvokeStrategy.ExecutionStrategy.ExecutorType");
+            let is_pooled = matches!(executor.as_str(), "" | "poolmgr");
+            let strategy = "spec.InvokeStrategy.StrategyType";
+            note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
+            note("spec.tool", true, "is ignored: only Fission's MCP server offers a function as a tool");
+            note("spec.podspec", executor != "container", "is ignored: only a container function has its own");
+            note("spec.resources", is_pooled, "is ignored: a poolmgr function has its Environment's");
+            for name in ["MinScale", "hpaMetrics", "hpaBehavior"] {
+                let path = format!("spec.InvokeStrategy.ExecutionStrategy.{name}");
+                note(&path, is_pooled, "is ignored: a poolmgr function has no autoscaler");
+            }
+        }
+        Kind::Environment => {
+            let sharing = "spec.allowedFunctionsPerContainer";
+            note(sharing, text(sharing) != "single", "is served as single: each function has its own pods");
+            note("spec.runtime.podspec.ephemeralContainers", true, "is ignored: no pod can be created with them");
+        }
+        Kind::Package => {
+            for path in ["spec.deployment.oci", "spec.source.oci"] {
+                note(path, true, "is not supported: use a literal or a URL");
+            }
+        }
+        Kind::Trigger => {
+            let outcome = "is not supported: the trigger is served, but no HTTPRoute or Ingress is made for it";
+            note("spec.routeConfig", true, outcome);
+        }
+        Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+    }
+    for (_, path, names) in KNOWN.iter().filter(|(of, ..)| *of == kind) {
+        let entries = root.get(path).and_then(|field| field.entries()).unwrap_or_default();
+        let unknown = entries.iter().filter(|(name, field)| {
+            says_something(field.value()) && !names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
+        });
+        found.extend(unknown.take(MAX_UNKNOWN).map(|(name, _)| {
+            let name: String = name.chars().filter(|c| !c.is_control()).take(MAX_NAME).collect();
+            format!("{path}.{name} is ignored: Fission v1.27 has no such field")
+        }));
+    }
+    found
+}
+
+/// Go writes an unset field as its type's zero.
+fn says_something(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(map) => map.values().any(says_something),
+    }
+}

@@ -1,0 +1,106 @@
+//! `tapline cleanup`.
+
+mod executor;
+mod made;
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use kube::Client;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::made::Made;
+use super::{output, pods::dns_label};
+use crate::{contract::Namespace, executor::backend::kubernetes::Installation};
+
+const PAUSE: Duration = Duration::from_millis(500);
+/// An executor that is stopping may put a Deployment back once or twice. One that goes on doing so is running.
+const MAX_DELETIONS: u32 = 3;
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+pub(super) struct Cleanup {
+    /// The namespace that the executor ran in: the Helm release's
+    #[arg(long, env = "TAPLINE_OWN_NAMESPACE", value_name = "NAMESPACE", value_parser = dns_label)]
+    own_namespace: String,
+    /// The installation's name: the Helm release's, unless its value `instance` was set
+    #[arg(long, env = "TAPLINE_INSTANCE", value_name = "NAME", default_value = "tapline", value_parser = dns_label)]
+    instance: String,
+    /// Remove only what was made for this namespace's functions, environments and triggers
+    #[arg(long, env = "TAPLINE_NAMESPACE", value_name = "NAMESPACE", value_parser = dns_label)]
+    namespace: Option<String>,
+    /// List what would be removed, and remove nothing
+    #[arg(long, env = "TAPLINE_DRY_RUN")]
+    dry_run: bool,
+    /// How long a pod has to finish its requests
+    #[arg(long, env = "TAPLINE_GRACE", value_name = "DURATION", default_value = "10s")]
+    grace: humantime::Duration,
+    /// How long to wait, beyond the grace period, for everything to be gone
+    #[arg(long, env = "TAPLINE_TIMEOUT", value_name = "DURATION", default_value = "2m")]
+    timeout: humantime::Duration,
+}
+
+impl Cleanup {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let client = Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
+        let installation = Installation { instance: self.instance.clone(), home: Namespace::new(&self.own_namespace)? };
+        if let Some(executor) = in_time(executor::find(&client, &installation, self.namespace.as_deref())).await? {
+            let remedy = match &self.namespace {
+                Some(namespace) => format!("take {namespace} out of its namespaces first"),
+                None => "uninstall it first".to_owned(),
+            };
+            let obstacle = format!("the executor ({executor}) is still running and would make them again; {remedy}");
+            if !self.dry_run {
+                bail!("no object was removed: {obstacle}");
+            }
+            eprintln!("warning: {obstacle}");
+        }
+        let count = if self.dry_run {
+            let found = self.find(&client, &installation).await?;
+            output::print(found.iter().map(|made| format!("would remove {made}\n")).collect::<String>())?;
+            found.len()
+        } else {
+            self.remove(&client, &installation).await?
+        };
+        let outcome = if self.dry_run { "would be removed" } else { "removed" };
+        let (instance, home, plural) = (&self.instance, &self.own_namespace, if count == 1 { "" } else { "s" });
+        output::print(format!("{count} object{plural} of the installation {home}/{instance} {outcome}\n")).map(drop)
+    }
+
+    async fn find(&self, client: &Client, installation: &Installation) -> anyhow::Result<Vec<Made>> {
+        let mut found = in_time(made::find(client, installation)).await?;
+        found.retain(|made| self.namespace.as_deref().is_none_or(|only| made.is_for(only, installation)));
+        Ok(found)
+    }
+
+    /// Looks until nothing is left, since a ReplicaSet may add a pod and a terminating pod still holds quota.
+    async fn remove(&self, client: &Client, installation: &Installation) -> anyhow::Result<usize> {
+        let (began, patience) = (Instant::now(), self.grace.saturating_add(*self.timeout));
+        let (mut deleted, mut deletions) = (HashSet::new(), HashMap::<String, u32>::new());
+        loop {
+            let found = self.find(client, installation).await?;
+            let Some(first) = found.first() else { return Ok(deleted.len()) };
+            if !deleted.is_empty() && began.elapsed() > patience {
+                bail!("{first} is still there ({} in all); look for a finalizer or a lost node", found.len());
+            }
+            for made in found.iter().filter(|made| deleted.insert(made.uid())) {
+                let times = deletions.entry(made.to_string()).or_default();
+                *times += 1;
+                if *times > MAX_DELETIONS {
+                    bail!("{made} keeps coming back: an executor of this installation is still running");
+                }
+                in_time(made.delete(client, *self.grace)).await?;
+                output::print(format!("removing {made}\n"))?;
+            }
+            sleep(PAUSE).await;
+        }
+    }
+}
+
+async fn in_time<T>(calls: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(CALL_LIMIT, calls).await.context("the API server does not answer")?
+}
