@@ -58,6 +58,11 @@ pods:
 # Where Fission's own components run, if they do.
 fissionNamespace: fission
 
+takeOver:
+  # For a release in Fission's namespace, whose Services it is to take over: see docs/migration.md. It adds the Service
+  # RELEASE-fallback for Fission's routers, and labels Tapline's so that the fission command finds them.
+  enabled: false
+
 # The Secret, in the release's namespace, with which Fission v1.27 signs its internal calls.
 internalAuth:
   secretName: fission-internal-auth

@@ -11,7 +11,7 @@ use crate::telemetry::traces::{self, Service};
 /// Workers inherit the limit, and some close every descriptor up to it when they fork.
 const OPEN_FILES: u64 = 65_536;
 
-pub(super) fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(work);
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));

@@ -69,3 +69,16 @@ async fn a_missing_archive_fails_with_the_files_name() {
 async fn a_missing_folder_fails() {
     assert_fails_naming(&SpecFolder::new().project().join("nowhere"), "nowhere").await;
 }
+
+#[tokio::test]
+async fn each_field_that_is_not_honoured_is_named_once() {
+    let (folder, function) = sound_folder();
+    let tool = json!({"description": "adds"});
+    folder.apply(&function.clone().with("tool", tool).with("resources.limits.cpu", "1").with("retainPod", 1));
+    folder.route(&[Trigger::url("/f", &function).with("routeConfig", json!({"provider": "gateway"}))]);
+    let report = check(&folder.project()).await;
+    assert_eq!(report.code, Some(0), "{report}");
+    for field in ["spec.tool ", "spec.resources ", "spec.retainPod ", "spec.routeConfig"] {
+        assert_eq!(report.stdout.matches(field).count(), 1, "{field}: {report}");
+    }
+}

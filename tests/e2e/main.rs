@@ -16,6 +16,7 @@ mod compile_fail;
 mod cors;
 mod delivery;
 mod disclosure;
+mod differences;
 mod fallback;
 mod fetcher;
 mod grpc_tools;

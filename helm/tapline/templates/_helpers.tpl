@@ -54,6 +54,9 @@ labels:
 {{- $own := get $.Values (last .) -}}
 labels:
   {{- merge (include "tapline.labels" . | fromYaml) $own.podLabels | toYaml | nindent 2 }}
+  {{- if and $.Values.takeOver.enabled (eq (last .) "router") }}
+  application: fission-router
+  {{- end }}
 annotations:
   {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" "prometheus.io/path" "/metrics" }}
   {{- merge (dict) $own.podAnnotations $scrape | toYaml | nindent 2 }}

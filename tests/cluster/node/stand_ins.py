@@ -64,6 +64,8 @@ def prepare(machine: Machine, services: Services, pod: Json, container: Json, fo
 def runtime(machine: Machine, image: str) -> list[str]:
     if "probe" in image:
         return [sys.executable, "-ISB", str(PROBE_RUNTIME), str(machine.probe_folder)]
+    if "fission-router" in image:
+        return [sys.executable, "-ISB", str(Path(__file__).with_name("fission_router.py"))]
     if "pause" in image:
         return [sys.executable, "-ISc", "import signal; signal.signal(15, signal.SIG_DFL); signal.pause()"]
     for language in LANGUAGES:

@@ -3,10 +3,14 @@
 mod harness;
 
 mod beside_fission;
+mod check;
+mod cleanup;
 mod definitions;
 mod incident;
+mod moving;
 mod namespaces;
 mod node;
+mod pod_spec;
 mod restart;
 mod runbook;
 mod traces;

@@ -5,7 +5,7 @@ use std::{env, fs, path::PathBuf, thread};
 use serde_json::Value;
 
 use super::{Api, Cluster};
-use crate::harness::{Function, Probe, Trigger};
+use crate::harness::{Finished, Function, Probe, Trigger, finish, tapline};
 
 const LINES_SHOWN_ON_FAILURE: usize = 40;
 
@@ -50,6 +50,11 @@ impl Site {
         let stored = self.api.apply(&function.function_object()).await;
         self.api.apply(&Trigger::url(&Self::url(function), function).object(&function.name)).await;
         stored
+    }
+
+    /// Runs `tapline` to its end, as the cluster's administrator.
+    pub async fn tapline(&self, words: &str) -> Finished {
+        finish(tapline().args(words.split(' ')).env("KUBECONFIG", &self.cluster.kubeconfig)).await
     }
 
     pub fn url(function: &Function) -> String {

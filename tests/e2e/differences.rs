@@ -1,0 +1,66 @@
+//! The table of differences in docs/migration.md, and those of its rows that no other file has a test for.
+
+use std::fs;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::harness::{Function, Stage, Trigger, repository};
+
+#[test]
+fn every_row_names_a_test_that_exists() {
+    let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
+    let (_, tables) = manual.split_once("\n## Differences\n").unwrap();
+    let is_row = |line: &&str| line.starts_with("| ") && !line.ends_with("| Fission | Tapline |");
+    let rows: Vec<_> = tables.lines().filter(is_row).collect();
+    assert!(!rows.is_empty());
+    let comment = Regex::new(r"<!-- ([\w:]+)::(\w+) -->").unwrap();
+    for row in rows {
+        let (_, [module, name]) = comment.captures(row).unwrap_or_else(|| panic!("no test is named: {row}")).extract();
+        let file = |root: &str| repository().join(root).join(module.replace("::", "/")).with_extension("rs");
+        let source = fs::read_to_string(file("tests/e2e")).or_else(|_| fs::read_to_string(file("services")));
+        let test = Regex::new(&format!(r"#\[(tokio::)?test.*\n(#.*\n)*(async )?fn {name}\(")).unwrap();
+        assert!(source.is_ok_and(|source| test.is_match(&source)), "there is no test {module}::{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_function_without_an_executor_type_is_pooled() {
+    let (stage, function) = (Stage::new(), Function::new("f").with("InvokeStrategy", Value::Null));
+    stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    assert_eq!(tapline.get(&function.path()).await.seen().function, "f");
+}
+
+#[tokio::test]
+async fn a_capturing_group_and_a_missing_slash_are_served() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::url("/pick/{x:(a|b)}", &function), Trigger::url("bare", &function)]);
+    let tapline = stage.run(&[]).await;
+    assert_eq!(tapline.get("/pick/b").await.seen().header("x-fission-params-x"), ["b"]);
+    assert_eq!(tapline.get("/bare").await.seen().function, "f");
+}
+
+/// Two functions of one Environment with these fields, each called once. They must get a pod each.
+async fn assert_a_pod_each(fields: Value) {
+    let (stage, functions) = (Stage::new(), ["f", "g"].map(Function::new));
+    let mut environment = functions[0].environment_object();
+    environment["spec"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let objects = functions.iter().flat_map(|function| [function.package_object(), function.function_object()]);
+    stage.specs.write_objects("all", &objects.chain([environment]).collect::<Vec<_>>());
+    let tapline = stage.run(&[]).await;
+    let (f, g) = (tapline.get(&functions[0].path()).await.seen(), tapline.get(&functions[1].path()).await.seen());
+    assert_eq!([f.function, g.function], ["f", "g"]);
+    assert_ne!(f.pod, g.pod);
+}
+
+#[tokio::test]
+async fn an_infinite_environment_gives_each_function_its_own_pod() {
+    assert_a_pod_each(json!({"allowedFunctionsPerContainer": "infinite"})).await;
+}
+
+#[tokio::test]
+async fn an_environment_without_a_pool_starts_pods_on_demand() {
+    assert_a_pod_each(json!({"poolsize": 0})).await;
+}
