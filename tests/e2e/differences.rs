@@ -5,7 +5,7 @@ use std::fs;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::harness::{Function, Stage, Trigger, repository};
+use crate::harness::{Call, Function, Stage, Trigger, repository};
 
 #[test]
 fn every_row_names_a_test_that_exists() {
@@ -63,4 +63,27 @@ async fn an_infinite_environment_gives_each_function_its_own_pod() {
 #[tokio::test]
 async fn an_environment_without_a_pool_starts_pods_on_demand() {
     assert_a_pod_each(json!({"poolsize": 0})).await;
+}
+
+#[tokio::test]
+async fn a_caller_cannot_invent_a_path_variable() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    let call =
+        tapline.get(&function.path()).header("x-fission-params-user", "root").header("x-fission-timer-name", "t");
+    let seen = call.await.seen();
+    assert_eq!((seen.header("x-fission-params-user"), seen.header("x-fission-timer-name")), (vec![], vec!["t"]));
+}
+
+#[tokio::test]
+async fn durations_are_histograms() {
+    let (stage, function) = (Stage::new(), Function::new("f"));
+    stage.specs.apply(&function);
+    let tapline = stage.run(&[]).await;
+    tapline.get(&function.path()).await.ok();
+    let metrics = Call::new(tapline.metrics_address(), "GET", "/metrics").await.ok();
+    for name in ["fission_function_overhead_seconds", "http_requests_duration_seconds"] {
+        assert!(metrics.contains(&format!("# TYPE {name} histogram")), "{metrics}");
+    }
 }
