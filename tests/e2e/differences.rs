@@ -1,11 +1,11 @@
 //! The table of differences in docs/migration.md, and those of its rows that no other file has a test for.
 
-use std::fs;
+use std::{fs, time::Instant};
 
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::harness::{Call, Function, Stage, Trigger, repository};
+use crate::harness::{Call, Function, Stage, Trigger, repository, until};
 
 #[test]
 fn every_row_names_a_test_that_exists() {
@@ -86,4 +86,52 @@ async fn durations_are_histograms() {
     for name in ["fission_function_overhead_seconds", "http_requests_duration_seconds"] {
         assert!(metrics.contains(&format!("# TYPE {name} histogram")), "{metrics}");
     }
+}
+
+#[tokio::test]
+async fn a_call_is_counted_when_its_response_ends() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f"));
+    let tapline = stage.run(&[]).await;
+    let calls = async || tapline.counter("fission_function_calls_total", "f").await;
+    let mut response = tapline.get(&format!("{path}?stream=end")).open().await;
+    response.line().await;
+    assert_eq!(calls().await, 0);
+    stage.probe.open("end");
+    response.rest().await.unwrap();
+    until("the call to be counted", async || calls().await == 1).await;
+}
+
+#[tokio::test]
+async fn idletimeout_counts_from_the_end_of_a_request() {
+    let stage = Stage::new();
+    let [path, hourglass] =
+        ["f", "hourglass"].map(|name| stage.specs.apply(&Function::new(name).with("idletimeout", 1)));
+    let tapline = stage.run(&[]).await;
+    let long = tapline.get(&format!("{path}?hold=long")).start();
+    stage.probe.arrival("f", 1).await;
+    tapline.call(&hourglass).await.pod.ended().await;
+    let released = Instant::now();
+    stage.probe.open("long");
+    long.reply().await.seen().pod.ended().await;
+    assert!(released.elapsed().as_millis() >= 900, "the pod went after {:?}", released.elapsed());
+}
+
+#[tokio::test]
+async fn an_excluded_file_is_left_out_of_the_package() {
+    let stage = Stage::new();
+    let function = Function::new("f").environment("python");
+    stage.specs.write(
+        "main.py",
+        "import glob, os\ndef main(): return str(len(glob.glob(os.path.dirname(__file__) + '/*.txt')))",
+    );
+    for name in ["kept.txt", "left.txt"] {
+        stage.specs.write(name, "text");
+    }
+    let upload =
+        json!({"kind": "ArchiveUploadSpec", "name": "code", "include": ["main.py", "*.txt"], "exclude": ["left.txt"]});
+    let mut package = function.package_object();
+    package["spec"]["deployment"] = json!({"type": "url", "url": "archive://code"});
+    stage.specs.write_objects("f", &[upload, package, function.environment_object(), function.function_object()]);
+    assert_eq!(stage.run(&[]).await.get(&function.path()).await.ok(), "1");
 }

@@ -116,6 +116,7 @@ async fn a_trigger_with_a_host_matches_only_that_host_and_comes_first() {
         ("shop.test", "/both/exact", "shop /exact"),
         ("other.test", "/both/exact", "anywhere /"),
         ("shop.test", "/only", "shop /"),
+        ("SHOP.test:8080", "/only", "shop /"),
         ("other.test", "/only", "404"),
     ] {
         assert_eq!(outcome(tapline.get(target).header("host", host)).await, expected, "{host}{target}");
