@@ -93,7 +93,7 @@ async fn serve(fission: &Fission<'_>, served: &[&Function], unserved: &[&Functio
         "takeOver": {"enabled": true},
         "namespaces": {"list": namespaces},
         "router": {
-            "replicas": 1, "drainSeconds": 1, "internal": {"enabled": true},
+            "replicas": 1, "drainSeconds": 1, "internal": {"enabled": true, "signed": false},
             "fallback": fallback, "internalFallback": format!("{fallback}:8889"),
         },
     });
