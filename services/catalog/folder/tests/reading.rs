@@ -50,7 +50,7 @@ fn a_file_means_the_same_however_it_was_saved_or_typed() {
         HELLO.replace("concurrency: 7", "concurrency: !!int 7"),
         format!("%YAML 1.1\n---\n# nothing\n---\n\n--- # first\n{HELLO}...\n---\nnull\n---"),
         HELLO.replace("---", "------"),
-        HELLO.replace("spec:", "status: {new: [1]}\nspec:\n  colour: blue"),
+        HELLO.replace("spec:", "status: {new: [1]}\nspec:\n  colour: null"),
         HELLO.replace("kind: Function", "Kind: function").replace("name:", "Name:").replace("conc", "Conc"),
         HELLO.replace("  concurrency: 7", "  <<: {concurrency: 7}"),
         HELLO.replace("\n  name: hello\n", "\n  name: &name hello\n").replace("    name: hello", "    name: *name"),
