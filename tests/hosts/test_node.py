@@ -136,6 +136,24 @@ class Node(ProtocolTests, HostTest):
         self.assertRaises((http.client.IncompleteRead, ConnectionError), host.call)
         host.wait_for_log("boom")
 
+    def test_a_bad_websocket_frame_closes_only_its_socket(self):
+        host = self.serve("module.exports = (ws) => { ws.onmessage = ({ data }) => ws.send(data); };")
+        upgrade = b"GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
+        upgrade += b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+        mask = bytes(4)
+        for frames, expected in [
+            (b"\x81\x01a", b"\x88\x02" + (1002).to_bytes(2, "big")),
+            (b"\x80\x80" + mask, b"\x88\x02" + (1002).to_bytes(2, "big")),
+            (b"\x81\x81" + mask + b"\xff", b"\x88\x02" + (1007).to_bytes(2, "big")),
+            (b"\x82\xff" + b"\x7f" * 8, b"\x88\x02" + (1009).to_bytes(2, "big")),
+            (b"\x01\x81" + mask + b"a\x89\x80" + mask + b"\x80\x81" + mask + b"b", b"\x8a\x00\x81\x02ab"),
+        ]:
+            raw = host.connect().sock
+            raw.sendall(upgrade + frames)
+            self.assertIn(b" 101 ", receive_until(raw, b"\r\n\r\n"))
+            self.assertEqual(receive_until(raw, expected), expected)
+        self.assertEqual(host.call(headers={"Connection": "Upgrade", "Upgrade": "websocket"}).status, 400)
+
     def test_failed_loads_say_why(self):
         self.assert_load_fails("\nmodule.exports = (;", "", "SyntaxError", "deployarchive.cjs:2")
         self.assert_load_fails("\nexport default (;", "", "SyntaxError", "deployarchive.mjs:2")
