@@ -8,9 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
+use k8s_openapi::api::{
+    autoscaling::v2::{HorizontalPodAutoscalerBehavior, MetricSpec},
+    core::v1::{Container, PodSpec, ResourceRequirements},
+};
 
-use crate::contract::{FunctionRoute, Key, Namespace, Revision, Trigger, Uid};
+use crate::contract::{FunctionRoute, Key, Name, Namespace, Revision, Trigger, Uid};
 
 /// One difference in the catalog. A source sends them in batches, and its first batch is all that exists.
 ///
@@ -52,11 +55,45 @@ pub(crate) struct Function {
     pub scaling: Option<Arc<Scaling>>,
 }
 
+impl Function {
+    /// Why it cannot run. A container function runs without `code`.
+    pub fn fault(&self) -> Option<&str> {
+        let image = self.scaling.as_ref().and_then(|scaling| scaling.workload.as_ref()?.image.as_ref());
+        self.code.as_ref().err().filter(|_| image.is_none()).map(String::as_str)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Scaling {
     pub min: u32,
     /// At least 1, and at least `min`.
     pub max: u32,
+    /// `None` from a spec folder.
+    pub workload: Option<Replicas>,
+}
+
+/// What a replicated function says about its objects on Kubernetes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Replicas {
+    pub namespace: Namespace,
+    /// Changes with what a replica runs. Unlike the route's revision, it outlasts an edit to the scale.
+    pub content: Revision,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub resources: ResourceRequirements,
+    pub metrics: Vec<MetricSpec>,
+    pub behavior: Option<HorizontalPodAutoscalerBehavior>,
+    /// `Some` for a container function that can run. Such a function has no `Code`.
+    pub image: Option<Image>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Image {
+    /// It has one container, with one port.
+    pub pod_spec: PodSpec,
+    pub port: u16,
+    pub secrets: Vec<Name>,
+    pub config_maps: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

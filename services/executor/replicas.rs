@@ -48,7 +48,7 @@ impl Driver {
     }
 
     fn follow(self: &Arc<Self>, function: Arc<Function>) -> AbortOnDropHandle<()> {
-        let (driver, route, is_broken) = (self.clone(), function.route.clone(), function.code.is_err());
+        let (driver, route, is_broken) = (self.clone(), function.route.clone(), function.fault().is_some());
         let mut replicas = self.backend.clone().replicate(function);
         AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(news) = replicas.next().await {

@@ -41,6 +41,8 @@ use crate::catalog::{Archive, Code, DataSet, Environment};
 pub(crate) const FETCHER_PORT: u16 = 8000;
 pub(crate) const RUNTIME_PORT: u16 = 8888;
 pub(crate) const HEALTH_PATH: &str = "/healthz";
+/// Answers 200 once a function is loaded. It is a replica's readiness probe.
+pub(crate) const LOADED_PATH: &str = "/v1/loaded";
 /// Is never answered once a function is loaded. As a preStop hook it keeps SIGTERM from a request that is running.
 pub(crate) const HOLD_PATH: &str = "/v1/hold";
 /// Answers the challenge in its query with [`testimony`].

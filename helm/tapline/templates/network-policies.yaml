@@ -77,7 +77,8 @@ spec:
       tapline.io/home: {{ quote $.Release.Namespace }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8888}, {port: 8000}]
+    # The executor gives a container function's port the name http-env.
+    - ports: [{port: 8888}, {port: 8000}, {port: http-env}]
       from:
         {{- include "tapline.peer" $router | nindent 8 }}
         {{- include "tapline.peer" $executor | nindent 8 }}

@@ -68,7 +68,7 @@ async fn follow(client: Client, scope: Arc<Scope>, batches: &mpsc::Sender<Vec<Ch
         let batch = publisher.next_batch(&mut mirror, fetch).await;
         for change in &batch {
             if let Change::Function(function) = change
-                && let Err(cause) = &function.code
+                && let Some(cause) = function.fault()
             {
                 tracing::warn!(function = %function.route.meta, cause, "a function cannot be loaded");
             }

@@ -72,7 +72,7 @@ fn references(list: &Field, namespace: &str) -> Parsed<BTreeSet<Key>> {
 
 fn scaling(strategy: &Field) -> Parsed<Scaling> {
     let min = strategy.get("MinScale")?.count()?.unwrap_or(0);
-    Ok(Scaling { min, max: strategy.get("MaxScale")?.count()?.unwrap_or(0).max(min).max(1) })
+    Ok(Scaling { min, max: strategy.get("MaxScale")?.count()?.unwrap_or(0).max(min).max(1), workload: None })
 }
 
 /// As in Fission, the limits on pods and slots are poolmgr's alone.

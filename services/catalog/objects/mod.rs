@@ -7,6 +7,7 @@ mod environment;
 mod field;
 mod function;
 mod package;
+mod replicas;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -151,6 +152,15 @@ impl Object {
                     workload::parse(&root, version.uid.clone(), scope.workload_namespace(&id.key.namespace))?;
                 let spec = EnvironmentSpec::parse(&id.key, &root.get("spec")?)?;
                 Self::Environment(EnvironmentSpec { workload: Some(workload.into()), ..spec }.into())
+            }
+            Kind::Function => {
+                let mut spec = FunctionSpec::parse(&id.key, &root.get("spec")?)?;
+                if let Some(mut scaling) = spec.scaling.take() {
+                    let workload = replicas::parse(&root, &spec, scope.workload_namespace(&id.key.namespace))?;
+                    Arc::make_mut(&mut scaling).workload = Some(workload);
+                    spec.scaling = Some(scaling);
+                }
+                Self::Function(spec.into())
             }
             Kind::Package => Self::Build(Build::parse(&root)?),
             _ => Self::parse(id, document)?,

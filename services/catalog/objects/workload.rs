@@ -48,14 +48,14 @@ pub(super) fn parse(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Work
     })
 }
 
-fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
+pub(super) fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
     (map.entries()?.into_iter())
         .filter(|(key, _)| !BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)))
         .map(|(key, value)| Ok((key.to_owned(), value.text()?)))
         .collect()
 }
 
-fn typed<T: DeserializeOwned>(field: &Field) -> Parsed<Option<T>> {
+pub(super) fn typed<T: DeserializeOwned>(field: &Field) -> Parsed<Option<T>> {
     if !field.is_set() {
         return Ok(None);
     }
@@ -73,8 +73,9 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
         Value::Number(number) if is_quantity => *value = number.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
         Value::Object(map) => map.iter_mut().for_each(|(key, item)| {
-            let opens = ["limits", "requests", "overhead", "sizeLimit", "divisor"].contains(&key.as_str());
-            quote_quantities(item, is_quantity || opens);
+            let opens = ["limits", "requests", "overhead", "sizeLimit", "divisor", "averageValue", "tolerance"]
+                .contains(&key.as_str());
+            quote_quantities(item, is_quantity || opens || key == "value");
         }),
         _ => {}
     }

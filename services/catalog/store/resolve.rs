@@ -108,22 +108,34 @@ impl<'a> Resolver<'a> {
         let Version { uid, resource_version, generation } = version.clone();
         let mut hasher = Hasher::default();
         hasher.add(uid.as_str()).add(generation.get().to_le_bytes());
-        let code = self.code(key, spec, &mut hasher);
+        let code = self.references(key, spec, &mut hasher);
         let fault = code.as_ref().err().cloned();
         hasher.add(fault.as_ref().map_or("", |fault| &fault.message));
+        let mut scaling = spec.scaling.clone();
+        if let Some(replicas) = scaling.as_mut().and_then(|scaling| Arc::make_mut(scaling).workload.as_mut()) {
+            // Once more without the generation, which an edit to the scale raises too.
+            let mut content = Hasher::default();
+            let is_broken = self.references(key, spec, &mut content).is_err();
+            replicas.content = content.add(uid.as_str()).add(replicas.content.as_str()).finish().revision();
+            replicas.image.take_if(|_| is_broken);
+        }
         let route = FunctionRoute {
             meta: FunctionMeta::new(key.namespace.clone(), key.name.clone(), uid, resource_version, generation),
             revision: hasher.finish().revision(),
             limits: spec.limits,
         };
-        (
-            Function {
-                route: Arc::new(route),
-                code: code.map_err(|fault| fault.message),
-                scaling: spec.scaling.clone(),
-            },
-            fault,
-        )
+        let code = code.map_err(|fault| fault.message);
+        let code = code.and_then(|code| code.ok_or_else(|| "a container function has no package".into()));
+        (Function { route: Arc::new(route), code, scaling }, fault)
+    }
+
+    /// As `code`, which a cluster's container function lacks: it has only Secrets and ConfigMaps.
+    fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Option<Code>, Fault> {
+        if !spec.is_container || self.store.cluster.is_none() {
+            return self.code(key, spec, hasher).map(Some);
+        }
+        let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
+        secrets.and(self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher)).map(|_| None)
     }
 
     /// Adds all that a pod would be loaded with to `hasher`.
@@ -131,9 +143,6 @@ impl<'a> Resolver<'a> {
         let id = Kind::Function.id(key);
         if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
             return Err(Fault::broken(format!("{id}: {cause}")));
-        }
-        if spec.is_container && self.store.cluster.is_some() {
-            return Err(Fault::broken("the executor type container is not supported"));
         }
         if spec.is_container {
             return Err(Fault::not_local("cannot run locally: a container function needs a cluster"));

@@ -22,7 +22,7 @@ use tracing::debug;
 
 use self::job::Job;
 use super::{
-    Folders, HEALTH_PATH, HOLD_PATH, WITNESS_PATH,
+    Folders, HEALTH_PATH, HOLD_PATH, LOADED_PATH, WITNESS_PATH,
     order::{FETCH_MICROS, FUNCTION_FAILED, MAX_ORDER_BYTES, ORDER_PATH, OrderError},
     trust::{self, PublicKey, testimony},
 };
@@ -110,6 +110,8 @@ impl Sidecar {
         match request.uri().path() {
             // Fission's probes are answered too. A WebSocket holds its lease, so its events tell us nothing new.
             HEALTH_PATH | "/readiness-healthz" | "/wsevent/start" | "/wsevent/end" => reply(StatusCode::OK, ""),
+            LOADED_PATH if self.job.may_be_serving() => reply(StatusCode::OK, ""),
+            LOADED_PATH => reply(StatusCode::SERVICE_UNAVAILABLE, "no function is loaded"),
             HOLD_PATH if self.job.may_be_serving() => std::future::pending().await,
             HOLD_PATH => reply(StatusCode::OK, ""),
             WITNESS_PATH => {

@@ -110,6 +110,10 @@ class Container:
 
         hook_ends = time.monotonic() + pre_stop_seconds(self.spec)
         wait_until(lambda: min(hook_ends, self._ending.deadline))
+        if (action := pre_stop(self.spec).get("httpGet")) and not child.ended.is_set():
+            call = threading.Thread(target=probes.get, args=(action, self.spec, self._address, None), daemon=True)
+            call.start()
+            wait_until(lambda: self._ending.deadline if call.is_alive() else 0)
         child.terminate()
         earliest_kill = time.monotonic() + LEAST_GRACE_SECONDS
         wait_until(lambda: max(earliest_kill, self._ending.deadline))
@@ -121,8 +125,13 @@ class Container:
             self._report()
 
 
+def pre_stop(container: Json) -> Json:
+    hook: Json = container.get("lifecycle", {}).get("preStop", {})
+    return hook
+
+
 def pre_stop_seconds(container: Json) -> float:
-    hook = container.get("lifecycle", {}).get("preStop", {})
+    hook = pre_stop(container)
     command = hook.get("exec", {}).get("command", [])
     if len(command) == 2 and Path(command[0]).name == "sleep":
         return float(command[1])

@@ -20,18 +20,29 @@ def port_number(port: int | str, containers: list[Json]) -> int | None:
 
 
 def passes(probe: Json, container: Json, address: str) -> bool:
-    action = probe.get("httpGet") or probe.get("tcpSocket") or probe.get("grpc")
+    if "httpGet" in probe:
+        return get(probe["httpGet"], container, address, TIMEOUT_SECONDS)
+    action = probe.get("tcpSocket") or probe.get("grpc")
     if not action:
         return True
     port = port_number(action["port"], [container])
     if port is None:
         return False
     try:
-        if "httpGet" not in probe:
-            socket.create_connection((address, port), TIMEOUT_SECONDS).close()
-            return True
-        headers = {header["name"]: header["value"] for header in action.get("httpHeaders", [])}
-        with closing(HTTPConnection(address, port, TIMEOUT_SECONDS)) as connection:
+        socket.create_connection((address, port), TIMEOUT_SECONDS).close()
+    except UNREACHABLE:
+        return False
+    return True
+
+
+def get(action: Json, container: Json, address: str, timeout: float | None) -> bool:
+    """The `httpGet` of a probe or a hook."""
+    port = port_number(action["port"], [container])
+    if port is None:
+        return False
+    headers = {header["name"]: header["value"] for header in action.get("httpHeaders", [])}
+    try:
+        with closing(HTTPConnection(address, port, timeout)) as connection:
             connection.request("GET", action["path"], headers=headers)
             return 200 <= connection.getresponse().status < 400
     except UNREACHABLE:

@@ -11,6 +11,7 @@ mod moving;
 mod namespaces;
 mod node;
 mod pod_spec;
+mod replicas;
 mod restart;
 mod runbook;
 mod traces;

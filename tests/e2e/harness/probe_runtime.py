@@ -8,6 +8,8 @@ The code that it loads is a JSON object:
     load_gate           loading waits for this gate
     load_error          loading fails with this text
 
+PROBE_CODE, if set, is loaded from the start. With PROBE_HEEDS_TERM it ends at SIGTERM even as a first process.
+
 A request is answered with what was seen of it, as JSON, unless its query says otherwise:
 
     hold=GATE           wait for the gate first
@@ -31,6 +33,7 @@ import hashlib
 import itertools
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -204,5 +207,8 @@ class Server(ThreadingTCPServer):
 
 if __name__ == "__main__":
     record("start")
+    code.update(json.loads(os.environ.get("PROBE_CODE", "{}")))
+    if "PROBE_HEEDS_TERM" in os.environ:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     Server((os.environ.get("TAPLINE_HOST_ADDRESS", "127.0.0.1"), int(os.environ["PORT"])), Handler).serve_forever()
     threading.Event().wait()

@@ -16,10 +16,12 @@ pub(super) const INSTANCE: &str = "tapline.io/instance";
 pub(super) const HOME: &str = "tapline.io/home";
 pub(super) const FORMAT: &str = "tapline.io/format";
 pub(super) const POOL: &str = "tapline.io/pool";
+pub(super) const REPLICAS: &str = "tapline.io/replicas";
 /// Fission's own label: `true` on a generic pod, `false` once it is claimed.
 pub(super) const MANAGED: &str = "managed";
 
 pub(super) const ENVIRONMENT: &str = "tapline.io/environment";
+pub(super) const FUNCTION: &str = "tapline.io/function";
 pub(super) const TEMPLATE: &str = "tapline.io/template";
 pub(super) const RUNTIME: &str = "tapline.io/runtime";
 pub(super) const REFILL: &str = "tapline.io/refill";
@@ -27,6 +29,8 @@ pub(super) const CLAIM: &str = "tapline.io/claim";
 pub(super) const LOADED: &str = "tapline.io/loaded";
 
 pub(super) const VERSION: &str = "1";
+/// Fission claims or deletes pods of its own three types.
+pub(super) const EXECUTOR_TYPE: &str = "tapline";
 const MAX_LABEL_BYTES: usize = 63;
 /// Leaves room in 63 bytes for the pool's id, and for the two suffixes of a ReplicaSet's pod.
 const MAX_STEM_BYTES: usize = 33;
@@ -63,17 +67,25 @@ impl Installation {
     pub(super) fn pool_labels(&self, environment: &Key, workload: &Workload) -> Labels {
         let mut all = unreserved(&workload.labels);
         all.extend(self.labels());
-        all.extend(labels([
-            // Fission claims or deletes pods of its own three types.
-            ("executorType", "tapline"),
-            ("environmentName", environment.name.as_str()),
-            ("environmentNamespace", environment.namespace.as_str()),
-            ("environmentUid", workload.uid.as_str()),
-            (POOL, &self.pool_name(environment)),
-            (MANAGED, "true"),
-        ]));
+        all.extend(environment_labels(environment, workload));
+        all.extend(labels([("executorType", EXECUTOR_TYPE), (POOL, &self.pool_name(environment)), (MANAGED, "true")]));
         all
     }
+
+    /// The name of a replicated function's objects, and the value of their `REPLICAS` label. It suits a Service.
+    pub(super) fn replicas_name(&self, function: &Key) -> String {
+        let stem = format!("fn-{}-{}", self.instance, function.name).replace('.', "-");
+        let id = digest(format!("{} {} function {function}", self.home, self.instance));
+        format!("{}-{id}", cut(&stem, MAX_STEM_BYTES))
+    }
+}
+
+pub(super) fn environment_labels(environment: &Key, workload: &Workload) -> Labels {
+    labels([
+        ("environmentName", environment.name.as_str()),
+        ("environmentNamespace", environment.namespace.as_str()),
+        ("environmentUid", workload.uid.as_str()),
+    ])
 }
 
 /// Says which start took a pod, and for what.

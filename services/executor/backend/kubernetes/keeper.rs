@@ -11,7 +11,7 @@ use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
-    FIELD_MANAGER, Shared, api,
+    FIELD_MANAGER, Shared, api, replicas,
     seen::{Health, SeenPool},
     state::{Feed, Space, State, listed},
     writes,
@@ -53,6 +53,7 @@ fn pass(shared: &Arc<Shared>, rolling: &mut Rolling, is_round: bool) {
             space.cap_pools(now);
             if listed(lists, Feed::Deployments, namespace).is_ok() {
                 apply_pools(shared, namespace, space, rolling, now);
+                replicas::tend(shared, namespace, space, now);
                 dismiss_pools(shared, namespace, space, unread.as_ref(), now);
             }
         }
@@ -112,7 +113,7 @@ async fn apply(shared: Arc<Shared>, namespace: Namespace, name: String, deployme
     }
 }
 
-/// Deletes the Deployments that no environment needs, but none whose environment may only be unread.
+/// Deletes the Deployments that no environment or function needs, but none whose owner may only be unread.
 fn dismiss_pools(
     shared: &Arc<Shared>,
     namespace: &Namespace,
@@ -123,10 +124,11 @@ fn dismiss_pools(
     space.dismissed.retain(|_, at| now < *at + DISMISS_AGAIN_AFTER);
     space.removed.retain(|name| space.deployments.contains_key(name));
     for (name, seen) in &space.deployments {
-        let Some(environment) = &seen.environment else { continue };
+        let Some(owner) = seen.environment.as_ref().or(seen.function.as_ref()) else { continue };
         let is_leftover = match space.pools.get(name) {
             Some(pool) => !pool.needs_deployment(),
-            None => space.removed.contains(name) || unread.is_some_and(|all| !all.contains(&environment.namespace)),
+            None if space.sets.contains_key(name) => false,
+            None => space.removed.contains(name) || unread.is_some_and(|all| !all.contains(&owner.namespace)),
         };
         if is_leftover && !space.dismissed.contains_key(name) {
             space.dismissed.insert(name.clone(), now);

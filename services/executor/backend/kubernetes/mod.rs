@@ -12,6 +12,7 @@ mod keeper;
 mod pod;
 mod pool;
 mod quota;
+mod replicas;
 mod room;
 mod seen;
 mod shared;
@@ -25,13 +26,13 @@ mod writes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{future::BoxFuture, stream::BoxStream};
 
 pub(crate) use self::{format::Installation, quota::quantity};
 use self::{pool::Pool, shared::Shared};
 use super::{Backend, Census, Inheritance, MakeRoom, StartError, StartedPod};
 use crate::{
-    catalog::{Code, Environment},
+    catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
 };
 
@@ -111,6 +112,18 @@ impl Backend for KubernetesBackend {
                 writes::delete(&self.0, &namespace, pod.as_str(), record, format::grace_seconds(grace));
             }
         });
+    }
+
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+        replicas::replicate(&self.0, function)
+    }
+
+    fn scale(&self, function: &Key, is_awake: bool) {
+        replicas::scale(&self.0, function, is_awake);
+    }
+
+    fn remove_replicas(&self, function: &Key) {
+        replicas::remove(&self.0, function);
     }
 
     /// Each kind has a watch of its own, and one that broke is retried after a pause.

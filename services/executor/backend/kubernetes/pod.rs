@@ -117,7 +117,7 @@ impl Record {
             (Some(owner), _) => {
                 (owner.lost.borrow().is_some() && self.leaving.is_none()).then_some(owner.claim.timeout_seconds)
             }
-            (None, Role::Unknown) => None,
+            (None, Role::Unknown | Role::Replica(..)) => None,
             // A ReplicaSet deletes with the Environment's grace period, for all of which the quota would be held.
             (None, Role::Generic) => self.leaving.map(|_| AT_ONCE),
             (None, Role::Damaged) => Some(AT_ONCE),

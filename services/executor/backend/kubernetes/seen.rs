@@ -33,6 +33,8 @@ pub(super) struct SeenPod {
     pub health: Health,
     /// Those of the runtime container.
     pub restarts: i32,
+    /// Every container runs, ready or not.
+    pub is_running: bool,
     /// Its grace period, once it is terminating.
     pub terminating: Option<u32>,
 }
@@ -41,6 +43,8 @@ pub(super) struct SeenPod {
 pub(super) enum Role {
     Generic,
     Claimed(Claim, Option<Loaded>),
+    /// Of the replicated function whose objects have this name.
+    Replica(String, Option<Loaded>),
     /// It left its pool, but does not say for what.
     Damaged,
     /// Written in another version of the format.
@@ -65,8 +69,10 @@ impl SeenPod {
         let runtime = status.container_statuses.iter().flatten().find(|container| Some(&*container.name) == runtime);
         let claim = annotation(metadata, format::CLAIM).and_then(|text| serde_json::from_str(text).ok());
         let loaded = annotation(metadata, format::LOADED).and_then(|text| serde_json::from_str(text).ok());
+        let set = label(metadata, format::REPLICAS);
         let role = match claim {
             _ if label(metadata, format::FORMAT) != Some(format::VERSION) => Role::Unknown,
+            _ if set.is_some() => Role::Replica(set?.into(), loaded),
             Some(claim) => Role::Claimed(claim, loaded),
             None if label(metadata, format::MANAGED) == Some("true") => Role::Generic,
             None => Role::Damaged,
@@ -83,6 +89,7 @@ impl SeenPod {
             health: health(&status),
             // A runtime that is down has lost its code, though the count rises only when it is back.
             restarts: runtime.map_or(0, |runtime| runtime.restart_count.saturating_add(has_ended.into())),
+            is_running: runtime.is_some() && status.container_statuses.iter().flatten().all(is_running),
             terminating: metadata.deletion_timestamp.as_ref().map(|_| grace),
         })
     }
@@ -97,6 +104,10 @@ impl SeenPod {
     pub fn has_ended(&self) -> bool {
         matches!(self.health, Health::Ended(_))
     }
+}
+
+fn is_running(container: &ContainerStatus) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
 fn health(status: &PodStatus) -> Health {
@@ -133,8 +144,9 @@ fn fault(container: &ContainerStatus) -> Option<String> {
 pub(super) struct SeenPool {
     pub uid: String,
     pub generation: i64,
-    /// `None` in another version of the format.
+    /// A pool has the one, and a replicated function the other. Both are `None` in another version of the format.
     pub environment: Option<Key>,
+    pub function: Option<Key>,
     pub template: String,
     pub refill: Option<String>,
     pub replicas: u32,
@@ -142,25 +154,29 @@ pub(super) struct SeenPool {
     pub is_observed: bool,
     /// The API server refused the ReplicaSet's last pod.
     pub is_refused: bool,
+    pub refusal: Option<String>,
 }
 
 impl SeenPool {
     pub fn new(deployment: Deployment) -> Option<Self> {
         let (metadata, status) = (&deployment.metadata, deployment.status.unwrap_or_default());
-        let environment = annotation(metadata, format::ENVIRONMENT)
-            .filter(|_| label(metadata, format::FORMAT) == Some(format::VERSION))
-            .and_then(|key| key.split_once('/'))
-            .and_then(|(namespace, name)| Key::new(namespace, name).ok());
+        let key = |name| {
+            let key = annotation(metadata, name).filter(|_| label(metadata, format::FORMAT) == Some(format::VERSION));
+            key?.split_once('/').and_then(|(namespace, name)| Key::new(namespace, name).ok())
+        };
         let mut conditions = status.conditions.iter().flatten();
+        let failure = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
         Some(Self {
             uid: metadata.uid.clone()?,
             generation: metadata.generation?,
-            environment,
+            environment: key(format::ENVIRONMENT),
+            function: key(format::FUNCTION),
             template: annotation(metadata, format::TEMPLATE).unwrap_or_default().into(),
             refill: annotation(metadata, format::REFILL).map(Into::into),
             replicas: deployment.spec?.replicas?.try_into().ok()?,
             is_observed: status.observed_generation >= metadata.generation,
-            is_refused: conditions.any(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True"),
+            is_refused: failure.is_some(),
+            refusal: failure.and_then(|failure| failure.message.clone()),
         })
     }
 }

@@ -59,7 +59,7 @@ pub(super) struct Shared {
     pub routers: Mutex<BTreeSet<RouterId>>,
     pub writes: TaskTracker,
     pub stop: CancellationToken,
-    settings: Settings,
+    pub settings: Settings,
     serial: AtomicU64,
     background_calls: Semaphore,
     tokio: Handle,

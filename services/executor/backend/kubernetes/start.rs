@@ -99,7 +99,13 @@ fn lend(attempt: &Attempt, pod: Taken) -> StartedPod {
         owner.is_lent = true;
         state.lent.insert(pod.name.to_string(), namespace.clone());
         let seal = attempt.claim.seal(&shared.seal_key, pod.fetcher.pod_uid.as_str());
-        writes::mark_loaded(shared, namespace, &pod, &Loaded { restarts: pod.restarts, seal });
+        writes::mark_loaded(
+            shared,
+            namespace,
+            pod.name.as_str(),
+            &pod.fetcher.pod_uid,
+            &Loaded { restarts: pod.restarts, seal },
+        );
     }
     pod.started()
 }

@@ -10,6 +10,7 @@ use tokio::{sync::Notify, time::Instant};
 use super::{
     pod::Record,
     pool::Pool,
+    replicas::Set,
     room::Room,
     seen::{SeenPod, SeenPool},
 };
@@ -31,6 +32,8 @@ pub(super) struct State {
     pub lists: Lists,
     /// Where each environment's pool is.
     pub environments: HashMap<Key, Namespace>,
+    /// Where each replicated function's objects are.
+    pub replicated: HashMap<Key, Namespace>,
     /// Where each pod that the ledger was given is.
     pub lent: HashMap<String, Namespace>,
     /// The pods that the last census found, and whose claim the watch has not shown.
@@ -56,7 +59,9 @@ pub(super) struct Space {
     pub deployments: HashMap<String, SeenPool>,
     /// By the Deployment's name.
     pub pools: HashMap<String, Pool>,
-    /// The pools of environments that were removed, until their Deployments are asked to go.
+    /// The replicated functions, by the Deployment's name.
+    pub sets: HashMap<String, Set>,
+    /// The Deployments of environments and functions that were removed, until they are gone.
     pub removed: BTreeSet<String>,
     /// When each Deployment was last asked to go.
     pub dismissed: HashMap<String, Instant>,
@@ -85,6 +90,7 @@ impl Space {
         self.pods.is_empty()
             && self.deployments.is_empty()
             && self.pools.is_empty()
+            && self.sets.is_empty()
             && self.attempts.is_empty()
             && self.removed.is_empty()
             && self.room.quotas.is_empty()

@@ -11,9 +11,9 @@ use super::{
     Shared,
     api::{self, ApiError, INVALID, Pauses},
     format::{self, Loaded},
-    pod::{Record, Taken},
+    pod::Record,
 };
-use crate::contract::Namespace;
+use crate::contract::{Namespace, Uid};
 
 /// The longest that a deletion waits for the namespace's pools to be held.
 pub(super) const HOLD_PATIENCE: Duration = Duration::from_secs(2);
@@ -40,10 +40,10 @@ pub(super) fn delete(shared: &Arc<Shared>, namespace: &Namespace, name: &str, re
 }
 
 /// Lets the next executor adopt the pod.
-pub(super) fn mark_loaded(shared: &Arc<Shared>, namespace: &Namespace, pod: &Taken, loaded: &Loaded) {
+pub(super) fn mark_loaded(shared: &Arc<Shared>, namespace: &Namespace, name: &str, uid: &Uid, loaded: &Loaded) {
     let annotations = json!({format::LOADED: json!(loaded).to_string()});
-    let patch = Patch::Merge(json!({"metadata": {"uid": pod.fetcher.pod_uid.as_str(), "annotations": annotations}}));
-    let (this, pods, name) = (shared.clone(), shared.api::<Pod>(namespace), pod.name.to_string());
+    let patch = Patch::Merge(json!({"metadata": {"uid": uid.as_str(), "annotations": annotations}}));
+    let (this, pods, name) = (shared.clone(), shared.api::<Pod>(namespace), name.to_owned());
     let what = format!("mark pod {namespace}/{name} as loaded");
     shared.write(async move {
         // A patch that would change the UID is invalid.

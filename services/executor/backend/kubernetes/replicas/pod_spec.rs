@@ -1,0 +1,118 @@
+//! The pod of a replica.
+
+use k8s_openapi::{
+    api::core::v1::{
+        ConfigMapEnvSource, Container, EnvFromSource, LifecycleHandler, PodSpec, Probe, ResourceRequirements,
+        SecretEnvSource, SleepAction, TCPSocketAction,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+
+use super::super::{
+    quota::quantity,
+    template::{self, Settings},
+};
+use crate::{
+    catalog::{Environment, Image, Workload},
+    fetcher::LOADED_PATH,
+};
+
+/// The chart's NetworkPolicy admits the port of this name, whatever its number.
+pub(super) const PORT_NAME: &str = "http-env";
+/// For a request that a router begins before it hears that the pod is terminating.
+const NOTICE_SECONDS: i64 = 5;
+/// What a container has between SIGTERM and SIGKILL.
+const EXIT_SECONDS: i64 = 5;
+
+/// The Environment's pod, which is Ready only once its function is loaded.
+pub(super) fn with_fetcher(
+    settings: &Settings,
+    environment: &Environment,
+    workload: &Workload,
+    resources: &ResourceRequirements,
+    timeout_seconds: u32,
+) -> Result<PodSpec, String> {
+    let workload = Workload { grace_seconds: workload.grace_seconds.max(1), ..workload.clone() };
+    let mut pod = template::pod_spec(settings, environment, &workload)
+        .map_err(|problem| format!("environment {} makes no valid pod: {problem}", environment.key))?;
+    if let [runtime, fetcher, ..] = &mut pod.containers[..] {
+        override_resources(runtime, resources);
+        if let Some(action) = fetcher.readiness_probe.as_mut().and_then(|probe| probe.http_get.as_mut()) {
+            action.path = Some(LOADED_PATH.into());
+        }
+    }
+    lengthen_grace(&mut pod, i64::from(timeout_seconds) + NOTICE_SECONDS);
+    Ok(pod)
+}
+
+pub(super) fn of_image(
+    settings: &Settings,
+    image: &Image,
+    resources: &ResourceRequirements,
+    timeout_seconds: u32,
+) -> PodSpec {
+    let (mut pod, hold) = (image.pod_spec.clone(), i64::from(timeout_seconds) + NOTICE_SECONDS);
+    for container in &mut pod.containers {
+        if container.name.is_empty() {
+            container.name = "function".into();
+        }
+        container.image_pull_policy.get_or_insert_with(|| settings.pull_policy.clone());
+        override_resources(container, resources);
+        name_port(container, image.port);
+        container.env_from = Some(sources(image).chain(container.env_from.take().into_iter().flatten()).collect());
+        container.readiness_probe.get_or_insert_with(|| Probe {
+            tcp_socket: Some(TCPSocketAction { host: None, port: IntOrString::Int(image.port.into()) }),
+            period_seconds: Some(1),
+            failure_threshold: Some(30),
+            ..Probe::default()
+        });
+        // The kubelet does the sleeping, so the image needs no shell.
+        container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| LifecycleHandler {
+            sleep: Some(SleepAction { seconds: hold }),
+            ..Default::default()
+        });
+    }
+    if pod.service_account_name.is_none() && pod.service_account.is_none() {
+        pod.automount_service_account_token.get_or_insert(false);
+    }
+    lengthen_grace(&mut pod, hold + EXIT_SECONDS);
+    pod
+}
+
+fn sources(image: &Image) -> impl Iterator<Item = EnvFromSource> {
+    let config_maps = image.config_maps.iter().map(|name| EnvFromSource {
+        config_map_ref: Some(ConfigMapEnvSource { name: name.to_string(), optional: None }),
+        ..EnvFromSource::default()
+    });
+    config_maps.chain(image.secrets.iter().map(|name| EnvFromSource {
+        secret_ref: Some(SecretEnvSource { name: name.to_string(), optional: None }),
+        ..EnvFromSource::default()
+    }))
+}
+
+/// A probe or hook that used the port's old name gets its number.
+fn name_port(container: &mut Container, number: u16) {
+    let port = container.ports.iter_mut().flatten().next();
+    let Some(old) = port.and_then(|port| port.name.replace(PORT_NAME.into())).map(IntOrString::String) else { return };
+    let probes = [&mut container.startup_probe, &mut container.readiness_probe, &mut container.liveness_probe];
+    let probes = probes.into_iter().flatten().map(|probe| (&mut probe.http_get, &mut probe.tcp_socket));
+    let hooks = container.lifecycle.iter_mut().flat_map(|hooks| [&mut hooks.post_start, &mut hooks.pre_stop]).flatten();
+    for (http, tcp) in probes.chain(hooks.map(|hook| (&mut hook.http_get, &mut hook.tcp_socket))) {
+        let ports = http.iter_mut().map(|http| &mut http.port).chain(tcp.iter_mut().map(|tcp| &mut tcp.port));
+        ports.filter(|port| **port == old).for_each(|port| *port = IntOrString::Int(number.into()));
+    }
+}
+
+/// Fission's CLI writes 0 for an amount that was not given.
+fn override_resources(container: &mut Container, own: &ResourceRequirements) {
+    let resources = container.resources.get_or_insert_default();
+    for (target, own) in [(&mut resources.requests, &own.requests), (&mut resources.limits, &own.limits)] {
+        for (name, amount) in own.iter().flatten().filter(|(_, amount)| quantity(&amount.0) != Some(0.0)) {
+            target.get_or_insert_default().insert(name.clone(), amount.clone());
+        }
+    }
+}
+
+fn lengthen_grace(pod: &mut PodSpec, seconds: i64) {
+    pod.termination_grace_period_seconds = pod.termination_grace_period_seconds.max(Some(seconds));
+}

@@ -1,0 +1,48 @@
+use serde_json::{Value, json};
+
+use super::{super::template::Settings, apply::Size, pod_spec};
+use crate::{catalog::Image, contract::Name};
+
+#[test]
+fn the_autoscalers_choice_stands_unless_the_function_wakes_or_sleeps() {
+    let sizes = |size: Size| [None, Some(0), Some(5)].map(|current| size.given(current));
+    assert_eq!(sizes(Size::Kept(2)), [2, 0, 5]);
+    assert_eq!(sizes(Size::AtLeast(2)), [2, 2, 5]);
+    assert_eq!(sizes(Size::Exactly(0)), [0, 0, 0]);
+}
+
+fn container_pod(pod_spec: Value, resources: Value) -> Value {
+    let settings = Settings {
+        fetcher_image: "tapline:1".into(),
+        pull_policy: "Never".into(),
+        fetcher_resources: Default::default(),
+        patch: None,
+        loader_key: "ab".into(),
+    };
+    let (secrets, config_maps) = (vec![Name::new("db").unwrap()], vec![Name::new("tuning").unwrap()]);
+    let image = Image { pod_spec: serde_json::from_value(pod_spec).unwrap(), port: 3000, secrets, config_maps };
+    json!(pod_spec::of_image(&settings, &image, &serde_json::from_value(resources).unwrap(), 60))
+}
+
+#[test]
+fn a_container_gets_a_probe_a_hook_and_its_variables() {
+    let container = json!({"name": "web", "image": "web:1", "ports": [{"containerPort": 3000}]});
+    let resources = json!({"limits": {"cpu": "0", "memory": "1Gi"}});
+    let pod = container_pod(json!({"containers": [container], "terminationGracePeriodSeconds": 1}), resources);
+    let container = &pod["containers"][0];
+    assert_eq!(container["readinessProbe"]["tcpSocket"], json!({"port": 3000}));
+    assert_eq!(container["envFrom"], json!([{"configMapRef": {"name": "tuning"}}, {"secretRef": {"name": "db"}}]));
+    assert_eq!(container["resources"], json!({"limits": {"memory": "1Gi"}}));
+    assert_eq!(container["lifecycle"], json!({"preStop": {"sleep": {"seconds": 65}}}));
+    assert_eq!(pod["terminationGracePeriodSeconds"], 70);
+}
+
+#[test]
+fn a_containers_own_probe_survives_the_renaming_of_its_port() {
+    let (ports, probe) = (json!([{"name": "web", "containerPort": 3000}]), json!({"httpGet": {"port": "web"}}));
+    let container = json!({"name": "web", "image": "web:1", "ports": ports, "readinessProbe": probe});
+    let pod = container_pod(json!({"containers": [container], "terminationGracePeriodSeconds": 360}), json!({}));
+    assert_eq!(pod["containers"][0]["ports"][0]["name"], "http-env");
+    assert_eq!(pod["containers"][0]["readinessProbe"], json!({"httpGet": {"port": 3000}}));
+    assert_eq!(pod["terminationGracePeriodSeconds"], 360);
+}
