@@ -111,7 +111,8 @@ impl Trigger {
     }
 
     pub fn prefix(prefix: &str, function: &Function) -> Self {
-        Self::to(function).with("prefix", prefix)
+        // Fission v1.27 refuses a trigger that lacks the other key.
+        Self::to(function).with("prefix", prefix).with("relativeurl", "")
     }
 
     fn to(function: &Function) -> Self {
