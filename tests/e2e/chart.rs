@@ -95,6 +95,11 @@ async fn bad_values_are_refused_by_name() {
         (json!({"tls": {"source": "secrets", "secrets": {"executor": "e"}}}), "tls.secrets.router"),
         (json!({"router": {"autoscaling": {"enabled": true, "minReplicas": 11}}}), "minReplicas"),
         (json!({"router": {"service": {"nodePort": 31314}}}), "nodePort"),
+        (json!({"takeOver": {"enabled": true}}), "in fissionNamespace"),
+        (
+            json!({"takeOver": {"enabled": true}, "fissionNamespace": "home", "router": {"fallback": "http://router.home"}}),
+            "lead back",
+        ),
         (json!({"monitoring": {"serviceMonitor": {"interval": "often"}}}), "interval"),
     ] {
         let helm = helm_template(&values).await;
