@@ -120,6 +120,13 @@ monitoring:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
+# Ingresses for triggers with createingress, in the release's namespace.
+ingresses:
+  enabled: false
+  # Globs for what a trigger may put on its Ingress. Narrow both unless every author of a trigger is trusted.
+  annotations: ["*"]
+  tlsSecrets: ["*"]
+
 router:
   replicas: 2
   autoscaling:
@@ -178,6 +185,11 @@ router:
   priorityClassName: ""
 
 executor:
+  # Fission's HTTP API on port 8888, for a stock Fission router.
+  fissionApi:
+    enabled: false
+    # NetworkPolicy peers that may call it. Empty: the pods labelled svc=router in fissionNamespace.
+    from: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   extraArgs: []

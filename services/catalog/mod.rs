@@ -15,9 +15,10 @@ mod problem;
 mod scope;
 mod store;
 
-pub(crate) use cluster::{survey, watch_cluster};
+pub(crate) use cluster::{Condition, IngressConfig, Overview, Record, Standing, survey, watch_cluster};
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
+pub(crate) use objects::FAILED_BUILD;
 pub(crate) use problem::{Problem, Severity};
 pub(crate) use scope::{Namespaces, Scope};

@@ -9,6 +9,7 @@ mod executor;
 mod fetcher;
 mod flags;
 mod inert;
+mod ingresses;
 mod output;
 mod pods;
 mod process;

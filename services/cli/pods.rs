@@ -62,12 +62,16 @@ pub(super) struct Pods {
 }
 
 impl Pods {
-    pub async fn backend(&self, client: kube::Client, scope: &Scope) -> anyhow::Result<Arc<dyn Backend>> {
+    pub fn installation(&self, client: &kube::Client) -> anyhow::Result<Installation> {
         let home = or_variable(&self.own_namespace, "POD_NAMESPACE", dns_label)?;
         let home = Namespace::new(home.as_deref().unwrap_or(client.default_namespace()))?;
+        Ok(Installation { instance: self.instance.clone(), home })
+    }
+
+    pub async fn backend(&self, client: kube::Client, scope: &Scope) -> anyhow::Result<Arc<dyn Backend>> {
         let storage_secret = env::var_os("FISSION_INTERNAL_AUTH_SECRET").filter(|secret| !secret.is_empty());
         let config = Config {
-            installation: Installation { instance: self.instance.clone(), home },
+            installation: self.installation(&client)?,
             namespaces: scope.workload_namespaces(),
             settings: self.settings()?,
             lazy_pools: self.lazy_pools,

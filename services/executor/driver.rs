@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Notify, mpsc, watch},
     task::AbortHandle,
 };
 use tracing::{debug, info, warn};
@@ -42,6 +42,8 @@ pub(super) struct Driver {
     alarm_moved: Notify,
     /// Rung when a router has answered `ReportUsage`, or never will.
     pub usage_came: Notify,
+    /// Set once the catalog and the inherited pods are in the ledger.
+    pub is_lending: watch::Sender<bool>,
     pub roster: Roster,
     pub repairs: Repairs,
 }
@@ -103,6 +105,7 @@ impl Driver {
             state: Mutex::new(state),
             alarm_moved: Notify::new(),
             usage_came: Notify::new(),
+            is_lending: watch::Sender::default(),
             roster: Roster::default(),
             repairs: Repairs::default(),
         })

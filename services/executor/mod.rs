@@ -8,6 +8,7 @@ pub(crate) mod backend;
 mod driver;
 mod events;
 mod feed;
+pub(crate) mod fission_api;
 mod ledger;
 mod metrics;
 mod pods;
@@ -51,6 +52,7 @@ impl Executor {
         // An answer given before the first batch would tell routers that every function is gone.
         self.0.apply(catalog.recv().await.context("the catalog could not be read")?);
         self.0.adopt(inheritance);
+        self.0.is_lending.send_replace(true);
         let follow = async {
             while let Some(changes) = catalog.recv().await {
                 self.0.apply(changes);
@@ -65,6 +67,11 @@ impl Executor {
             never = self.0.keep_time() => match never {},
             never = self.0.keep_roster(stored_routers) => match never {},
         }
+    }
+
+    async fn until_lending(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.0.is_lending.subscribe().wait_for(|is_lending| *is_lending).await;
     }
 
     /// Ends whatever must not outlive the executor.

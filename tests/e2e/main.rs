@@ -19,6 +19,7 @@ mod differences;
 mod disclosure;
 mod fallback;
 mod fetcher;
+mod fission_api;
 mod grpc_tools;
 mod headers;
 mod hello;

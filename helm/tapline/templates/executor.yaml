@@ -1,5 +1,6 @@
 {{- $executor := list $ "executor" }}
 {{- $tls := ne .Values.tls.source "none" }}
+{{- $fissionApi := .Values.executor.fissionApi.enabled }}
 {{- $pods := .Values.pods }}
 apiVersion: v1
 kind: ServiceAccount
@@ -60,6 +61,15 @@ spec:
             {{- if $pods.lazyPools }}
             - --lazy-pools
             {{- end }}
+            {{- if .Values.ingresses.enabled }}
+            - --ingresses
+            - --ingress-service={{ .Release.Name }}-router:{{ .Values.router.service.port }}
+            - {{ print "--ingress-annotations=" (join "," .Values.ingresses.annotations) | quote }}
+            - {{ print "--ingress-tls-secrets=" (join "," .Values.ingresses.tlsSecrets) | quote }}
+            {{- end }}
+            {{- if $fissionApi }}
+            - --fission-api=:8888
+            {{- end }}
             {{- range .Values.executor.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -69,6 +79,11 @@ spec:
             - name: FISSION_INTERNAL_AUTH_SECRET
               valueFrom:
                 secretKeyRef: {name: {{ quote .secretName }}, key: {{ quote .key }}, optional: {{ .optional }}}
+            {{- if $fissionApi }}
+            - name: FISSION_INTERNAL_AUTH_SECRET_OLD
+              valueFrom:
+                secretKeyRef: {name: {{ quote .secretName }}, key: oldSecret, optional: true}
+            {{- end }}
             {{- end }}
             {{- end }}
             {{- include "tapline.traceVariables" . | nindent 12 }}
@@ -78,6 +93,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 8080}
+            {{- if $fissionApi }}
+            - {name: fission-api, containerPort: 8888}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1
@@ -119,6 +137,9 @@ spec:
   ports:
     - {name: grpc, port: 50051}
     - {name: metrics, port: 8080}
+    {{- if $fissionApi }}
+    - {name: fission-api, port: 8888}
+    {{- end }}
 {{- with $pods.spec }}
 ---
 apiVersion: v1

@@ -7,6 +7,17 @@
       {{- include "tapline.selector" . | nindent 6 }}
 {{- end }}
 
+{{- define "tapline.fissionApi.peers" -}}
+{{- with .Values.executor.fissionApi.from -}}
+{{ toYaml . }}
+{{- else -}}
+- namespaceSelector:
+    matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.fissionNamespace }}}
+  podSelector:
+    matchLabels: {svc: router}
+{{- end }}
+{{- end }}
+
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
 {{- $router := list $ "router" }}
@@ -60,6 +71,11 @@ spec:
       {{- with .metricsFrom }}
       from: {{ toJson . }}
       {{- end }}
+    {{- if $.Values.executor.fissionApi.enabled }}
+    - ports: [{port: 8888}]
+      from:
+        {{- include "tapline.fissionApi.peers" $ | nindent 8 }}
+    {{- end }}
 {{- if .functionPods.enabled }}
 {{- range concat (include "tapline.podNamespaces" $ | fromJsonArray) .functionPods.namespaces | uniq }}
 ---
@@ -82,6 +98,11 @@ spec:
       from:
         {{- include "tapline.peer" $router | nindent 8 }}
         {{- include "tapline.peer" $executor | nindent 8 }}
+    {{- if $.Values.executor.fissionApi.enabled }}
+    - ports: [{port: 8888}]
+      from:
+        {{- include "tapline.fissionApi.peers" $ | nindent 8 }}
+    {{- end }}
     {{- with $.Values.networkPolicy.functionPods.extraIngress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -4,6 +4,10 @@
 - apiGroups: [fission.io]
   resources: [functions, environments, packages, httptriggers]
   verbs: [list, watch]
+# Conditions, and on a Function itself only to remove Fission's finalizer.
+- apiGroups: [fission.io]
+  resources: [functions, functions/status, httptriggers/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [list, watch]
@@ -49,6 +53,11 @@
   resources: [configmaps]
   resourceNames: [{{ include "tapline.instance" . }}-routers]
   verbs: [get, patch]
+{{- if .Values.ingresses.enabled }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [list, watch, create, patch, delete]
+{{- end }}
 {{- end }}
 
 {{- /* Takes (list $ RULES NAMESPACE). An empty namespace means the whole cluster. */}}

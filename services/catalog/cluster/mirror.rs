@@ -1,11 +1,17 @@
 //! What the watches have seen, and which of it is served. It does no I/O.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use tracing::{info, warn};
 
-use super::source::{KINDS, Source};
+use super::{
+    Overview, Record, Standing,
+    source::{KINDS, Source},
+};
 use crate::{
     catalog::{
         Namespaces, Scope,
@@ -26,6 +32,8 @@ pub(super) enum Sighting {
     /// With the fields that are not honoured.
     Object(Id, Version, Result<Object, String>, Vec<String>),
     ObjectGone(Id),
+    /// A function or trigger, with what its sighting leaves out. One that is being deleted is gone, yet has a record.
+    Recorded(Id, Arc<Record>, Box<Sighting>),
     Namespace(Namespace),
     NamespaceGone(Namespace),
 }
@@ -34,6 +42,14 @@ impl Sighting {
     /// Keeps of a document only what is needed. An API server gives every object a usable name and version.
     pub fn of(source: &Source, document: &Value, scope: &Scope) -> Option<Self> {
         let &Source::Objects(kind, _) = source else { return namespace(document).map(Self::Namespace) };
+        let sighting = Self::of_object(source, kind, document, scope)?;
+        Some(match Record::read(kind, document) {
+            Some((id, record)) => Self::Recorded(id, record, Box::new(sighting)),
+            None => sighting,
+        })
+    }
+
+    fn of_object(source: &Source, kind: Kind, document: &Value, scope: &Scope) -> Option<Self> {
         // A finalizer may hold it for ever, and a deletion in the foreground waits for its pods to go.
         if matches!(kind, Kind::Environment | Kind::Function | Kind::Trigger)
             && document["metadata"]["deletionTimestamp"].is_string()
@@ -92,6 +108,7 @@ pub(super) struct Mirror {
     unlisted: HashSet<Source>,
     forbidden: HashSet<Source>,
     objects: HashMap<Namespace, HashMap<Id, Entry>>,
+    records: HashMap<Id, Arc<Record>>,
     /// The namespaces whose objects are in the store.
     open: BTreeSet<Namespace>,
     pub store: Store,
@@ -105,6 +122,7 @@ impl Mirror {
             unlisted: sources(&scope.namespaces).into_iter().collect(),
             forbidden: HashSet::new(),
             objects: HashMap::new(),
+            records: HashMap::new(),
             open: BTreeSet::new(),
             store: Store::for_cluster(scope.shared.clone()),
         }
@@ -125,6 +143,21 @@ impl Mirror {
             Source::Namespaces(_) => None,
         };
         self.unlisted.iter().filter_map(namespace).collect()
+    }
+
+    pub fn overview(&self, unread: &BTreeSet<Namespace>) -> Overview {
+        let mut overview = Overview { unread: unread.clone(), ..Overview::default() };
+        for (id, record) in self.records.iter().filter(|(id, _)| self.serves(&id.key.namespace)) {
+            let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
+            let (record, problem) = (record.clone(), entry.and_then(|entry| entry.problem.clone()));
+            match id.kind {
+                Kind::Function => {
+                    overview.functions.push(Standing { record, served: self.store.function(&id.key), problem })
+                }
+                _ => overview.triggers.push(Standing { record, served: self.store.trigger(&id.key), problem }),
+            }
+        }
+        overview
     }
 
     pub fn apply(&mut self, update: Update) {
@@ -152,7 +185,7 @@ impl Mirror {
         let (mut ids, mut namespaces) = (HashSet::new(), HashSet::new());
         for sighting in listed {
             match sighting {
-                Sighting::Object(id, ..) | Sighting::ObjectGone(id) => ids.insert(id),
+                Sighting::Object(id, ..) | Sighting::ObjectGone(id) | Sighting::Recorded(id, ..) => ids.insert(id),
                 Sighting::Namespace(name) | Sighting::NamespaceGone(name) => namespaces.insert(name),
             };
         }
@@ -160,6 +193,7 @@ impl Mirror {
             Source::Objects(kind, only) => (self.objects.iter())
                 .filter(|(namespace, _)| only.as_ref().is_none_or(|only| only == *namespace))
                 .flat_map(|(_, entries)| entries.keys())
+                .chain(self.records.keys().filter(|id| only.as_ref().is_none_or(|only| *only == id.key.namespace)))
                 .filter(|id| id.kind == *kind && !ids.contains(id))
                 .map(|id| Sighting::ObjectGone(id.clone()))
                 .collect(),
@@ -179,7 +213,13 @@ impl Mirror {
                 self.put(&id, version, object, unsupported);
                 id.key.namespace
             }
+            Sighting::Recorded(id, record, sighting) => {
+                self.see(*sighting);
+                self.records.insert(id, record);
+                return;
+            }
             Sighting::ObjectGone(id) => {
+                self.records.remove(&id);
                 self.store.remove(&id);
                 if let Some(entries) = self.objects.get_mut(&id.key.namespace) {
                     entries.remove(&id);
@@ -230,16 +270,19 @@ impl Mirror {
         entries.insert(id.clone(), entry);
     }
 
-    /// The one way in and out for a namespace, whenever it appears and however it was chosen.
-    fn open_or_close(&mut self, namespace: &Namespace) {
+    fn serves(&self, namespace: &Namespace) -> bool {
         let is_listed = |namespace| sources_in(namespace).all(|source| !self.unlisted.contains(&source));
-        let is_served = match &self.namespaces {
+        match &self.namespaces {
             Namespaces::All => is_listed(None),
             Namespaces::Matching(_) => is_listed(None) && self.matching.contains(namespace),
             Namespaces::Listed(_) => is_listed(Some(namespace)),
-        };
+        }
+    }
+
+    /// The one way in and out for a namespace, whenever it appears and however it was chosen.
+    fn open_or_close(&mut self, namespace: &Namespace) {
         let entries = self.objects.get(namespace);
-        if !is_served || entries.is_none() {
+        if !self.serves(namespace) || entries.is_none() {
             if self.open.remove(namespace) {
                 entries.into_iter().flatten().for_each(|(id, _)| self.store.remove(id));
             }

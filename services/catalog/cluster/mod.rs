@@ -5,6 +5,7 @@
 
 mod document;
 mod mirror;
+mod overview;
 mod publisher;
 mod source;
 mod survey;
@@ -20,6 +21,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub(crate) use self::overview::{Condition, IngressConfig, Overview, Record, Standing};
 pub(crate) use self::survey::survey;
 use self::{mirror::Mirror, publisher::Publisher};
 use super::{Change, Scope};
@@ -32,28 +34,44 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// Follows the cluster until the receiver is dropped. The first batch comes once every namespace has been either read
 /// or refused, however long that takes, and ends with `Change::Unread`.
-pub(crate) fn watch_cluster(client: Client, scope: Scope) -> mpsc::Receiver<Vec<Change>> {
+///
+/// From then on an overview is made whenever something has changed and the last one has been taken.
+pub(crate) fn watch_cluster(client: Client, scope: Scope) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<Overview>) {
+    let (overviews, overview_receiver) = mpsc::channel(1);
     let (batches, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
         tokio::select! {
-            () = follow(client, Arc::new(scope), &batches) => {}
+            () = follow(client, Arc::new(scope), &batches, &overviews) => {}
             () = batches.closed() => {}
         }
     });
-    receiver
+    (receiver, overview_receiver)
 }
 
-async fn follow(client: Client, scope: Arc<Scope>, batches: &mpsc::Sender<Vec<Change>>) {
+async fn follow(
+    client: Client,
+    scope: Arc<Scope>,
+    batches: &mpsc::Sender<Vec<Change>>,
+    overviews: &mpsc::Sender<Overview>,
+) {
     let (sender, mut updates) = mpsc::channel(QUEUED_UPDATES);
     let mut sources = JoinSet::new();
     for source in mirror::sources(&scope.namespaces) {
         sources.spawn(source.follow(client.clone(), scope.clone(), sender.clone()));
     }
     let (mut mirror, mut publisher) = (Mirror::new(&scope), Publisher::default());
+    let mut has_news = false;
     loop {
         let patience = if mirror.store.wanted().is_empty() { Duration::MAX } else { RETRY };
         tokio::select! {
             update = timeout(patience, updates.recv()) => update.into_iter().flatten().for_each(|update| mirror.apply(update)),
+            Ok(place) = overviews.reserve(), if has_news => {
+                if let Some(unread) = publisher.unread() {
+                    place.send(mirror.overview(unread));
+                }
+                has_news = false;
+                continue;
+            }
             // Only a panic ends a source. Ending the catalog says so, where going on would serve stale objects.
             Some(_) = sources.join_next() => return,
         }
@@ -66,6 +84,7 @@ async fn follow(client: Client, scope: Arc<Scope>, batches: &mpsc::Sender<Vec<Ch
             async move { source::fetch(client, &id).await }
         };
         let batch = publisher.next_batch(&mut mirror, fetch).await;
+        has_news = true;
         for change in &batch {
             if let Change::Function(function) = change
                 && let Some(cause) = function.fault()

@@ -29,6 +29,10 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
+    pub fn unread(&self) -> Option<&BTreeSet<Namespace>> {
+        self.unread.as_ref()
+    }
+
     /// Empty if there is nothing to say.
     pub async fn next_batch<F>(&mut self, mirror: &mut Mirror, fetch: impl Fn(Id) -> F) -> Vec<Change>
     where

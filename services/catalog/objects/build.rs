@@ -5,6 +5,9 @@ use super::{
     package::{Content, Payload, payload},
 };
 
+/// How the cause ends for a function whose Package did not build.
+pub(crate) const FAILED_BUILD: &str = "failed to build; see its status.buildlog";
+
 #[derive(Clone, Debug)]
 pub(in crate::catalog) enum Build {
     Done(Content),
@@ -22,7 +25,7 @@ impl Build {
             // The CRD's default. Without Fission's webhook nothing changes it, and there is nothing to build.
             "" | "pending" if !has_source => {}
             "" | "pending" | "running" => return Ok(Self::Underway),
-            "failed" => return Ok(Self::Unusable("failed to build; see its status.buildlog")),
+            "failed" => return Ok(Self::Unusable(FAILED_BUILD)),
             _ => return Err(status.error("must be pending, running, succeeded, failed or none")),
         }
         let is_image = deployment.get("oci")?.entries()?.iter().any(|(_, field)| field.is_set());

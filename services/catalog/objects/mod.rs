@@ -18,6 +18,7 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
+pub(crate) use self::build::FAILED_BUILD;
 pub(super) use self::{
     build::Build,
     data::Data,

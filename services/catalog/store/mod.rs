@@ -63,6 +63,16 @@ impl Store {
         }
     }
 
+    /// As of the last `take_changes`.
+    pub fn function(&self, key: &Key) -> Option<Arc<Function>> {
+        self.functions.get(key).cloned()
+    }
+
+    /// As of the last `take_changes`.
+    pub fn trigger(&self, key: &Key) -> Option<Arc<Trigger>> {
+        self.triggers.get(key).cloned()
+    }
+
     /// The faults as of the last `take_changes`.
     pub fn faults(&self) -> &HashMap<Id, Fault> {
         &self.faults

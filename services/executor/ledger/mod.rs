@@ -153,6 +153,13 @@ impl Ledger {
         self.update(function, |account, desk| account.drain(desk, pod, reason));
     }
 
+    /// The pod's holder releases before its requests end, so they get their time whenever the pod is retired.
+    pub fn allow_for_stragglers(&mut self, function: &Key, pod: &PodName) {
+        if let Some(pod) = self.accounts.get_mut(function).and_then(|account| account.pods.get_mut(pod)) {
+            pod.grace = pod.grace.max(pod.function_timeout);
+        }
+    }
+
     /// Starts pods until the function has this many, or one fails.
     pub fn warm(&mut self, now: Instant, function: &Key, pods: usize) -> Result<(), Error> {
         self.desk.now = now;

@@ -4,6 +4,7 @@ mod harness;
 
 mod beside_fission;
 mod check;
+mod chores;
 mod cleanup;
 mod definitions;
 mod incident;

@@ -178,6 +178,6 @@ pub(super) fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name.to_owned(), cut(value, MAX_LABEL_BYTES).to_owned())).collect()
 }
 
-fn cut(text: &str, bytes: usize) -> &str {
+pub(super) fn cut(text: &str, bytes: usize) -> &str {
     text[..text.floor_char_boundary(bytes)].trim_end_matches(|last: char| !last.is_ascii_alphanumeric())
 }

@@ -4,6 +4,7 @@ mod api;
 mod attempt;
 mod blueprint;
 mod census;
+mod chores;
 mod create;
 mod format;
 mod home;
@@ -28,7 +29,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{future::BoxFuture, stream::BoxStream};
 
-pub(crate) use self::{format::Installation, quota::quantity};
+pub(crate) use self::{
+    chores::{Chores, IngressSettings},
+    format::Installation,
+    quota::quantity,
+};
 use self::{pool::Pool, shared::Shared};
 use super::{Backend, Census, Inheritance, MakeRoom, StartError, StartedPod};
 use crate::{

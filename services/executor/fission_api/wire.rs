@@ -1,0 +1,94 @@
+//! What a stock router sends, and how it is answered.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::contract::Error;
+
+/// The spec is not read: only the catalog says what a function is.
+#[derive(Deserialize)]
+pub(super) struct Function {
+    pub metadata: Metadata,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub namespace: String,
+    pub name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+}
+
+impl Metadata {
+    /// The lengths that a table entry may keep.
+    pub fn is_bounded(&self) -> bool {
+        self.uid.len().max(self.resource_version.len()) <= 253
+    }
+
+    /// Whether it names no other function than this one.
+    pub fn may_be(&self, other: &Self) -> bool {
+        let fits = |said: &str, actual: &str| said.is_empty() || said == actual;
+        fits(&self.namespace, &other.namespace) && fits(&self.name, &other.name)
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Tap {
+    #[serde(default, rename = "FnMetadata", alias = "fnMetadata")]
+    pub function: Metadata,
+    #[serde(default, rename = "FnExecutorType", alias = "fnExecutorType")]
+    pub executor_type: String,
+    #[serde(rename = "ServiceURL", alias = "serviceURL", alias = "serviceUrl")]
+    url: String,
+}
+
+impl Tap {
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.url.trim_start_matches("http://").trim_end_matches('/').parse().ok()
+    }
+}
+
+pub(super) type Answer = Result<String, Refusal>;
+
+pub(super) struct Refusal(StatusCode, String);
+
+impl Refusal {
+    pub fn new(status: StatusCode, cause: impl ToString) -> Self {
+        Self(status, cause.to_string())
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::QueueFull => StatusCode::TOO_MANY_REQUESTS,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: Bytes) -> Result<T, Refusal> {
+    let refusal = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("Failed to parse request: {error}"));
+    serde_json::from_slice(&body).map_err(refusal)
+}
+
+pub(super) fn response(answer: Answer) -> Response<Full<Bytes>> {
+    let (status, text) = match answer {
+        Ok(text) => (StatusCode::OK, text),
+        Err(Refusal(status, cause)) if cause.is_empty() => (status, cause),
+        Err(Refusal(status, cause)) => (status, cause + "\n"),
+    };
+    let mut response = Response::new(text.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}
