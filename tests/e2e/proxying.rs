@@ -120,7 +120,7 @@ async fn as_many_callers_as_slots_never_wait() {
             tapline.get(&format!("{path}{query}")).await.ok();
         }
     };
-    join_all(["", "", "?stream=end", "?stream=end"].map(|query| caller(query))).await;
+    join_all(["", "", "?stream=end", "?stream=end"].map(caller)).await;
     assert_eq!(stage.probe.pods("f").len(), 1);
 }
 

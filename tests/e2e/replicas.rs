@@ -57,11 +57,8 @@ async fn every_replica_gets_traffic_and_so_does_the_one_that_replaces_a_dead_one
     call_until(3).await;
 
     let victim = stage.probe.pods("f")[0];
-    rustix::process::kill_process(
-        rustix::process::Pid::from_raw(victim.0 as i32).unwrap(),
-        rustix::process::Signal::KILL,
-    )
-    .unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(victim.0).unwrap(), rustix::process::Signal::KILL)
+        .unwrap();
     victim.ended().await;
     call_until(4).await;
 }

@@ -37,7 +37,7 @@ fn can_be_judged(overview: &Overview, record: &Record) -> bool {
 pub(super) fn of_functions(overview: &Overview) -> Verdicts<'_> {
     let judged = overview.functions.iter().filter(|function| can_be_judged(overview, &function.record));
     let verdicts = judged.filter_map(|Standing { record, served, problem }| {
-        let verdict = match (problem, served.as_ref().map(|function| &function.code)) {
+        let verdict = match (problem, served.as_ref().map(|function| function.fault().map_or(Ok(()), Err))) {
             (Some(problem), _) => Verdict::new(READY, false, "InvalidSpec", problem),
             (None, Some(Err(cause))) if cause.contains(crate::catalog::FAILED_BUILD) => {
                 Verdict::new(READY, false, "PackageBuildFailed", cause)
