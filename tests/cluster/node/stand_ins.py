@@ -39,6 +39,9 @@ def prepare(machine: Machine, services: Services, pod: Json, container: Json, fo
     }
 
     def translate(text: str) -> str:
+        # This names a Service to the API server, and is never dialled.
+        if text.startswith("--ingress-service="):
+            return text
         return move_paths(services.translate(move_addresses(text, pod), pod["metadata"]["namespace"]), mounts)
 
     image = container["image"].rpartition("/")[2]
