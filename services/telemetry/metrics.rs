@@ -9,17 +9,19 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::RwLock;
 use prometheus_client::{
+    collector::Collector,
     encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, NoLabelSet, text},
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, runtime::Handle};
 
 use crate::{contract::Key, net::accept};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
+    registry.write().register_collector(Box::new(Tasks(Handle::current())));
     loop {
         let (socket, _) = accept(&listener).await;
         let registry = registry.clone();
@@ -42,6 +44,15 @@ async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Res
         text::encode(&mut page, &registry.read()).map(|()| page)
     });
     Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.await??.into())?)
+}
+
+#[derive(Debug)]
+struct Tasks(Handle);
+
+impl Collector for Tasks {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        Families(encoder).gauge("tapline_tasks", "Live asynchronous tasks", self.0.metrics().num_alive_tasks())
+    }
 }
 
 pub(crate) fn function_labels(function: &Key) -> [(&'static str, &str); 2] {

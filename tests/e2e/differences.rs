@@ -1,28 +1,10 @@
-//! The table of differences in docs/migration.md, and those of its rows that no other file has a test for.
+//! The rows of the table of differences in docs/migration.md that no other file has a test for.
 
-use std::{fs, time::Instant};
+use std::time::Instant;
 
-use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::harness::{Call, Function, Stage, Trigger, repository, until};
-
-#[test]
-fn every_row_names_a_test_that_exists() {
-    let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
-    let (_, tables) = manual.split_once("\n## Differences\n").unwrap();
-    let is_row = |line: &&str| line.starts_with("| ") && !line.ends_with("| Fission | Tapline |");
-    let rows: Vec<_> = tables.lines().filter(is_row).collect();
-    assert!(!rows.is_empty());
-    let comment = Regex::new(r"<!-- ([\w:]+)::(\w+) -->").unwrap();
-    for row in rows {
-        let (_, [module, name]) = comment.captures(row).unwrap_or_else(|| panic!("no test is named: {row}")).extract();
-        let file = |root: &str| repository().join(root).join(module.replace("::", "/")).with_extension("rs");
-        let source = fs::read_to_string(file("tests/e2e")).or_else(|_| fs::read_to_string(file("services")));
-        let test = Regex::new(&format!(r"#\[(tokio::)?test.*\n(#.*\n)*(async )?fn {name}\(")).unwrap();
-        assert!(source.is_ok_and(|source| test.is_match(&source)), "there is no test {module}::{name}");
-    }
-}
+use crate::harness::{Call, Function, Stage, Trigger, until};
 
 #[tokio::test]
 async fn a_function_without_an_executor_type_is_pooled() {

@@ -7,6 +7,7 @@ mod check;
 mod chores;
 mod cleanup;
 mod definitions;
+mod faults;
 mod incident;
 mod moving;
 mod namespaces;
