@@ -14,4 +14,6 @@ mod signature;
 mod telemetry;
 
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod testing;

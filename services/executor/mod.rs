@@ -9,7 +9,7 @@ mod driver;
 mod events;
 mod feed;
 pub(crate) mod fission_api;
-mod ledger;
+pub(crate) mod ledger;
 mod metrics;
 mod pods;
 mod reconcile;

@@ -8,7 +8,7 @@ use std::{
 
 use super::{RetireReason, StartReason};
 use crate::{
-    contract::{FunctionMeta, LeaseId, PodName, TraceId},
+    contract::{FunctionMeta, LeaseId, PodName, RouterId, TraceId},
     executor::backend::Endpoint,
 };
 
@@ -33,6 +33,8 @@ pub(super) struct Pod {
     pub was_lent: bool,
     /// Longer than `SHORT_GRACE` once a request that no lease accounts for may be running.
     pub grace: Duration,
+    /// The router whose request that may be.
+    pub lost_router: Option<RouterId>,
     /// That of its own revision, which an update may have replaced.
     pub function_timeout: Duration,
 }
@@ -50,7 +52,22 @@ pub(super) enum PodState {
 impl Pod {
     pub fn new(origin: Origin, endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
         let (state, leases) = (PodState::Serving, BTreeSet::new());
-        Self { origin, endpoint, state, leases, last_used: now, was_lent: false, grace: SHORT_GRACE, function_timeout }
+        Self {
+            origin,
+            endpoint,
+            state,
+            leases,
+            last_used: now,
+            was_lent: false,
+            grace: SHORT_GRACE,
+            lost_router: None,
+            function_timeout,
+        }
+    }
+
+    pub fn may_still_serve(&mut self, lost_router: &RouterId) {
+        self.grace = self.grace.max(self.function_timeout);
+        self.lost_router = Some(lost_router.clone());
     }
 
     pub fn is_serving(&self) -> bool {

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Command, Desk, Ledger, RetireReason, StartReason,
     account::Account,
-    pod::{Origin, Pod, PodState},
+    pod::{Origin, Pod},
     routers::LOST_AFTER,
 };
 use crate::{
@@ -50,11 +50,8 @@ impl Ledger {
         let mut routers: BTreeSet<_> = self.desk.routers.keys().chain(awaited).cloned().collect();
         // A lost router's request may run on a pod that has yet to drain, which the next executor would lend.
         if !earlier.is_subset(&routers) {
-            for pod in self.accounts.values().flat_map(|account| account.pods.values()) {
-                if let PodState::Draining(RetireReason::RouterLost(router)) = &pod.state {
-                    routers.insert(router.clone());
-                }
-            }
+            let pods = self.accounts.values().flat_map(|account| account.pods.values());
+            routers.extend(pods.filter_map(|pod| pod.lost_router.clone()));
         }
         routers
     }
@@ -100,7 +97,7 @@ impl Account {
         let slots = self.slots_per_pod();
         let mut doubtful = Vec::new();
         for (name, pod) in self.pods.iter_mut().filter(|(_, pod)| pod.is_draining() || pod.leases.len() < slots) {
-            pod.grace = pod.grace.max(pod.function_timeout);
+            pod.may_still_serve(router);
             doubtful.push(name.clone());
         }
         for name in doubtful {

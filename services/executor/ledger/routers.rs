@@ -231,7 +231,7 @@ impl Account {
             let id = LeaseId::of(router, ticket);
             let Some(name) = self.leases.get(&id).map(|lease| lease.pod.clone()) else { continue };
             if let Some(pod) = self.pods.get_mut(&name) {
-                pod.grace = pod.grace.max(pod.function_timeout);
+                pod.may_still_serve(router);
             }
             if !self.is_replicated() {
                 // The recall also reaches a router whose control stream alone is stuck.

@@ -209,6 +209,8 @@ impl Slots {
     pub fn cancel(&mut self, now: Instant, waiter: WaiterId) -> bool {
         let was_waiting = self.waiters.remove(&waiter).is_some();
         self.has_news |= was_waiting;
+        // While a function has no pod, the executor starts one for every acquire without asking.
+        self.withdraw_surplus();
         self.settle(now);
         was_waiting
     }

@@ -110,3 +110,17 @@ fn only_the_first_start_of_a_function_without_a_pod_may_claim_room() {
     bench.ready(first);
     assert!(!bench.ledger.may_claim_room(&key("f"), second));
 }
+
+#[test]
+fn a_lost_router_stays_on_the_list_while_a_pod_that_drains_for_any_reason_may_serve_it() {
+    let mut bench = Bench::new(limits(1, 2));
+    let lost = bench.hello("a", 1, &[]);
+    bench.cold(Some((&lost, 1)));
+    let other = bench.acquire();
+    bench.update(limits(1, 2));
+    bench.beating.clear();
+    bench.wait(seconds(11));
+    assert_eq!(bench.ledger.routers_to_store(&routers(&["a"])), routers(&["a"]));
+    bench.release(&other);
+    assert_eq!(bench.ledger.routers_to_store(&routers(&["a"])), routers(&[]));
+}

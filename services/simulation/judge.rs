@@ -1,0 +1,147 @@
+//! The seven invariants, judged by what pods and callers see. The ledger is read only at the end, for leftovers.
+
+use std::time::Duration;
+
+use super::{
+    executor::index_of,
+    plan::{FUNCTIONS, LONGEST_START, QUEUE_TIMEOUT, USUAL_DELAY},
+    pods::Pod,
+    router::{Request, Stage},
+    world::{World, millis},
+};
+use crate::{
+    contract::{FunctionRoute, LeaseEvent, LeaseId, PodName, RouterId, Ticket},
+    router::refusal::Refusal,
+    testing::key,
+};
+
+const TURN: Duration = Duration::from_millis(25);
+/// Routers answer at different moments, so requests this close count as simultaneous.
+const BLUR: Duration = Duration::from_millis(8 * USUAL_DELAY);
+
+impl World {
+    pub fn judge_lease_news(&mut self, id: &LeaseId, event: &LeaseEvent) {
+        match event {
+            LeaseEvent::Granted(grant) => {
+                let pod = self.pods.get_mut(&grant.pod).unwrap();
+                assert!(!pod.is_retired, "safe: {} is lent after it was retired", grant.pod);
+                pod.leases.push(id.clone());
+            }
+            LeaseEvent::Recalled => self.doubt_pods(|lease| lease == id),
+            _ => {}
+        }
+    }
+
+    pub fn doubt_pods_of(&mut self, router: &RouterId) {
+        self.doubt_pods(|lease| lease.router.as_ref() == Some(router));
+    }
+
+    fn doubt_pods(&mut self, which: impl Fn(&LeaseId) -> bool) {
+        self.pods
+            .values_mut()
+            .filter(|pod| pod.stays())
+            .for_each(|pod| pod.is_in_doubt |= pod.leases.iter().any(&which));
+    }
+
+    pub fn judge_arrival(&self, name: &PodName, request: usize) {
+        let (pod, Request { function, has_run, .. }) = (&self.pods[name], self.requests[request]);
+        let limits = pod.route.limits;
+        assert_eq!(index_of(pod.route.meta.key()), function, "a request reaches another function");
+        assert!(!has_run, "at most once: request {request} runs again");
+        // That a pod was draining for a request past its time is forgotten with the executor.
+        let counts = |end: &&_| self.executor.life == 0 || **end > self.now;
+        let running = pod.running.values().filter(counts).count();
+        assert!(running < limits.requests_per_pod.get() as usize, "exact: pod {name} gets a request too many");
+        assert!(!limits.once_only || pod.served == 0, "exact: once-only {name} is used again");
+        assert!(!pod.is_retired || pod.is_in_doubt, "safe: a router in good standing uses the retired {name}");
+    }
+
+    pub fn judge_retirement(&self, name: &PodName, grace: Duration) {
+        let cut = self.pods[name].running.iter().find(|(_, end)| **end > self.now + grace);
+        assert_eq!(cut, None, "safe: {name} is removed under a request");
+    }
+
+    pub fn judge_start(&self, route: &FunctionRoute) {
+        let (function, limits) = (index_of(route.meta.key()), route.limits);
+        let is_sound = |pod: &&Pod| pod.stays() && !pod.is_in_doubt && pod.route.revision == route.revision;
+        let pods = || self.pods.values().filter(is_sound);
+        let starting = self.executor.starts.values().filter(|start| start.revision == route.revision).count();
+        assert!(
+            pods().count() + starting < limits.concurrency.get() as usize,
+            "exact: function {function} gets a pod too many"
+        );
+
+        if self.is_calm {
+            let unspent = pods().filter(|pod| !limits.once_only || pod.leases.is_empty()).count();
+            let supply = (unspent + starting) * limits.requests_per_pod.get() as usize;
+            let is_recent = |request: &&Request| !matches!(request.stage, Stage::Over(at) if self.now - at > BLUR);
+            let demand = self.requests.iter().filter(|request| request.function == function).filter(is_recent).count();
+            assert!(demand > supply, "reuse first: a pod is started for {demand} requests, with {supply} slots");
+        }
+    }
+
+    /// A router gives a request a lease.
+    pub fn judge_use(&mut self, request: usize, ticket: Ticket) {
+        let (Request { router, function, .. }, now) = (self.requests[request], self.now);
+        let ours = self.function(router, function);
+        let lease = ours.leases.get_mut(&ticket).unwrap();
+        let (grant, granted_at) = lease.grant.as_ref().unwrap();
+        assert_eq!(grant.revision, ours.route.revision, "fresh: a request runs old code");
+        assert!(!lease.is_busy, "exact: lease {ticket} has two requests");
+        assert!(ours.owes == 0 || !lease.was_used || now - *granted_at < TURN, "fair: a router overstays its turn");
+        (lease.is_busy, lease.was_used) = (true, true);
+    }
+
+    pub fn judge_wait_begins(&mut self, router: usize, function: usize) {
+        let is_calm = self.is_calm;
+        let is_idle =
+            self.function(router, function).leases.values().any(|lease| lease.grant.is_some() && !lease.is_busy);
+        assert!(!(is_calm && is_idle), "fair: a request waits beside an idle lease");
+    }
+
+    pub fn judge_waits(&mut self, router: usize, function: usize) {
+        // Each start that it waits for, and each pause of the executor's, may add to the queue's own timeout.
+        let limit = QUEUE_TIMEOUT + if self.is_calm { LONGEST_START * 4 } else { millis(90_000) };
+        for request in self.routers[router].functions[function].iter().flat_map(|function| function.waiters.values()) {
+            assert!(self.now - self.requests[*request].waiting_since <= limit, "bounded: request {request} waits on");
+        }
+    }
+
+    pub fn judge_refusal(&self, request: usize, refusal: &Refusal) {
+        let is_overdue = self.now - self.requests[request].waiting_since >= QUEUE_TIMEOUT;
+        let is_timeout = matches!(refusal, Refusal::QueueTimeout | Refusal::NoExecutor);
+        assert!(if is_timeout { is_overdue } else { !self.is_calm }, "request {request} is refused: {refusal}");
+        if self.is_calm {
+            // Only a queue that really is that long may time out.
+            let Request { function, waiting_since, .. } = self.requests[request];
+            let is_since =
+                |it: &&Request| !matches!(it.stage, Stage::Over(at) if at < waiting_since + QUEUE_TIMEOUT / 2);
+            let progressed = self.requests.iter().filter(|it| it.function == function && it.has_run).filter(is_since);
+            assert!(progressed.count() > 0, "fair: request {request} timed out while its function stood idle");
+        }
+    }
+
+    /// Anything that should be gone once all is quiet.
+    pub fn leftover(&self) -> Option<String> {
+        let Some(ledger) = &self.executor.ledger else { return Some("no executor".into()) };
+        if let Some(request) = self.requests.iter().position(|request| !matches!(request.stage, Stage::Over(_))) {
+            return Some(format!("request {request} has no answer"));
+        }
+        for router in &self.routers {
+            let is_done = router.functions.iter().flatten().all(|it| it.slots.is_at_rest() && it.leases.is_empty());
+            if !is_done || router.frozen_until >= self.now || self.executor.frozen_until >= self.now {
+                return Some(format!("{} is not at rest", router.id));
+            }
+        }
+        FUNCTIONS.iter().zip(&self.catalog).find_map(|(name, entry)| {
+            let pods =
+                self.pods.values().filter(|pod| !pod.is_dead && *pod.route.meta.key() == key(name)).count() as u32;
+            let retained = entry.route.as_ref().map_or(0, |route| route.limits.retain_pods);
+            let booked = ledger
+                .function(&key(name))
+                .map(|it| [it.pods, it.starting_pods, it.draining_pods, it.leases, it.waiters]);
+            let is_clean = pods <= retained && booked.unwrap_or_default() == [pods, 0, 0, 0, 0];
+            (!is_clean).then(|| format!("{name} has {pods} pods, and the ledger says {booked:?}"))
+        })
+    }
+}
