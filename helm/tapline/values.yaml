@@ -185,6 +185,11 @@ router:
   priorityClassName: ""
 
 executor:
+  # One leads, and the others stand by.
+  replicas: 2
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
   # Fission's HTTP API on port 8888, for a stock Fission router.
   fissionApi:
     enabled: false
@@ -199,6 +204,8 @@ executor:
   nodeSelector: {}
   tolerations: []
   affinity: {}
+  # Empty: across nodes where possible.
+  topologySpreadConstraints: []
   priorityClassName: ""
 
 # For the router and the executor. They meet the "restricted" Pod Security Standard.

@@ -1,32 +1,26 @@
 //! `tapline executor`.
 
 use std::{
-    future::pending,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     flags::{Metrics, Runtimes, address},
     ingresses::Ingresses,
+    leading::{Candidate, serve_fission_api},
     pods::Pods,
     scope::Scope,
 };
 use crate::{
-    catalog::{Change, SpecFolder, watch_cluster},
+    catalog::SpecFolder,
     contract::server::Listener,
-    executor::{
-        self,
-        backend::{kubernetes::Chores, process::ProcessBackend},
-        fission_api::FissionApi,
-    },
-    net,
+    executor::{self, backend::process::ProcessBackend},
 };
 
 #[derive(Args)]
@@ -36,6 +30,9 @@ pub(super) struct Executor {
     specs: Option<PathBuf>,
     #[command(flatten)]
     lending: Lending,
+    /// The IP address to which standbys send callers while this executor leads [default: that of --grpc]
+    #[arg(long, env = "TAPLINE_ADVERTISE", value_name = "IP")]
+    advertise: Option<IpAddr>,
     /// Where to serve Fission's HTTP API, for a stock Fission router
     #[arg(long, env = "TAPLINE_FISSION_API", value_name = "ADDRESS", value_parser = address)]
     fission_api: Option<SocketAddr>,
@@ -74,46 +71,31 @@ impl Lending {
 impl Executor {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let listener = self.lending.listen()?;
-        let fission_api = self.fission_api.map(|at| net::listen("fission-api", "--fission-api", at)).transpose()?;
         // Before the API server is waited for, so that a liveness probe does not end that wait.
         let registry = self.metrics.serve()?;
-        let Some(opened) = stop.run_until_cancelled(self.open()).await else { return Ok(()) };
-        let (executor, catalog, mut chores) = opened?;
-        executor.register_metrics(&mut registry.write());
-        let fission_api = fission_api.map(|at| (FissionApi::new(executor.clone(), &mut registry.write()), at));
-        // All that only the executor that lends may do.
-        let lend = async {
-            tokio::select! {
-                result = executor.serve(listener, catalog) => result,
-                never = if_any(chores.as_mut().map(Chores::run)) => match never {},
-                never = if_any(fission_api.as_ref().map(|(api, listener)| api.serve(listener))) => match never {},
-            }
+        let Some(specs) = &self.specs else {
+            let bound = listener.local_addr()?;
+            let address = SocketAddr::new(self.advertise.unwrap_or(bound.ip()), bound.port());
+            let candidate = Candidate {
+                scope: self.scope.resolve()?,
+                pods: &self.pods,
+                ingresses: &self.ingresses,
+                fission_api: self.fission_api,
+                address: Some(address).filter(|address| !address.ip().is_unspecified()),
+                registry,
+            };
+            return candidate.serve(listener, &stop).await;
         };
-        let result = stop.run_until_cancelled(lend).await;
+        ensure!(!self.ingresses.are_wanted(), "--ingresses needs a cluster, and cannot be used with --specs");
+        let (executor, folder) = self.lending.local(specs)?;
+        let catalog = folder.watch()?;
+        executor.register_metrics(&mut registry.write());
+        let result = tokio::select! {
+            result = executor.serve(listener, catalog) => result,
+            Err(error) = serve_fission_api(self.fission_api, &executor, &registry) => Err(error),
+            () = stop.cancelled() => Ok(()),
+        };
         executor.shutdown().await;
-        result.unwrap_or(Ok(()))
-    }
-
-    async fn open(&self) -> anyhow::Result<(executor::Executor, mpsc::Receiver<Vec<Change>>, Option<Chores>)> {
-        if let Some(specs) = &self.specs {
-            ensure!(!self.ingresses.are_wanted(), "--ingresses needs a cluster, and cannot be used with --specs");
-            let (executor, folder) = self.lending.local(specs)?;
-            return Ok((executor, folder.watch()?, None));
-        }
-        let scope = self.scope.resolve()?;
-        let client = kube::Client::try_default().await;
-        let client =
-            client.context("cannot find a cluster (set KUBECONFIG, or give --specs DIR to run without one)")?;
-        let backend = self.pods.backend(client.clone(), &scope).await?;
-        let ingresses = self.ingresses.settings(self.pods.installation(&client)?);
-        let (catalog, overviews) = watch_cluster(client.clone(), scope);
-        Ok((executor::Executor::new(backend), catalog, Some(Chores { client, overviews, ingresses })))
-    }
-}
-
-async fn if_any<T>(work: Option<impl Future<Output = T>>) -> T {
-    match work {
-        Some(work) => work.await,
-        None => pending().await,
+        result
     }
 }

@@ -10,6 +10,7 @@ mod fetcher;
 mod flags;
 mod inert;
 mod ingresses;
+mod leading;
 mod output;
 mod pods;
 mod process;

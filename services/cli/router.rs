@@ -20,6 +20,9 @@ pub(super) struct Router {
     /// The executor's gRPC address
     #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
     executor: ExecutorUrl,
+    /// How long to go on taking connections after SIGTERM, while load balancers catch up
+    #[arg(long, env = "TAPLINE_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    shutdown_delay: Duration,
     #[command(flatten)]
     certificates: super::tls::Certificates,
     #[command(flatten)]
@@ -94,7 +97,14 @@ impl Router {
         let router = router::Router::new(self.routing.options(self.certificates.secure(self.executor)?)?)?;
         let listeners = self.routing.listen()?;
         router.register_metrics(&mut self.metrics.serve()?.write());
-        router.serve(listeners, &stop).await;
+        let delayed = CancellationToken::new();
+        let delay = async {
+            stop.cancelled().await;
+            router.send_callers_elsewhere();
+            tokio::time::sleep(self.shutdown_delay).await;
+            delayed.cancel();
+        };
+        tokio::join!(router.serve(listeners, &delayed), delay);
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Why a call to the executor failed.
 
+use std::net::SocketAddr;
+
 use super::{FunctionMeta, InvalidField, Key};
 
 /// Why a call to the executor failed.
@@ -30,6 +32,9 @@ pub enum Error {
     /// The certificate's role may not make this call.
     #[error("a router's certificate may not do this; use the admin's")]
     Denied,
+    /// This executor does not lead. With the leader's address, if it knows one.
+    #[error("this executor is a standby; {}", .0.map_or("no leader is ready".to_owned(), |at| format!("the leader is at {at}")))]
+    Standby(Option<SocketAddr>),
     /// The executor could not be reached, or the connection to it broke.
     #[error("{0}")]
     Unreachable(String),

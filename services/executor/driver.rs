@@ -16,6 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     backend::{Backend, InheritedPod, StartError},
+    election::Term,
     events::Events,
     feed::Feed,
     ledger::{Command, Ledger, RetireReason, StartId},
@@ -64,6 +65,8 @@ pub(super) struct State {
     /// Inherited pods of those namespaces.
     pub unplaced: Vec<InheritedPod>,
     pub is_closed: bool,
+    /// `None` where there is no election.
+    pub term: Option<Term>,
     alarm: Instant,
 }
 
@@ -98,6 +101,7 @@ impl Driver {
             unread: BTreeSet::new(),
             unplaced: Vec::new(),
             is_closed: false,
+            term: None,
             alarm: now,
         };
         Arc::new(Self {
@@ -121,10 +125,14 @@ impl Driver {
 
     pub fn dispatch(self: &Arc<Self>, state: &mut State) {
         let commands = state.ledger.take_commands();
-        if state.is_closed {
-            return;
+        if state.must_stop() {
+            return state.close();
         }
         for command in commands {
+            // Again for each, since the process can be paused anywhere.
+            if state.must_stop() {
+                return state.close();
+            }
             self.carry_out(state, command);
         }
         if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm) {
@@ -245,18 +253,25 @@ impl Driver {
 
     /// Lends nothing more and leaves every pod as it is, for the next executor.
     pub fn close(&self) {
-        let mut state = self.state.lock();
-        state.is_closed = true;
-        state.routers.clear();
-        state.followers.clear();
-        state.starts.drain().for_each(|(_, start)| start.abort());
-        for (_, stream) in state.streams.drain() {
-            let _ = stream.send(LeaseEvent::Ended(Err(closed())));
-        }
+        self.state.lock().close();
     }
 }
 
 impl State {
+    fn must_stop(&self) -> bool {
+        self.is_closed || self.term.as_ref().is_some_and(Term::is_over)
+    }
+
+    fn close(&mut self) {
+        self.is_closed = true;
+        self.routers.clear();
+        self.followers.clear();
+        self.starts.drain().for_each(|(_, start)| start.abort());
+        for (_, stream) in self.streams.drain() {
+            let _ = stream.send(LeaseEvent::Ended(Err(closed())));
+        }
+    }
+
     fn say_traced(&self, lease: &LeaseId) {
         let _ = self.streams.get(lease).map(|stream| stream.send(LeaseEvent::Traced));
     }

@@ -6,6 +6,7 @@ mod admin;
 mod api;
 pub(crate) mod backend;
 mod driver;
+pub(crate) mod election;
 mod events;
 mod feed;
 pub(crate) mod fission_api;
@@ -25,7 +26,7 @@ use anyhow::Context;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
-use self::{backend::Backend, driver::Driver};
+use self::{backend::Backend, driver::Driver, election::Term};
 use crate::{catalog::Change, contract::server};
 
 #[derive(Clone)]
@@ -36,16 +37,29 @@ impl Executor {
         Self(Driver::new(backend))
     }
 
+    /// One that carries out nothing once the term is over.
+    pub fn for_term(backend: Arc<dyn Backend>, term: Term) -> Self {
+        let executor = Self::new(backend);
+        executor.0.state.lock().term = Some(term);
+        executor
+    }
+
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.0.repairs.register(registry);
         registry.register_collector(Box::new(metrics::Metrics(self.clone())));
     }
 
     /// Serves until the future is dropped.
-    pub async fn serve(
+    pub async fn serve(&self, listener: server::Listener, catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
+        let api = Arc::new(self.clone());
+        self.lend(catalog, server::serve(listener, api.clone(), api)).await
+    }
+
+    /// `answer` is first polled when the ledger is ready for calls.
+    async fn lend(
         &self,
-        listener: server::Listener,
         mut catalog: mpsc::Receiver<Vec<Change>>,
+        answer: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let inheritance = self.0.backend.inherit().await.context("cannot read what an earlier executor left")?;
         let stored_routers = inheritance.routers.clone();
@@ -59,9 +73,8 @@ impl Executor {
             }
             anyhow::bail!("the catalog stopped")
         };
-        let api = Arc::new(self.clone());
         tokio::select! {
-            result = server::serve(listener, api.clone(), api) => result,
+            result = answer => result,
             result = follow => result,
             never = self.0.reconcile(reconcile::INTERVAL) => match never {},
             never = self.0.keep_time() => match never {},

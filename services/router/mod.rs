@@ -30,7 +30,7 @@ use std::{
     convert::Infallible,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -98,6 +98,7 @@ pub(crate) struct Router {
     /// Each request reads this, where the token below would take a lock.
     has_routes: AtomicBool,
     routes_came: CancellationToken,
+    is_stopping: AtomicBool,
     is_leaving: AtomicBool,
 }
 
@@ -115,6 +116,7 @@ impl Router {
             is_connected: AtomicBool::new(false),
             has_routes: AtomicBool::new(false),
             routes_came: CancellationToken::new(),
+            is_stopping: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
         }))
     }
@@ -127,6 +129,11 @@ impl Router {
     pub async fn entrances(&self) -> Vec<Entrance> {
         self.routes_came.cancelled().await;
         self.table.read().entrances()
+    }
+
+    /// From now on each answer ends its connection. Closing an idle one instead could cross a request on its way.
+    pub fn send_callers_elsewhere(&self) {
+        self.is_stopping.store(true, Relaxed);
     }
 
     /// Serves until `stop`, lets the requests in flight finish, and gives the leases back.

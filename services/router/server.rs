@@ -1,8 +1,13 @@
 //! Callers' connections.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use http::HeaderValue;
+use http::{HeaderValue, Version, header::CONNECTION};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -53,7 +58,14 @@ impl Router {
         let caller = Arc::new((self, caller));
         let service = service_fn(move |request| {
             let caller = caller.clone();
-            async move { Ok::<_, Infallible>(caller.0.handle(request, &caller.1).await) }
+            async move {
+                let is_http1 = request.version() < Version::HTTP_2;
+                let mut response = caller.0.handle(request, &caller.1).await;
+                if caller.0.is_stopping.load(Relaxed) && is_http1 && !response.status().is_informational() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).title_case_headers(true);

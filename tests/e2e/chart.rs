@@ -85,7 +85,7 @@ async fn the_internal_port_is_either_signed_or_closed_to_other_namespaces() {
 async fn bad_values_are_refused_by_name() {
     for (values, complaint) in [
         (json!({"router": {"replica": 3}}), "replica"),
-        (json!({"executor": {"replicas": 2}}), "replicas"),
+        (json!({"executor": {"replicas": -1}}), "replicas"),
         (json!({"router": {"queueTimeout": "soon"}}), "queueTimeout"),
         (json!({"router": {"leaseKeep": 5}}), "leaseKeep"),
         (json!({"namespaces": {"list": ["a,b"]}}), "list"),

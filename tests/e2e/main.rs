@@ -43,6 +43,7 @@ mod run;
 mod runbook;
 mod status;
 mod statuses;
+mod stopping;
 mod stream_limits;
 mod streaming;
 mod tls;

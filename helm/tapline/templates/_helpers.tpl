@@ -82,6 +82,37 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{- define "tapline.spread" -}}
+topologySpreadConstraints:
+  {{- with (get (first .).Values (last .)).topologySpreadConstraints }}
+  {{- toYaml . | nindent 2 }}
+  {{- else }}
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "tapline.selector" . | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "tapline.disruptionBudget" }}
+{{- $budget := (get (first .).Values (last .)).disruptionBudget }}
+{{- if $budget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "tapline.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: {{ $budget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "tapline.selector" . | nindent 6 }}
+{{- end }}
+{{- end }}
+
 {{- define "tapline.container" -}}
 {{- $ := first . -}}
 name: {{ last . }}

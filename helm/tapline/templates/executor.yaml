@@ -12,9 +12,9 @@ kind: Deployment
 metadata:
   {{- include "tapline.metadata" $executor | nindent 2 }}
 spec:
-  # Two executors would lend the same slots.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.executor.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "tapline.selector" $executor | nindent 6 }}
@@ -27,6 +27,7 @@ spec:
     spec:
       {{- include "tapline.podSettings" $executor | nindent 6 }}
       terminationGracePeriodSeconds: 10
+      {{- include "tapline.spread" $executor | nindent 6 }}
       containers:
         - {{ include "tapline.container" $executor | indent 10 | trim }}
           args:
@@ -74,6 +75,9 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            - name: TAPLINE_ADVERTISE
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
             {{- with .Values.internalAuth }}
             {{- if .secretName }}
             - name: FISSION_INTERNAL_AUTH_SECRET
@@ -140,6 +144,7 @@ spec:
     {{- if $fissionApi }}
     - {name: fission-api, port: 8888}
     {{- end }}
+{{- include "tapline.disruptionBudget" $executor }}
 {{- with $pods.spec }}
 ---
 apiVersion: v1

@@ -53,6 +53,13 @@
   resources: [configmaps]
   resourceNames: [{{ include "tapline.instance" . }}-routers]
   verbs: [get, patch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "tapline.instance" . }}-leader]
+  verbs: [get, list, watch, update]
 {{- if .Values.ingresses.enabled }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]

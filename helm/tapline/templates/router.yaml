@@ -28,17 +28,7 @@ spec:
       {{- include "tapline.podSettings" $router | nindent 6 }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add $unlistingSeconds .drainSeconds 5 }}
-      topologySpreadConstraints:
-        {{- with .topologySpreadConstraints }}
-        {{- toYaml . | nindent 8 }}
-        {{- else }}
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "tapline.selector" $router | nindent 14 }}
-        {{- end }}
+      {{- include "tapline.spread" $router | nindent 6 }}
       containers:
         - {{ include "tapline.container" $router | indent 10 | trim }}
           args:
@@ -52,6 +42,8 @@ spec:
             - {{ print "--log=" $.Values.log | quote }}
             - --log-format={{ $.Values.logFormat }}
             - --queue-timeout={{ .queueTimeout }}
+            # New connections keep coming until every node has heard that the pod is leaving.
+            - --shutdown-delay={{ $unlistingSeconds }}s
             - --drain-timeout={{ .drainSeconds }}s
             {{- if toString .leaseKeep }}
             - --lease-keep={{ .leaseKeep }}
@@ -127,10 +119,6 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
-          lifecycle:
-            # New connections keep coming until every node has heard that the pod is leaving.
-            preStop:
-              sleep: {seconds: {{ $unlistingSeconds }}}
           {{- if $tls }}
           volumeMounts:
             - {name: tls, mountPath: /etc/tapline/tls, readOnly: true}
@@ -169,19 +157,7 @@ spec:
   ports:
     - {name: http, port: 8889, targetPort: 8889}
 {{- end }}
-{{- if .disruptionBudget.enabled }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "tapline.metadata" $router | nindent 2 }}
-spec:
-  maxUnavailable: {{ .disruptionBudget.maxUnavailable }}
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "tapline.selector" $router | nindent 6 }}
-{{- end }}
+{{- include "tapline.disruptionBudget" $router }}
 {{- if .autoscaling.enabled }}
 ---
 apiVersion: autoscaling/v2

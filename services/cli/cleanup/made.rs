@@ -6,6 +6,7 @@ use anyhow::Context;
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
+    coordination::v1::Lease,
     core::v1::{ConfigMap, Pod, Secret, Service},
     networking::v1::Ingress,
 };
@@ -36,6 +37,7 @@ pub(super) async fn find(client: &Client, installation: &Installation) -> anyhow
         ApiResource::erase::<Service>(&()),
         ApiResource::erase::<ConfigMap>(&()),
         ApiResource::erase::<Secret>(&()),
+        ApiResource::erase::<Lease>(&()),
     ];
     let mut found = Vec::new();
     for resource in kinds {
@@ -59,7 +61,7 @@ impl Made {
         self.metadata.uid.clone()
     }
 
-    /// The executor's own Secret and ConfigMap are for no one namespace.
+    /// The executor's own Secret, ConfigMap and Lease are for no one namespace.
     pub fn is_for(&self, namespace: &str, installation: &Installation) -> bool {
         match OWNERS.iter().find_map(|name| self.label(name)) {
             Some(owner) => owner == namespace,

@@ -1,16 +1,18 @@
 //! The calling side of the contract.
 
+mod leader;
 mod lease;
 mod listing;
 mod url;
 
-use std::{path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, future, stream, stream::BoxStream};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt, service_fn};
 
+use self::leader::Leader;
 pub use self::lease::Lease;
 pub(crate) use self::{lease::LeaseStream, url::ExecutorUrl};
 use super::{
@@ -26,10 +28,12 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// h2 closes a connection whose unread small frames pass half of this.
 const CONNECTION_WINDOW: u32 = 16 << 20;
 
-/// A connection to an executor. Clones share it, and it redials by itself.
+/// A connection to the executor that leads. Clones share it, and it redials by itself.
+///
+/// After a fail-over one call may fail; the next finds the new leader.
 #[derive(Clone, Debug)]
 pub struct Client {
-    channel: Channel,
+    channel: Leader,
 }
 
 impl Client {
@@ -57,32 +61,14 @@ impl Client {
         if url.lacks_certificates() {
             return Err(Error::Invalid(format!("{url} needs certificates: use Client::connect_tls")));
         }
-        let endpoint = Channel::builder(url.uri().clone())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .keep_alive_while_idle(true)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            // The count never falls, and reaching it would end every lease on the connection.
-            .http2_max_local_error_reset_streams(None);
-        let channel = match url.tls() {
-            Some(tls) => connect_with_tls(&endpoint, tls.clone()).await,
-            None => endpoint.connect().await,
-        };
-        let channel = channel.map_err(|error| {
-            Error::Unreachable(format!(
-                "cannot reach the executor at {url}: {}",
-                anyhow::Error::from(error).root_cause()
-            ))
-        })?;
-        Ok(Self { channel })
+        Ok(Self { channel: Leader::find(url).await? })
     }
 
-    fn executor(&self) -> pb::executor_client::ExecutorClient<Channel> {
+    fn executor(&self) -> pb::executor_client::ExecutorClient<Leader> {
         pb::executor_client::ExecutorClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    fn admin(&self) -> pb::admin_client::AdminClient<Channel> {
+    fn admin(&self) -> pb::admin_client::AdminClient<Leader> {
         pb::admin_client::AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
@@ -99,6 +85,22 @@ impl Client {
     pub(crate) async fn watch_routes(&self) -> Result<BoxStream<'static, Result<RouteUpdate, Error>>, Error> {
         let responses = self.executor().watch_routes(pb::WatchRoutesRequest {}).await.map_err(Error::from_status)?;
         Ok(typed(responses.into_inner(), pb::WatchRoutesResponse::typed))
+    }
+}
+
+async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, tonic::transport::Error> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))?
+        .origin(url.uri().clone())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .keep_alive_while_idle(true)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        // The count never falls, and reaching it would end every lease on the connection.
+        .http2_max_local_error_reset_streams(None);
+    match url.tls() {
+        Some(tls) => connect_with_tls(&endpoint, tls.clone()).await,
+        None => endpoint.connect().await,
     }
 }
 

@@ -9,7 +9,7 @@ mod listener;
 use std::{future::Future, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::stream::BoxStream;
-use tonic::transport::Server;
+use tonic::{service::interceptor::InterceptedService, transport::Server};
 
 pub(crate) use self::listener::{Listener, Peer};
 use super::{
@@ -32,6 +32,10 @@ const CONNECTION_WINDOW: u32 = 16 << 20;
 
 /// What serves `tapline.v1.Executor`.
 pub(crate) trait ExecutorApi: Send + Sync + 'static {
+    /// Asked before each call of either service.
+    fn admit(&self) -> Result<(), Error> {
+        Ok(())
+    }
     fn acquire(
         &self,
         acquire: Acquire,
@@ -89,6 +93,9 @@ pub(crate) async fn serve(
             // So that grpcurl can print the details of a refusal.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
+    let gate = executor.clone();
+    let admit = move |request| gate.admit().map(|()| request).map_err(Error::into_status);
+    let executor = ExecutorServer::new(executor::Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -99,8 +106,8 @@ pub(crate) async fn serve(
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(ExecutorServer::new(executor::Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(AdminServer::new(admin::Adapter(admin)))
+        .add_service(InterceptedService::new(executor, admit.clone()))
+        .add_service(InterceptedService::new(AdminServer::new(admin::Adapter(admin)), admit))
         .serve_with_incoming(listener.connections())
         .await?;
     Ok(())

@@ -9,6 +9,7 @@ use super::{decode_meta, encode_meta, pb};
 use crate::contract::Error;
 
 const DOMAIN: &str = "tapline";
+const LEADER: &str = "leader";
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const FUNCTION_META: &str = "type.googleapis.com/tapline.v1.FunctionMeta";
 
@@ -36,9 +37,13 @@ impl Error {
             Self::NoPod(_) => (Code::Unavailable, "NO_POD"),
             Self::StaleSession => (Code::Aborted, "STALE_SESSION"),
             Self::Denied => (Code::PermissionDenied, "DENIED"),
+            Self::Standby(_) => (Code::Unavailable, "STANDBY"),
             Self::Unreachable(_) => (Code::Unavailable, "UNREACHABLE"),
         };
-        let info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
+        let mut info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
+        if let Self::Standby(Some(leader)) = &self {
+            info.metadata.insert(LEADER.into(), leader.to_string());
+        }
         let mut details = vec![Any { type_url: ERROR_INFO.into(), value: info.encode_to_vec() }];
         if let Self::Stale(current) = &self {
             details.push(Any { type_url: FUNCTION_META.into(), value: encode_meta(current).encode_to_vec() });
@@ -55,7 +60,8 @@ impl Error {
         let info = detail(ERROR_INFO).and_then(|bytes| ErrorInfo::decode(bytes).ok());
         let current = detail(FUNCTION_META).and_then(|bytes| decode_meta(pb::FunctionMeta::decode(bytes).ok()?).ok());
         let message = status.message().to_owned();
-        match (info.filter(|info| info.domain == DOMAIN).unwrap_or_default().reason.as_str(), current) {
+        let info = info.filter(|info| info.domain == DOMAIN).unwrap_or_default();
+        match (info.reason.as_str(), current) {
             ("INVALID_FIELD", _) => Self::Invalid(message),
             ("NOT_FOUND", _) => Self::NotFound(message),
             ("STALE_FUNCTION", Some(current)) => Self::Stale(Box::new(current)),
@@ -64,6 +70,7 @@ impl Error {
             ("NO_POD", _) => Self::NoPod(message),
             ("STALE_SESSION", _) => Self::StaleSession,
             ("DENIED", _) => Self::Denied,
+            ("STANDBY", _) => Self::Standby(info.metadata.get(LEADER).and_then(|leader| leader.parse().ok())),
             _ => Self::Unreachable(message),
         }
     }
@@ -85,6 +92,8 @@ mod tests {
             Error::NoPod("d".into()),
             Error::StaleSession,
             Error::Denied,
+            Error::Standby(None),
+            Error::Standby(Some(([10, 0, 0, 1], 50051).into())),
             Error::Unreachable("e".into()),
         ] {
             assert_eq!(Error::from_status(error.clone().into_status()), error);

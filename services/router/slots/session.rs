@@ -15,7 +15,7 @@ impl Slots {
     pub fn lease_event(&mut self, now: Instant, ticket: Ticket, event: LeaseEvent) {
         match event {
             LeaseEvent::Granted(grant) => self.granted(now, ticket, grant),
-            LeaseEvent::Ended(Err(Error::Unreachable(_) | Error::StaleSession)) => {
+            LeaseEvent::Ended(Err(Error::Unreachable(_) | Error::Standby(_) | Error::StaleSession)) => {
                 // Even for a lease that we released: the release may be what was lost.
                 self.stalled = true;
                 self.effects.push_back(Effect::Reconnect);

@@ -9,7 +9,7 @@ use super::harness::{Load, Pod, Release, SYSTEM, Site};
 use crate::harness::{Call, Function, Pending, until};
 
 /// Returns once one request for each address is in the function, waiting at the gate.
-async fn hold(site: &Site, routers: &[SocketAddr], function: &Function, gate: &str) -> Vec<Pending> {
+pub async fn hold(site: &Site, routers: &[SocketAddr], function: &Function, gate: &str) -> Vec<Pending> {
     let target = format!("{}?hold={gate}", function.path());
     let held = routers.iter().map(|&router| Call::new(router, "GET", &target).start()).collect();
     let arrived = || site.probe.calls(&function.name).iter().filter(|seen| seen.target.ends_with(gate)).count();
@@ -17,7 +17,7 @@ async fn hold(site: &Site, routers: &[SocketAddr], function: &Function, gate: &s
     held
 }
 
-async fn let_go(site: &Site, held: Vec<Pending>, gate: &str) {
+pub async fn let_go(site: &Site, held: Vec<Pending>, gate: &str) {
     site.probe.open(gate);
     for request in held {
         request.reply().await.ok();

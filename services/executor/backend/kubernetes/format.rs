@@ -53,7 +53,7 @@ impl Installation {
         format!("{INSTANCE}={},{HOME}={}", self.instance, self.home)
     }
 
-    pub(super) fn labels(&self) -> Labels {
+    pub(crate) fn labels(&self) -> Labels {
         labels([(INSTANCE, &self.instance), (HOME, self.home.as_str()), (FORMAT, VERSION)])
     }
 

@@ -12,7 +12,7 @@ pub use self::{
     api::{Api, path_of},
     load::Load,
     pod::Pod,
-    release::{RELEASE, Release, SYSTEM},
+    release::{GRPC_PORT, LEASE, RELEASE, Release, SYSTEM},
     site::Site,
     up::Cluster,
 };

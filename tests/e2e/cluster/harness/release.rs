@@ -1,15 +1,18 @@
 //! The chart, installed by Helm and run by the test node.
 
-use std::{fs, net::SocketAddr, process::Command};
+use std::{fs, net::SocketAddr, process::Command, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{Pod, Site};
-use crate::harness::{Call, Function, repository, succeed, until};
+use crate::harness::{Call, Function, eventually, repository, succeed, until};
 
 pub const RELEASE: &str = "tapline";
 /// The release's namespace.
 pub const SYSTEM: &str = "tapline-system";
+pub const GRPC_PORT: u16 = 50051;
+pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/tapline-system/leases/tapline-leader";
 const ROUTER_PORT: u16 = 8888;
 
 pub struct Release<'a> {
@@ -25,8 +28,16 @@ impl Site {
         succeed(helm.args(["--namespace", SYSTEM]).args(arguments)).await;
     }
 
-    /// Installs or upgrades the release, and returns once it has rolled out. Values not given are the chart's.
-    pub async fn install(&self, values: Value) -> Release<'_> {
+    /// Installs or upgrades the release, and returns once it has rolled out. Values not given are the chart's,
+    /// except that there is one executor.
+    pub async fn install(&self, mut values: Value) -> Release<'_> {
+        if values["executor"]["replicas"].is_null() {
+            values["executor"]["replicas"] = 1.into();
+        }
+        self.install_as_given(values).await
+    }
+
+    pub async fn install_as_given(&self, values: Value) -> Release<'_> {
         self.api.namespace(SYSTEM, json!({"pod-security.kubernetes.io/enforce": "restricted"})).await;
         fs::write(self.file("values.json"), values.to_string()).unwrap();
         let (chart, values) = (repository().join("helm/tapline"), self.file("values.json"));
@@ -73,6 +84,20 @@ impl Release<'_> {
 
     pub async fn executor(&self) -> Pod {
         self.pods("executor").await.remove(0)
+    }
+
+    /// Waits for the Lease to name a pod other than this one.
+    pub async fn leader_after(&self, last: Option<&Pod>) -> Pod {
+        eventually("a leader", async || {
+            let lease = self.site.api.get(LEASE).await;
+            let address = &lease["metadata"]["annotations"]["tapline.io/address"];
+            let pods = self.site.api.pods(SYSTEM, &Self::selector("executor")).await.into_iter();
+            let mut others = pods.filter(|pod| pod.is_ready() && Some(pod) != last);
+            let leader = others.find(|pod| *address == pod.address(GRPC_PORT).to_string());
+            sleep(Duration::from_millis(100)).await;
+            leader
+        })
+        .await
     }
 
     pub async fn routers(&self) -> Vec<SocketAddr> {
