@@ -89,7 +89,15 @@ impl Driver {
     }
 
     pub async fn watch(self: Arc<Self>, function: Key, pod: StartedPod) {
-        let cause = pod.gone.await;
+        let term = self.state.lock().term.clone();
+        // The process outlives a term, and this task would keep the term's whole ledger in memory.
+        let cause = match term {
+            Some(term) => tokio::select! {
+                cause = pod.gone => cause,
+                () = term.over() => return,
+            },
+            None => pod.gone.await,
+        };
         self.event(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
     }
 
