@@ -19,7 +19,8 @@ use super::{
 };
 use crate::harness::{Call, Service, Stage, in_time, until};
 
-const BATCH: u64 = 500;
+/// Well over the 20 hasty resets that h2 allows, and small enough that a ping behind it is answered in time.
+const BATCH: u64 = 200;
 /// Beyond what the first batches took. It is 84 bytes for each of 100,000 acquires.
 const GROWTH_KIB: u64 = 8 << 10;
 
