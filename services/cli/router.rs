@@ -45,6 +45,13 @@ pub(super) struct Routing {
     /// How long requests in flight may take to finish at shutdown
     #[arg(long, env = "TAPLINE_DRAIN_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = duration)]
     drain_timeout: Duration,
+    /// The most connections from callers; one function's requests may take half [default: 3/8 of the open-file limit, up to 24576]
+    #[arg(long, env = "TAPLINE_MAX_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(2..=10_000_000))]
+    max_connections: Option<u32>,
+    /// How long a caller may stay idle, take over a request's head, or read nothing
+    // The default is above the 60 s after which load balancers close their idle connections.
+    #[arg(long, env = "TAPLINE_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "75s", value_parser = positive_duration)]
+    client_timeout: Duration,
     /// Match paths without decoding them [default: USE_ENCODED_PATH, or false]
     #[arg(long, env = "TAPLINE_USE_ENCODED_PATH", value_name = "BOOL", value_parser = boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -86,6 +93,8 @@ impl Routing {
             lease_keep: self.lease_keep,
             queue_timeout: self.queue_timeout,
             drain_timeout: self.drain_timeout,
+            max_connections: self.max_connections,
+            client_timeout: self.client_timeout,
             use_encoded_path: self.use_encoded_path.or(fission_variable("USE_ENCODED_PATH", boolean)?).unwrap_or(false),
             access,
         })

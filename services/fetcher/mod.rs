@@ -1,6 +1,8 @@
 //! Puts a package, secrets and config maps on disk as Fission's runtimes expect them, and tells a runtime to load.
 
 mod download;
+#[cfg(test)]
+mod fuzz;
 mod load;
 mod loader;
 mod order;

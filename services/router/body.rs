@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{clock::Clock, connection::Connection, function::Slot, metrics::Call, refusal::Refusal};
+use super::{clock::Clock, connection::Connection, function::Slot, headers, metrics::Call, refusal::Refusal};
 use crate::contract::Fault;
 
 /// Handed over whole, an upload would count as ended before the pod had read any of it.
@@ -65,7 +65,10 @@ impl http_body::Body for Upload {
             }
             _ => return Poll::Ready(None),
         };
-        let frame = ready!(Pin::new(&mut *body).poll_frame(context));
+        let mut frame = ready!(Pin::new(&mut *body).poll_frame(context));
+        if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut()) {
+            headers::prepare_trailers(trailers);
+        }
         if is_last(body, frame.as_ref()) {
             ended.store(true, Relaxed);
         }

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -32,6 +35,8 @@ pub(super) struct Function {
     pub key: Key,
     pub calls: Calls,
     active: Arc<Active>,
+    /// Requests that wait for a slot or have one, for the router's limit on connections.
+    load: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -111,6 +116,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        self.function.load.fetch_sub(1, Relaxed);
         self.function.event(|slots, now| slots.finish(now, self.lent.ticket, self.fault));
     }
 }
@@ -125,6 +131,7 @@ struct Waiting<'a> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
+        self.function.load.fetch_sub(1, Relaxed);
         self.function.calls.waited(self.since.elapsed());
         if self.outcome.is_terminated() {
             return;
@@ -152,7 +159,11 @@ impl Function {
             waiters: BTreeMap::new(),
             is_active: false,
         };
-        Arc::new(Self { key, calls: Calls::default(), active, state: Mutex::new(state) })
+        Arc::new(Self { key, calls: Calls::default(), active, load: AtomicUsize::new(0), state: Mutex::new(state) })
+    }
+
+    pub fn load(&self) -> usize {
+        self.load.load(Relaxed)
     }
 
     pub fn meta(&self) -> FunctionMeta {
@@ -160,7 +171,10 @@ impl Function {
     }
 
     pub async fn slot(self: &Arc<Self>, is_retry: bool, trace: &mut RequestTrace<'_>) -> Result<Slot, Refusal> {
-        let slot = |lent| Slot { function: self.clone(), lent, fault: None };
+        let slot = |lent| {
+            self.load.fetch_add(1, Relaxed);
+            Slot { function: self.clone(), lent, fault: None }
+        };
         let mut waiting = {
             let (mut state, now) = (self.state.lock(), Instant::now());
             if let Some(ticket) = state.slots.take(now, Some(trace.id())) {
@@ -173,6 +187,7 @@ impl Function {
                 self.active.lock().insert(self.key.clone(), self.clone());
             }
             self.carry_out_effects(&mut state);
+            self.load.fetch_add(1, Relaxed);
             Waiting { function: self, id, since: now, outcome }
         };
         (&mut waiting.outcome).await.unwrap_or(Err(Refusal::NotFound)).map(slot)

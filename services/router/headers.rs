@@ -108,10 +108,10 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
         || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
-/// CGI-style runtimes read `_` as `-`, so either spelling could pass for the router's word.
+/// CGI-style runtimes read `_`, and some `.` and other marks, as `-`, so any such spelling could pass for the router's word.
 fn is_ours(name: &HeaderName) -> bool {
     let starts_with = |prefix: &str| {
-        let same = |(ours, theirs)| ours == theirs || (ours, theirs) == (b'-', b'_');
+        let same = |(ours, theirs): (u8, u8)| ours == theirs || (ours == b'-' && !theirs.is_ascii_alphanumeric());
         name.as_str().len() >= prefix.len() && prefix.bytes().zip(name.as_str().bytes()).all(same)
     };
     ["x-fission-function-", "x-fission-params-", "x-fission-full-url"].into_iter().any(starts_with)
@@ -124,6 +124,11 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
     for name in unwanted {
         headers.remove(name);
     }
+}
+
+/// Some runtimes add a request's trailers to its headers.
+pub(super) fn prepare_trailers(trailers: &mut HeaderMap) {
+    remove_where(trailers, is_ours);
 }
 
 pub(super) fn prepare_response(headers: &mut HeaderMap) {
@@ -139,13 +144,9 @@ pub(super) fn frame_upload(headers: &mut HeaderMap, body: &impl http_body::Body)
 
 /// For another router, which sets the rest itself.
 pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
-    prepare_hop(headers, peer, |_| false);
-}
-
-fn prepare_hop(headers: &mut HeaderMap, peer: &HeaderValue, is_unwanted: impl Fn(&HeaderName) -> bool) {
     let takes_trailers = has_token(headers, &TE, "trailers");
     // The router answers `Expect` itself, once it has a pod to send the body to.
-    remove_where(headers, |name| is_hop_by_hop(name) || is_unwanted(name) || name == EXPECT);
+    remove_where(headers, |name| is_hop_by_hop(name) || is_ours(name) || name == EXPECT);
     headers.reserve(ADDED);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -162,7 +163,7 @@ fn prepare_hop(headers: &mut HeaderMap, peer: &HeaderValue, is_unwanted: impl Fn
 
 /// All but what depends on the route and the pod.
 pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, host: Option<HeaderValue>, peer: &HeaderValue) {
-    prepare_hop(headers, peer, is_ours);
+    prepare_relay(headers, peer);
     headers.insert(FULL_URL, text(uri.path_and_query().map_or("/", |target| target.as_str())));
     if let Some(host) = host.filter(|_| !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST)) {
         headers.insert(FORWARDED, forwarded(host.as_bytes()));

@@ -2,6 +2,8 @@
 
 mod access_log;
 mod body;
+mod caller_socket;
+mod capacity;
 mod clock;
 mod connection;
 mod cors;
@@ -41,19 +43,20 @@ use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
+use self::{
+    capacity::Capacity,
+    function::{Active, Function},
+    link::Link,
+    metrics::Traffic,
+    slots::{Policy, TICK},
+    table::Table,
+};
 pub(crate) use self::{
     fallback::Fallback,
     gate::{Account, Login, Signatures, Tokens},
     refusal::{Causes, ErrorStyle},
     server::Listeners,
     table::Entrance,
-};
-use self::{
-    function::{Active, Function},
-    link::Link,
-    metrics::Traffic,
-    slots::{Policy, TICK},
-    table::Table,
 };
 use crate::contract::{ExecutorUrl, Key, RouterId};
 
@@ -63,6 +66,10 @@ pub(crate) struct Options {
     pub lease_keep: Option<Duration>,
     pub queue_timeout: Duration,
     pub drain_timeout: Duration,
+    /// `None` leaves it to the limit on open files.
+    pub max_connections: Option<u32>,
+    /// For a request's head, an idle connection, and a caller that takes nothing of its response.
+    pub client_timeout: Duration,
     pub use_encoded_path: bool,
     /// For a streaming function that names none.
     pub stream_idle_timeout: Duration,
@@ -88,6 +95,7 @@ pub(crate) struct Access {
 pub(crate) struct Router {
     id: RouterId,
     options: Options,
+    capacity: Capacity,
     policy: Arc<Policy>,
     table: RwLock<Table>,
     active: Arc<Active>,
@@ -107,6 +115,7 @@ impl Router {
         let Options { lease_keep, queue_timeout, .. } = options;
         Ok(Arc::new(Self {
             id: new_id()?,
+            capacity: Capacity::new(options.max_connections),
             options,
             policy: Arc::new(Policy { lease_keep, queue_timeout, last_ticket: AtomicU64::new(0) }),
             table: RwLock::default(),

@@ -23,7 +23,7 @@ use super::{
     version,
 };
 
-const PROBES: [&str; 2] = ["/router-healthz", "/readyz"];
+pub(super) const PROBES: [&str; 2] = ["/router-healthz", "/readyz"];
 
 /// The router's own answer, which ends a request early.
 type Answer = Box<Response<Body>>;
@@ -177,7 +177,11 @@ impl Router {
             entry.calls(&function.key, &request_id, trace_id);
         }
         let request = Request::from_parts(head, body);
-        let outcome = proxy::forward(function, request, websocket, self.options.stream_idle_timeout, &mut trace).await;
+        let outcome = if function.load() >= self.capacity.share() {
+            Err(Refusal::QueueFull)
+        } else {
+            proxy::forward(function, request, websocket, self.options.stream_idle_timeout, &mut trace).await
+        };
         let mut response = outcome.unwrap_or_else(|refusal| {
             trace.refused(&refusal);
             let (function, request) = (&function.key, request_id.to_str().unwrap_or_default());

@@ -1,6 +1,6 @@
 //! `GET /metrics` and `/healthz`, and what both services' collectors share.
 
-use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Response, StatusCode, Uri, header::CONTENT_TYPE};
@@ -14,19 +14,32 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
-use tokio::{net::TcpListener, runtime::Handle};
+use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
 
 use crate::{contract::Key, net::accept};
 
+/// One more closes the oldest, so that silent callers can't keep a probe out.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
     registry.write().register_collector(Box::new(Tasks(Handle::current())));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    let mut oldest_first = VecDeque::<AbortHandle>::new();
     loop {
         let (socket, _) = accept(&listener).await;
         let registry = registry.clone();
         let service = service_fn(move |request| answer(registry.clone(), request.uri().clone()));
-        tokio::spawn(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service));
+        oldest_first.retain(|connection| !connection.is_finished());
+        if oldest_first.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = oldest_first.pop_front()
+        {
+            oldest.abort();
+        }
+        oldest_first.push_back(tokio::spawn(http.serve_connection(TokioIo::new(socket), service)).abort_handle());
     }
 }
 

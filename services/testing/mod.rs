@@ -4,6 +4,13 @@ pub mod cluster;
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
+use proptest::{
+    collection::vec,
+    sample::select,
+    strategy::Strategy,
+    test_runner::{Config, RngSeed},
+};
+
 use crate::{
     catalog::{Archive, Code, Environment, Variables},
     contract::{FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid},
@@ -60,4 +67,14 @@ pub fn code() -> Code {
         secrets: Vec::new(),
         config_maps: Vec::new(),
     }
+}
+
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
+pub fn fuzzing(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Up to `most` of the pieces, in any order and as often as they come.
+pub fn text_of(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
+    vec(select(pieces), 0..=most).prop_map(|pieces| pieces.concat())
 }

@@ -76,7 +76,7 @@ async fn only_what_has_no_route_is_passed_on() {
 #[tokio::test]
 async fn headers_pass_as_they_are_but_for_the_callers_address() {
     let (_stage, _fission, tapline) = serve().await;
-    let sent = [("host", "shop.test"), ("x-fission-auth-signature", "00ff"), ("x-fission-params-id", "7")];
+    let sent = [("host", "shop.test"), ("x-fission-auth-signature", "00ff"), ("x-fission-timer-name", "nightly")];
     let call = tapline.post("/theirs?header=X-Reply:1");
     let reply = sent.iter().fold(call, |call, (name, value)| call.header(name, value)).await;
     let seen = reply.seen();

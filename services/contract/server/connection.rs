@@ -4,11 +4,14 @@ use std::{
     io,
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    sync::OwnedSemaphorePermit,
+    time::{Sleep, sleep},
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -16,16 +19,23 @@ use tonic::transport::server::Connected;
 
 use super::Peer;
 
-type Socket = Either<TcpStream, TlsStream<TcpStream>>;
+/// hyper's pings begin only after HTTP/2's preface.
+const PREFACE_TIMEOUT: Duration = Duration::from_secs(5);
+const PREFACE_BYTES: usize = 24;
+
+pub(super) type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
 pub(super) struct Connection {
     socket: Socket,
     peer: Peer,
+    /// How much of the preface has yet to come, and by when.
+    preface: Option<(usize, Pin<Box<Sleep>>)>,
+    _place: OwnedSemaphorePermit,
 }
 
 impl Connection {
-    pub fn new(socket: Socket, peer: Peer) -> Self {
-        Self { socket, peer }
+    pub fn new(socket: Socket, peer: Peer, place: OwnedSemaphorePermit) -> Self {
+        Self { socket, peer, preface: Some((PREFACE_BYTES, Box::pin(sleep(PREFACE_TIMEOUT)))), _place: place }
     }
 }
 
@@ -39,7 +49,17 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, buffer)
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        if let Some((missing, deadline)) = &mut self.preface {
+            *missing = missing.saturating_sub(buffer.filled().len() - before);
+            if *missing == 0 {
+                self.preface = None;
+            } else if read.is_pending() {
+                return deadline.as_mut().poll(cx).map(|()| Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
     }
 }
 

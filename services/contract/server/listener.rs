@@ -4,12 +4,14 @@ use std::{
     collections::VecDeque,
     fmt, io,
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::{Stream, stream};
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     task::{AbortHandle, JoinSet},
     time::timeout,
 };
@@ -17,7 +19,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tracing::{debug, warn};
 
-use super::connection::Connection;
+use super::connection::{Connection, Socket};
 use crate::{
     contract::tls::{Acceptor, Role},
     net,
@@ -26,6 +28,8 @@ use crate::{
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// One more ends the oldest, so that silent callers can't keep a router out.
 const MAX_HANDSHAKES: usize = 256;
+/// A router needs one. One more is closed at once, since ending an older one would end its leases.
+const MAX_CONNECTIONS: usize = 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Who sent a request.
@@ -58,12 +62,20 @@ pub(crate) struct Listener {
     tls: Option<Acceptor>,
     handshakes: JoinSet<(SocketAddr, Handshake)>,
     oldest_first: VecDeque<AbortHandle>,
+    places: Arc<Semaphore>,
     last_warning: Option<Instant>,
 }
 
 impl Listener {
     pub fn new(socket: TcpListener, tls: Option<Acceptor>) -> Self {
-        Self { socket, tls, handshakes: JoinSet::new(), oldest_first: VecDeque::new(), last_warning: None }
+        Self {
+            socket,
+            tls,
+            handshakes: JoinSet::new(),
+            oldest_first: VecDeque::new(),
+            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            last_warning: None,
+        }
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -76,14 +88,27 @@ impl Listener {
 
     async fn next(&mut self) -> Connection {
         loop {
+            let (socket, peer) = self.next_socket().await;
+            match self.places.clone().try_acquire_owned() {
+                Ok(place) => return Connection::new(socket, peer, place),
+                Err(_) if self.may_warn() => {
+                    warn!(%peer, "refusing gRPC connections: there are {MAX_CONNECTIONS} already")
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn next_socket(&mut self) -> (Socket, Peer) {
+        loop {
             tokio::select! {
                 (socket, address) = net::accept(&self.socket) => match self.tls.clone() {
                     Some(tls) => self.start_handshake(tls, socket, address),
-                    None => return Connection::new(Either::Left(socket), Peer { address, role: None }),
+                    None => return (Either::Left(socket), Peer { address, role: None }),
                 },
                 Some(ended) = self.handshakes.join_next() => match ended {
                     Ok((address, Ok((stream, role)))) => {
-                        return Connection::new(Either::Right(stream), Peer { address, role: Some(role) });
+                        return (Either::Right(stream), Peer { address, role: Some(role) });
                     }
                     Ok((address, Err(error))) => self.report(address, &error),
                     Err(_) => debug!("ended a handshake to make room for another"),
@@ -107,11 +132,18 @@ impl Listener {
 
     fn report(&mut self, peer: SocketAddr, error: &io::Error) {
         let is_port_check = error.kind() == io::ErrorKind::UnexpectedEof;
-        if is_port_check || self.last_warning.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
+        if is_port_check || !self.may_warn() {
             debug!(%peer, "a TLS handshake failed: {error}");
         } else {
             warn!(%peer, "a TLS handshake failed: {error}");
+        }
+    }
+
+    fn may_warn(&mut self) -> bool {
+        let is_due = self.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if is_due {
             self.last_warning = Some(Instant::now());
         }
+        is_due
     }
 }

@@ -113,3 +113,39 @@ mod tests {
         assert_eq!(valid, (995..1120).collect::<Vec<_>>());
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, sample::Index};
+
+    use super::*;
+    use crate::testing::fuzzing;
+
+    fn tokens() -> Tokens {
+        Tokens::new(b"key", "fission".into(), Duration::from_secs(120))
+    }
+
+    proptest! {
+        #![proptest_config(fuzzing(1024))]
+
+        #[test]
+        fn no_edit_of_a_token_is_accepted(at: Index, removed in 0..4_usize, added in "[A-Za-z0-9._=é-]{0,3}") {
+            let token = tokens().issue(1000);
+            let (mut edited, at) = (token.clone(), at.index(token.len() + 1));
+            edited.replace_range(at..token.len().min(at + removed), &added);
+            prop_assert_eq!(tokens().verify(&edited, 1000).is_ok(), edited == token);
+        }
+
+        #[test]
+        fn a_signed_token_needs_its_own_algorithm_and_an_expiry_that_is_still_to_come(
+            algorithm in "HS256|HS256|HS256|HS512|hs256|none|RS256",
+            expiry in r#"-?[1-9][0-9]{0,4}(\.5|e1)?|"2000"|\[2000\]|true"#,
+        ) {
+            let parts = [format!(r#"{{"alg":"{algorithm}"}}"#), format!(r#"{{"exp":{expiry}}}"#)];
+            let signed = parts.map(|part| BASE64.encode(part)).join(".");
+            let token = format!("{signed}.{}", BASE64.encode(hmac::sign(&tokens().hs256, signed.as_bytes())));
+            let is_good = algorithm == "HS256" && expiry.parse().is_ok_and(|expiry: f64| expiry > 1000.0);
+            prop_assert_eq!(tokens().verify(&token, 1000).is_ok(), is_good);
+        }
+    }
+}

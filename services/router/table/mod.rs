@@ -1,5 +1,7 @@
 //! Finds the function for a request. A lookup costs by the path's length, not by the number of routes.
 
+#[cfg(test)]
+mod fuzz;
 mod route;
 #[cfg(test)]
 mod tests;

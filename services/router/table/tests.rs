@@ -7,20 +7,20 @@ use crate::{
     testing::{key, limits, route},
 };
 
-fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) -> Trigger {
+pub(super) fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) -> Trigger {
     let functions = functions.iter().map(|(name, weight)| (Name::new(name).unwrap(), *weight)).collect();
     Trigger { key: key(name), created: 0, host: String::new(), path, methods: vec![Method::GET], functions, cors: None }
 }
 
-fn whole(template: &str) -> TriggerPath {
+pub(super) fn whole(template: &str) -> TriggerPath {
     TriggerPath::Whole(template.into())
 }
 
-fn prefix(prefix: &str) -> TriggerPath {
+pub(super) fn prefix(prefix: &str) -> TriggerPath {
     TriggerPath::Prefix { prefix: prefix.into(), keep: false }
 }
 
-fn table(triggers: impl IntoIterator<Item = Trigger>) -> Table {
+pub(super) fn table(triggers: impl IntoIterator<Item = Trigger>) -> Table {
     let policy = Arc::new(Policy { lease_keep: None, queue_timeout: Duration::ZERO, last_ticket: AtomicU64::new(0) });
     let mut table = Table::default();
     for name in ["f", "g", "h"] {

@@ -86,3 +86,41 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use std::sync::LazyLock;
+
+    use proptest::prelude::*;
+    use regex::Regex;
+
+    use super::*;
+    use crate::testing::fuzzing;
+
+    static GRAMMAR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("^([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*|)$").unwrap());
+
+    fn by_the_grammar(header: &str) -> Option<String> {
+        let (_, [version, trace, span, flags, more]) = GRAMMAR.captures(header)?.extract();
+        let has_ids = [trace, span].iter().all(|id| id.contains(|digit| digit != '0'));
+        let sampled = u8::from_str_radix(flags, 16).ok()? & 1;
+        (has_ids && version != "ff" && (version != "00" || more.is_empty()))
+            .then(|| format!("00-{trace}-{span}-0{sampled}"))
+    }
+
+    proptest! {
+        #![proptest_config(fuzzing(1024))]
+
+        #[test]
+        fn parsing_agrees_with_the_grammar(
+            mut header in "(00|01|ff)-(0{32}|[0-9a-f]{32}|[0-9a-f]{32})-(0{16}|[0-9a-f]{16}|[0-9a-f]{16})-[0-9a-f]{2}(-x|x)?",
+            edit in proptest::option::of((0..55_usize, "[0aFgé -]{0,2}")),
+        ) {
+            if let Some((at, text)) = edit {
+                header.replace_range(at..=at, &text);
+            }
+            let parsed = Context::parse(header.as_bytes()).map(|it| it.header().to_str().unwrap().to_owned());
+            prop_assert_eq!(parsed, by_the_grammar(&header));
+        }
+    }
+}

@@ -1,4 +1,5 @@
 mod archives;
+mod fuzz;
 mod limits;
 mod reading;
 mod reloading;

@@ -13,6 +13,7 @@ mod runtime;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod waiters;
 mod worker;
 
 use std::{
@@ -169,8 +170,9 @@ impl Shared {
             let staged = timeout_at(deadline, step("fetch", self.stage(code)))
                 .await
                 .map_err(|_| StartError::Load(late("the package was not fetched")))??;
-            let worker =
-                timeout_at(deadline, step("claim pod", self.generic_worker(&recipe))).await.map_err(|_| {
+            let worker = timeout_at(deadline, step("claim pod", self.generic_worker(&recipe, function.meta.key())))
+                .await
+                .map_err(|_| {
                     StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
                 })??;
             tried += 1;
@@ -190,9 +192,10 @@ impl Shared {
         self.fetcher.fetch(code, home).await.map_err(|error| StartError::Load(format!("{error:#}")))
     }
 
-    async fn generic_worker(&self, recipe: &Recipe) -> Result<Worker, StartError> {
+    async fn generic_worker(&self, recipe: &Recipe, function: &Key) -> Result<Worker, StartError> {
         let Environment { key, revision, .. } = &*recipe.environment;
-        let pooled = self.pools.lock().get(key).filter(|pool| pool.revision() == revision).map(Pool::take);
+        let pooled =
+            self.pools.lock().get(key).filter(|pool| pool.revision() == revision).map(|pool| pool.take(function));
         if let Some(pooled) = pooled
             && let Ok(worker) = pooled.await
         {

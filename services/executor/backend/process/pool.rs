@@ -16,9 +16,13 @@ use tokio::{
 use super::{
     launcher::{Launcher, Urgency},
     runtime::Recipe,
+    waiters::Waiters,
     worker::Worker,
 };
-use crate::{contract::Revision, executor::backend::StartError};
+use crate::{
+    contract::{Key, Revision},
+    executor::backend::StartError,
+};
 
 /// A pool sized for a cluster would swamp a laptop.
 pub(super) const MAX_POOL_SIZE: usize = 8;
@@ -31,7 +35,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 type Launched = Result<Worker, StartError>;
 
 enum Request {
-    Take(oneshot::Sender<Launched>),
+    Take(Key, oneshot::Sender<Launched>),
     Resize(u32),
 }
 
@@ -59,10 +63,10 @@ impl Pool {
         let _ = self.requests.send(Request::Resize(size));
     }
 
-    /// Waiters are served in order, each with whichever worker is ready first.
-    pub fn take(&self) -> oneshot::Receiver<Launched> {
+    /// Functions are served in turn, each with whichever worker is ready first.
+    pub fn take(&self, function: &Key) -> oneshot::Receiver<Launched> {
         let (reply, worker) = oneshot::channel();
-        let _ = self.requests.send(Request::Take(reply));
+        let _ = self.requests.send(Request::Take(function.clone(), reply));
         worker
     }
 }
@@ -72,7 +76,7 @@ struct Keeper {
     launcher: Arc<Launcher>,
     size: usize,
     ready: VecDeque<Worker>,
-    waiters: VecDeque<oneshot::Sender<Launched>>,
+    waiters: Waiters<Launched>,
     awaited: FuturesUnordered<BoxFuture<'static, Launched>>,
     spare: FuturesUnordered<BoxFuture<'static, Launched>>,
     /// The last pause after a failure; zero while the runtime is healthy.
@@ -88,7 +92,7 @@ impl Keeper {
             launcher,
             size: 0,
             ready: VecDeque::new(),
-            waiters: VecDeque::new(),
+            waiters: Waiters::new(),
             awaited: FuturesUnordered::new(),
             spare: FuturesUnordered::new(),
             pause: Duration::ZERO,
@@ -101,7 +105,7 @@ impl Keeper {
             tokio::select! {
                 biased;
                 request = inbox.recv() => match request {
-                    Some(Request::Take(waiter)) => self.waiters.push_back(waiter),
+                    Some(Request::Take(function, waiter)) => self.waiters.push(function, waiter),
                     Some(Request::Resize(size)) => self.size = MAX_POOL_SIZE.min(size as usize),
                     None => return,
                 },
@@ -122,9 +126,9 @@ impl Keeper {
             Ok(worker) => self.ready.push_back(worker),
             Err(error) => {
                 self.back_off(&error.to_string());
-                self.waiters.retain(|waiter| !waiter.is_closed());
+                self.waiters.forget_departed();
                 if urgency == Urgency::Awaited
-                    && let Some(waiter) = self.waiters.pop_front()
+                    && let Some(waiter) = self.waiters.pop()
                 {
                     let _ = waiter.send(Err(error));
                 }
@@ -156,9 +160,9 @@ impl Keeper {
     }
 
     fn serve_waiters(&mut self) {
-        self.waiters.retain(|waiter| !waiter.is_closed());
+        self.waiters.forget_departed();
         while let Some(alive) = self.ready.iter().position(|worker| !worker.is_gone())
-            && let Some(waiter) = self.waiters.pop_front()
+            && let Some(waiter) = self.waiters.pop()
             && let Some(worker) = self.ready.remove(alive)
         {
             (self.pause, self.paused_until) = (Duration::ZERO, None);

@@ -1,5 +1,8 @@
 //! A request's path: as it is matched, and as the function sees it.
 
+#[cfg(test)]
+mod fuzz;
+
 use std::borrow::Cow;
 
 use http::{Uri, uri::PathAndQuery};

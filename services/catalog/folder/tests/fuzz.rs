@@ -1,0 +1,67 @@
+//! Splitting a file into its documents.
+
+use proptest::{collection::vec, prelude::*, sample::select};
+use serde_json::json;
+
+use crate::{
+    catalog::folder::yaml::split,
+    testing::{fuzzing, text_of},
+};
+
+const SEPARATORS: &[&str] =
+    &["---\n", "--- # note\n", "-----\n", "...\n", "---\n\n# note\n---\n", "...\n%YAML 1.2\n---\n", "---\t\n"];
+const MARKER_LIKE: &[&str] = &["---", "...", "#", "%", " ", "é", "x"];
+const SYNTAX: &[&str] = &[
+    "---",
+    "...",
+    "\n",
+    "\n",
+    " ",
+    "\t",
+    "#",
+    "%",
+    "a: ",
+    "- ",
+    "é",
+    "\u{A0}",
+    "[",
+    "]",
+    "{",
+    "}",
+    "\"",
+    "|",
+    "&a ",
+    "*a",
+    "<<: ",
+    "? ",
+    "!!binary ",
+    "1e999",
+    "~",
+];
+
+proptest! {
+    #![proptest_config(fuzzing(512))]
+
+    #[test]
+    fn joined_documents_come_apart_with_their_lines(documents in vec((select(SEPARATORS), text_of(MARKER_LIKE, 4)), 0..6)) {
+        let (mut file, mut expected) = (String::new(), Vec::new());
+        for (separator, text) in documents {
+            file += separator;
+            expected.push((file.lines().count() + 1, json!({"block": format!("x\n{text}x\n"), "---key": "v"})));
+            file += &format!("block: |\n  x\n  {text}x\n---key: v\n");
+        }
+        let found: Vec<_> = split(&file).iter().map(|piece| (piece.line, piece.parse().unwrap())).collect();
+        prop_assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn any_text_gives_pieces_and_errors_on_lines_that_it_has(file in text_of(SYNTAX, 24)) {
+        let lines: Vec<_> = file.split('\n').collect();
+        for piece in split(&file) {
+            prop_assert!(lines[piece.line - 1].ends_with(piece.text.split('\n').next().unwrap()));
+            if let Err(error) = piece.parse() {
+                prop_assert!((piece.line..=lines.len() + 1).contains(&error.line.unwrap()), "{:?}", error);
+            }
+        }
+    }
+}

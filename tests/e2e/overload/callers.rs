@@ -1,0 +1,137 @@
+//! What one caller may take of the router.
+
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use http::Request;
+use tokio::io::AsyncWriteExt;
+
+use super::*;
+use crate::harness::{Function, Wire, until};
+
+#[tokio::test]
+async fn a_connection_past_the_limit_gets_503_and_a_websocket_counts() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f"));
+    let (_executor, router) = serve(&stage, &["--max-connections=8"]).await;
+    let tunnel = Wire::tunnel(router.router_address(), &format!("{path}?tunnel")).await;
+    let _silent = join_all((0..7).map(|_| connect(router.router_address()))).await;
+
+    let refused = router.get(&path).await;
+    assert_eq!((refused.status, refused.header("retry-after")), (503, Some("1")));
+    router.get("/router-healthz").await.ok();
+    // Not even silent callers can stay past the limit.
+    for mut surplus in join_all((0..300).map(|_| connect(router.router_address()))).await {
+        assert_eq!(until_closed(&mut surplus).await, b"");
+    }
+    drop(tunnel);
+    router.until_status(&path, 200).await;
+}
+
+#[tokio::test]
+async fn a_head_that_is_too_large_or_has_too_many_headers_gets_431() {
+    let stage = Stage::new();
+    let (_executor, router) = serve(&stage, &[]).await;
+    let head = |headers: String| format!("GET / HTTP/1.1\r\n{headers}\r\n");
+    let (large, many) = (|size| format!("A: {}\r\n", "x".repeat(size)), |count| "A: x\r\n".repeat(count));
+    for (headers, status) in [(large(120 << 10), 200), (large(300 << 10), 431), (many(100), 200), (many(101), 431)] {
+        let mut socket = connect(router.router_address()).await;
+        // The refusal may come before the end is written.
+        let _ = socket.write_all(head(headers).as_bytes()).await;
+        let mut start = [0; 12];
+        in_time("an answer", socket.read_exact(&mut start)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&start), format!("HTTP/1.1 {status}"));
+    }
+
+    let (mut sender, _connection) = http2(router.router_address()).await;
+    let request = Request::get("http://a/").header("a", "x".repeat(130 << 10)).body(()).unwrap();
+    let response = in_time("an answer", sender.send_request(request, true).unwrap().0).await;
+    assert_eq!(response.unwrap().status(), 431);
+}
+
+#[tokio::test]
+async fn a_silent_slow_or_idle_connection_is_closed() {
+    let stage = Stage::new();
+    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    let starts = ["", "P", &preface[..20], preface, "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\n\r\n"];
+    join_all(starts.map(async |start| {
+        let mut socket = connect(router.router_address()).await;
+        socket.write_all(start.as_bytes()).await.unwrap();
+        until_closed(&mut socket).await;
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn an_idle_http2_connection_is_closed_but_no_request_is_cut() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f").with("requestsPerPod", 2));
+    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let mut responses = Vec::new();
+    for query in ["hold=end", "stream=end"] {
+        let request = Request::get(format!("http://a{path}?{query}")).body(()).unwrap();
+        responses.push(http2(router.router_address()).await.0.send_request(request, true).unwrap().0);
+    }
+    stage.probe.arrival("f", 2).await;
+    for _ in 0..3 {
+        let (_sender, idle) = http2(router.router_address()).await;
+        let _ = in_time("the idle connection to close", idle).await;
+    }
+    stage.probe.open("end");
+    for response in responses {
+        let mut response = in_time("an answer", response).await.unwrap();
+        assert_eq!(response.status(), 200);
+        while let Some(piece) = in_time("the body", response.body_mut().data()).await {
+            piece.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_caller_that_reads_nothing_loses_its_slot_and_is_not_buffered_for() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1).with("functionTimeout", 600));
+    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let mut socket = connect(router.router_address()).await;
+    let head = format!("POST {path}?echo HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
+    socket.write_all(head.as_bytes()).await.unwrap();
+    let chunk = format!("10000\r\n{}\r\n", "x".repeat(1 << 16));
+    in_time("the connection to break", async { while socket.write_all(chunk.as_bytes()).await.is_ok() {} }).await;
+    router.call(&path).await;
+}
+
+#[tokio::test]
+async fn an_upload_that_stalls_gets_504_and_loses_its_slot() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1).with("functionTimeout", 1));
+    let (_executor, router) = serve(&stage, &[]).await;
+    let start = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000000\r\n\r\nx");
+    let mut stalled = Wire::open(router.router_address(), &start).await;
+    assert!(stalled.head().await.starts_with("http/1.1 504"));
+    router.until_status(&path, 200).await;
+}
+
+#[tokio::test]
+async fn a_connection_has_200_streams_and_a_function_10000_waiters() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
+    let neighbour = stage.specs.apply(&Function::new("neighbour"));
+    let (executor, router) = serve(&stage, &["--max-connections=30000"]).await;
+    let _held = router.get(&format!("{path}?hold=never")).start();
+    stage.probe.arrival("f", 1).await;
+
+    let mut responses = FuturesUnordered::new();
+    for _ in 0..51 {
+        let (mut sender, _) = http2(router.router_address()).await;
+        until("the router's settings", async || sender.current_max_send_streams() == 200).await;
+        for _ in 0..200 {
+            sender = sender.ready().await.unwrap();
+            let request = Request::get(format!("http://a{path}")).body(()).unwrap();
+            responses.push(sender.send_request(request, true).unwrap().0);
+        }
+    }
+    for _ in 0..200 {
+        assert_eq!(in_time("a refusal", responses.next()).await.unwrap().unwrap().status(), 429);
+    }
+    executor.until_function("f", "a full queue", |listed| listed.waiters == 10_000).await;
+    router.call(&neighbour).await;
+}
