@@ -96,15 +96,14 @@ fn clean(path: &[u8]) -> Vec<u8> {
     [b"/", &segments.join(&b'/')[..], end].concat()
 }
 
-/// Each runtime's web framework is lenient in its own way, so this reads the path in the way of each.
+/// Each runtime's web framework is lenient in its own way, so this errs on the side of refusing.
 fn is_load_endpoint(path: &str) -> bool {
     if !path.bytes().any(|byte| matches!(byte, b'z' | b'Z' | b'%')) {
         return false;
     }
     let mut path = path.as_bytes().to_ascii_lowercase();
     for _ in 0..MAX_DECODINGS {
-        let whole = path.split(|byte| b"?#\0".contains(byte)).next().unwrap_or_default();
-        if [&b"/"[..], b"/\\"].iter().any(|slashes| names_load_endpoint(whole, slashes)) {
+        if names_load_endpoint(&path) {
             return true;
         }
         let decoded = percent_decode(&path).collect::<Vec<_>>().to_ascii_lowercase();
@@ -116,16 +115,21 @@ fn is_load_endpoint(path: &str) -> bool {
     true
 }
 
-fn names_load_endpoint(path: &[u8], slashes: &[u8]) -> bool {
-    let bare = |segment| before(segment, b';').trim_ascii();
-    match resolve(path.split(|byte| slashes.contains(byte)).map(bare))[..] {
-        [b"v2", name, ..] | [name, ..] => before(name, b'.') == b"specialize",
-        [] => false,
+/// Frameworks differ in how much a `..` or a `;` takes away, so after either any segment may turn out to be the first.
+fn names_load_endpoint(path: &[u8]) -> bool {
+    let (mut is_first, mut may_be_first) = (true, false);
+    for segment in path.split(|byte| b"/\\".contains(byte)) {
+        if (is_first || may_be_first) && before(segment, b".;?#\0").trim_ascii() == b"specialize" {
+            return true;
+        }
+        may_be_first |= segment.trim_ascii() == b".." || segment.contains(&b';');
+        is_first &= matches!(segment.trim_ascii(), b"" | b"." | b"v2");
     }
+    false
 }
 
-fn before(bytes: &[u8], mark: u8) -> &[u8] {
-    bytes.split(|&byte| byte == mark).next().unwrap_or_default()
+fn before<'a>(bytes: &'a [u8], marks: &[u8]) -> &'a [u8] {
+    bytes.split(|byte| marks.contains(byte)).next().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -162,9 +166,15 @@ mod tests {
     #[test]
     fn a_load_endpoint_is_known_however_it_is_spelled() {
         let deep = format!("/%{}73", "25".repeat(MAX_DECODINGS));
-        for path in
-            ["/x/..;/specialize", "/speciali%257ae", "/specialize%00", "/specialize.json", "/a\\b/../specialize", &deep]
-        {
+        for path in [
+            "/x/..;/specialize",
+            "/speciali%257ae",
+            "/specialize%00",
+            "/specialize.json",
+            "/;%3F/specialize",
+            "/a\\b/../specialize",
+            &deep,
+        ] {
             assert!(is_load_endpoint(path), "{path}");
         }
         for path in ["/specialized", "/v2", "/v3/specialize", "/100%25"] {

@@ -104,7 +104,7 @@ async fn an_upload_that_stalls_gets_504_and_loses_its_slot() {
     let stage = Stage::new();
     let path = stage.specs.apply(&Function::new("f").with("concurrency", 1).with("functionTimeout", 1));
     let (_executor, router) = serve(&stage, &[]).await;
-    let start = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000000\r\n\r\nx");
+    let start = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nx");
     let mut stalled = Wire::open(router.router_address(), &start).await;
     assert!(stalled.head().await.starts_with("http/1.1 504"));
     router.until_status(&path, 200).await;
