@@ -137,13 +137,15 @@ router:
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
+  # Read docs/access.md before you expose it.
   service:
     type: ClusterIP
     port: 80
     nodePort: null
     annotations: {}
-  # A duration. Empty: each function's idletimeout.
+  # The longest that an unused lease is kept, such as 30s. Empty: each function's idletimeout.
   leaseKeep: ""
+  # The longest wait for a slot, apart from a cold start.
   queueTimeout: 60s
   # Ask callers for a token. See docs/access.md.
   auth:
