@@ -113,6 +113,7 @@ async fn read(client: &Client, scope: &Scope) -> anyhow::Result<Vec<Read>> {
             list(source.api(client.clone()), selection, |document| match Sighting::of(&source, &document, scope) {
                 Some(Sighting::Namespace(namespace)) => drop(namespaces.insert(namespace)),
                 Some(sighting) => {
+                    let sighting = if let Sighting::Recorded(_, _, inner) = sighting { *inner } else { sighting };
                     let Sighting::Object(id, ..) = &sighting else { return };
                     objects.push(Read { id: id.clone(), differences: differences::of(id.kind, &document), sighting });
                 }
