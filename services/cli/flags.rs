@@ -59,7 +59,7 @@ impl Metrics {
         let inherited =
             fission_variable("METRICS_ADDR", |text| address(&format!(":{text}")).or_else(|_| address(text)))?;
         let address = self.metrics.or(inherited).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
-        let registry = Arc::<RwLock<Registry>>::default();
+        let registry = Arc::new(RwLock::new(metrics::new_registry()));
         tokio::spawn(metrics::serve(net::listen("metrics", "--metrics", address)?, registry.clone()));
         Ok(registry)
     }

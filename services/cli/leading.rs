@@ -103,7 +103,7 @@ impl Candidate<'_> {
     }
 
     fn reset_metrics(&self, is_leader: bool) {
-        let mut registry = Registry::default();
+        let mut registry = crate::telemetry::metrics::new_registry();
         registry.register("tapline_leader", "Whether this executor leads", ConstGauge::new(i64::from(is_leader)));
         *self.registry.write() = registry;
     }

@@ -25,7 +25,6 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
-    registry.write().register_collector(Box::new(Tasks(Handle::current())));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     let mut oldest_first = VecDeque::<AbortHandle>::new();
@@ -57,6 +56,13 @@ async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Res
         text::encode(&mut page, &registry.read()).map(|()| page)
     });
     Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.await??.into())?)
+}
+
+/// With what every service exports.
+pub(crate) fn new_registry() -> Registry {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Tasks(Handle::current())));
+    registry
 }
 
 #[derive(Debug)]
