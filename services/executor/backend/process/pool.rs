@@ -28,6 +28,8 @@ use crate::{
 pub(super) const MAX_POOL_SIZE: usize = 8;
 /// The most workers being started for waiting functions. Further waiters take their turn.
 const MAX_AWAITED_LAUNCHES: usize = 32;
+/// A spare that started at once would compete for a core with the cold start that it replaces.
+const REFILL_DELAY: Duration = Duration::from_millis(50);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Also the age at which a worker's death no longer suggests that the runtime is broken.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -165,7 +167,8 @@ impl Keeper {
             && let Some(waiter) = self.waiters.pop()
             && let Some(worker) = self.ready.remove(alive)
         {
-            (self.pause, self.paused_until) = (Duration::ZERO, None);
+            let soon = Instant::now() + REFILL_DELAY;
+            (self.pause, self.paused_until) = (Duration::ZERO, Some(self.paused_until.map_or(soon, |at| at.min(soon))));
             if let Err(Ok(unwanted)) = waiter.send(Ok(worker)) {
                 self.ready.push_front(unwanted);
             }
