@@ -1,0 +1,243 @@
+"""Each measure. A ratio is the median over rounds, in each of which every contender runs once."""
+
+import json
+import math
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import Optional
+
+from leases import Holder
+from rig import (
+    BINARY,
+    SECONDS,
+    SLOW_FUNCTION,
+    Rig,
+    Service,
+    free_port,
+    function,
+    rate_of,
+    start_wrk,
+    status,
+    trigger,
+    until,
+)
+
+ROUNDS = 3
+PATH = "/fission-function/f"
+
+Contender = Callable[[], float]
+
+
+@dataclass
+class Result:
+    name: str
+    value: float
+    unit: str
+    detail: str = ""
+    at_least: Optional[float] = None
+    at_most: Optional[float] = None
+
+
+def rate(port: int, path: str = PATH, connections: int = 32, *flags: str) -> Contender:
+    return lambda: rate_of(start_wrk(port, path, connections, *flags))
+
+
+def compare(
+    name: str, unit: str, ours: Contender, others: dict[str, Contender], *, least: float = 0, most: float = 0
+) -> Result:
+    """Against the best of the others: the lowest if there is a `most`, and else the highest."""
+    rounds = [[contender() for contender in (ours, *others.values())] for _ in range(ROUNDS)]
+    ratios = [first / (min if most else max)(rest) for first, *rest in rounds]
+    medians = [f"{median(figures):,.{0 if median(figures) >= 100 else 1}f}" for figures in zip(*rounds)]
+    theirs = ", ".join(f"{figure} for {who}" for who, figure in zip(others, medians[1:]))
+    detail = f"{medians[0]} {unit}; {theirs}; ratios {min(ratios):.2f} to {max(ratios):.2f}"
+    return Result(name, median(ratios), "x", detail, least or None, most or None)
+
+
+def one_pod(rig: Rig, runtime: str) -> Service:
+    return rig.executor(rig.specs(function("f", requestsPerPod=64, concurrency=1)), runtime)
+
+
+def warmed(router: Service, path: str = PATH) -> Service:
+    until("a first answer", lambda: status(router.port, path) == 200)
+    return router
+
+
+def peers(rig: Rig, runtime: str) -> dict[str, int]:
+    pod = rig.bare_function(runtime)
+    return {"nginx": rig.nginx(pod), "HAProxy": rig.haproxy([pod])}
+
+
+def warm(rig: Rig) -> Iterator[Result]:
+    ours, others = warmed(rig.router(one_pod(rig, rig.quick_function))).port, peers(rig, rig.quick_function)
+    rates = {name: rate(port) for name, port in others.items()}
+    yield compare("Warm throughput", "requests/s", rate(ours), rates, least=0.9)
+
+    half = int(min(rate(port)() for port in (ours, *others.values())) / 2)
+
+    def p99(port: int) -> float:
+        load = ["taskset", "-c", "0", "target/benches/open_loop", str(port), PATH, str(half), str(SECONDS)]
+        return float(subprocess.check_output(load))
+
+    tails: dict[str, Contender] = {name: partial(p99, port) for name, port in others.items()}
+    yield compare("p99 at half of saturation", f"µs at {half:,}/s", partial(p99, ours), tails, most=1.25)
+
+
+def exclusive(rig: Rig) -> Iterator[Result]:
+    executor = rig.executor(rig.specs(function("f", concurrency=32)), rig.quick_function)
+    ours = rate(warmed(rig.router(executor)).port, PATH, 64)
+    ours()
+    haproxy = rig.haproxy([rig.bare_function(rig.quick_function) for _ in range(32)], 1)
+    yield compare("32 pods of one slot", "requests/s", ours, {"HAProxy": rate(haproxy, PATH, 64)}, least=0.9)
+
+
+def bodies(rig: Rig) -> Iterator[Result]:
+    post = ["-s", str(rig.file('wrk.method = "POST"\nwrk.body = string.rep("x", 2^20)\n'))]
+    for name, runtime, flags in (("down", rig.quick_function, []), ("up", SLOW_FUNCTION, post)):
+        router = warmed(rig.router(one_pod(rig, runtime)))
+        others = {who: rate(port, "/large", 8, *flags) for who, port in peers(rig, runtime).items()}
+        ours, before = rate(router.port, f"{PATH}/large", 8, *flags), router.memory()
+        result = compare(f"1 MiB bodies, {name}", "MiB/s", ours, others, least=0.9)
+        result.detail += f"; peak memory {(router.memory('VmHWM') - before) / 1024:.1f} MiB above the start"
+        yield result
+
+
+def options(rig: Rig) -> Iterator[Result]:
+    def variant(*flags: str, cores: str = "1", **variables: str) -> Contender:
+        return rate(warmed(rig.router(one_pod(rig, rig.quick_function), *flags, cores=cores, **variables)).port)
+
+    plain = variant()
+    traced = variant(
+        OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{rig.bare_function(SLOW_FUNCTION)}",
+        OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
+        OTEL_TRACES_SAMPLER="parentbased_traceidratio",
+        OTEL_TRACES_SAMPLER_ARG="0.1",
+    )
+    yield compare("Tracing, 10% sampled", "requests/s", traced, {"tracing off": plain}, least=0.85)
+    yield compare("A lease for each request", "requests/s", variant("--lease-keep=0"), {"kept leases": plain})
+    yield compare("The router on both cores", "requests/s", variant(cores="0,1"), {"one core": plain})
+
+
+def contention(rig: Rig) -> Iterator[Result]:
+    executor = rig.executor(rig.specs(function("f", concurrency=4)), f"PAUSE=0.002 {SLOW_FUNCTION}")
+    routers = [warmed(rig.router(executor)).port for _ in range(3)]
+    rate(routers[0], PATH, 24)()
+    deviations = []
+
+    def together() -> float:
+        rates = [rate_of(wrk) for wrk in [start_wrk(port, PATH, 8) for port in routers]]
+        deviations.append(max(abs(each * 3 / sum(rates) - 1) for each in rates))
+        return sum(rates)
+
+    alone = {"one router": rate(routers[0], PATH, 24)}
+    yield compare("Three routers at the cap", "requests/s", together, alone, least=0.85)
+    yield Result("Their furthest from an equal share", 100 * median(deviations), "%", at_most=20)
+
+
+def timed(*calls: Callable[[], int]) -> float:
+    """In milliseconds."""
+    began = time.perf_counter()
+    if any(call() != 200 for call in calls):
+        raise RuntimeError("a call failed")
+    return 1000 * (time.perf_counter() - began)
+
+
+def cold(rig: Rig) -> Iterator[Result]:
+    samples, refill = 3, 0.5
+    names = [f"f{number}" for number in range(ROUNDS * samples + 64)]
+    router = rig.router(rig.executor(rig.specs(*map(function, names)), None))
+    load = json.dumps({"filepath": str(rig.file("main = lambda: 'hello'")), "functionName": ""})
+
+    def through_tapline() -> float:
+        time.sleep(refill)
+        return timed(partial(status, router.port, f"/fission-function/{names.pop()}"))
+
+    def directly() -> float:
+        host = [BINARY, "host", "python"]
+        port = rig.spawn("0", free_port(), host, USERFUNCVOL=str(rig.root)).port
+        time.sleep(refill)
+        return timed(partial(status, port, "/v2/specialize", load), partial(status, port, "/"))
+
+    def usual(sample: Contender) -> Contender:
+        return lambda: median(sample() for _ in range(samples))
+
+    direct = {"loading and calling it directly": usual(directly)}
+    yield compare("Cold start from a warm pool", "ms", usual(through_tapline), direct, most=2)
+
+    router = rig.router(rig.executor(rig.specs(*map(function, names)), rig.quick_function))
+    calls = [partial(status, router.port, f"/fission-function/{name}") for name in names]
+    with ThreadPoolExecutor(len(calls)) as callers:
+        took = max(callers.map(timed, calls))
+    yield Result("Cold starts", 1000 * len(calls) / took, "/s", f"{len(calls)} at once, each a new nginx process")
+
+
+def scale(rig: Rig) -> Iterator[Result]:
+    def installation(count: int) -> tuple[Service, Contender]:
+        specs = rig.specs()
+
+        def save(number: int, version: int = 0) -> str:
+            name, stem = f"f{number}", f"/{number}/v{version}"
+            path = {"prefix": stem} if number % 2 else {"relativeurl": stem + "/{id:[0-9]+}"}
+            rig.save(specs / f"{name}.yaml", function(name, requestsPerPod=64, concurrency=1), trigger(name, **path))
+            return f"{stem}/7"
+
+        paths = [save(number) for number in range(count)]
+        router, versions = rig.router(rig.executor(specs, rig.quick_function)), iter(range(1, 1000))
+
+        def change() -> float:
+            began, path = time.perf_counter(), save(len(paths) - 1, next(versions))
+            # A method that the trigger lacks shows its route, and starts no pod.
+            until("the new route", lambda: status(router.port, path, "") == 405)
+            return 1000 * (time.perf_counter() - began)
+
+        return router, lambda: median(change() for _ in range(5))
+
+    (one, _), (_, change_few), (many, change_many) = map(installation, (1, 1000, 10_000))
+    idle = one.memory()
+    yield Result(
+        "An idle router's memory",
+        idle / 1024,
+        " MiB",
+        f"{one.memory('RssAnon') / 1024:.1f} MiB is not the binary's",
+        at_most=20,
+    )
+    yield Result("More for each function", (many.memory() - idle) / 10_000, " KiB", "with its trigger", at_most=2)
+    ours, single = (rate(warmed(router, "/0/v0/7").port, "/0/v0/7") for router in (many, one))
+    yield compare("Throughput at 10,000 functions", "requests/s", ours, {"one function": single}, least=0.95)
+    yield compare("Changing one of 10,000", "ms", change_many, {"one of 1,000": change_few}, most=2)
+
+
+def memory(rig: Rig) -> Iterator[Result]:
+    count = 50_000
+    executor = rig.executor(rig.specs(function("f", requestsPerPod=count + 1, concurrency=1)), rig.quick_function)
+    rig.router(executor)
+    holder = Holder(executor.port)
+    holder.hold(1)
+    before, began = executor.memory(), time.perf_counter()
+    holder.hold(count)
+    took = time.perf_counter() - began
+    yield Result(
+        "The executor's memory for each lease",
+        (executor.memory() - before) / count,
+        " KiB",
+        f"{count:,} held",
+        at_most=16,
+    )
+    yield Result("Grants", math.floor(count / took), "/s", "on one core and one connection")
+
+
+MEASURES: Sequence[Callable[[Rig], Iterator[Result]]] = (
+    warm,
+    exclusive,
+    bodies,
+    options,
+    contention,
+    cold,
+    scale,
+    memory,
+)
