@@ -1,11 +1,13 @@
 //! The signatures that Fission v1.27's components put on their calls to each other.
 
+use http::HeaderMap;
 use ring::{digest, hmac};
 
 use crate::crypto::derive;
 
 pub(crate) const TIMESTAMP: &str = "x-fission-auth-timestamp";
 pub(crate) const SIGNATURE: &str = "x-fission-auth-signature";
+const MAX_SKEW_SECONDS: u64 = 60;
 
 pub(crate) struct Signer {
     key: hmac::Key,
@@ -33,8 +35,35 @@ impl Signer {
     }
 
     /// Compares in constant time.
-    pub fn has_signed(&self, statement: &Statement, signature: &[u8]) -> bool {
+    fn has_signed(&self, statement: &Statement, signature: &[u8]) -> bool {
         hmac::verify(&self.key, statement.0.as_bytes(), signature).is_ok()
+    }
+}
+
+/// A call's timestamp and signature, read and found recent, but not yet verified.
+pub(crate) struct Claim {
+    pub time: u64,
+    signature: Vec<u8>,
+}
+
+pub(crate) enum BadClaim {
+    Unsigned,
+    Stale,
+}
+
+impl Claim {
+    pub fn of(headers: &HeaderMap) -> Result<Self, BadClaim> {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let time: u64 = header(TIMESTAMP).and_then(|text| text.parse().ok()).ok_or(BadClaim::Unsigned)?;
+        let signature = header(SIGNATURE).and_then(|text| hex::decode(text).ok()).ok_or(BadClaim::Unsigned)?;
+        if time.abs_diff(jiff::Timestamp::now().as_second().unsigned_abs()) > MAX_SKEW_SECONDS {
+            return Err(BadClaim::Stale);
+        }
+        Ok(Self { time, signature })
+    }
+
+    pub fn is_by_one_of(&self, signers: &[Signer], statement: &Statement) -> bool {
+        signers.iter().any(|signer| signer.has_signed(statement, &self.signature))
     }
 }
 

@@ -4,9 +4,7 @@ use std::env;
 
 use http::request::Parts;
 
-use crate::signature::{SIGNATURE, Signer, Statement, TIMESTAMP};
-
-const MAX_SKEW_SECONDS: u64 = 60;
+use crate::signature::{Claim, Signer, Statement};
 
 pub(super) struct Verifier(Vec<Signer>);
 
@@ -22,13 +20,8 @@ impl Verifier {
     }
 
     pub fn admits(&self, head: &Parts, body: &[u8]) -> bool {
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let now = jiff::Timestamp::now().as_second().unsigned_abs();
-        let time = header(TIMESTAMP).and_then(|text| text.parse().ok());
-        let Some(time) = time.filter(|time| now.abs_diff(*time) <= MAX_SKEW_SECONDS) else { return false };
-        let Some(signature) = header(SIGNATURE).and_then(|text| hex::decode(text).ok()) else { return false };
+        let Ok(claim) = Claim::of(&head.headers) else { return false };
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let statement = Statement::new(head.method.as_str(), target, body, time);
-        self.0.iter().any(|signer| signer.has_signed(&statement, &signature))
+        claim.is_by_one_of(&self.0, &Statement::new(head.method.as_str(), target, body, claim.time))
     }
 }

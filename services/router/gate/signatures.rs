@@ -14,14 +14,12 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::unix_seconds;
 use crate::{
     router::body::{Body, plain},
-    signature::{SIGNATURE, Signer, Statement, TIMESTAMP},
+    signature::{BadClaim, Claim, SIGNATURE, Signer, Statement, TIMESTAMP},
 };
 
 const CHANNEL: &str = "router-internal";
-const MAX_SKEW_SECONDS: u64 = 60;
 const MAX_BODY_BYTES: usize = 64 << 20;
 /// For all bodies together, from their first byte until they have been sent on.
 const MAX_HELD_BYTES: usize = 256 << 20;
@@ -71,23 +69,20 @@ impl Signatures {
     }
 
     pub(in crate::router) async fn verified(&self, head: &Parts, body: Incoming) -> Result<Bytes, Rejection> {
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let time: u64 = header(TIMESTAMP).and_then(|text| text.parse().ok()).ok_or(Rejection::Unsigned)?;
-        let signature = header(SIGNATURE).and_then(|text| hex::decode(text).ok()).ok_or(Rejection::Unsigned)?;
-        if time.abs_diff(unix_seconds()) > MAX_SKEW_SECONDS {
-            return Err(Rejection::Stale);
-        }
+        let claim = Claim::of(&head.headers).map_err(|bad| match bad {
+            BadClaim::Unsigned => Rejection::Unsigned,
+            BadClaim::Stale => Rejection::Stale,
+        })?;
         let body = timeout(BODY_TIMEOUT, self.hold(body)).await.map_err(|_| Rejection::TooSlow)??;
 
-        let (method, uri, bytes) = (head.method.clone(), head.uri.clone(), body.clone());
+        let (method, uri, bytes, time) = (head.method.clone(), head.uri.clone(), body.clone(), claim.time);
         let state =
             move || Statement::new(method.as_str(), uri.path_and_query().map_or("/", |it| it.as_str()), &bytes, time);
         let statement = match body.len() {
             ..=MAX_INLINE_BYTES => state(),
             _ => spawn_blocking(state).await.map_err(|_| Rejection::Broken)?,
         };
-        let is_signed = self.signers.iter().any(|signer| signer.has_signed(&statement, &signature));
-        is_signed.then_some(body).ok_or(Rejection::Wrong)
+        claim.is_by_one_of(&self.signers, &statement).then_some(body).ok_or(Rejection::Wrong)
     }
 
     /// Room is taken as bytes come, so that merely announcing a large body takes none.
