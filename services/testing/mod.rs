@@ -12,8 +12,9 @@ use proptest::{
 };
 
 use crate::{
-    catalog::{Archive, Code, Environment, Variables},
+    catalog::Code,
     contract::{FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid},
+    fetcher::testing::{environment, literal},
 };
 
 pub fn key(name: &str) -> Key {
@@ -50,23 +51,7 @@ pub fn route(name: &str, generation: i64, limits: Limits) -> Arc<FunctionRoute> 
 }
 
 pub fn code() -> Code {
-    let environment = Environment {
-        key: key("python"),
-        revision: Revision::new("python-1").unwrap(),
-        version: 3,
-        pool_size: 0,
-        image: String::new(),
-        keep_archive: false,
-        workload: None,
-        variables: Variables::default(),
-    };
-    Code {
-        environment: Arc::new(environment),
-        archive: Archive::Literal("def main(): return 'hello'".into()),
-        entry_point: String::new(),
-        secrets: Vec::new(),
-        config_maps: Vec::new(),
-    }
+    literal(environment("python"), "def main(): return 'hello'")
 }
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
