@@ -70,7 +70,18 @@ async fn only_what_has_no_route_is_passed_on() {
     ] {
         assert_eq!(tapline.get(target).await.status, status, "{target}");
     }
-    assert_eq!((fission.probe.calls("fission").len(), fission.probe.connections("fission")), (theirs.len(), 1));
+    assert_eq!(fission.probe.calls("fission").len(), theirs.len());
+}
+
+/// The pool takes a connection back on a task of its own, so the very next request may miss it.
+#[tokio::test]
+async fn connections_to_the_fallback_are_reused() {
+    let (_stage, fission, tapline) = serve().await;
+    until("a connection to carry a second request", async || {
+        tapline.call("/theirs").await;
+        fission.probe.connections("fission") < fission.probe.calls("fission").len()
+    })
+    .await;
 }
 
 #[tokio::test]
