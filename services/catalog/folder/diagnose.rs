@@ -1,6 +1,9 @@
 //! The problems of objects that parsed.
 
-use std::collections::HashMap;
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashMap},
+};
 
 use super::{documents::Declaration, loader::Declarations};
 use crate::{
@@ -12,8 +15,8 @@ use crate::{
     contract::{Key, Name, Trigger},
 };
 
-pub(super) fn objects(declared: &Declarations, inferred: &Declarations, faults: &HashMap<Id, Fault>) -> Vec<Problem> {
-    let namesakes = Namesakes(declared.keys().map(|id| ((id.kind, &id.key.name), &id.key)).collect());
+pub(super) fn objects(declared: &Declarations, inferred: &BTreeMap<Id, Id>, faults: &HashMap<Id, Fault>) -> Vec<Problem> {
+    let namesakes = Namesakes { declared, by_name: OnceCell::new() };
     let mut problems = Vec::new();
     for (id, declaration) in declared {
         if let Some(Fault { severity: Some(severity), message }) = faults.get(id) {
@@ -29,7 +32,7 @@ pub(super) fn objects(declared: &Declarations, inferred: &Declarations, faults: 
             _ => {}
         }
     }
-    for (id, function) in inferred {
+    for (id, function) in inferred.iter().filter_map(|(id, user)| Some((id, declared.get(user)?))) {
         let outcome = faults.get(id).map_or("is inferred from its name", |fault| &fault.message);
         let message = format!("{id}: is not declared{}, and {outcome}", namesakes.hint(id));
         problems.push(Problem::new(Severity::Warning, &*function.file, Some(function.line), message));
@@ -38,11 +41,15 @@ pub(super) fn objects(declared: &Declarations, inferred: &Declarations, faults: 
 }
 
 /// Objects by kind and name alone. A forgotten `namespace` is the usual reason why one is not found.
-struct Namesakes<'a>(HashMap<(Kind, &'a Name), &'a Key>);
+struct Namesakes<'a> {
+    declared: &'a Declarations,
+    by_name: OnceCell<HashMap<(Kind, &'a Name), &'a Key>>,
+}
 
 impl Namesakes<'_> {
     fn hint(&self, missing: &Id) -> String {
-        let namesake = self.0.get(&(missing.kind, &missing.key.name));
+        let index = || self.declared.keys().map(|id| ((id.kind, &id.key.name), &id.key)).collect();
+        let namesake = self.by_name.get_or_init(index).get(&(missing.kind, &missing.key.name));
         namesake.map(|key| format!(" (there is one of that name in namespace {})", key.namespace)).unwrap_or_default()
     }
 }

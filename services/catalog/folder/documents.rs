@@ -12,7 +12,7 @@ use super::{
 use crate::catalog::{
     Problem, Severity,
     digest::Digest,
-    objects::{Field, FieldError, Id, Kind, Object, Parsed, unsupported},
+    objects::{Field, FieldError, Id, Kind, Object, Parsed, Payload, unsupported},
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
@@ -49,6 +49,17 @@ impl Declaration {
         match &self.body {
             Body::Object(object) => Some(object),
             Body::Upload(_) => None,
+        }
+    }
+
+    /// A Function's Environment, or the upload that a Package runs from.
+    pub fn need(&self) -> Option<Id> {
+        match self.object()? {
+            Object::Function(function) if !function.is_container => {
+                function.environment.as_ref().map(|key| Kind::Environment.id(key))
+            }
+            Object::Package(package) if let Some(Payload::Upload(id)) = package.runnable() => Some(id.clone()),
+            _ => None,
         }
     }
 

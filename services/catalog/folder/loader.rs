@@ -1,14 +1,14 @@
 //! Keeps a store equal to what a folder's files declare.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
 };
 
 use super::{
     diagnose,
     documents::{Body, Declaration},
-    files::SpecFiles,
+    files::{Scan, SpecFiles},
     history::History,
     interest::{Interest, Touched},
     locate::Layout,
@@ -17,7 +17,7 @@ use super::{
 use crate::catalog::{
     Change, Problem, Severity,
     digest::{Digest, Hasher},
-    objects::{Content, EnvironmentSpec, Id, Kind, Object, Payload},
+    objects::{Content, EnvironmentSpec, Id, Kind, Object},
     store::Store,
 };
 
@@ -30,9 +30,9 @@ pub(super) struct Loader {
     declared: Declarations,
     duplicates: Vec<Problem>,
     /// Undeclared Environments, each with the first function that names it.
-    inferred: Declarations,
+    inferred: BTreeMap<Id, Id>,
     /// The archives that a Package runs from, each with the digest of the declaration that it was scanned for.
-    uploads: HashMap<Id, (Option<Digest>, Upload)>,
+    uploads: BTreeMap<Id, (Option<Digest>, Upload)>,
     history: History,
     store: Store,
 }
@@ -44,18 +44,25 @@ impl Loader {
             specs: SpecFiles::default(),
             declared: Declarations::new(),
             duplicates: Vec::new(),
-            inferred: Declarations::new(),
-            uploads: HashMap::new(),
+            inferred: BTreeMap::new(),
+            uploads: BTreeMap::new(),
             history: History::default(),
             store: Store::new(custom_runtimes),
         }
     }
 
     pub fn reload(&mut self, touched: &Touched) {
-        if touched.concerns(&self.specs.interest) && self.specs.rescan(&self.layout, touched) {
-            self.choose_declarations();
-            self.follow_references();
-            self.write_objects();
+        if touched.concerns(&self.specs.interest) {
+            match self.specs.rescan(&self.layout, touched) {
+                Scan::Unchanged => {}
+                // The messages about duplicates name lines, which may have moved.
+                Scan::Amended(pairs) if self.duplicates.is_empty() => self.amend(pairs),
+                Scan::Amended(_) | Scan::Rearranged => {
+                    self.choose_declarations();
+                    self.follow_references();
+                    self.write_objects();
+                }
+            }
         }
         self.write_uploads(touched);
     }
@@ -107,25 +114,28 @@ impl Loader {
 
     fn follow_references(&mut self) {
         self.inferred.clear();
-        let mut uploads = HashMap::new();
-        for declaration in self.declared.values() {
-            match declaration.object() {
-                Some(Object::Function(function)) if !function.is_container => {
-                    let environment = function.environment.as_ref().map(|key| Kind::Environment.id(key));
-                    if let Some(id) = environment.filter(|id| !self.declared.contains_key(id)) {
-                        self.inferred.entry(id).or_insert_with(|| declaration.clone());
-                    }
+        let mut uploads = BTreeMap::new();
+        for (user, id) in self.declared.iter().filter_map(|(user, declaration)| Some((user, declaration.need()?))) {
+            match (id.kind, self.declared.contains_key(&id)) {
+                (Kind::Upload, true) => {
+                    uploads.entry(id).or_insert_with_key(|id| self.uploads.remove(id).unwrap_or_default());
                 }
-                Some(Object::Package(package)) => {
-                    if let Some(Payload::Upload(id)) = package.runnable() {
-                        uploads.entry(id.clone()).or_insert_with(|| self.uploads.remove(id).unwrap_or_default());
-                    }
-                }
+                (Kind::Environment, false) => drop(self.inferred.entry(id).or_insert_with(|| user.clone())),
                 _ => {}
             }
         }
-        uploads.retain(|id, _| self.declared.contains_key(id));
         self.uploads = uploads;
+    }
+
+    /// The usual save, at a cost that does not depend on how much else the folder holds.
+    fn amend(&mut self, mut pairs: Vec<(Arc<Declaration>, Arc<Declaration>)>) {
+        pairs.sort_by(|(_, one), (_, other)| one.id.cmp(&other.id));
+        for (old, new) in pairs {
+            if let Some(chosen) = self.declared.get_mut(&old.id).filter(|chosen| Arc::ptr_eq(chosen, &old)) {
+                write_object(&mut self.history, &mut self.store, &new);
+                *chosen = new;
+            }
+        }
     }
 
     fn write_objects(&mut self) {
@@ -136,13 +146,7 @@ impl Loader {
         for id in self.history.delete_unless(exists) {
             self.store.remove(&id);
         }
-        for (id, declaration) in &self.declared {
-            if let Some(object) = declaration.object()
-                && let Some(version) = self.history.write(id, declaration.digest, declaration.spec_digest)
-            {
-                self.store.upsert(id.clone(), version, object.clone());
-            }
-        }
+        self.declared.values().for_each(|declaration| write_object(&mut self.history, &mut self.store, declaration));
         let digest = Digest::of("inferred");
         for id in self.inferred.keys() {
             if let Some(version) = self.history.write(id, digest, digest) {
@@ -152,10 +156,10 @@ impl Loader {
     }
 
     fn write_uploads(&mut self, touched: &Touched) {
-        // In the order of `declared`, so that resource versions are the same in every process.
-        for (id, declaration) in &self.declared {
+        // In order, so that resource versions are the same in every process.
+        for (id, (scanned_for, upload)) in &mut self.uploads {
+            let Some(declaration) = self.declared.get(id) else { continue };
             let Body::Upload(spec) = &declaration.body else { continue };
-            let Some((scanned_for, upload)) = self.uploads.get_mut(id) else { continue };
             if scanned_for.replace(declaration.digest) == Some(declaration.digest)
                 && !touched.concerns(&upload.interest)
             {
@@ -167,6 +171,14 @@ impl Loader {
                 self.store.upsert(id.clone(), version, Object::Upload(outcome));
             }
         }
+    }
+}
+
+fn write_object(history: &mut History, store: &mut Store, declaration: &Declaration) {
+    if let Some(object) = declaration.object()
+        && let Some(version) = history.write(&declaration.id, declaration.digest, declaration.spec_digest)
+    {
+        store.upsert(declaration.id.clone(), version, object.clone());
     }
 }
 

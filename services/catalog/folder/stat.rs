@@ -6,7 +6,7 @@ use std::{fs::Metadata, os::unix::fs::MetadataExt as _};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stat {
     inode: u64,
-    bytes: u64,
+    pub bytes: u64,
     modified: (i64, i64),
     changed: (i64, i64),
 }

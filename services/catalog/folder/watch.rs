@@ -25,11 +25,16 @@ pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
             }
         }
         let changes = loader.take_changes();
-        log.report(loader.problems());
+        // At the start, problems are logged ahead of "Ready". Later no change waits for them to be gathered.
+        if is_first {
+            log.report(loader.problems());
+        }
         if (is_first || !changes.is_empty()) && batches.blocking_send(changes).is_err() {
             return;
         }
-        is_first = false;
+        if !std::mem::take(&mut is_first) {
+            log.report(loader.problems());
+        }
         while touched.is_nothing() {
             if batches.is_closed() {
                 return;

@@ -3,6 +3,7 @@ mod fuzz;
 mod limits;
 mod reading;
 mod reloading;
+mod saving;
 
 use std::{fs, path::PathBuf};
 

@@ -1,0 +1,75 @@
+//! A save of a known file takes a short cut, which must end where reading the whole folder does.
+
+use proptest::{collection::vec, prelude::*};
+
+use super::*;
+use crate::testing::fuzzing;
+
+const FILES: [&str; 3] = ["specs/a.yaml", "specs/b.yaml", "specs/env.yaml"];
+
+/// Few shapes, each in a few versions, so that many saves change only a detail.
+fn content(shape: usize, version: usize) -> String {
+    let (limit, name) = (format!("concurrency: {}", version + 1), ["python", "node", "other"][version]);
+    let padding = "\n".repeat(version);
+    let documents = match shape {
+        0 => vec![inline_function("f", &limit), trigger("f", &format!("/{version}"))],
+        1 => vec![inline_function("g", "").replace("python", name)],
+        2 => vec![inline_function("f", &limit), ["", "[", "{kind: Function}"][version].to_owned()],
+        3 => vec![uploaded_function("u", &format!("include: [{name}.py]"))],
+        4 => vec![environment(name, ""), trigger("g", ["/g", "/{", "/h"][version])],
+        _ => vec![],
+    };
+    padding + &joined(&documents)
+}
+
+fn reload(folder: &mut SpecFolder, touched: &Touched) -> (Vec<Change>, Vec<Problem>) {
+    folder.loader.reload(touched);
+    (folder.loader.take_changes(), folder.loader.problems())
+}
+
+fn saving(project: &Project, name: &str, content: &str) -> Touched {
+    project.write(name, content);
+    Touched::Paths([project.path(name)].into())
+}
+
+proptest! {
+    #![proptest_config(fuzzing(64))]
+
+    #[test]
+    fn saves_end_where_a_listing_does(saves in vec((0..FILES.len(), 0..6_usize, vec(0..3_usize, 1..4)), 1..6)) {
+        let project = Project::new();
+        project.write("python.py", "");
+        let (mut quick, mut thorough) = (project.open(), project.open());
+        prop_assert_eq!(reload(&mut quick, &Touched::Everything), reload(&mut thorough, &Touched::Everything));
+        for (file, shape, versions) in saves {
+            for version in versions {
+                let touched = saving(&project, FILES[file], &content(shape, version));
+                // Naming the folder too has it listed, and unlike `Everything` does not depend on the file's times.
+                let listed = Touched::Paths([project.path(FILES[file]), project.path("specs")].into());
+                prop_assert_eq!(reload(&mut quick, &touched), reload(&mut thorough, &listed));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_save_looks_at_no_other_file() {
+    let project = Project::new();
+    project.write("specs/f.yaml", inline_function("f", ""));
+    let mut folder = project.open();
+    reload(&mut folder, &Touched::Everything);
+    project.write("specs/unannounced.yaml", inline_function("g", ""));
+    let (changes, _) = reload(&mut folder, &saving(&project, "specs/f.yaml", &inline_function("f", "concurrency: 7")));
+    assert!(matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7), "{changes:?}");
+}
+
+#[test]
+fn a_save_shows_through_a_link_beside_it() {
+    let project = Project::new();
+    project.write("specs/b.yaml", inline_function("f", ""));
+    std::os::unix::fs::symlink("b.yaml", project.path("specs/a.yaml")).unwrap();
+    let mut folder = project.open();
+    reload(&mut folder, &Touched::Everything);
+    let (changes, _) = reload(&mut folder, &saving(&project, "specs/b.yaml", &inline_function("f", "concurrency: 7")));
+    assert!(matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7), "{changes:?}");
+}
