@@ -25,6 +25,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_millis(500);
 const WITNESS_TIMEOUT: Duration = Duration::from_millis(2500);
 /// A full listen backlog looks like a dead pod, so dials may time out for this long after any sign of life.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A dying process closes its listener last, and a request that reaches it then is lost, though it never ran.
+const PAUSE_AFTER_BREAK: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(10);
 
 pub(super) struct Pod {
@@ -39,6 +41,13 @@ struct Pool {
     /// The most recently used is last. There are never more than the pod has slots.
     idle: VecDeque<(Connection, Instant)>,
     last_sign_of_life: Instant,
+    last_break: Option<Instant>,
+}
+
+impl Pool {
+    fn new() -> Mutex<Self> {
+        Mutex::new(Self { idle: VecDeque::new(), last_sign_of_life: Instant::now(), last_break: None })
+    }
 }
 
 pub(super) enum DialError {
@@ -52,10 +61,9 @@ pub(super) enum DialError {
 
 impl Pod {
     pub fn new(grant: &Grant) -> Arc<Self> {
-        let pool = Mutex::new(Pool { idle: VecDeque::new(), last_sign_of_life: Instant::now() });
         let host = headers::text(&grant.address.to_string());
         let confirmation = grant.witness.clone().map(Confirmation::new);
-        Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, confirmation, pool })
+        Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, confirmation, pool: Pool::new() })
     }
 
     pub fn kept_connection(&self) -> Option<Connection> {
@@ -70,6 +78,10 @@ impl Pod {
         pool.idle.extend(connection.map(|connection| (connection, now)));
     }
 
+    pub fn broke_a_request(&self) {
+        self.pool.lock().last_break = Some(Instant::now());
+    }
+
     /// Says how many are left.
     pub fn close_old_connections(&self, now: Instant) -> usize {
         let idle = &mut self.pool.lock().idle;
@@ -78,6 +90,10 @@ impl Pod {
     }
 
     pub async fn dial(&self, is_unwanted: impl Fn() -> bool) -> Result<Connection, DialError> {
+        let pause = self.pool.lock().last_break.and_then(|at| PAUSE_AFTER_BREAK.checked_sub(at.elapsed()));
+        if let Some(pause) = pause {
+            sleep(pause).await;
+        }
         let (began, mut was_refused) = (Instant::now(), false);
         loop {
             match self.connect().await {
@@ -137,7 +153,7 @@ mod tests {
             host: HeaderValue::from_static("pod"),
             address: runtime.address,
             confirmation: Some(Confirmation::new(Witness { address: fetcher, pod_uid: Uid::new(uid).unwrap() })),
-            pool: Mutex::new(Pool { idle: VecDeque::new(), last_sign_of_life: Instant::now() }),
+            pool: Pool::new(),
         }
     }
 
@@ -151,6 +167,15 @@ mod tests {
             assert!(matches!(pod(&runtime, fetcher, "uid-1").dial(|| false).await, Err(DialError::Unreachable)));
         }
         assert!(!format!("{:?}", stranger.requests()).contains("uid-1"));
+    }
+
+    #[tokio::test]
+    async fn a_pod_that_broke_a_request_has_time_to_close_its_listener() {
+        let runtime = Server::answering(200, "").await;
+        let (pod, began) = (Pod { confirmation: None, ..pod(&runtime, runtime.address, "uid-1") }, Instant::now());
+        pod.broke_a_request();
+        assert!(pod.dial(|| false).await.is_ok());
+        assert!(began.elapsed() >= PAUSE_AFTER_BREAK);
     }
 
     #[tokio::test]

@@ -23,11 +23,14 @@ async fn a_killed_executor_leaves_no_worker_and_the_next_serves_those_who_waited
     // Silent first, so that the router dials no port that has been given up.
     scene.relay.silence();
     scene.near.process.kill().await;
+    // Frozen meanwhile, so that the waiter meets no worker that is only half dead.
+    scene.far.process.signal(Signal::STOP);
     scene.executor.process.kill().await;
-    assert_eq!(cut_short.reply().await.status, 502);
     for worker in scene.stage.probe.workers() {
         worker.ended().await;
     }
+    scene.far.process.signal(Signal::CONT);
+    assert_eq!(cut_short.reply().await.status, 502);
 
     scene.executor = scene.stage.executor(&[]).await;
     let restarted = Instant::now();
