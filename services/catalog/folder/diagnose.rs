@@ -15,7 +15,11 @@ use crate::{
     contract::{Key, Name, Trigger},
 };
 
-pub(super) fn objects(declared: &Declarations, inferred: &BTreeMap<Id, Id>, faults: &HashMap<Id, Fault>) -> Vec<Problem> {
+pub(super) fn objects(
+    declared: &Declarations,
+    inferred: &BTreeMap<Id, Id>,
+    faults: &HashMap<Id, Fault>,
+) -> Vec<Problem> {
     let namesakes = Namesakes { declared, by_name: OnceCell::new() };
     let mut problems = Vec::new();
     for (id, declaration) in declared {

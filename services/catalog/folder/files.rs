@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     fs, io, mem,
+    os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -76,8 +77,8 @@ impl SpecFiles {
     fn saved_files(&self, touched: &Touched) -> Option<Vec<(PathBuf, Stat)>> {
         let Touched::Paths(paths) = touched else { return None };
         let saved = paths.iter().filter(|path| self.interest.covers(path)).map(|path| {
-            let metadata = path.symlink_metadata().ok().filter(|it| it.is_file() && self.files.contains_key(path))?;
-            Some((path.clone(), Stat::of(&metadata)))
+            let metadata = path.symlink_metadata().ok().filter(|it| it.is_file() && it.nlink() == 1)?;
+            self.files.contains_key(path).then(|| (path.clone(), Stat::of(&metadata)))
         });
         let saved: Vec<_> = saved.collect::<Option<_>>()?;
         let has_room = saved.iter().map(|(_, stat)| weight(stat)).sum::<u64>() + self.bytes <= MAX_TOTAL_BYTES;

@@ -60,16 +60,25 @@ fn a_save_looks_at_no_other_file() {
     reload(&mut folder, &Touched::Everything);
     project.write("specs/unannounced.yaml", inline_function("g", ""));
     let (changes, _) = reload(&mut folder, &saving(&project, "specs/f.yaml", &inline_function("f", "concurrency: 7")));
-    assert!(matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7), "{changes:?}");
+    assert!(
+        matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7),
+        "{changes:?}"
+    );
 }
 
 #[test]
 fn a_save_shows_through_a_link_beside_it() {
-    let project = Project::new();
-    project.write("specs/b.yaml", inline_function("f", ""));
-    std::os::unix::fs::symlink("b.yaml", project.path("specs/a.yaml")).unwrap();
-    let mut folder = project.open();
-    reload(&mut folder, &Touched::Everything);
-    let (changes, _) = reload(&mut folder, &saving(&project, "specs/b.yaml", &inline_function("f", "concurrency: 7")));
-    assert!(matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7), "{changes:?}");
+    for link in [std::os::unix::fs::symlink::<PathBuf, PathBuf>, fs::hard_link] {
+        let project = Project::new();
+        project.write("specs/b.yaml", inline_function("f", ""));
+        link(project.path("specs/b.yaml"), project.path("specs/a.yaml")).unwrap();
+        let mut folder = project.open();
+        reload(&mut folder, &Touched::Everything);
+        let (changes, _) =
+            reload(&mut folder, &saving(&project, "specs/b.yaml", &inline_function("f", "concurrency: 7")));
+        assert!(
+            matches!(&changes[..], [Change::Function(only)] if only.route.limits.concurrency.get() == 7),
+            "{changes:?}"
+        );
+    }
 }
