@@ -54,9 +54,9 @@ pub(crate) struct Trigger {
     /// Empty for any host.
     pub host: String,
     pub path: TriggerPath,
-    pub methods: Vec<http::Method>,
+    pub methods: Box<[http::Method]>,
     /// Functions of the trigger's namespace with their weights. A reference by name is one entry of weight 1.
-    pub functions: Vec<(Name, u32)>,
+    pub functions: Box<[(Name, u32)]>,
     pub cors: Option<Box<Cors>>,
 }
 

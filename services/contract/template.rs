@@ -3,6 +3,8 @@
 //! Leading segments that are plain text or one bare variable can be looked up in a tree. Only the rest, if there is
 //! any, needs a regular expression.
 
+use std::sync::Arc;
+
 use regex::{Regex, RegexBuilder};
 
 const MAX_TEMPLATE_BYTES: usize = 4096;
@@ -35,7 +37,7 @@ pub(crate) struct Template {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Segment {
-    Text(String),
+    Text(Arc<str>),
     Variable,
 }
 
@@ -86,8 +88,8 @@ impl Template {
 
 fn plain(pieces: &[Piece<'_>]) -> Option<Segment> {
     match pieces {
-        [] => Some(Segment::Text(String::new())),
-        [Piece::Text(text)] => Some(Segment::Text((*text).to_owned())),
+        [] => Some(Segment::Text("".into())),
+        [Piece::Text(text)] => Some(Segment::Text((*text).into())),
         [Piece::Variable { pattern: None }] => Some(Segment::Variable),
         _ => None,
     }

@@ -3,10 +3,7 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll, Waker, ready},
 };
 
@@ -18,37 +15,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{clock::Clock, connection::Connection, function::Slot, headers, metrics::Call, refusal::Refusal};
+use super::{clock::Clock, function::Slot, headers, http1::Connection, metrics::Call, refusal::Refusal};
 use crate::contract::Fault;
 
-/// Handed over whole, an upload would count as ended before the pod had read any of it.
-const HELD_PIECE_BYTES: usize = 64 * 1024;
-
-/// A request's body, unless it has none.
-#[derive(Default)]
-pub(super) struct Upload(Option<(Source, Arc<AtomicBool>)>);
-
-enum Source {
+/// A request's body.
+pub(super) enum Upload {
     Caller(Incoming),
     /// Read beforehand, to check its signature.
     Held(Bytes),
-}
-
-/// Says whether an upload has ended. A connection cannot be reused before that, even if the pod has answered.
-pub(super) struct Progress(Option<Arc<AtomicBool>>);
-
-impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self((!body.is_end_stream()).then(|| (Source::Caller(body), Arc::default())))
-    }
-
-    pub fn held(body: Bytes) -> Self {
-        Self((!body.is_empty()).then(|| (Source::Held(body), Arc::default())))
-    }
-
-    pub fn progress(&self) -> Progress {
-        Progress(self.0.as_ref().map(|(_, ended)| ended.clone()))
-    }
 }
 
 impl http_body::Body for Upload {
@@ -56,71 +30,49 @@ impl http_body::Body for Upload {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let (body, ended) = match &mut self.0 {
-            Some((Source::Caller(body), ended)) => (body, ended),
-            Some((Source::Held(rest), ended)) if !rest.is_empty() => {
-                let piece = rest.split_to(rest.len().min(HELD_PIECE_BYTES));
-                ended.store(rest.is_empty(), Relaxed);
-                return Poll::Ready(Some(Ok(Frame::data(piece))));
-            }
-            _ => return Poll::Ready(None),
+        let mut frame = match &mut *self {
+            Self::Caller(body) => ready!(Pin::new(body).poll_frame(context)),
+            Self::Held(body) => (!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))),
         };
-        let mut frame = ready!(Pin::new(&mut *body).poll_frame(context));
         if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut()) {
             headers::prepare_trailers(trailers);
-        }
-        if is_last(body, frame.as_ref()) {
-            ended.store(true, Relaxed);
         }
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|(source, _)| match source {
-            Source::Caller(body) => body.is_end_stream(),
-            Source::Held(rest) => rest.is_empty(),
-        })
+        match self {
+            Self::Caller(body) => body.is_end_stream(),
+            Self::Held(body) => body.is_empty(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |(source, _)| match source {
-            Source::Caller(body) => body.size_hint(),
-            Source::Held(rest) => SizeHint::with_exact(rest.len() as u64),
-        })
+        match self {
+            Self::Caller(body) if !body.is_end_stream() => body.size_hint(),
+            Self::Caller(_) => SizeHint::with_exact(0),
+            Self::Held(body) => SizeHint::with_exact(body.len() as u64),
+        }
     }
-}
-
-fn is_last(body: &Incoming, frame: Option<&hyper::Result<Frame<Bytes>>>) -> bool {
-    frame.is_none_or(|frame| frame.as_ref().is_ok_and(|frame| frame.is_trailers() || body.is_end_stream()))
 }
 
 /// The rest of a response. Dropping it cuts the connection, which the function sees, and then frees the slot.
 pub(super) struct Download {
-    pub body: Incoming,
-    pub connection: Connection,
-    pub upload: Progress,
+    pub connection: Box<Connection>,
     pub slot: Slot,
 }
 
 impl Download {
     fn complete(self) {
-        if self.upload.0.is_none_or(|ended| ended.load(Relaxed)) {
-            self.slot.pod().keep(self.connection);
-        } else {
-            drop(self.connection);
-        }
+        self.slot.pod().keep(self.connection);
     }
 
     /// Most responses come whole with their head, and need neither a lock nor a watchdog.
     pub fn into_body(mut self, clock: Clock) -> Body {
-        let mut first = None;
-        if !self.body.is_end_stream() {
-            match self.connection.poll_frame(&mut self.body, &mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Some(Ok(frame))) if self.body.is_end_stream() => first = Some(Ok(frame)),
-                Poll::Ready(None) => {}
-                Poll::Ready(Some(frame)) => return Body::streaming(Some(frame.map_err(broken)), self, clock),
-                Poll::Pending => return Body::streaming(None, self, clock),
-            }
+        let first = self.connection.take_frame().map_err(broken).transpose();
+        // The length of a body that has ended would be announced, and then its trailers could not follow.
+        if !self.connection.has_ended() || matches!(&first, Some(Ok(frame)) if frame.is_trailers()) {
+            return Body::streaming(first, self, clock);
         }
         self.complete();
         Body { first, ..Body::default() }
@@ -211,7 +163,7 @@ impl Body {
     }
 }
 
-fn broken(error: hyper::Error) -> Refusal {
+pub(super) fn broken(error: impl ToString) -> Refusal {
     Refusal::Broken(error.to_string().into())
 }
 
@@ -228,17 +180,17 @@ impl http_body::Body for Body {
         let Some(stream) = &self.rest else { return Poll::Ready(None) };
         let mut flow = stream.flow.lock();
         let Some(download) = &mut flow.download else { return Poll::Ready(Some(Err(Refusal::TimedOut))) };
-        let Poll::Ready(frame) = download.connection.poll_frame(&mut download.body, context) else {
+        let Poll::Ready(frame) = download.connection.poll_frame(context) else {
             flow.reader = Some(context.waker().clone());
             return Poll::Pending;
         };
         (flow.reader, flow.heard) = (None, Instant::now());
-        if let Some(download) = flow.download.take_if(|download| is_last(&download.body, frame.as_ref())) {
+        if let Some(download) = flow.download.take_if(|download| download.connection.has_ended()) {
             drop(flow);
             download.complete();
             self.rest = None;
         }
-        Poll::Ready(frame.map(|frame| frame.map_err(broken)))
+        Poll::Ready(frame.map_err(broken).transpose())
     }
 
     fn is_end_stream(&self) -> bool {

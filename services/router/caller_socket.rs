@@ -1,7 +1,7 @@
 //! A caller's socket. It counts as a connection until it is closed, which for a WebSocket is long after hyper's part.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, IoSlice, Write},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -13,6 +13,9 @@ use tokio::{
     sync::OwnedSemaphorePermit,
     time::{Sleep, sleep},
 };
+
+/// Up to here, copying a response into one piece costs less than `writev` does beyond `send`.
+const JOINED_BYTES: usize = 1024;
 
 pub(super) struct CallerSocket {
     socket: TcpStream,
@@ -54,6 +57,11 @@ impl AsyncWrite for CallerSocket {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= JOINED_BYTES {
+            let mut joined = [0; JOINED_BYTES];
+            let length = (&mut joined[..]).write_vectored(pieces)?;
+            return self.poll_write(cx, &joined[..length]);
+        }
         let written = Pin::new(&mut self.socket).poll_write_vectored(cx, pieces);
         self.unless_stalled(cx, written)
     }

@@ -24,7 +24,7 @@ pub(super) enum Clock {
 
 impl Clock {
     pub fn start(slot: &Slot, default_idle: Duration) -> Self {
-        let (limits, now) = (&slot.identity().route.limits, Instant::now());
+        let (limits, now) = (&slot.route().limits, Instant::now());
         let Some(streaming) = limits.streaming else { return Self::Fixed(now + limits.function_timeout) };
         slot.lift_time_limit();
         let idle = Some(streaming.idle_timeout.unwrap_or(default_idle));
@@ -59,7 +59,7 @@ impl Clock {
         if let Self::Open { last_call: last_call @ None, .. } = self
             && slot.is_function_deleted()
         {
-            *last_call = Some(now + slot.identity().route.limits.function_timeout);
+            *last_call = Some(now + slot.route().limits.function_timeout);
         }
         match (self.expiry(heard), self) {
             (Some((at, why)), _) if at <= now => Err(why),

@@ -72,7 +72,7 @@ impl Fallback {
     }
 
     async fn send(&self, mut head: Parts, body: Upload, peer: &HeaderValue) -> Result<Response<Body>, Refusal> {
-        let host = headers::host(&head.uri, &head.headers);
+        let host = headers::host(&head.uri, &head.headers).and_then(|host| HeaderValue::from_bytes(host).ok());
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
         let host_name = host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
         let mark = headers::text(&format!("{} {host_name}{target}", head.method));
@@ -118,8 +118,9 @@ impl Fallback {
 }
 
 impl Router {
-    pub(super) async fn pass(&self, to: &Fallback, head: Parts, body: Upload, peer: &HeaderValue) -> Response<Body> {
-        let (method, request_id) = (head.method.clone(), headers::request_id(&head.headers));
+    pub(super) async fn pass(&self, (to, head, body): (Fallback, Parts, Upload), peer: &HeaderValue) -> Response<Body> {
+        let (method, request_id) =
+            (head.method.clone(), headers::request_id(head.headers.get(headers::REQUEST_ID).cloned()));
         let errors = self.options.access.errors.for_request(&head.headers);
         let is_health_check = method == Method::GET && head.uri.path() == "/";
         let response = to.send(head, body, peer).await.unwrap_or_else(|refusal| {

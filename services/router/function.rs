@@ -83,6 +83,10 @@ impl Slot {
         &self.lent.identity
     }
 
+    pub fn route(&self) -> &FunctionRoute {
+        &self.lent.identity.route
+    }
+
     pub fn is_recalled(&self) -> bool {
         self.function.state.lock().slots.is_recalled(self.lent.ticket)
     }
@@ -170,7 +174,7 @@ impl Function {
         self.state.lock().identity.route.meta.clone()
     }
 
-    pub async fn slot(self: &Arc<Self>, is_retry: bool, trace: &mut RequestTrace<'_>) -> Result<Slot, Refusal> {
+    pub async fn slot(self: &Arc<Self>, is_retry: bool, trace: &mut RequestTrace) -> Result<Slot, Refusal> {
         let slot = |lent| {
             self.load.fetch_add(1, Relaxed);
             Slot { function: self.clone(), lent, fault: None }

@@ -1,62 +1,57 @@
 //! The headers that the router adds and removes.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Uri,
     header::{
-        CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
-        TRANSFER_ENCODING, UPGRADE,
+        AUTHORIZATION, CACHE_CONTROL, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+        COOKIE, EXPECT, FORWARDED, HOST, MAX_FORWARDS, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, SET_COOKIE, TE,
+        TRAILER, TRANSFER_ENCODING, UPGRADE,
     },
 };
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode_byte, utf8_percent_encode};
 
+use super::http1::Head;
 use crate::contract::FunctionRoute;
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
-const FULL_URL: HeaderName = HeaderName::from_static("x-fission-full-url");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const MAX_REQUEST_ID_BYTES: usize = 192;
-/// Room for all that is added, so that the map grows once.
-const ADDED: usize = 10;
 const UNQUOTABLE: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
 
 /// A function as it is named to its own pods.
 pub(super) struct Identity {
     pub route: Arc<FunctionRoute>,
-    values: [HeaderValue; 4],
+    pub lines: Head,
 }
 
 impl Identity {
-    const NAMES: [HeaderName; 4] = [
-        HeaderName::from_static("x-fission-function-uid"),
-        HeaderName::from_static("x-fission-function-name"),
-        HeaderName::from_static("x-fission-function-namespace"),
-        HeaderName::from_static("x-fission-function-resourceversion"),
-    ];
-
     pub fn of(route: Arc<FunctionRoute>) -> Arc<Self> {
-        let meta = &route.meta;
-        let values =
-            [meta.uid().as_str(), meta.name().as_str(), meta.namespace().as_str(), meta.resource_version().as_str()];
-        Arc::new(Self { values: values.map(text), route })
-    }
-
-    pub fn stamp(&self, headers: &mut HeaderMap) {
-        for (name, value) in Self::NAMES.into_iter().zip(&self.values) {
-            headers.insert(name, value.clone());
-        }
+        let (meta, mut lines) = (&route.meta, Head::default());
+        lines.add_text("X-Fission-Function-Uid", meta.uid().as_str());
+        lines.add_text("X-Fission-Function-Name", meta.name().as_str());
+        lines.add_text("X-Fission-Function-Namespace", meta.namespace().as_str());
+        lines.add_text("X-Fission-Function-Resourceversion", meta.resource_version().as_str());
+        Arc::new(Self { route, lines })
     }
 }
 
-/// Any text as a header's value. Control characters, which could end the header, are percent-encoded.
+/// Any bytes as a header's value. Control characters, which could end the header, are percent-encoded.
+#[inline]
+pub(super) fn escaped(value: &[u8]) -> Cow<'_, [u8]> {
+    // Without an early exit, so that many bytes are checked at a time.
+    if !value.iter().fold(false, |found, &byte| found | (byte.is_ascii_control() & (byte != b'\t'))) {
+        return value.into();
+    }
+    let escape = |&byte: &u8| if byte.is_ascii_control() { percent_encode_byte(byte).into() } else { vec![byte] };
+    value.iter().flat_map(escape).collect()
+}
+
 pub(super) fn text(text: &str) -> HeaderValue {
-    HeaderValue::from_str(text).unwrap_or_else(|_| {
-        let escape = |byte: u8| if byte.is_ascii_control() { percent_encode_byte(byte).into() } else { vec![byte] };
-        value(text.bytes().flat_map(escape).collect())
-    })
+    HeaderValue::from_str(text).unwrap_or_else(|_| value(escaped(text.as_bytes()).into_owned()))
 }
 
 /// For bytes that are put together from valid values.
@@ -68,25 +63,45 @@ pub(super) fn address(peer: IpAddr) -> HeaderValue {
     text(&peer.to_canonical().to_string())
 }
 
+/// Among a request's few headers, comparing names is quicker than hashing a long one.
+pub(super) fn has(headers: &HeaderMap, name: &HeaderName) -> bool {
+    headers.keys().any(|key| key == name)
+}
+
+/// Removes a header, and returns its first value.
+pub(super) fn take(headers: &mut HeaderMap, name: &HeaderName) -> Option<HeaderValue> {
+    has(headers, name).then(|| headers.remove(name))?
+}
+
 /// The caller's, if it is usable.
-pub(super) fn request_id(headers: &HeaderMap) -> HeaderValue {
-    let is_usable = |id: &&HeaderValue| {
+pub(super) fn request_id(given: Option<HeaderValue>) -> HeaderValue {
+    let is_usable = |id: &HeaderValue| {
         (1..=MAX_REQUEST_ID_BYTES).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
     };
-    headers.get(REQUEST_ID).filter(is_usable).cloned().unwrap_or_else(|| {
+    given.filter(is_usable).unwrap_or_else(|| {
         let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         text(id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()))
     })
 }
 
 /// HTTP/2 and absolute targets carry the host in the URI.
-pub(super) fn host(uri: &Uri, headers: &HeaderMap) -> Option<HeaderValue> {
-    uri.authority().map(|authority| text(authority.as_str())).or_else(|| headers.get(HOST).cloned())
+pub(super) fn host<'a>(uri: &'a Uri, headers: &'a HeaderMap) -> Option<&'a [u8]> {
+    uri.authority().map(|authority| authority.as_str().as_bytes()).or_else(|| Some(headers.get(HOST)?.as_bytes()))
 }
 
 fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let values = headers.get_all(name).into_iter();
-    values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    headers.get_all(name).into_iter().flat_map(|value| split(value.as_bytes()))
+}
+
+/// The items of a list such as `a, b`.
+pub(super) fn split(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
+/// The headers that a `Connection` or a `Trailer` names.
+pub(super) fn names_in<'a>(headers: &'a HeaderMap, list: &HeaderName) -> impl Iterator<Item = HeaderName> + use<'a> {
+    let names = tokens(headers, list).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
+    names.filter_map(|token| HeaderName::from_bytes(token).ok())
 }
 
 pub(super) fn has_token(headers: &HeaderMap, name: &HeaderName, token: &str) -> bool {
@@ -103,7 +118,7 @@ pub(super) fn mark_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-fn is_hop_by_hop(name: &HeaderName) -> bool {
+pub(super) fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(*name, CONNECTION | PROXY_AUTHENTICATE | PROXY_AUTHORIZATION | TE | TRANSFER_ENCODING | UPGRADE)
         || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
@@ -118,9 +133,10 @@ fn is_ours(name: &HeaderName) -> bool {
 }
 
 fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
-    let named = tokens(headers, &CONNECTION).filter(|token| !token.eq_ignore_ascii_case(b"keep-alive"));
-    let named = named.filter_map(|token| HeaderName::from_bytes(token).ok());
-    let unwanted: Vec<_> = headers.keys().filter(|name| is_unwanted(name)).cloned().chain(named).collect();
+    let mut unwanted: Vec<_> = headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
+    if unwanted.contains(&CONNECTION) {
+        unwanted.extend(names_in(headers, &CONNECTION).filter(|name| name != HOST));
+    }
     for name in unwanted {
         headers.remove(name);
     }
@@ -128,7 +144,11 @@ fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bo
 
 /// Some runtimes add a request's trailers to its headers.
 pub(super) fn prepare_trailers(trailers: &mut HeaderMap) {
-    remove_where(trailers, is_ours);
+    let is_only_for_a_head = |name: &HeaderName| {
+        matches!(*name, AUTHORIZATION | CACHE_CONTROL | HOST | MAX_FORWARDS | SET_COOKIE | TRAILER)
+            || matches!(*name, CONTENT_ENCODING | CONTENT_LENGTH | CONTENT_RANGE | CONTENT_TYPE)
+    };
+    remove_where(trailers, |name| is_ours(name) || is_hop_by_hop(name) || is_only_for_a_head(name));
 }
 
 pub(super) fn prepare_response(headers: &mut HeaderMap) {
@@ -142,12 +162,11 @@ pub(super) fn frame_upload(headers: &mut HeaderMap, body: &impl http_body::Body)
     }
 }
 
-/// For another router, which sets the rest itself.
-pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
+/// Leaves what may go on to a pod or to another router, and takes out what `X-Forwarded-For` is to be.
+fn prepare<'a>(headers: &mut HeaderMap, peer: &'a HeaderValue) -> Cow<'a, HeaderValue> {
     let takes_trailers = has_token(headers, &TE, "trailers");
     // The router answers `Expect` itself, once it has a pod to send the body to.
     remove_where(headers, |name| is_hop_by_hop(name) || is_ours(name) || name == EXPECT);
-    headers.reserve(ADDED);
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
@@ -155,19 +174,27 @@ pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
     if headers.get_all(COOKIE).iter().nth(1).is_some() {
         headers.insert(COOKIE, joined(headers.get_all(COOKIE), "; "));
     }
-    let is_relayed = headers.contains_key(FORWARDED_FOR);
-    let chain =
-        if is_relayed { joined(headers.get_all(FORWARDED_FOR).iter().chain([peer]), ", ") } else { peer.clone() };
-    headers.insert(FORWARDED_FOR, chain);
+    if !has(headers, &FORWARDED_FOR) {
+        return Cow::Borrowed(peer);
+    }
+    let chain = joined(headers.get_all(FORWARDED_FOR).iter().chain([peer]), ", ");
+    headers.remove(FORWARDED_FOR);
+    Cow::Owned(chain)
 }
 
-/// All but what depends on the route and the pod.
-pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, host: Option<HeaderValue>, peer: &HeaderValue) {
-    prepare_relay(headers, peer);
-    headers.insert(FULL_URL, text(uri.path_and_query().map_or("/", |target| target.as_str())));
-    if let Some(host) = host.filter(|_| !headers.contains_key(FORWARDED) && !headers.contains_key(FORWARDED_HOST)) {
-        headers.insert(FORWARDED, forwarded(host.as_bytes()));
-        headers.insert(FORWARDED_HOST, host);
+/// For another router, which sets the rest itself.
+pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
+    let chain = prepare(headers, peer);
+    headers.insert(FORWARDED_FOR, chain.into_owned());
+}
+
+/// For a pod, which `head` tells how the request came.
+pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, peer: &HeaderValue, head: &mut Head) {
+    head.add("X-Forwarded-For", &prepare(headers, peer));
+    head.add_text("X-Fission-Full-Url", uri.path_and_query().map_or("/", |target| target.as_str()));
+    if let Some(host) = host(uri, headers).filter(|_| !has(headers, &FORWARDED) && !has(headers, &FORWARDED_HOST)) {
+        head.add_text("Forwarded", forwarded(host));
+        head.add_text("X-Forwarded-Host", host);
     }
 }
 
@@ -176,11 +203,11 @@ fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &str
 }
 
 /// Fission never quotes. An ordinary host is left as it writes it, and any other cannot add a field.
-fn forwarded(host: &[u8]) -> HeaderValue {
+fn forwarded(host: &[u8]) -> Vec<u8> {
     if host.iter().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(byte)) {
-        return value([b"host=", host, b";"].concat());
+        return [b"host=", host, b";"].concat();
     }
-    text(&format!("host=\"{}\";", utf8_percent_encode(&String::from_utf8_lossy(host), UNQUOTABLE)))
+    format!("host=\"{}\";", utf8_percent_encode(&String::from_utf8_lossy(host), UNQUOTABLE)).into_bytes()
 }
 
 #[cfg(test)]
@@ -190,8 +217,15 @@ mod tests {
     #[test]
     fn text_stays_text() {
         assert_eq!(text("é\r\nX-Admin: 1").as_bytes(), "é%0D%0AX-Admin: 1".as_bytes());
-        assert_eq!(forwarded(b"[::1]:80"), "host=\"[::1]:80\";");
-        assert_eq!(forwarded(b"a\";proto=https"), "host=\"a%22;proto=https\";");
+        assert_eq!(forwarded(b"[::1]:80"), b"host=\"[::1]:80\";");
+        assert_eq!(forwarded(b"a\";proto=https"), b"host=\"a%22;proto=https\";");
+    }
+
+    #[test]
+    fn a_caller_cannot_hide_the_host_that_it_was_routed_by() {
+        let mut headers = HeaderMap::from_iter([(CONNECTION, text("host")), (HOST, text("shop.test"))]);
+        prepare_relay(&mut headers, &text("peer"));
+        assert_eq!(host(&Uri::default(), &headers), Some(&b"shop.test"[..]));
     }
 
     #[test]
@@ -199,7 +233,7 @@ mod tests {
         let forged = ["x-fission-params-id", "x_fission_function_name", "x-fission_full-url"];
         let names = forged.into_iter().chain(["x-fission-other"]).map(HeaderName::from_static);
         let mut headers: HeaderMap = names.map(|name| (name, text("forged"))).collect();
-        prepare_request(&mut headers, &Uri::default(), None, &text("peer"));
+        prepare_relay(&mut headers, &text("peer"));
         let left: Vec<_> = headers.iter().filter(|(_, value)| *value == "forged").map(|(name, _)| name).collect();
         assert_eq!(left, ["x-fission-other"]);
     }

@@ -56,7 +56,8 @@ impl Router {
             number += 1;
             let Err(error) = self.run_session(number, &mut last_complaint).await;
             self.is_connected.store(false, Relaxed);
-            if let Some(link) = self.link.lock().take() {
+            let link = self.link.lock().take();
+            if let Some(link) = link {
                 link.end();
                 self.functions().iter().for_each(|function| function.leave());
             }
@@ -77,18 +78,18 @@ impl Router {
         let link = Arc::new(Link { client, session: session.clone(), control, ended: CancellationToken::new() });
         *self.link.lock() = Some(link.clone());
 
-        let functions = self.functions();
-        let hello = Hello { session, holdings: functions.iter().filter_map(|function| function.join(&link)).collect() };
+        let holdings = self.functions().iter().filter_map(|function| function.join(&link)).collect();
+        let hello = Hello { session, holdings };
         let greet = async {
             let mut messages = link.client.control(hello, ReceiverStream::new(queued)).await?;
             let is_welcome = messages.try_next().await? == Some(ToRouter::Welcome);
             if is_welcome { Ok(messages) } else { Err(broken("the executor sent no welcome")) }
         };
         let messages = timeout(WELCOME_TIMEOUT, greet).await.map_err(|_| broken("the executor does not answer"))??;
-        functions.into_iter().for_each(|function| function.event(Slots::welcomed));
+        self.is_connected.store(true, Relaxed);
+        self.functions().iter().for_each(|function| function.event(Slots::welcomed));
         info!(router = %self.id, executor = %self.options.executor, "connected");
         *last_complaint = None;
-        self.is_connected.store(true, Relaxed);
 
         tokio::select! {
             result = self.obey(&link, messages) => result,
@@ -118,9 +119,9 @@ impl Router {
         Err(broken("the executor ended the session"))
     }
 
-    async fn follow_routes(&self, link: &Arc<Link>) -> Result<Infallible, Error> {
+    async fn follow_routes(&self, link: &Link) -> Result<Infallible, Error> {
         let mut updates = link.client.watch_routes().await?;
-        let mut sync = RouteSync::new(self, link);
+        let mut sync = RouteSync::new(self);
         while let Some(update) = updates.try_next().await? {
             sync.apply(update);
             // A long snapshot must not hold up the heartbeat, nor requests on this thread.

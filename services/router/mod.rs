@@ -5,13 +5,14 @@ mod body;
 mod caller_socket;
 mod capacity;
 mod clock;
-mod connection;
 mod cors;
 mod fallback;
 mod function;
 mod gate;
 mod headers;
+mod http1;
 mod link;
+mod matching;
 mod metrics;
 mod path;
 mod pod;
@@ -29,6 +30,7 @@ mod version;
 mod witness;
 
 use std::{
+    collections::HashMap,
     convert::Infallible,
     sync::{
         Arc,
@@ -48,7 +50,7 @@ use self::{
     function::{Active, Function},
     link::Link,
     metrics::Traffic,
-    slots::{Policy, TICK},
+    slots::{Policy, Slots, TICK},
     table::Table,
 };
 pub(crate) use self::{
@@ -58,7 +60,7 @@ pub(crate) use self::{
     server::Listeners,
     table::Entrance,
 };
-use crate::contract::{ExecutorUrl, Key, RouterId};
+use crate::contract::{ExecutorUrl, FunctionRoute, Key, RouterId};
 
 pub(crate) struct Options {
     pub executor: ExecutorUrl,
@@ -187,16 +189,28 @@ impl Router {
         self.active.lock().values().cloned().collect()
     }
 
-    /// With the deleted ones that still hold a lease.
+    /// Those that have been called, with the deleted ones that still hold a lease.
     fn functions(&self) -> Vec<Arc<Function>> {
-        let mut functions = self.table.read().functions.clone();
-        functions.extend(self.active().into_iter().map(|function| (function.key.clone(), function)));
-        functions.into_values().collect()
+        // A first call holds the read lock. So its function is either listed here, or made after the link last changed.
+        let called: Vec<_> = self.table.write().called().cloned().collect();
+        let all = called.into_iter().chain(self.active()).map(|function| (function.key.clone(), function));
+        all.collect::<HashMap<_, _>>().into_values().collect()
     }
 
     fn function(&self, key: &Key) -> Option<Arc<Function>> {
-        let listed = self.table.read().functions.get(key).cloned();
-        listed.or_else(|| self.active.lock().get(key).cloned())
+        let called = self.table.read().functions.get(key).and_then(|listed| listed.function.get().cloned());
+        called.or_else(|| self.active.lock().get(key).cloned())
+    }
+
+    fn new_function(&self, route: Arc<FunctionRoute>) -> Arc<Function> {
+        let function = Function::new(route, self.policy.clone(), self.active.clone());
+        if let Some(link) = &*self.link.lock() {
+            function.join(link);
+            if self.is_connected.load(Relaxed) {
+                function.event(Slots::welcomed);
+            }
+        }
+        function
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::{
     time::{error::Elapsed, sleep, timeout},
 };
 
-use super::{connection::Connection, headers, witness::Confirmation};
+use super::{headers, http1::Connection, witness::Confirmation};
 use crate::contract::{Grant, PodName};
 
 /// Well below the 5 s after which Node.js closes a connection, so that the two seldom cross.
@@ -39,7 +39,7 @@ pub(super) struct Pod {
 
 struct Pool {
     /// The most recently used is last. There are never more than the pod has slots.
-    idle: VecDeque<(Connection, Instant)>,
+    idle: VecDeque<(Box<Connection>, Instant)>,
     last_sign_of_life: Instant,
     last_break: Option<Instant>,
 }
@@ -66,12 +66,12 @@ impl Pod {
         Arc::new(Self { name: grant.pod.clone(), host, address: grant.address, confirmation, pool: Pool::new() })
     }
 
-    pub fn kept_connection(&self) -> Option<Connection> {
+    pub fn kept_connection(&self) -> Option<Box<Connection>> {
         self.pool.lock().idle.pop_back().map(|(connection, _)| connection)
     }
 
     /// Takes a connection whose exchange is complete.
-    pub fn keep(&self, connection: Connection) {
+    pub fn keep(&self, connection: Box<Connection>) {
         let (connection, now) = (connection.parked(), Instant::now());
         let mut pool = self.pool.lock();
         pool.last_sign_of_life = now;
@@ -89,7 +89,7 @@ impl Pod {
         idle.len()
     }
 
-    pub async fn dial(&self, is_unwanted: impl Fn() -> bool) -> Result<Connection, DialError> {
+    pub async fn dial(&self, is_unwanted: impl Fn() -> bool) -> Result<Box<Connection>, DialError> {
         let pause = self.pool.lock().last_break.and_then(|at| PAUSE_AFTER_BREAK.checked_sub(at.elapsed()));
         if let Some(pause) = pause {
             sleep(pause).await;
@@ -100,7 +100,7 @@ impl Pod {
                 Ok(Ok(None)) => return Err(DialError::Unreachable),
                 Ok(Ok(Some(socket))) => {
                     self.pool.lock().last_sign_of_life = Instant::now();
-                    return Connection::new(socket).await.map_err(DialError::Local);
+                    return Connection::new(socket).map_err(DialError::Local);
                 }
                 Ok(Err(error)) if !is_remote(&error) => return Err(DialError::Local(error)),
                 Ok(Err(_)) if std::mem::replace(&mut was_refused, true) => return Err(DialError::Unreachable),

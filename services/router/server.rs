@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::{
     HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, RETRY_AFTER},
@@ -70,8 +71,7 @@ impl Router {
                 let caller = Caller { address: headers::address(peer.ip()), port };
                 match self.capacity.admit() {
                     Some(Admission::Served(place)) => {
-                        // A token of its own, because each poll of a shared one would contend for its lock.
-                        tasks.spawn(self.clone().converse(socket, place, caller, stop.child_token()));
+                        tasks.spawn(self.clone().converse(socket, place, caller, stop.clone()));
                     }
                     Some(Admission::Refused(place)) => drop(tasks.spawn(self.clone().refuse(socket, place, caller))),
                     None => {}
@@ -97,14 +97,14 @@ impl Router {
         let socket = TokioIo::new(CallerSocket::new(socket, place, patience));
         let http = http(patience);
         let mut connection = pin!(http.serve_connection_with_upgrades(socket, service));
-        let is_done = if HTTP2_START.starts_with(&start[..length]) {
+        // In a set, so that it is polled only once it is woken. Each poll takes locks that all connections share.
+        let mut stopped = FuturesUnordered::from_iter([stop.cancelled()]);
+        let is_done = tokio::select! {
+            biased;
+            _ = connection.as_mut() => true,
+            _ = stopped.next() => false,
             // hyper times neither its wait for the rest of these bytes nor an idle HTTP/2 connection.
-            tokio::select! {
-                ended = stop.run_until_cancelled(connection.as_mut()) => ended.is_some(),
-                () = conversation.until_idle(patience) => false,
-            }
-        } else {
-            stop.run_until_cancelled(connection.as_mut()).await.is_some()
+            () = conversation.until_idle(patience), if HTTP2_START.starts_with(&start[..length]) => false,
         };
         if !is_done {
             connection.as_mut().graceful_shutdown();
@@ -119,7 +119,7 @@ impl Router {
             let (router, caller) = (self.clone(), caller.clone());
             async move {
                 if PROBES.contains(&request.uri().path()) {
-                    return Ok::<_, Infallible>(router.handle(request, &caller).await);
+                    return Ok::<_, Infallible>(router.answer(router.receive(request, &caller), &caller).await);
                 }
                 let mut answer = plain(StatusCode::SERVICE_UNAVAILABLE, "the router has too many connections\n");
                 answer.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
@@ -157,15 +157,18 @@ struct Conversation {
 }
 
 impl Conversation {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    fn answer(self: Arc<Self>, request: Request<Incoming>) -> impl Future<Output = Result<Response<Body>, Infallible>> {
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = self.router.handle(request, &self.caller).await;
-        self.had_request.store(true, Relaxed);
-        let is_last = self.router.is_stopping.load(Relaxed) || self.router.capacity.is_crowded();
-        if is_http1 && is_last && !response.status().is_informational() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        let received = self.router.receive(request, &self.caller);
+        async move {
+            let mut response = self.router.answer(received, &self.caller).await;
+            self.had_request.store(true, Relaxed);
+            let is_last = self.router.is_stopping.load(Relaxed) || self.router.capacity.is_crowded();
+            if is_http1 && is_last && !response.status().is_informational() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok(response)
         }
-        Ok(response)
     }
 
     /// A response that is still streaming does not count, since a graceful shutdown lets it finish.

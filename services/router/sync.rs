@@ -2,23 +2,20 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use tracing::warn;
 
 use super::{
     Router,
-    function::Function,
-    link::Link,
     slots::Slots,
-    table::{Expressions, Route},
+    table::{Expressions, Listed, Route},
 };
 use crate::contract::{FunctionRoute, Key, RouteChange, RouteUpdate, Trigger};
 
 pub(super) struct RouteSync<'a> {
     router: &'a Router,
-    link: &'a Arc<Link>,
     expressions: Expressions,
     /// What the snapshot has yet to mention. It keeps serving until the snapshot is complete.
     unconfirmed_functions: HashSet<Key>,
@@ -26,11 +23,10 @@ pub(super) struct RouteSync<'a> {
 }
 
 impl<'a> RouteSync<'a> {
-    pub fn new(router: &'a Router, link: &'a Arc<Link>) -> Self {
+    pub fn new(router: &'a Router) -> Self {
         let table = router.table.read();
         Self {
             router,
-            link,
             expressions: Expressions::default(),
             unconfirmed_functions: table.functions.keys().cloned().collect(),
             unconfirmed_triggers: table.trigger_keys().cloned().collect(),
@@ -57,8 +53,11 @@ impl<'a> RouteSync<'a> {
             RouteChange::FunctionRemoved(key) => {
                 // First, so that no scrape misses its share of a path's counters.
                 self.router.function(&key).inspect(|function| self.router.traffic.function_removed(function));
-                let function = self.router.table.write().functions.remove(&key);
-                function.iter().for_each(|function| function.event(Slots::remove));
+                let listed = self.router.table.write().functions.remove(&key);
+                listed
+                    .and_then(|listed| listed.function.into_inner())
+                    .iter()
+                    .for_each(|function| function.event(Slots::remove));
             }
             RouteChange::Trigger(trigger) => self.set_trigger(trigger),
             RouteChange::TriggerRemoved(key) => self.router.table.write().remove_trigger(&key),
@@ -68,15 +67,13 @@ impl<'a> RouteSync<'a> {
     fn set_function(&mut self, route: Arc<FunctionRoute>) {
         let (router, key) = (self.router, route.meta.key().clone());
         self.unconfirmed_functions.remove(&key);
+        // Held throughout, so that no first call comes between.
+        let mut table = router.table.write();
+        let called = table.functions.remove(&key).and_then(|listed| listed.function.into_inner());
         // A deleted function of this name may still hold leases, and an answer must list them all.
-        let function = router.function(&key).unwrap_or_else(|| {
-            let function = Function::new(route.clone(), router.policy.clone(), router.active.clone());
-            function.join(self.link);
-            function.event(Slots::welcomed);
-            function
-        });
-        function.set_route(route);
-        router.table.write().functions.insert(key, function);
+        let function = called.or_else(|| router.active.lock().get(&key).cloned());
+        function.iter().for_each(|function| function.set_route(route.clone()));
+        table.functions.insert(key, Listed { route, function: function.map(OnceLock::from).unwrap_or_default() });
     }
 
     fn set_trigger(&mut self, trigger: Arc<Trigger>) {

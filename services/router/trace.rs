@@ -1,37 +1,51 @@
 //! The router's spans. A warm request that is not sampled has none.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
-use http::{HeaderMap, Method, StatusCode, Uri, request::Parts};
+use http::{HeaderName, HeaderValue, StatusCode, request::Parts, uri::PathAndQuery};
 use opentelemetry::{KeyValue, trace::SpanKind};
 
 use super::{
     function::{Function, Slot},
+    headers,
+    http1::Head,
+    metrics::{Call, Verb},
     refusal::{CALLER_LEFT, Refusal},
+    table::Route,
 };
 use crate::{
     contract::{FunctionMeta, Grant, LeaseEvent, TraceId},
     telemetry::traces::{self, Context, LEASE_RPC, Service, Span, TRACEPARENT},
 };
 
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const MAX_PATH_BYTES: usize = 256;
 
-/// What a server span would need of a request, should it come to have one. `None` without a collector.
-pub(super) struct Arrival(Option<(SystemTime, Uri)>);
+/// When a request came. `None` without a collector.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival(Option<SystemTime>);
 
 impl Arrival {
-    pub fn of(head: &Parts) -> Self {
-        Self(Service::Router.exports().then(|| (SystemTime::now(), head.uri.clone())))
+    pub fn now() -> Self {
+        Self(Service::Router.exports().then(SystemTime::now))
     }
 }
 
+/// What a server span would need of a request, should it come to have one.
+struct Subject {
+    began: SystemTime,
+    path: PathAndQuery,
+    function: Arc<Function>,
+    route: Option<Arc<Route>>,
+}
+
 /// Ends with the head of the response, so that no span lasts as long as a stream.
-pub(super) struct RequestTrace<'a> {
-    function: &'a Function,
-    route: &'a str,
-    method: &'static str,
-    arrival: Arrival,
-    caller: Option<Context>,
+pub(super) struct RequestTrace {
+    /// `None` without a collector.
+    subject: Option<Subject>,
+    method: Verb,
+    /// With the header as it came.
+    caller: Option<(Context, HeaderValue)>,
     server: Span,
     status: u16,
 }
@@ -44,18 +58,24 @@ pub(super) struct Tenure<'a> {
     pub acquire: Option<Context>,
 }
 
-impl<'a> RequestTrace<'a> {
-    /// `route` is empty for an internal one.
-    pub fn begin(arrival: Arrival, head: &mut Parts, function: &'a Function, route: &'a str) -> Self {
-        let mut given = head.headers.get_all(TRACEPARENT).iter();
-        let caller = given.next().filter(|_| given.next().is_none()).and_then(|it| Context::parse(it.as_bytes()));
-        let context = Context::entering(caller);
+impl RequestTrace {
+    /// Takes the caller's `traceparent` out of the head.
+    pub fn begin(arrival: Arrival, head: &mut Parts, call: &Call) -> Self {
+        let is_single = head.headers.iter().filter(|(name, _)| **name == TRACEPARENT).count() == 1;
+        let given = headers::take(&mut head.headers, &TRACEPARENT).filter(|_| is_single);
+        let caller = given.and_then(|header| Some((Context::parse(header.as_bytes())?, header)));
+        let context = Context::entering(caller.as_ref().map(|(context, _)| *context));
         if caller.is_none() {
-            head.headers.remove("tracestate");
-            head.headers.insert(TRACEPARENT, context.header());
+            headers::take(&mut head.headers, &TRACESTATE);
         }
-        let (method, server) = (known_method(&head.method), Span::inert(context));
-        let mut trace = Self { function, route, method, arrival, caller, server, status: CALLER_LEFT };
+        let (method, server) = (Verb::of(&head.method), Span::inert(context));
+        let subject = arrival.0.zip(head.uri.path_and_query()).map(|(began, path)| Subject {
+            began,
+            path: path.clone(),
+            function: call.function.clone(),
+            route: call.route.clone(),
+        });
+        let mut trace = Self { subject, method, caller, server, status: CALLER_LEFT };
         if context.is_sampled {
             trace.record();
         }
@@ -67,8 +87,9 @@ impl<'a> RequestTrace<'a> {
     }
 
     fn record(&mut self) {
-        if let (Some((began, _)), false) = (&self.arrival.0, self.server.is_recording()) {
-            self.server = Span::root(Service::Router, "", SpanKind::Server, self.server.context(), self.caller);
+        if let (Some(Subject { began, .. }), false) = (&self.subject, self.server.is_recording()) {
+            let caller = self.caller.as_ref().map(|(context, _)| *context);
+            self.server = Span::root(Service::Router, "", SpanKind::Server, self.server.context(), caller);
             self.server.backdate(*began);
         }
     }
@@ -79,16 +100,12 @@ impl<'a> RequestTrace<'a> {
         self.server.child("lease", SpanKind::Internal)
     }
 
-    /// The span of one try at the function, whose context goes into the headers.
-    pub fn call(&mut self, slot: &Slot, headers: &mut HeaderMap) -> Option<Span> {
+    /// The span of one try at the function.
+    pub fn call(&mut self, slot: &Slot) -> Option<Span> {
         if !self.server.is_recording() {
             return None;
         }
         let mut span = self.server.child(self.verb(), SpanKind::Client);
-        // No function is told of a parent that is not exported.
-        if span.is_kept() {
-            headers.insert(TRACEPARENT, span.context().header());
-        }
         slot.tenure(|Tenure { grant, is_kept, acquire }| {
             self.server.set(|| traces::function_attributes(&grant.function));
             self.server.set(|| grant_attributes(grant));
@@ -100,7 +117,7 @@ impl<'a> RequestTrace<'a> {
             }
             span.set(|| {
                 [
-                    KeyValue::new("http.request.method", self.method),
+                    method_attribute(self.method),
                     KeyValue::new("server.address", grant.address.ip().to_string()),
                     KeyValue::new("server.port", i64::from(grant.address.port())),
                     KeyValue::new("faas.invoked_name", grant.function.name().to_string()),
@@ -110,6 +127,14 @@ impl<'a> RequestTrace<'a> {
         });
         span.fail("no answer came");
         Some(span)
+    }
+
+    /// No function is told of a `call` that is not exported.
+    pub fn propagate(&self, call: Option<&Span>, head: &mut Head) {
+        match (call.filter(|call| call.is_kept()), &self.caller) {
+            (None, Some((_, header))) => head.add("Traceparent", header),
+            (call, _) => head.add_text("Traceparent", call.unwrap_or(&self.server).context().text()),
+        }
     }
 
     pub fn refused(&mut self, refusal: &Refusal) {
@@ -129,20 +154,23 @@ impl<'a> RequestTrace<'a> {
     }
 
     fn verb(&self) -> &'static str {
-        if self.method == OTHER_METHOD { "HTTP" } else { self.method }
+        self.method.known().unwrap_or("HTTP")
     }
 }
 
-impl Drop for RequestTrace<'_> {
+impl Drop for RequestTrace {
     fn drop(&mut self) {
-        let Some((_, uri)) = self.arrival.0.as_ref().filter(|_| self.server.is_recording()) else { return };
-        let route = if self.route.is_empty() { "/fission-function/{function}" } else { self.route };
-        let path = &uri.path()[..uri.path().floor_char_boundary(MAX_PATH_BYTES)];
+        let Some(Subject { path, function, route, .. }) = self.subject.as_ref().filter(|_| self.server.is_recording())
+        else {
+            return;
+        };
+        let route = route.as_ref().map_or("/fission-function/{function}", |route| route.trigger.path.template());
+        let path = &path.path()[..path.path().floor_char_boundary(MAX_PATH_BYTES)];
         self.server.rename(format!("{} {route}", self.verb()));
-        self.server.set_default(|| traces::function_attributes(&self.function.meta()));
+        self.server.set_default(|| traces::function_attributes(&function.meta()));
         self.server.set(|| {
             [
-                KeyValue::new("http.request.method", self.method),
+                method_attribute(self.method),
                 KeyValue::new("http.route", route.to_owned()),
                 KeyValue::new("http.response.status_code", i64::from(self.status)),
                 KeyValue::new("url.scheme", "http"),
@@ -190,10 +218,6 @@ fn grant_attributes(grant: &Grant) -> [KeyValue; 2] {
     [KeyValue::new("tapline.lease.id", grant.lease_id.clone()), KeyValue::new("tapline.pod", grant.pod.to_string())]
 }
 
-const OTHER_METHOD: &str = "_OTHER";
-
-/// Callers can make up methods, and span names must be few.
-fn known_method(method: &Method) -> &'static str {
-    let known = ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE"];
-    known.into_iter().find(|known| method == known).unwrap_or(OTHER_METHOD)
+fn method_attribute(method: Verb) -> KeyValue {
+    KeyValue::new("http.request.method", method.known().unwrap_or("_OTHER"))
 }

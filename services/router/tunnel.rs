@@ -12,7 +12,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{clock::Clock, connection::Connection, function::Slot};
+use super::{body::Download, clock::Clock};
 
 pub(super) const PROBE_AFTER: Duration = Duration::from_secs(30);
 pub(super) const PROBE_EVERY: Duration = Duration::from_secs(10);
@@ -27,10 +27,10 @@ pub(super) fn probe_when_silent(socket: &impl AsFd) {
     }
 }
 
-pub(super) async fn run(caller: OnUpgrade, connection: Connection, slot: Slot, clock: Clock) {
+pub(super) async fn run(caller: OnUpgrade, Download { connection, slot }: Download, clock: Clock) {
     let mut clock = clock.for_tunnel(&slot);
     let talk = async {
-        let (pod, read_ahead) = connection.into_socket().await?;
+        let (pod, read_ahead) = connection.into_socket();
         probe_when_silent(&pod);
         let (from_pod, to_pod) = pod.into_split();
         let pod = tokio::io::join(AsyncReadExt::chain(&read_ahead[..], from_pod), to_pod);

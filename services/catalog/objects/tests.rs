@@ -136,8 +136,8 @@ fn a_path_gains_its_missing_slash_and_a_prefix_wins() {
 fn a_trigger_joins_its_methods_and_reads_weights() {
     let reference = "functionref: {type: function-weights, functionweights: {a: 90, b: 10}}";
     let trigger = parsed!(Trigger, route(&format!("prefix: /, method: PUT, methods: [get, GET], {reference}")));
-    assert_eq!(trigger.methods, [Method::GET, Method::PUT]);
-    assert_eq!(trigger.functions, [(Name::new("a").unwrap(), 90), (Name::new("b").unwrap(), 10)]);
+    assert_eq!(trigger.methods[..], [Method::GET, Method::PUT]);
+    assert_eq!(trigger.functions[..], [(Name::new("a").unwrap(), 90), (Name::new("b").unwrap(), 10)]);
 }
 
 #[test]

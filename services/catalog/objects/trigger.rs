@@ -35,8 +35,8 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
         host: short_text(&spec.get("host")?, MAX_HOST_BYTES)?,
         path: path(&spec)?,
         cors: cors::parse(&spec.get("corsConfig")?, &methods)?.map(Box::new),
-        methods,
-        functions: functions(&spec.get("functionref")?, key.namespace.as_str())?,
+        methods: methods.into(),
+        functions: functions(&spec.get("functionref")?, key.namespace.as_str())?.into(),
     })
 }
 

@@ -133,7 +133,7 @@ impl TryFrom<pb::Trigger> for Trigger {
         Ok(Self {
             created: trigger.created(),
             host: trigger.host().to_owned(),
-            methods: decode_methods(&trigger.methods, "methods")?,
+            methods: decode_methods(&trigger.methods, "methods")?.into(),
             functions: functions.collect::<Result<_, InvalidField>>()?,
             path: match trigger.prefix() {
                 true => TriggerPath::Prefix { keep: trigger.keep_prefix(), prefix: trigger.path },

@@ -14,11 +14,11 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 
 use self::{
     calls::Record,
-    traffic::{Answers, InFlight, Verb},
+    traffic::{Answers, InFlight},
 };
 pub(super) use self::{
     calls::{Call, Calls},
-    traffic::{PathMeter, Traffic},
+    traffic::{PathMeter, Traffic, Verb},
 };
 use super::{Router, function::Function, table::internal_path};
 use crate::telemetry::metrics::{Families, Histogram, function_labels};
@@ -82,7 +82,7 @@ impl Reading {
                 answers.extend(path.inherited.iter().map(|(key, times)| (template.clone(), *key, *times)));
                 true
             });
-            let listed: Vec<_> = router.table.read().functions.values().cloned().collect();
+            let listed: Vec<_> = router.table.read().called().cloned().collect();
             for function in listed {
                 add_in_flight(&|| internal_path(&function.key).into(), &function.calls.internal);
                 let is_called = function.calls.concurrency.load(Relaxed) > 0;

@@ -13,28 +13,32 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 
 use crate::{
-    router::{function::Function, refusal::Refusal},
+    router::{function::Function, refusal::Refusal, request::PROBES},
     telemetry::metrics::Histogram,
 };
 
-const METHODS: [&str; 10] = ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE", "OTHER"];
+const METHODS: [&str; 9] = ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE"];
 
-/// A method as a label. A caller can invent methods without end, so the unknown ones are one.
+/// A method as a label or in a span. A caller can invent methods without end, so the unknown ones are one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Verb(u8);
+pub(in crate::router) struct Verb(u8);
 
 impl Verb {
     pub fn of(method: &Method) -> Self {
-        Self(METHODS.iter().position(|known| *known == method.as_str()).unwrap_or(METHODS.len() - 1) as u8)
+        Self(METHODS.iter().position(|known| *known == method.as_str()).unwrap_or(METHODS.len()) as u8)
+    }
+
+    pub fn known(self) -> Option<&'static str> {
+        METHODS.get(usize::from(self.0)).copied()
     }
 
     pub fn name(self) -> &'static str {
-        METHODS[usize::from(self.0)]
+        self.known().unwrap_or("OTHER")
     }
 }
 
 #[derive(Default)]
-pub(super) struct InFlight([AtomicU32; METHODS.len()]);
+pub(super) struct InFlight([AtomicU32; METHODS.len() + 1]);
 
 impl InFlight {
     pub fn of(&self, method: Verb) -> &AtomicU32 {
@@ -94,7 +98,7 @@ impl Traffic {
     }
 
     pub fn answered_alone(&self, path: &str, method: &Method, status: StatusCode) {
-        let path = ["/router-healthz", "/readyz"].into_iter().find(|own| *own == path).unwrap_or("unmatched");
+        let path = PROBES.into_iter().find(|own| *own == path).unwrap_or("unmatched");
         self.count_own(path, method, status);
     }
 

@@ -55,9 +55,9 @@ impl<'a> Path<'a> {
 
     /// The path without its first `stripped` bytes, and the query. `None` if a runtime could take it for an order to
     /// load code.
-    pub fn forwarded(&self, stripped: usize) -> Option<Uri> {
+    pub fn forwarded(&self, stripped: usize) -> Option<PathAndQuery> {
         if stripped == self.text.len() && self.uri.query().is_none() {
-            return Some(Uri::default());
+            return Some(PathAndQuery::from_static("/"));
         }
         let rest = match &self.decoded {
             Some(decoded) if stripped > 0 => self.escape(decoded.get(stripped..).unwrap_or_default()),
@@ -67,7 +67,7 @@ impl<'a> Path<'a> {
         if is_load_endpoint(&rest) {
             return None;
         }
-        PathAndQuery::try_from(self.with_query(&rest)).ok().map(Uri::from)
+        PathAndQuery::try_from(self.with_query(&rest)).ok()
     }
 
     fn escape<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {

@@ -40,7 +40,11 @@ struct Model {
 
 fn any_trigger() -> impl Strategy<Value = Model> {
     (vec(select(PARTS), 0..5), any::<bool>()).prop_map(|(parts, is_prefix)| {
-        let (template, expression): (String, String) = [("/", "/")].into_iter().chain(parts).unzip();
+        let numbered = |(at, (part, expression)): (usize, (&str, &'static str))| {
+            (part.replace('v', &format!("v{at}")), expression)
+        };
+        let (template, expression): (String, String) =
+            [("/", "/")].into_iter().chain(parts).enumerate().map(numbered).unzip();
         let end = match (is_prefix, template.ends_with('/')) {
             (false, _) => "$",
             (true, false) => "(?:/|$)",
@@ -89,7 +93,8 @@ proptest! {
             && let Ok(found) = table_of([(&*text, is_prefix)].into_iter()).find_trigger("", &Method::GET, &path)
         {
             prop_assert!(path.is_char_boundary(found.stripped));
-            prop_assert_eq!(found.route.unwrap().parameters(&path).count(), template.variables.len());
+            let names: HashSet<_> = template.variables.iter().map(|name| name.to_lowercase()).collect();
+            prop_assert_eq!(found.route.unwrap().parameters(&path).count(), names.len());
         }
     }
 }

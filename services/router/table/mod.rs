@@ -8,35 +8,58 @@ mod tests;
 mod tree;
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
+    collections::HashSet,
+    sync::{Arc, OnceLock},
 };
 
+use hashbrown::{Equivalent, HashMap};
 use http::Method;
 
 pub(super) use self::route::{Expressions, Route};
 use self::tree::Tree;
 use super::function::Function;
-use crate::contract::{Cors, Key, Trigger};
+use crate::contract::{Cors, FunctionRoute, Key, Trigger};
 
 const INTERNAL: &str = "/fission-function/";
 const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Default)]
 pub(super) struct Table {
-    pub functions: HashMap<Key, Arc<Function>>,
+    pub functions: HashMap<Key, Listed>,
     triggers: HashMap<Key, Arc<Route>>,
     /// By lower-case host name.
     hosts: HashMap<String, Tree>,
     any_host: Tree,
 }
 
-pub(super) struct Match {
-    pub function: Arc<Function>,
+/// Most functions of a large installation are never called through a given router, and need no more than their route.
+pub(super) struct Listed {
+    pub route: Arc<FunctionRoute>,
+    pub function: OnceLock<Arc<Function>>,
+}
+
+impl Listed {
+    pub fn called(&self, first_time: impl FnOnce(Arc<FunctionRoute>) -> Arc<Function>) -> Arc<Function> {
+        self.function.get_or_init(|| first_time(self.route.clone())).clone()
+    }
+}
+
+pub(super) struct Match<F> {
+    pub function: F,
     /// `None` for an internal route.
     pub route: Option<Arc<Route>>,
     /// How many bytes of the path the function does not see.
     pub stripped: usize,
+}
+
+/// Hashes as a [`Key`] does, which would take two allocations to make.
+#[derive(Hash)]
+struct Names<'a>(&'a str, &'a str);
+
+impl Equivalent<Key> for Names<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        (self.0, self.1) == (key.namespace.as_str(), key.name.as_str())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +91,7 @@ impl Table {
         let routes = || self.triggers.values().filter(|route| self.has_functions_of(route));
         let routed: HashSet<_> = routes().flat_map(|route| route.functions()).collect();
         let triggers = routes().map(|route| Entrance {
-            path: route.label.to_string(),
+            path: route.trigger.path.template().to_owned(),
             host: route.trigger.host.clone(),
             methods: route.trigger.methods.iter().map(Method::to_string).collect(),
             functions: route.functions().cloned().collect(),
@@ -82,6 +105,10 @@ impl Table {
         let mut entrances: Vec<_> = triggers.chain(internal).collect();
         entrances.sort();
         entrances
+    }
+
+    pub fn called(&self) -> impl Iterator<Item = &Arc<Function>> {
+        self.functions.values().filter_map(|listed| listed.function.get())
     }
 
     pub fn trigger_keys(&self) -> impl Iterator<Item = &Key> {
@@ -107,11 +134,11 @@ impl Table {
     }
 
     /// `None` if the path is not under `/fission-function/`, where no trigger is looked for.
-    pub fn find_internal(&self, path: &str) -> Option<Result<Match, Miss>> {
+    pub fn find_internal(&self, path: &str) -> Option<Result<Match<&Listed>, Miss>> {
         let mut segments = path.strip_prefix(INTERNAL)?.split('/');
         let (first, second) = (segments.next()?, segments.next());
         let find = |namespace, name, length| {
-            let function = self.functions.get(&Key::new(namespace, name).ok()?)?.clone();
+            let function = self.functions.get(&Names(namespace, name))?;
             Some(Match { function, route: None, stripped: INTERNAL.len() + length })
         };
         let in_namespace = second.filter(|_| first != DEFAULT_NAMESPACE);
@@ -119,9 +146,9 @@ impl Table {
         Some(found.or_else(|| find(DEFAULT_NAMESPACE, first, first.len())).ok_or(Miss::NoRoute))
     }
 
-    pub fn find_trigger(&self, host: &str, method: &Method, path: &str) -> Result<Match, Miss> {
+    pub fn find_trigger(&self, host: &str, method: &Method, path: &str) -> Result<Match<&Listed>, Miss> {
         let route = self.best(host, path, |trigger| trigger.methods.contains(method))?;
-        let function = route.draw().and_then(|key| self.functions.get(key)).ok_or(Miss::NoRoute)?.clone();
+        let function = route.draw().and_then(|key| self.functions.get(key)).ok_or(Miss::NoRoute)?;
         Ok(Match { function, route: Some(route.clone()), stripped: route.stripped(path) })
     }
 

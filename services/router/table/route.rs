@@ -16,14 +16,12 @@ use crate::{
 
 pub(in crate::router) struct Route {
     pub trigger: Arc<Trigger>,
-    /// The template as written, for metrics.
-    pub label: Arc<str>,
     pub meter: Arc<PathMeter>,
-    pub(super) segments: Vec<Segment>,
+    pub(super) segments: Box<[Segment]>,
     rest: Rest,
     /// The header of each variable, in order.
-    parameters: Vec<HeaderName>,
-    functions: Vec<(Key, u32)>,
+    parameters: Box<[HeaderName]>,
+    functions: Box<[(Key, u32)]>,
 }
 
 /// What may follow the plain segments.
@@ -65,16 +63,14 @@ impl Route {
         let rest = match tail {
             Some(tail) => Rest::Matching(expressions.get(tail, is_prefix)?),
             None if !is_prefix => Rest::Nothing,
-            None if segments.pop_if(|last| *last == Segment::Text(String::new())).is_some() => Rest::AfterSlash,
+            None if segments.pop_if(|last| *last == Segment::Text("".into())).is_some() => Rest::AfterSlash,
             None => Rest::Anything,
         };
         let parameters = variables.iter().map(|name| HeaderName::try_from(format!("x-fission-params-{name}")));
         let in_namespace = |name: &_| Key { namespace: trigger.key.namespace.clone(), name: Clone::clone(name) };
-        let label = trigger.path.template().into();
         Ok(Arc::new(Self {
-            meter: traffic.meter(&label),
-            label,
-            segments,
+            meter: traffic.meter(&trigger.path.template().into()),
+            segments: segments.into(),
             rest,
             parameters: parameters.collect::<Result<_, _>>()?,
             functions: trigger.functions.iter().map(|(name, weight)| (in_namespace(name), *weight)).collect(),
@@ -123,7 +119,7 @@ impl Route {
         }
     }
 
-    /// Each variable's header and value, for a path that this route matched.
+    /// Each variable's header and value, for a path that this route matched. Of namesakes, the last counts.
     pub fn parameters<'a>(&self, path: &'a str) -> impl Iterator<Item = (&HeaderName, &'a str)> {
         let mut values = Vec::new();
         if !self.parameters.is_empty() {
@@ -137,6 +133,7 @@ impl Route {
                 values.extend(in_tail.map(|number| groups.name(&format!("v{number}")).map_or("", |it| it.as_str())));
             }
         }
-        self.parameters.iter().zip(values)
+        let all = self.parameters.iter().zip(values).enumerate();
+        all.filter(|(at, (name, _))| !self.parameters[at + 1..].contains(name)).map(|(_, parameter)| parameter)
     }
 }

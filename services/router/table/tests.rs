@@ -1,15 +1,20 @@
-use std::{sync::atomic::AtomicU64, time::Duration};
-
 use super::*;
 use crate::{
     contract::{Name, Trigger, TriggerPath},
-    router::slots::Policy,
     testing::{key, limits, route},
 };
 
 pub(super) fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) -> Trigger {
     let functions = functions.iter().map(|(name, weight)| (Name::new(name).unwrap(), *weight)).collect();
-    Trigger { key: key(name), created: 0, host: String::new(), path, methods: vec![Method::GET], functions, cors: None }
+    Trigger {
+        key: key(name),
+        created: 0,
+        host: String::new(),
+        path,
+        methods: [Method::GET].into(),
+        functions,
+        cors: None,
+    }
 }
 
 pub(super) fn whole(template: &str) -> TriggerPath {
@@ -21,10 +26,9 @@ pub(super) fn prefix(prefix: &str) -> TriggerPath {
 }
 
 pub(super) fn table(triggers: impl IntoIterator<Item = Trigger>) -> Table {
-    let policy = Arc::new(Policy { lease_keep: None, queue_timeout: Duration::ZERO, last_ticket: AtomicU64::new(0) });
     let mut table = Table::default();
     for name in ["f", "g", "h"] {
-        table.functions.insert(key(name), Function::new(route(name, 1, limits(1, 1)), policy.clone(), Arc::default()));
+        table.functions.insert(key(name), Listed { route: route(name, 1, limits(1, 1)), function: OnceLock::new() });
     }
     for trigger in triggers {
         table.set_trigger(Route::compile(Arc::new(trigger), &mut Expressions::default(), &Default::default()).unwrap());
@@ -63,11 +67,18 @@ fn variables_are_read_from_plain_segments_and_from_the_expression() {
 }
 
 #[test]
+fn the_last_of_two_variables_of_one_name_counts() {
+    let table = table([trigger("t", whole("/{id}/{ID}"), &[("f", 1)])]);
+    let route = table.find_trigger("", &Method::GET, "/1/2").unwrap().route.unwrap();
+    assert_eq!(route.parameters("/1/2").map(|(_, value)| value).collect::<Vec<_>>(), ["2"]);
+}
+
+#[test]
 fn weights_share_the_requests_and_zero_gets_none() {
     fastrand::seed(1);
     let table = table([trigger("t", whole("/"), &[("f", 3), ("g", 0), ("h", 1)])]);
     let drawn: Vec<_> = (0..4000).map(|_| table.find_trigger("", &Method::GET, "/").unwrap().function).collect();
-    let share = |name| drawn.iter().filter(|function| function.key == key(name)).count();
+    let share = |name| drawn.iter().filter(|function| *function.route.meta.key() == key(name)).count();
     assert!((2900..3100).contains(&share("f")) && share("g") == 0, "{} and {}", share("f"), share("g"));
 }
 

@@ -1,6 +1,8 @@
 //! Routes by their leading segments. A template's length limit bounds the depth.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
 
 use super::Route;
 use crate::contract::Segment;
@@ -8,7 +10,7 @@ use crate::contract::Segment;
 #[derive(Default)]
 pub(super) struct Tree {
     routes: Vec<Arc<Route>>,
-    texts: HashMap<Box<str>, Box<Tree>>,
+    texts: HashMap<Arc<str>, Box<Tree>>,
     variable: Option<Box<Tree>>,
 }
 
@@ -19,7 +21,7 @@ impl Tree {
 
     pub fn insert(&mut self, route: Arc<Route>) {
         let node = route.segments.iter().fold(self, |node, segment| match segment {
-            Segment::Text(text) => node.texts.entry(text.as_str().into()).or_default(),
+            Segment::Text(text) => node.texts.entry(text.clone()).or_default(),
             Segment::Variable => node.variable.get_or_insert_default(),
         });
         node.routes.push(route);
@@ -35,8 +37,8 @@ impl Tree {
             None => self.routes.retain(|other| !Arc::ptr_eq(other, route)),
             Some((Segment::Variable, rest)) => drop(self.variable.take_if(|child| child.remove_below(rest, route))),
             Some((Segment::Text(text), rest)) => {
-                if self.texts.get_mut(text.as_str()).is_some_and(|child| child.remove_below(rest, route)) {
-                    self.texts.remove(text.as_str());
+                if self.texts.get_mut(text).is_some_and(|child| child.remove_below(rest, route)) {
+                    self.texts.remove(text);
                 }
             }
         }

@@ -49,12 +49,16 @@ impl Context {
     }
 
     pub fn header(self) -> HeaderValue {
+        HeaderValue::from_bytes(&self.text()).unwrap_or(HeaderValue::from_static(""))
+    }
+
+    pub fn text(self) -> [u8; TEMPLATE.len()] {
         let mut text = TEMPLATE;
-        // The lengths fit, and digits make a valid header.
+        // The lengths fit.
         let _ = hex::encode_to_slice(self.trace, &mut text[3..35]);
         let _ = hex::encode_to_slice(self.span, &mut text[36..52]);
         text[54] += u8::from(self.is_sampled);
-        HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static(""))
+        text
     }
 }
 

@@ -43,7 +43,7 @@ impl Shape {
         let Some(rest) = longer.segments.get(self.segments.len()..) else { return false };
         let Some(tail) = &self.tail else { return self.is_prefix || (rest.is_empty() && longer.tail.is_none()) };
         let literal = rest.iter().map(|segment| match segment {
-            Segment::Text(text) => Some(text.as_str()),
+            Segment::Text(text) => Some(&**text),
             Segment::Variable => None,
         });
         match literal.collect::<Option<Vec<_>>>().filter(|_| longer.tail.is_none()) {
