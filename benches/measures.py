@@ -1,25 +1,21 @@
-"""Each measure. A ratio is the median over rounds, in each of which every contender runs once."""
+"""The measures of a warm router, and of size."""
 
-import json
 import math
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from statistics import median
-from typing import Optional
 
+from compare import Contender, Result, compare
 from leases import Holder
 from rig import (
-    BINARY,
     SECONDS,
     SLOW_FUNCTION,
     Rig,
     Service,
-    free_port,
     function,
+    pods_of,
     rate_of,
     start_wrk,
     status,
@@ -27,36 +23,11 @@ from rig import (
     until,
 )
 
-ROUNDS = 3
 PATH = "/fission-function/f"
-
-Contender = Callable[[], float]
-
-
-@dataclass
-class Result:
-    name: str
-    value: float
-    unit: str
-    detail: str = ""
-    at_least: Optional[float] = None
-    at_most: Optional[float] = None
 
 
 def rate(port: int, path: str = PATH, connections: int = 32, *flags: str) -> Contender:
     return lambda: rate_of(start_wrk(port, path, connections, *flags))
-
-
-def compare(
-    name: str, unit: str, ours: Contender, others: dict[str, Contender], *, least: float = 0, most: float = 0
-) -> Result:
-    """Against the best of the others: the lowest if there is a `most`, and else the highest."""
-    rounds = [[contender() for contender in (ours, *others.values())] for _ in range(ROUNDS)]
-    ratios = [first / (min if most else max)(rest) for first, *rest in rounds]
-    medians = [f"{median(figures):,.{0 if median(figures) >= 100 else 1}f}" for figures in zip(*rounds)]
-    theirs = ", ".join(f"{figure} for {who}" for who, figure in zip(others, medians[1:]))
-    detail = f"{medians[0]} {unit}; {theirs}; ratios {min(ratios):.2f} to {max(ratios):.2f}"
-    return Result(name, median(ratios), "x", detail, least or None, most or None)
 
 
 def one_pod(rig: Rig, runtime: str) -> Service:
@@ -91,8 +62,9 @@ def warm(rig: Rig) -> Iterator[Result]:
 def exclusive(rig: Rig) -> Iterator[Result]:
     executor = rig.executor(rig.specs(function("f", concurrency=32)), rig.quick_function)
     ours = rate(warmed(rig.router(executor)).port, PATH, 64)
-    ours()
-    haproxy = rig.haproxy([rig.bare_function(rig.quick_function) for _ in range(32)], 1)
+    until("32 pods", lambda: ours() > 0 and len(pods_of(executor)) == 32)
+    # The very same processes: the kernel shares a core out by session, so 32 others would be scheduled differently.
+    haproxy = rig.haproxy(pods_of(executor), 1)
     yield compare("32 pods of one slot", "requests/s", ours, {"HAProxy": rate(haproxy, PATH, 64)}, least=0.9)
 
 
@@ -139,43 +111,6 @@ def contention(rig: Rig) -> Iterator[Result]:
     yield Result("Their furthest from an equal share", 100 * median(deviations), "%", at_most=20)
 
 
-def timed(*calls: Callable[[], int]) -> float:
-    """In milliseconds."""
-    began = time.perf_counter()
-    if any(call() != 200 for call in calls):
-        raise RuntimeError("a call failed")
-    return 1000 * (time.perf_counter() - began)
-
-
-def cold(rig: Rig) -> Iterator[Result]:
-    samples, refill = 3, 0.5
-    names = [f"f{number}" for number in range(ROUNDS * samples + 64)]
-    router = rig.router(rig.executor(rig.specs(*map(function, names)), None))
-    load = json.dumps({"filepath": str(rig.file("main = lambda: 'hello'")), "functionName": ""})
-
-    def through_tapline() -> float:
-        time.sleep(refill)
-        return timed(partial(status, router.port, f"/fission-function/{names.pop()}"))
-
-    def directly() -> float:
-        host = [BINARY, "host", "python"]
-        port = rig.spawn("0", free_port(), host, USERFUNCVOL=str(rig.root)).port
-        time.sleep(refill)
-        return timed(partial(status, port, "/v2/specialize", load), partial(status, port, "/"))
-
-    def usual(sample: Contender) -> Contender:
-        return lambda: median(sample() for _ in range(samples))
-
-    direct = {"loading and calling it directly": usual(directly)}
-    yield compare("Cold start from a warm pool", "ms", usual(through_tapline), direct, most=2)
-
-    router = rig.router(rig.executor(rig.specs(*map(function, names)), rig.quick_function))
-    calls = [partial(status, router.port, f"/fission-function/{name}") for name in names]
-    with ThreadPoolExecutor(len(calls)) as callers:
-        took = max(callers.map(timed, calls))
-    yield Result("Cold starts", 1000 * len(calls) / took, "/s", f"{len(calls)} at once, each a new nginx process")
-
-
 def scale(rig: Rig) -> Iterator[Result]:
     def installation(count: int) -> tuple[Service, Contender]:
         specs = rig.specs()
@@ -195,7 +130,7 @@ def scale(rig: Rig) -> Iterator[Result]:
             until("the new route", lambda: status(router.port, path, "") == 405)
             return 1000 * (time.perf_counter() - began)
 
-        return router, lambda: median(change() for _ in range(5))
+        return router, change
 
     (one, _), (_, change_few), (many, change_many) = map(installation, (1, 1000, 10_000))
     idle = one.memory()
@@ -229,15 +164,3 @@ def memory(rig: Rig) -> Iterator[Result]:
         at_most=16,
     )
     yield Result("Grants", math.floor(count / took), "/s", "on one core and one connection")
-
-
-MEASURES: Sequence[Callable[[Rig], Iterator[Result]]] = (
-    warm,
-    exclusive,
-    bodies,
-    options,
-    contention,
-    cold,
-    scale,
-    memory,
-)

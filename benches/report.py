@@ -7,9 +7,12 @@ from contextlib import closing
 from html import escape
 from pathlib import Path
 
-from measures import MEASURES, Result
+from cold import cold, kubernetes
+from compare import Result
+from measures import bodies, contention, exclusive, memory, options, scale, warm
 from rig import Rig
 
+MEASURES = (warm, exclusive, bodies, options, contention, cold, kubernetes, scale, memory)
 PAGE, PLOT = Path("docs/performance.md"), Path("docs/performance.svg")
 
 

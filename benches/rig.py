@@ -20,7 +20,8 @@ from typing import Any, Optional
 
 BINARY = Path(os.environ.get("TAPLINE", "target/release/tapline")).resolve()
 SLOW_FUNCTION = f"exec {sys.executable} -B {Path(__file__).resolve().with_name('slow_function.py')}"
-SECONDS = 2
+SECONDS = 1
+SOURCE = "main = lambda: 'hello'"
 # What Tapline adds to each request and response, so that the peers move about as many bytes.
 TO_FUNCTION = {
     **{f"X-Fission-Function-{name}": "0" * 12 for name in ("Uid", "Name", "Namespace", "Resourceversion")},
@@ -48,8 +49,8 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def status(port: int, path: str, body: Optional[str] = None) -> int:
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+def status(port: int, path: str, body: Optional[str] = None, host: str = "127.0.0.1") -> int:
+    connection = http.client.HTTPConnection(host, port, timeout=60)
     try:
         connection.request("GET" if body is None else "POST", path, body, {"Content-Type": "application/json"})
         response = connection.getresponse()
@@ -81,8 +82,20 @@ def rate_of(wrk: "subprocess.Popen[str]") -> float:
     return float(re.findall(r"Requests/sec:\s+(\S+)", report)[0])
 
 
+def pods_of(executor: Service) -> list[int]:
+    """The ports of the function `f`."""
+    report = subprocess.check_output([BINARY, "status", "f", "--json", f"--executor=127.0.0.1:{executor.port}"])
+    return [int(pod["address"].rpartition(":")[2]) for pod in json.loads(report)["functions"][0]["pods"]]
+
+
 def resource(kind: str, name: str, spec: Json) -> Json:
     return {"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def environment_and_package() -> tuple[Json, Json]:
+    code = {"type": "literal", "literal": base64.b64encode(SOURCE.encode()).decode()}
+    environment = resource("Environment", "bench", {"version": 3, "poolsize": 1, "runtime": {"image": "python"}})
+    return environment, resource("Package", "bench", {"environment": {"name": "bench"}, "deployment": code})
 
 
 def function(name: str, **limits: object) -> Json:
@@ -160,13 +173,10 @@ class Rig:
         lines += [f"server pod-{pod} 127.0.0.1:{pod} maxconn {requests_per_pod}" for pod in pods]
         return self.spawn("1", port, ["haproxy", "-f", self.file("\n".join([*lines, ""]))]).port
 
-    def specs(self, *objects: Json, source: str = "main = lambda: 'hello'") -> Path:
+    def specs(self, *objects: Json) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.root)) / "specs"
         folder.mkdir()
-        code = {"type": "literal", "literal": base64.b64encode(source.encode()).decode()}
-        environment = resource("Environment", "bench", {"version": 3, "poolsize": 1, "runtime": {"image": "python"}})
-        package = resource("Package", "bench", {"environment": {"name": "bench"}, "deployment": code})
-        self.save(folder / "base.yaml", environment, package, *objects)
+        self.save(folder / "base.yaml", *environment_and_package(), *objects)
         return folder
 
     def save(self, file: Path, *objects: Json) -> None:
