@@ -83,9 +83,10 @@ def rate_of(wrk: "subprocess.Popen[str]") -> float:
 
 
 def pods_of(executor: Service) -> list[int]:
-    """The ports of the function `f`."""
+    """The ports of the function `f`. A pod that is still starting has none."""
     report = subprocess.check_output([BINARY, "status", "f", "--json", f"--executor=127.0.0.1:{executor.port}"])
-    return [int(pod["address"].rpartition(":")[2]) for pod in json.loads(report)["functions"][0]["pods"]]
+    addresses = (pod["address"] for pod in json.loads(report)["functions"][0]["pods"])
+    return [int(address.rpartition(":")[2]) for address in addresses if address]
 
 
 def resource(kind: str, name: str, spec: Json) -> Json:
