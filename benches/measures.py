@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
-from compare import Contender, Result, compare
+from compare import ROUNDS, Contender, Result, compare
 from leases import Holder
 from rig import (
-    SECONDS,
     SLOW_FUNCTION,
     Rig,
     Service,
@@ -52,18 +51,19 @@ def warm(rig: Rig) -> Iterator[Result]:
     half = int(min(rate(port)() for port in (ours, *others.values())) / 2)
 
     def p99(port: int) -> float:
-        load = ["taskset", "-c", "0", "target/benches/open_loop", str(port), PATH, str(half), str(SECONDS)]
+        load = ["taskset", "-c", "0", "target/benches/open_loop", str(port), PATH, str(half), str(half // 4)]
         return float(subprocess.check_output(load))
 
     tails: dict[str, Contender] = {name: partial(p99, port) for name, port in others.items()}
-    yield compare("p99 at half of saturation", f"µs at {half:,}/s", partial(p99, ours), tails, most=1.25)
+    # A virtual machine stalls for about as large a share of the time as a p99 leaves out, so this takes more rounds.
+    name, unit = "p99 at half of saturation", f"µs at {half:,}/s"
+    yield compare(name, unit, partial(p99, ours), tails, most=1.25, rounds=8 * ROUNDS)
 
 
 def exclusive(rig: Rig) -> Iterator[Result]:
     executor = rig.executor(rig.specs(function("f", concurrency=32)), rig.quick_function)
     ours = rate(warmed(rig.router(executor)).port, PATH, 64)
     until("32 pods", lambda: ours() > 0 and len(pods_of(executor)) == 32)
-    # The very same processes: the kernel shares a core out by session, so 32 others would be scheduled differently.
     haproxy = rig.haproxy(pods_of(executor), 1)
     yield compare("32 pods of one slot", "requests/s", ours, {"HAProxy": rate(haproxy, PATH, 64)}, least=0.9)
 

@@ -135,7 +135,8 @@ class Rig:
     def spawn(self, cores: str, port: int, command: Sequence[object], **variables: str) -> Service:
         environment = {**os.environ, "PORT": str(port), "TMPDIR": str(self.root), "TAPLINE_LOG": "error", **variables}
         words = ["taskset", "-c", cores, *map(str, command)]
-        self.processes.append(subprocess.Popen(words, env=environment, start_new_session=True))
+        # A group and not a session, since Linux shares a core out by session first.
+        self.processes.append(subprocess.Popen(words, env=environment, preexec_fn=os.setpgrp))
 
         def listens() -> bool:
             with socket.socket() as probe:
