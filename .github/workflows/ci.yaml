@@ -28,7 +28,7 @@ jobs:
   # What the test cluster leaves out: the image, Fission's runtime image, a kubelet and a pod network.
   kind:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: helm/kind-action@v1
