@@ -2,15 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
     headers::Identity,
@@ -35,8 +32,8 @@ pub(super) struct Function {
     pub key: Key,
     pub calls: Calls,
     active: Arc<Active>,
-    /// Requests that wait for a slot or have one, for the router's limit on connections.
-    load: AtomicUsize,
+    /// One for each request that waits for a slot or has one: this function's share of the router's connections.
+    places: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -72,6 +69,7 @@ pub(super) struct Slot {
     function: Arc<Function>,
     lent: Lent,
     fault: Option<Fault>,
+    _place: OwnedSemaphorePermit,
 }
 
 impl Slot {
@@ -120,7 +118,6 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.function.load.fetch_sub(1, Relaxed);
         self.function.event(|slots, now| slots.finish(now, self.lent.ticket, self.fault));
     }
 }
@@ -135,7 +132,6 @@ struct Waiting<'a> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        self.function.load.fetch_sub(1, Relaxed);
         self.function.calls.waited(self.since.elapsed());
         if self.outcome.is_terminated() {
             return;
@@ -152,7 +148,7 @@ impl Drop for Waiting<'_> {
 }
 
 impl Function {
-    pub fn new(route: Arc<FunctionRoute>, policy: Arc<Policy>, active: Arc<Active>) -> Arc<Self> {
+    pub fn new(route: Arc<FunctionRoute>, policy: Arc<Policy>, active: Arc<Active>, places: usize) -> Arc<Self> {
         let key = route.meta.key().clone();
         let state = State {
             identity: Identity::of(route.clone()),
@@ -163,11 +159,8 @@ impl Function {
             waiters: BTreeMap::new(),
             is_active: false,
         };
-        Arc::new(Self { key, calls: Calls::default(), active, load: AtomicUsize::new(0), state: Mutex::new(state) })
-    }
-
-    pub fn load(&self) -> usize {
-        self.load.load(Relaxed)
+        let places = Arc::new(Semaphore::new(places));
+        Arc::new(Self { key, calls: Calls::default(), active, places, state: Mutex::new(state) })
     }
 
     pub fn meta(&self) -> FunctionMeta {
@@ -175,10 +168,8 @@ impl Function {
     }
 
     pub async fn slot(self: &Arc<Self>, is_retry: bool, trace: &mut RequestTrace) -> Result<Slot, Refusal> {
-        let slot = |lent| {
-            self.load.fetch_add(1, Relaxed);
-            Slot { function: self.clone(), lent, fault: None }
-        };
+        let place = self.places.clone().try_acquire_owned().map_err(|_| Refusal::QueueFull)?;
+        let slot = |lent| Slot { function: self.clone(), lent, fault: None, _place: place };
         let mut waiting = {
             let (mut state, now) = (self.state.lock(), Instant::now());
             if let Some(ticket) = state.slots.take(now, Some(trace.id())) {
@@ -191,7 +182,6 @@ impl Function {
                 self.active.lock().insert(self.key.clone(), self.clone());
             }
             self.carry_out_effects(&mut state);
-            self.load.fetch_add(1, Relaxed);
             Waiting { function: self, id, since: now, outcome }
         };
         (&mut waiting.outcome).await.unwrap_or(Err(Refusal::NotFound)).map(slot)

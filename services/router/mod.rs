@@ -203,7 +203,7 @@ impl Router {
     }
 
     fn new_function(&self, route: Arc<FunctionRoute>) -> Arc<Function> {
-        let function = Function::new(route, self.policy.clone(), self.active.clone());
+        let function = Function::new(route, self.policy.clone(), self.active.clone(), self.capacity.share());
         if let Some(link) = &*self.link.lock() {
             function.join(link);
             if self.is_connected.load(Relaxed) {

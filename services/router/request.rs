@@ -134,11 +134,8 @@ impl Router {
 
     async fn call(&self, request: Box<http1::Request>, mut outbound: Box<Outbound>) -> Response<Body> {
         let Outbound { call: Call { function, .. }, trace, websocket, .. } = &mut *outbound;
-        let outcome = if function.load() >= self.capacity.share() {
-            Err(Refusal::QueueFull)
-        } else {
-            proxy::forward(function, request, websocket.take(), self.options.stream_idle_timeout, trace).await
-        };
+        let outcome =
+            proxy::forward(function, request, websocket.take(), self.options.stream_idle_timeout, trace).await;
         let Outbound { id, mut call, mut trace, errors, cors, .. } = *outbound;
         let (function, trace_id) = (&call.function, trace.id());
         let mut response = outcome.unwrap_or_else(|refusal| {
