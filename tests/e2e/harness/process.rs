@@ -24,7 +24,9 @@ impl Pid {
     pub fn is_alive(self) -> bool {
         // An orphan stays a zombie where nothing reaps it, as in many containers.
         let is_zombie = fs::read_to_string(format!("/proc/{}/stat", self.0)).is_ok_and(|stat| stat.contains(") Z "));
-        !is_zombie && test_kill_process(rustix::process::Pid::from_raw(self.0).unwrap()).is_ok()
+        // A zombie's other threads may still hold its sockets open.
+        let has_threads = || fs::read_dir(format!("/proc/{}/task", self.0)).is_ok_and(|threads| threads.count() > 1);
+        (!is_zombie || has_threads()) && test_kill_process(rustix::process::Pid::from_raw(self.0).unwrap()).is_ok()
     }
 
     pub async fn ended(self) {
