@@ -5,7 +5,7 @@ use std::{env, ffi::OsStr, net::SocketAddr, process::Command};
 use tapline::contract::{Client, FunctionInfo};
 use tempfile::TempDir;
 
-use super::{Call, Process, Seen, in_time, until};
+use super::{Call, Process, Seen, eventually, in_time, until};
 
 /// The binary under test.
 pub fn tapline() -> Command {
@@ -98,8 +98,9 @@ impl Service {
         until(&format!("{target} to answer {status}"), async || self.get(target).await.status == status).await;
     }
 
+    /// An executor listens before it has read its folder, and may answer later than a `Client` waits.
     pub async fn client(&self) -> Client {
-        in_time("a gRPC connection", Client::connect(&self.grpc_url())).await.unwrap()
+        eventually("a gRPC connection", async || Client::connect(&self.grpc_url()).await.ok()).await
     }
 
     /// What the executor lists for the function of this name, in whichever namespace.
