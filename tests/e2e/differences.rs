@@ -1,4 +1,4 @@
-//! The rows of the table of differences in docs/migration.md that no other file has a test for.
+//! The rows of the tables in docs/differences.md that no other file has a test for.
 
 use std::time::Instant;
 

@@ -41,10 +41,9 @@ fn every_test_that_a_page_names_exists() {
 
 #[test]
 fn every_difference_from_fission_names_a_test() {
-    let manual = fs::read_to_string(repository().join("docs/migration.md")).unwrap();
-    let (_, tables) = manual.split_once("\n## Differences\n").unwrap();
+    let manual = fs::read_to_string(repository().join("docs/differences.md")).unwrap();
     let is_row = |line: &&str| line.starts_with("| ") && !line.ends_with("| Fission | Tapline |");
-    let rows: Vec<_> = tables.lines().filter(is_row).collect();
+    let rows: Vec<_> = manual.lines().filter(is_row).collect();
     assert!(!rows.is_empty());
     for row in rows {
         assert!(!named_tests(row).is_empty(), "no test is named: {row}");
