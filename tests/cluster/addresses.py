@@ -1,4 +1,4 @@
-"""A /16 of 127.0.0.0/8 for one cluster alone, so that several can run at once and use the same ports."""
+"""The addresses of a cluster's control plane, Services and pods."""
 
 from __future__ import annotations
 
@@ -12,15 +12,26 @@ CLAIM_PORT = 26000
 
 
 class Addresses:
+    def __init__(self, control_plane: str, services: str, pods: str) -> None:
+        self.control_plane = control_plane
+        self.services = services
+        self._hosts = itertools.cycle(IPv4Network(pods).hosts())
+
+    def take(self) -> str:
+        """An address for a pod. None comes again until all have been taken."""
+        return str(next(self._hosts))
+
+
+class LoopbackAddresses(Addresses):
+    """A /16 of 127.0.0.0/8 for one cluster alone, so that several can run at once and use the same ports."""
+
     def __init__(self) -> None:
         # Whoever has this socket bound owns the range. The kernel lets go of it when the process ends.
         self._claim = socket.socket()
         octet = next((octet for octet in random.sample(range(64, 255), 191) if self._try(octet)), None)
         if octet is None:
             raise OSError("no range of loopback addresses is free")
-        self.control_plane = f"127.{octet}.0.1"
-        self.services = f"127.{octet}.16.0/20"
-        self._hosts = itertools.cycle(IPv4Network(f"127.{octet}.128.0/18").hosts())
+        super().__init__(f"127.{octet}.0.1", f"127.{octet}.16.0/20", f"127.{octet}.128.0/18")
 
     def _try(self, octet: int) -> bool:
         try:
@@ -30,7 +41,3 @@ class Addresses:
                 raise
             return False
         return True
-
-    def take(self) -> str:
-        """An address for a pod. None comes again until 16,000 have been taken."""
-        return str(next(self._hosts))

@@ -8,7 +8,8 @@ import secrets
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from addresses import Addresses
@@ -29,6 +30,19 @@ AUDIT_POLICY = {
 }
 
 
+@dataclass(frozen=True)
+class Options:
+    """What a cluster with more than the test node needs."""
+
+    controllers: str = CONTROLLERS
+    scheduler: bool = False
+    # These come last, and so override the usual flags. Paths are relative to the control plane's folder.
+    api_server_flags: Sequence[str] = ()
+    controller_flags: Sequence[str] = ()
+    # Further names for the API server's certificate, such as "IP:10.0.2.2".
+    server_names: Sequence[str] = ()
+
+
 class Failure(Exception):
     pass
 
@@ -40,7 +54,8 @@ def run(*command: str | Path, folder: Path | None = None) -> None:
 
 
 class ControlPlane:
-    def __init__(self, folder: Path, addresses: Addresses, children: Children) -> None:
+    def __init__(self, folder: Path, addresses: Addresses, children: Children, options: Options | None = None) -> None:
+        self._options = options or Options()
         if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
             raise Failure(f"not on PATH: {', '.join(missing)}")
         self.kubeconfig = folder / "kubeconfig"
@@ -63,6 +78,8 @@ class ControlPlane:
             run(*kubectl, "create", "--validate=false", "--filename", crds)
             run(*kubectl, "wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
         self._start_controllers()
+        if self._options.scheduler:
+            self._start("kube-scheduler", f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
         self._wait(lambda: self._answers("/api/v1/namespaces/default/serviceaccounts/default"))
 
     def check(self) -> None:
@@ -95,6 +112,7 @@ class ControlPlane:
             "--audit-log-path=audit.log",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
+            *self._options.api_server_flags,
         )
         self._wait(lambda: self._answers("/readyz"))
 
@@ -119,10 +137,11 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={CONTROLLERS}",
+            f"--controllers={self._options.controllers}",
             "--root-ca-file=ca.crt",
             "--leader-elect=false",
             "--secure-port=0",
+            *self._options.controller_flags,
         )
 
     def _start(self, program: str, *flags: str) -> None:
@@ -138,7 +157,8 @@ class ControlPlane:
             openssl(f"ecparam -name prime256v1 -genkey -noout -out {name}.key")
         openssl("req -x509 -days 365 -subj /CN=test-cluster -key ca.key -out ca.crt -addext keyUsage=keyCertSign")
         openssl("req -new -subj /CN=kube-apiserver -key server.key -out server.csr")
-        extensions = f"subjectAltName=IP:{self._addresses.control_plane}\nauthorityKeyIdentifier=keyid\n"
+        names = ",".join([f"IP:{self._addresses.control_plane}", *self._options.server_names])
+        extensions = f"subjectAltName={names}\nauthorityKeyIdentifier=keyid\n"
         (self._folder / "server.ext").write_text(extensions)
         openssl(
             "x509 -req -days 365 -in server.csr -CA ca.crt -CAkey ca.key -set_serial 1"

@@ -10,21 +10,19 @@ import time
 from api import Json, Refused, uid
 from children import Child
 
-from . import stand_ins, volumes
+from . import volumes
 from .container import Container, Ending, now
-from .machine import Machine, in_background
-from .services import Services
+from .machine import NODE_NAME, Machine, Runtime, in_background
 
-NODE_NAME = "test-node"
 # Changes this close together are reported as one.
 GATHER_SECONDS = 0.02
 
 
 class Pod:
-    def __init__(self, machine: Machine, services: Services, item: Json) -> None:
+    def __init__(self, machine: Machine, runtime: Runtime, item: Json) -> None:
         self.latest = item
         self._machine = machine
-        self._services = services
+        self._runtime = runtime
         meta, spec = item["metadata"], item["spec"]
         self._path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
         self._folder = machine.folder / "pods" / uid(item)
@@ -35,6 +33,8 @@ class Pod:
         self._changed = threading.Event()
         self._filling = threading.Lock()
         self._filled = False
+        # Where each run of a container begins in its log file.
+        self._log_starts: dict[str, list[int]] = {}
         self._conditions: dict[str, Json] = {}
 
         def container(each: Json, restart_policy: str) -> Container:
@@ -58,6 +58,17 @@ class Pod:
         self._ending.within(seconds)
         self._changed.set()
 
+    def log(self, container: str, previous: bool) -> bytes | None:
+        """What the container's last run wrote, or with `previous`, the run that its `lastState` describes."""
+        status = next((each.status for each in self._init + self._main if each.spec["name"] == container), {})
+        starts = self._log_starts.get(container, [])
+        if not starts or (previous and "lastState" not in status):
+            return None
+        written = (self._logs / f"{container}.log").read_bytes()
+        if previous and "running" in status["state"]:
+            return written[starts[-2] : starts[-1]]
+        return written[starts[-1] :]
+
     def run(self) -> None:
         identity = {"name": self.latest["metadata"]["name"], "uid": uid(self.latest)}
         self._send("POST", "/binding", {"metadata": identity, "target": {"name": NODE_NAME}})
@@ -75,6 +86,7 @@ class Pod:
                 reported = status
             if finished:
                 break
+        self._runtime.remove(self.latest | {"status": self._placement})
         self._ending.begun.wait()
         self._send("DELETE", "", {"gracePeriodSeconds": 0, "preconditions": {"uid": identity["uid"]}})
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -99,8 +111,9 @@ class Pod:
                     folder.mkdir(parents=True, exist_ok=True)
                 volumes.fill(self._machine.api, pod, self._folder / "volumes")
                 self._filled = True
-        launch = stand_ins.prepare(self._machine, self._services, pod, container, self._folder)
+        launch = self._runtime.prepare(pod, container, self._folder)
         log = self._logs / f"{container['name']}.log"
+        self._log_starts.setdefault(container["name"], []).append(log.stat().st_size if log.exists() else 0)
         return self._machine.children.start(launch.command, log, launch.variables, self._folder)
 
     def _status(self, finished: bool) -> Json:

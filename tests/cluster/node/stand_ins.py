@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 from api import Json
 
-from .machine import CannotStart, Machine
+from .machine import AS_FIRST_PROCESS, CannotStart, Launch, Machine, in_background
 from .services import Services
 from .variables import expand, resolve
 
@@ -19,62 +19,67 @@ LANGUAGES = ("python", "node", "php", "binary")
 RUNTIME_PORT = 8888
 RUNTIME_FOLDERS = {"USERFUNCVOL": "/userfunc", "FISSION_SECRETS_DIR": "/secrets", "FISSION_CONFIGS_DIR": "/configs"}
 ACCOUNT_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
-# A container's first process survives SIGTERM unless it handles it, and so uses up its grace period.
-AS_FIRST_PROCESS = ["/bin/sh", "-c", 'trap "" TERM && exec "$@"', "sh"]
 
 
-@dataclass
-class Launch:
-    command: list[str]
-    variables: dict[str, str]
+class StandIns:
+    def __init__(self, machine: Machine, tapline: Path, probe_folder: Path) -> None:
+        self._machine = machine
+        self._tapline = tapline
+        self._probe_folder = probe_folder
 
+    def start(self, pods: Callable[[], list[Json]]) -> None:
+        self._probe_folder.mkdir(exist_ok=True)
+        (self._probe_folder / "journal").touch()
+        self._services = Services(self._machine, pods)
+        in_background(self._machine.api.watch, "/api/v1/services", self._services.changed, self._services.gone)
 
-def prepare(machine: Machine, services: Services, pod: Json, container: Json, folder: Path) -> Launch:
-    """`folder` is the pod's, with its volumes filled."""
-    variables = resolve(machine.api, pod, container)
-    words = [expand(word, variables) for word in container.get("command", []) + container.get("args", [])]
-    mounts = {
-        mount["mountPath"].rstrip("/"): folder / "volumes" / mount["name"] / mount.get("subPath", "")
-        for mount in container.get("volumeMounts", [])
-    }
+    def prepare(self, pod: Json, container: Json, folder: Path) -> Launch:
+        variables = resolve(self._machine.api, pod, container)
+        words = [expand(word, variables) for word in container.get("command", []) + container.get("args", [])]
+        mounts = {
+            mount["mountPath"].rstrip("/"): folder / "volumes" / mount["name"] / mount.get("subPath", "")
+            for mount in container.get("volumeMounts", [])
+        }
 
-    def translate(text: str) -> str:
-        # This names a Service to the API server, and is never dialled.
-        if text.startswith("--ingress-service="):
-            return text
-        return move_paths(services.translate(move_addresses(text, pod), pod["metadata"]["namespace"]), mounts)
+        def translate(text: str) -> str:
+            # This names a Service to the API server, and is never dialled.
+            if text.startswith("--ingress-service="):
+                return text
+            return move_paths(self._services.translate(move_addresses(text, pod), pod["metadata"]["namespace"]), mounts)
 
-    image = container["image"].rpartition("/")[2]
-    if Path(words[0]).name == "tapline" if "command" in container else "tapline" in image:
-        command = [str(machine.tapline), *map(translate, words[1:] if "command" in container else words)]
-    else:
-        command = runtime(machine, image)
-        port = str(container.get("ports", [{}])[0].get("containerPort", RUNTIME_PORT))
-        variables = {"PORT": port, "TAPLINE_HOST_ADDRESS": pod["status"]["podIP"], **RUNTIME_FOLDERS, **variables}
+        image = container["image"].rpartition("/")[2]
+        if Path(words[0]).name == "tapline" if "command" in container else "tapline" in image:
+            command = [str(self._tapline), *map(translate, words[1:] if "command" in container else words)]
+        else:
+            command = self._runtime(image)
+            port = str(container.get("ports", [{}])[0].get("containerPort", RUNTIME_PORT))
+            variables = {"PORT": port, "TAPLINE_HOST_ADDRESS": pod["status"]["podIP"], **RUNTIME_FOLDERS, **variables}
 
-    variables = {"HOME": str(folder), "TMPDIR": str(folder), "HOSTNAME": pod["metadata"]["name"]} | {
-        name: translate(value) for name, value in variables.items()
-    }
-    # The interpreter's own folder comes first, since `python3` is often a version manager's slow script.
-    variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    if account := mounts.get(ACCOUNT_MOUNT):
-        kubeconfig = folder / f"{container['name']}.kubeconfig"
-        machine.api.write_kubeconfig(kubeconfig, (account / "token").read_text(), pod["metadata"]["namespace"])
-        variables["KUBECONFIG"] = str(kubeconfig)
-    return Launch(AS_FIRST_PROCESS + command, variables)
+        variables = {"HOME": str(folder), "TMPDIR": str(folder), "HOSTNAME": pod["metadata"]["name"]} | {
+            name: translate(value) for name, value in variables.items()
+        }
+        # The interpreter's own folder comes first, since `python3` is often a version manager's slow script.
+        variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        if account := mounts.get(ACCOUNT_MOUNT):
+            kubeconfig = folder / f"{container['name']}.kubeconfig"
+            self._machine.api.write_kubeconfig(kubeconfig, (account / "token").read_text(), pod["metadata"]["namespace"])
+            variables["KUBECONFIG"] = str(kubeconfig)
+        return Launch(AS_FIRST_PROCESS + command, variables)
 
+    def remove(self, pod: Json) -> None:
+        pass
 
-def runtime(machine: Machine, image: str) -> list[str]:
-    if "probe" in image:
-        return [sys.executable, "-ISB", str(PROBE_RUNTIME), str(machine.probe_folder)]
-    if "fission-router" in image:
-        return [sys.executable, "-ISB", str(Path(__file__).with_name("fission_router.py"))]
-    if "pause" in image:
-        return [sys.executable, "-ISc", "import signal; signal.signal(15, signal.SIG_DFL); signal.pause()"]
-    for language in LANGUAGES:
-        if language in image:
-            return [str(machine.tapline), "host", language]
-    raise CannotStart("ErrImagePull", f"the test node has no stand-in for the image {image}")
+    def _runtime(self, image: str) -> list[str]:
+        if "probe" in image:
+            return [sys.executable, "-ISB", str(PROBE_RUNTIME), str(self._probe_folder)]
+        if "fission-router" in image:
+            return [sys.executable, "-ISB", str(Path(__file__).with_name("fission_router.py"))]
+        if "pause" in image:
+            return [sys.executable, "-ISc", "import signal; signal.signal(15, signal.SIG_DFL); signal.pause()"]
+        for language in LANGUAGES:
+            if language in image:
+                return [str(self._tapline), "host", language]
+        raise CannotStart("ErrImagePull", f"the test node has no stand-in for the image {image}")
 
 
 def move_paths(text: str, mounts: dict[str, Path]) -> str:

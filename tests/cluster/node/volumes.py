@@ -23,7 +23,7 @@ def fill(api: Api, pod: Json, folder: Path) -> None:
 
 def files(api: Api, pod: Json, source: Json) -> dict[str, bytes]:
     [(kind, details)] = ((kind, details) for kind, details in source.items() if kind != "name")
-    if kind == "emptyDir":
+    if kind in ("emptyDir", "persistentVolumeClaim"):
         return {}
     if kind == "downwardAPI":
         return {item["path"]: read_field(pod, item).encode() for item in details.get("items", [])}
