@@ -54,7 +54,7 @@ pub(super) struct Lending {
     #[command(flatten)]
     pub guard: super::tls::Guard,
     #[command(flatten)]
-    runtimes: Runtimes,
+    pub runtimes: Runtimes,
 }
 
 impl Lending {
