@@ -41,7 +41,10 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
@@ -108,6 +111,7 @@ pub(crate) struct Router {
     /// Each request reads this, where the token below would take a lock.
     has_routes: AtomicBool,
     routes_came: CancellationToken,
+    routes_changed: Notify,
     is_stopping: AtomicBool,
     is_leaving: AtomicBool,
 }
@@ -127,6 +131,7 @@ impl Router {
             is_connected: AtomicBool::new(false),
             has_routes: AtomicBool::new(false),
             routes_came: CancellationToken::new(),
+            routes_changed: Notify::new(),
             is_stopping: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
         }))
@@ -140,6 +145,12 @@ impl Router {
     pub async fn entrances(&self) -> Vec<Entrance> {
         self.routes_came.cancelled().await;
         self.table.read().entrances()
+    }
+
+    /// Resolves once the routes have changed since the last call. Only one task may wait for it.
+    #[allow(dead_code)]
+    pub async fn routes_changed(&self) {
+        self.routes_changed.notified().await;
     }
 
     /// From now on each answer ends its connection. Closing an idle one instead could cross a request on its way.

@@ -45,6 +45,7 @@ impl<'a> RouteSync<'a> {
                 self.router.routes_came.cancel();
             }
         }
+        self.router.routes_changed.notify_one();
     }
 
     fn change(&mut self, change: RouteChange) {
