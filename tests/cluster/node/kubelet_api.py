@@ -1,4 +1,4 @@
-"""The Node object, and the part of a kubelet's API that the API server calls for `pods/log`."""
+"""The Node object, and the part of a kubelet's API that the API server calls for logs and port forwarding."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from .machine import NODE_NAME, Machine, in_background
 from .pod import Pod
+from .port_forward import PortForward
 
 FindPod = Callable[[str, str], Optional[Pod]]
 
@@ -19,6 +20,9 @@ class Handler(BaseHTTPRequestHandler):
     server: Server
 
     def do_GET(self) -> None:
+        # The API server turns a port-forward over WebSocket into SPDY, and keeps its method.
+        if self.path.startswith("/portForward/"):
+            return self.do_POST()
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))
         _, endpoint, namespace, name, container = url.path.split("/")
@@ -32,6 +36,19 @@ class Handler(BaseHTTPRequestHandler):
             lines = log.splitlines(keepends=True)
             log = b"".join(lines[max(0, len(lines) - int(query["tailLines"])) :])
         return self._answer(200, log[: int(query.get("limitBytes", len(log)))])
+
+    def do_POST(self) -> None:
+        _, endpoint, namespace, name = urlsplit(self.path).path.split("/")
+        pod = self.server.find(namespace, name)
+        if endpoint != "portForward" or not pod:
+            return self._answer(404, f'pod "{name}" does not exist'.encode())
+        self.send_response(101)
+        self.send_header("Connection", "Upgrade")
+        self.send_header("Upgrade", "SPDY/3.1")
+        self.send_header("X-Stream-Protocol-Version", "portforward.k8s.io")
+        self.end_headers()
+        self.close_connection = True
+        return PortForward(self.rfile, self.wfile, pod.latest["status"]["podIP"]).serve()
 
     def _answer(self, status: int, body: bytes) -> None:
         self.send_response(status)

@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 import time
+from pathlib import Path
 
 from api import Json, Refused, uid
 from children import Child
@@ -26,7 +27,7 @@ class Pod:
         meta, spec = item["metadata"], item["spec"]
         self._path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
         self._folder = machine.folder / "pods" / uid(item)
-        self._logs = machine.folder / "logs" / meta["namespace"] / meta["name"]
+        self._logs: Path = machine.folder / "logs" / meta["namespace"] / meta["name"]
         address, host = machine.addresses.take(), machine.addresses.control_plane
         self._placement = {"podIP": address, "podIPs": [{"ip": address}], "hostIP": host, "startTime": now()}
         self._ending = Ending()

@@ -62,7 +62,9 @@ class StandIns:
         variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         if account := mounts.get(ACCOUNT_MOUNT):
             kubeconfig = folder / f"{container['name']}.kubeconfig"
-            self._machine.api.write_kubeconfig(kubeconfig, (account / "token").read_text(), pod["metadata"]["namespace"])
+            self._machine.api.write_kubeconfig(
+                kubeconfig, (account / "token").read_text(), pod["metadata"]["namespace"]
+            )
             variables["KUBECONFIG"] = str(kubeconfig)
         return Launch(AS_FIRST_PROCESS + command, variables)
 
