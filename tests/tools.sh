@@ -57,3 +57,14 @@ need_python_libraries() {
   fi
   PATH=$prefix/bin:$PATH
 }
+
+# What tests/interop runs, apart from Fission.
+need_interop_tools() {
+  PATH=$PATH:/usr/sbin
+  need_from_apt ip iproute2
+  need_from_apt nft nftables
+  need_from_apt node nodejs
+  need_from_conda go go
+  need_python_libraries
+  need_cluster_tools
+}
