@@ -35,6 +35,8 @@ class Options:
     """What a cluster with more than the test node needs."""
 
     controllers: str = CONTROLLERS
+    # Off in most clusters, and on in OpenShift.
+    admission_plugins: str = "OwnerReferencesPermissionEnforcement"
     scheduler: bool = False
     # These come last, and so override the usual flags. Paths are relative to the control plane's folder.
     api_server_flags: Sequence[str] = ()
@@ -104,7 +106,7 @@ class ControlPlane:
             "--tls-private-key-file=server.key",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            f"--enable-admission-plugins={self._options.admission_plugins}",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",

@@ -154,7 +154,7 @@ class Cluster:
 
     def log(self, pod: Json, container: str) -> str:
         meta = pod["metadata"]
-        return (self.folder / "logs" / meta["namespace"] / meta["name"] / f"{container}.log").read_text()
+        return Path(self.folder, "logs", meta["namespace"], meta["name"], f"{container}.log").read_text()
 
     def connections(self) -> set[tuple[str, str, int]]:
         """Source, destination and port of every TCP connection so far. One to a Service has its pod's address."""

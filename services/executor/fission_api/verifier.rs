@@ -1,4 +1,4 @@
-//! Fission v1.27's signatures, on the channel `executor`.
+//! Fission v1.23 and later's signatures, on the channel `executor`.
 
 use std::env;
 

@@ -25,5 +25,6 @@ def runtime(machine: Machine) -> Containers:
     return Containers(machine, images.catalog(arguments.tapline, arguments.fission, arguments.environments))
 
 
-options = Options(controllers=f"{CONTROLLERS},{MORE_CONTROLLERS}")
+# Its builder manager lacks the rights that OwnerReferencesPermissionEnforcement asks for.
+options = Options(controllers=f"{CONTROLLERS},{MORE_CONTROLLERS}", admission_plugins="")
 serve(Setup(arguments.dir, None, network.set_up_node(), runtime, options), until_stdin_closes=True)
