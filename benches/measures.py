@@ -51,8 +51,8 @@ def warm(rig: Rig) -> Iterator[Result]:
     half = int(min(rate(port)() for port in (ours, *others.values())) / 2)
 
     def p99(port: int) -> float:
-        load = ["taskset", "-c", "0", "target/benches/open_loop", str(port), PATH, str(half), str(half // 4)]
-        return float(subprocess.check_output(load))
+        load = ["target/benches/open_loop", f"127.0.0.1:{port}", PATH, str(half), str(half // 4)]
+        return float(subprocess.check_output(["taskset", "-c", "0", *load]))
 
     tails: dict[str, Contender] = {name: partial(p99, port) for name, port in others.items()}
     # A virtual machine stalls for about as large a share of the time as a p99 leaves out, so this takes more rounds.

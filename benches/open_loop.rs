@@ -1,4 +1,4 @@
-//! `open_loop PORT PATH RATE COUNT` sends GETs at a fixed rate, and prints the 99th percentile in microseconds.
+//! `open_loop ADDRESS PATH RATE COUNT` sends GETs at a fixed rate, and prints the 99th percentile in microseconds.
 //!
 //! A request's time counts from when it was due, so a stall is charged for every request that it holds up. One thread
 //! polls and never sleeps, since timers and wake-ups cost more than the proxy that is measured.
@@ -21,13 +21,14 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [port, path, rate, count] = &arguments[..] else {
-        println!("benches/run starts this, as: open_loop PORT PATH RATE COUNT");
+    let [address, path, rate, count] = &arguments[..] else {
+        println!("benches/run starts this, as: open_loop ADDRESS PATH RATE COUNT");
         return Ok(());
     };
-    let (port, rate, count): (u16, u32, u32) = (port.parse()?, rate.parse()?, count.parse()?);
+    let rate: u32 = rate.parse()?;
+    let count: u32 = count.parse()?;
     let request = format!("GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n");
-    let mut callers = (0..CONNECTIONS).map(|_| Caller::connect(port)).collect::<Outcome<Vec<_>>>()?;
+    let mut callers = (0..CONNECTIONS).map(|_| Caller::connect(address)).collect::<Outcome<Vec<_>>>()?;
 
     let (first, gap) = (Instant::now() + Duration::from_millis(20), Duration::from_secs(1) / rate.max(1));
     let mut schedule = (0..count).map(|number| first + gap * number).peekable();
@@ -58,8 +59,8 @@ struct Caller {
 }
 
 impl Caller {
-    fn connect(port: u16) -> Outcome<Self> {
-        let socket = TcpStream::connect(("127.0.0.1", port))?;
+    fn connect(address: &str) -> Outcome<Self> {
+        let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         Ok(Self { socket, due: None, reply: Vec::new() })

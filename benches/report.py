@@ -7,6 +7,7 @@ from contextlib import closing
 from html import escape
 from pathlib import Path
 
+import side_by_side
 from cold import cold, kubernetes
 from compare import Result
 from measures import bodies, contention, exclusive, memory, options, scale, warm
@@ -48,12 +49,12 @@ def plot(results: list[Result]) -> str:
 
 def main(names: list[str]) -> None:
     known = {measure.__name__: measure for measure in MEASURES}
-    if unknown := set(names) - set(known):
-        sys.exit(f"there is no measure {', '.join(sorted(unknown))}; there are {', '.join(known)}")
+    if unknown := set(names) - {*known, "fission"}:
+        sys.exit(f"there is no measure {', '.join(sorted(unknown))}; there are {', '.join(known)} and fission")
     if not {0, 1} <= os.sched_getaffinity(0):
         sys.exit("cores 0 and 1 are needed")
     results = []
-    for name in names or known:
+    for name in filter(known.__contains__, names or known):
         with closing(Rig()) as rig:
             for result in known[name](rig):
                 print(row(result), flush=True)
@@ -62,6 +63,8 @@ def main(names: list[str]) -> None:
         table = "\n".join(["| Measure | Result | Target | Figures |", "|---|---|---|---|", *map(row, results), ""])
         PAGE.write_text(re.sub(r"^\| Measure \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text(), flags=re.M))
         PLOT.write_text(plot(results))
+    if not names or "fission" in names:
+        side_by_side.write_table(PAGE)
 
 
 main(sys.argv[1:])
