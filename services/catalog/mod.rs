@@ -14,6 +14,7 @@ mod objects;
 mod problem;
 mod scope;
 mod store;
+pub(crate) mod unsafe_fields;
 
 pub(crate) use cluster::{Condition, IngressConfig, Overview, Record, Standing, survey, watch_cluster};
 pub(crate) use folder::{Report, SpecFolder};

@@ -20,7 +20,10 @@ use crate::{
     contract::Namespace,
     executor::backend::{
         Backend,
-        kubernetes::{Config, Installation, KubernetesBackend, quantity, template::Settings},
+        kubernetes::{
+            Config, Installation, KubernetesBackend, quantity,
+            template::{Settings, UnsafeSpecs},
+        },
     },
 };
 
@@ -59,6 +62,18 @@ pub(super) struct Pods {
     #[arg(long, env = "TAPLINE_LAZY_POOLS", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     lazy_pools: bool,
+    /// What to do when a tenant asks for hostPath, privileged, a service account or the like [default: refuse, or warn
+    /// in an installation that is older than this flag]
+    #[arg(long, env = "TAPLINE_UNSAFE_POD_SPECS", value_name = "ACTION")]
+    unsafe_pod_specs: Option<UnsafeSpecs>,
+    /// Delay the end of a container function with its image's own `sleep`, as Kubernetes before 1.30 needs
+    #[arg(long, env = "TAPLINE_EXEC_SLEEP", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    exec_sleep: bool,
+    /// Create the service account of Fission's builders in each namespace that has an Environment
+    #[arg(long, env = "TAPLINE_BUILDER_ACCOUNTS", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    builder_accounts: bool,
 }
 
 impl Pods {
@@ -75,6 +90,7 @@ impl Pods {
             namespaces: scope.workload_namespaces(),
             settings: self.settings()?,
             lazy_pools: self.lazy_pools,
+            builder_accounts: self.builder_accounts,
             storage_secret: storage_secret.map(|secret| secret.into_encoded_bytes()),
             storage_namespace: Namespace::new(&self.fission_namespace)?,
         };
@@ -95,6 +111,8 @@ impl Pods {
             },
             patch: self.pod_spec.as_deref().map(read_pod_spec).transpose()?,
             loader_key: String::new(),
+            unsafe_specs: self.unsafe_pod_specs,
+            exec_sleep: self.exec_sleep,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::catalog::objects::Kind;
+use crate::catalog::{objects::Kind, unsafe_fields};
 
 /// The fields of an Environment's pod spec that Fission passes on.
 const MERGED_BY_FISSION: &str = "containers initContainers volumes imagePullSecrets tolerations hostAliases nodeSelector \
@@ -48,6 +48,15 @@ pub(super) fn of(kind: Kind, document: &Value) -> Vec<String> {
         }
         Kind::Package | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
+    let fields = match kind {
+        Kind::Environment => unsafe_fields::of_environment(&spec["runtime"]),
+        Kind::Function if spec["InvokeStrategy"]["ExecutionStrategy"]["ExecutorType"] == "container" => {
+            unsafe_fields::of_function(&spec["podspec"])
+        }
+        _ => Vec::new(),
+    };
+    let consequence = "reaches beyond the pod: a new installation refuses it, unless pods.unsafeSpecs is allow";
+    found.extend(fields.iter().map(|field| format!("{field} {consequence}")));
     found
 }
 

@@ -17,24 +17,33 @@ use tokio::time::{Instant, timeout};
 use super::{
     FIELD_MANAGER, Shared,
     api::{self, ApiError, FORBIDDEN, INVALID, NOT_FOUND, Pauses, UNAUTHORIZED},
-    format::Installation,
+    format::{self, Installation},
+    template::UnsafeSpecs,
     writes::HOLD_PATIENCE,
 };
 use crate::{contract::RouterId, fetcher::Loader};
 
 const KEY: &str = "key";
+/// On the loader's Secret, which is as old as the installation. Versions that applied any pod spec did not write it.
+const REFUSES_UNSAFE_SPECS: &str = "tapline.io/refuses-unsafe-pod-specs";
 const ROUTERS: &str = "routers";
 /// A role that was just bound takes a moment to count.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
 const RETIRE_PATIENCE: Duration = HOLD_PATIENCE.saturating_add(Duration::from_secs(1));
 
-/// Reads the key, which the first executor makes.
-pub(super) async fn loader_key(client: &Client, installation: &Installation) -> anyhow::Result<Vec<u8>> {
+/// Reads the key, which the first executor makes, and what the installation does by default with unsafe pod specs.
+pub(super) async fn loader_secret(
+    client: &Client,
+    installation: &Installation,
+) -> anyhow::Result<(Vec<u8>, UnsafeSpecs)> {
     let secrets = Api::<Secret>::namespaced(client.clone(), installation.home.as_str());
     let name = format!("{}-loader", installation.instance);
     let what = format!("Secret {}/{name}", installation.home);
     let fresh = Secret {
-        metadata: metadata(installation, &name),
+        metadata: ObjectMeta {
+            annotations: Some([(REFUSES_UNSAFE_SPECS.into(), "true".into())].into()),
+            ..metadata(installation, &name)
+        },
         data: Some([(KEY.into(), ByteString(Loader::new_key()?))].into()),
         immutable: Some(true),
         ..Secret::default()
@@ -46,8 +55,11 @@ pub(super) async fn loader_key(client: &Client, installation: &Installation) -> 
         }
     };
     let secret = patiently(&what, read_or_make).await?;
+    let refuses = format::annotation(&secret.metadata, REFUSES_UNSAFE_SPECS).is_some();
+    let default = if refuses { UnsafeSpecs::Refuse } else { UnsafeSpecs::Warn };
     let key = secret.data.and_then(|mut data| data.remove(KEY));
-    key.map(|key| key.0).with_context(|| format!("{what} has no entry `{KEY}`; delete it to have a new one made"))
+    key.map(|key| (key.0, default))
+        .with_context(|| format!("{what} has no entry `{KEY}`; delete it to have a new one made"))
 }
 
 pub(super) async fn read_routers(shared: &Shared) -> anyhow::Result<BTreeSet<RouterId>> {

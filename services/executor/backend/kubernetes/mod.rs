@@ -3,6 +3,7 @@
 mod api;
 mod attempt;
 mod blueprint;
+mod builder_account;
 mod census;
 mod chores;
 mod create;
@@ -52,6 +53,7 @@ pub(crate) struct Config {
     /// Its `loader_key` is filled in from the cluster.
     pub settings: template::Settings,
     pub lazy_pools: bool,
+    pub builder_accounts: bool,
     /// Signs downloads from Fission's storage service.
     pub storage_secret: Option<Vec<u8>>,
     pub storage_namespace: Namespace,
@@ -61,8 +63,9 @@ pub(crate) struct KubernetesBackend(Arc<Shared>);
 
 impl KubernetesBackend {
     /// Waits for the API server, which has the loader's key. No pod or pool is touched before `inherit`.
-    pub async fn connect(client: kube::Client, config: Config) -> anyhow::Result<Self> {
-        let key = home::loader_key(&client, &config.installation).await?;
+    pub async fn connect(client: kube::Client, mut config: Config) -> anyhow::Result<Self> {
+        let (key, default) = home::loader_secret(&client, &config.installation).await?;
+        config.settings.unsafe_specs.get_or_insert(default);
         Ok(Self(Arc::new(Shared::new(client, config, &key)?)))
     }
 }
@@ -78,7 +81,10 @@ impl Backend for KubernetesBackend {
         let Some(workload) = &environment.workload else { return };
         let (name, revision) = (self.0.installation.pool_name(&environment.key), &environment.revision);
         let blueprint = self.0.blueprint(&environment, workload).inspect_err(|problem| tracing::warn!("{problem}"));
-        self.0.state.lock().environments.insert(environment.key.clone(), workload.namespace.clone());
+        let known = self.0.state.lock().environments.insert(environment.key.clone(), workload.namespace.clone());
+        if self.0.builder_accounts && known.is_none() {
+            self.0.run(builder_account::create(self.0.clone(), environment.key.clone(), workload.namespace.clone()));
+        }
         self.0.change(&workload.namespace, |space| {
             space.removed.remove(&name);
             let new = || Pool::new(revision.clone(), blueprint.clone(), !self.0.lazy_pools);

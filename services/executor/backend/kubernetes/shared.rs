@@ -44,6 +44,7 @@ pub(super) struct Shared {
     pub installation: Installation,
     pub namespaces: Option<BTreeSet<Namespace>>,
     pub lazy_pools: bool,
+    pub builder_accounts: bool,
     pub loader: Loader,
     pub seal_key: hmac::Key,
     /// Begins the id of every claim of this process.
@@ -78,6 +79,7 @@ impl Shared {
             installation: config.installation,
             namespaces: config.namespaces,
             lazy_pools: config.lazy_pools,
+            builder_accounts: config.builder_accounts,
             loader,
             seal_key: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()),
             run_id: format!("{:016x}", fastrand::u64(..)),

@@ -41,7 +41,10 @@ impl Objects {
         let timeout = format::grace_seconds(function.route.limits.function_timeout);
         let (mut labels, mut pod_annotations) = (Labels::new(), Labels::new());
         let (pod, port, environment_labels) = match &own.image {
-            Some(image) => (pod_spec::of_image(settings, image, &own.resources, timeout), image.port, Labels::new()),
+            Some(image) => {
+                let pod = pod_spec::of_image(settings, meta.key(), image, &own.resources, timeout);
+                (pod.map_err(|refused| refused.to_string())?, image.port, Labels::new())
+            }
             None => {
                 let environment = &function.code.as_ref().map_err(Clone::clone)?.environment;
                 let workload = (environment.workload.as_ref())

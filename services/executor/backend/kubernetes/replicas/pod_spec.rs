@@ -2,18 +2,19 @@
 
 use k8s_openapi::{
     api::core::v1::{
-        ConfigMapEnvSource, Container, EnvFromSource, LifecycleHandler, PodSpec, Probe, ResourceRequirements,
-        SecretEnvSource, SleepAction, TCPSocketAction,
+        ConfigMapEnvSource, Container, EnvFromSource, ExecAction, LifecycleHandler, PodSpec, Probe,
+        ResourceRequirements, SecretEnvSource, SleepAction, TCPSocketAction,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
 use super::super::{
     quota::quantity,
-    template::{self, Settings},
+    template::{self, Refused, Settings},
 };
 use crate::{
-    catalog::{Environment, Image, Workload},
+    catalog::{Environment, Image, Workload, unsafe_fields},
+    contract::Key,
     fetcher::LOADED_PATH,
 };
 
@@ -47,10 +48,13 @@ pub(super) fn with_fetcher(
 
 pub(super) fn of_image(
     settings: &Settings,
+    function: &Key,
     image: &Image,
     resources: &ResourceRequirements,
     timeout_seconds: u32,
-) -> PodSpec {
+) -> Result<PodSpec, Refused> {
+    let fields = unsafe_fields::of_function(&serde_json::json!(image.pod_spec));
+    settings.check_unsafe_fields(&format!("function {function}"), &fields)?;
     let (mut pod, hold) = (image.pod_spec.clone(), i64::from(timeout_seconds) + NOTICE_SECONDS);
     for container in &mut pod.containers {
         if container.name.is_empty() {
@@ -66,17 +70,23 @@ pub(super) fn of_image(
             failure_threshold: Some(30),
             ..Probe::default()
         });
-        // The kubelet does the sleeping, so the image needs no shell.
-        container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| LifecycleHandler {
-            sleep: Some(SleepAction { seconds: hold }),
-            ..Default::default()
-        });
+        container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| sleep(settings, hold));
     }
     if pod.service_account_name.is_none() && pod.service_account.is_none() {
         pod.automount_service_account_token.get_or_insert(false);
     }
     lengthen_grace(&mut pod, hold + EXIT_SECONDS);
-    pod
+    Ok(pod)
+}
+
+/// Where it can, the kubelet does the sleeping, so that the image needs no program for it.
+fn sleep(settings: &Settings, seconds: i64) -> LifecycleHandler {
+    if settings.exec_sleep {
+        let command = Some(vec!["sleep".into(), seconds.to_string()]);
+        LifecycleHandler { exec: Some(ExecAction { command }), ..Default::default() }
+    } else {
+        LifecycleHandler { sleep: Some(SleepAction { seconds }), ..Default::default() }
+    }
 }
 
 fn sources(image: &Image) -> impl Iterator<Item = EnvFromSource> {

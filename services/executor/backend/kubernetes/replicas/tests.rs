@@ -1,7 +1,14 @@
 use serde_json::{Value, json};
 
-use super::{super::template::Settings, apply::Size, pod_spec};
-use crate::{catalog::Image, contract::Name};
+use super::{
+    super::template::{Refused, Settings},
+    apply::Size,
+    pod_spec,
+};
+use crate::{
+    catalog::Image,
+    contract::{Key, Name},
+};
 
 #[test]
 fn the_autoscalers_choice_stands_unless_the_function_wakes_or_sleeps() {
@@ -12,16 +19,38 @@ fn the_autoscalers_choice_stands_unless_the_function_wakes_or_sleeps() {
 }
 
 fn container_pod(pod_spec: Value, resources: Value) -> Value {
+    try_container_pod(pod_spec, resources, false).unwrap()
+}
+
+fn try_container_pod(pod_spec: Value, resources: Value, exec_sleep: bool) -> Result<Value, Refused> {
     let settings = Settings {
         fetcher_image: "tapline:1".into(),
         pull_policy: "Never".into(),
         fetcher_resources: Default::default(),
         patch: None,
         loader_key: "ab".into(),
+        unsafe_specs: None,
+        exec_sleep,
     };
     let (secrets, config_maps) = (vec![Name::new("db").unwrap()], vec![Name::new("tuning").unwrap()]);
     let image = Image { pod_spec: serde_json::from_value(pod_spec).unwrap(), port: 3000, secrets, config_maps };
-    json!(pod_spec::of_image(&settings, &image, &serde_json::from_value(resources).unwrap(), 60))
+    let function = Key::new("default", "web").unwrap();
+    pod_spec::of_image(&settings, &function, &image, &serde_json::from_value(resources).unwrap(), 60)
+        .map(|pod| json!(pod))
+}
+
+#[test]
+fn a_container_function_may_not_reach_beyond_its_pod() {
+    let container = json!({"name": "web", "image": "web:1", "securityContext": {"privileged": true}});
+    let refused = try_container_pod(json!({"containers": [container], "hostPID": true}), json!({}), false).unwrap_err();
+    let fields = "spec.podspec.hostPID, spec.podspec.containers[0].securityContext.privileged: ";
+    assert!(refused.to_string().starts_with(fields), "{refused}");
+}
+
+#[test]
+fn on_an_older_cluster_the_container_runs_sleep() {
+    let pod = try_container_pod(json!({"containers": [{"name": "web", "image": "web:1"}]}), json!({}), true).unwrap();
+    assert_eq!(pod["containers"][0]["lifecycle"], json!({"preStop": {"exec": {"command": ["sleep", "65"]}}}));
 }
 
 #[test]

@@ -3,16 +3,19 @@
 mod merge;
 #[cfg(test)]
 mod tests;
+mod unsafe_specs;
 
 use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
 use serde_json::{Value, json};
 
+pub(crate) use self::unsafe_specs::{Refused, UnsafeSpecs};
 use crate::{
-    catalog::{Environment, Workload},
+    catalog::{Environment, Workload, unsafe_fields},
     fetcher::{FETCHER_PORT, HEALTH_PATH, HOLD_PATH, RUNTIME_PORT},
 };
 
 const FETCHER: &str = "fetcher";
+/// The user and the group of Tapline's image.
 const FETCHER_USER: i64 = 10001;
 const STATE_VOLUME: &str = "tapline-state";
 /// For an Environment that names none: a function's default time limit.
@@ -27,10 +30,23 @@ pub(crate) struct Settings {
     /// The cluster-wide one.
     pub patch: Option<PodSpec>,
     pub loader_key: String,
+    /// `None` until the installation's default has been read from the cluster.
+    pub unsafe_specs: Option<UnsafeSpecs>,
+    /// Kubernetes has the `sleep` action of a hook only since 1.30.
+    pub exec_sleep: bool,
+}
+
+impl Settings {
+    pub fn check_unsafe_fields(&self, owner: &str, fields: &[String]) -> Result<(), Refused> {
+        self.unsafe_specs.unwrap_or(UnsafeSpecs::Refuse).check(owner, fields)
+    }
 }
 
 /// The runtime is the first container, and the fetcher the second.
 pub(crate) fn pod_spec(settings: &Settings, environment: &Environment, workload: &Workload) -> Result<PodSpec, String> {
+    let fields = unsafe_fields::of_environment(&json!({"container": workload.container, "podspec": workload.pod_spec}));
+    let owner = format!("environment {}", environment.key);
+    settings.check_unsafe_fields(&owner, &fields).map_err(|refused| refused.to_string())?;
     let name = runtime_container_name(environment, workload);
     if name == FETCHER {
         return Err(format!("spec.runtime.container.name: {FETCHER:?} is the sidecar's name"));
@@ -147,18 +163,30 @@ fn finish(mut pod: PodSpec) -> Result<PodSpec, String> {
     if pod.service_account_name.is_none() && pod.service_account.is_none() {
         pod.automount_service_account_token.get_or_insert(false);
     }
-    // Where the pod has a user, the runtime may expect to own its files.
-    let has_user = pod.security_context.as_ref().and_then(|context| context.run_as_user).is_some_and(|user| user != 0);
-    if let Some(fetcher) = pod.containers.iter_mut().find(|container| container.name == FETCHER) {
-        let context = fetcher.security_context.get_or_insert_default();
-        match context.run_as_user {
-            None if !has_user => context.run_as_user = Some(FETCHER_USER),
-            Some(0) => context.run_as_non_root = Some(false),
-            _ => {}
-        }
-    }
+    set_fetcher_user(&mut pod);
     match pod.containers.first().and_then(|runtime| runtime.image.as_deref()) {
         None | Some("") => Err("spec.runtime.image: it is empty".to_owned()),
         Some(_) => Ok(pod),
+    }
+}
+
+/// The fetcher runs as the pod's user, since the runtime may expect to own its files. Where the pod has none, no user is
+/// named: OpenShift assigns one and refuses any other, and elsewhere the image's applies.
+fn set_fetcher_user(pod: &mut PodSpec) {
+    let Some(fetcher) = pod.containers.iter_mut().find(|container| container.name == FETCHER) else { return };
+    let own = fetcher.security_context.get_or_insert_default();
+    let shared = pod.security_context.get_or_insert_default();
+    match (own.run_as_user, shared.run_as_user) {
+        (Some(0), _) => own.run_as_non_root = Some(false),
+        (None, Some(0)) => own.run_as_user = Some(FETCHER_USER),
+        _ => {}
+    }
+    // The runtime may be another user than the fetcher, and reads its Secrets through their group.
+    let group = *own.run_as_group.get_or_insert(shared.run_as_group.unwrap_or(FETCHER_USER));
+    if shared.fs_group.is_none() && shared.run_as_group != Some(group) {
+        let groups = shared.supplemental_groups.get_or_insert_default();
+        if !groups.contains(&group) {
+            groups.push(group);
+        }
     }
 }

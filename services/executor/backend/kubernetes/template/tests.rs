@@ -4,7 +4,8 @@ use crate::{
     fetcher::testing,
 };
 
-/// `input` has the Environment's `name`, `container`, `podspec`, `secret` and `grace`, and the cluster's `patch`.
+/// `input` has the Environment's `name`, `container`, `podspec`, `secret` and `grace`, and the cluster's `patch` and
+/// `unsafe`.
 fn build(input: &str) -> Result<Value, String> {
     let input = yaml(&format!("{{{input}}}"));
     let pod = |field: &str| serde_json::from_value(input[field].clone()).unwrap();
@@ -14,6 +15,8 @@ fn build(input: &str) -> Result<Value, String> {
         fetcher_resources: serde_json::from_value(yaml("{requests: {cpu: 10m, memory: 16Mi}}")).unwrap(),
         patch: pod("patch"),
         loader_key: "ab".into(),
+        unsafe_specs: input["unsafe"].as_str().map(|name| clap::ValueEnum::from_str(name, false).unwrap()),
+        exec_sleep: false,
     };
     let workload = Workload {
         uid: Uid::new("u").unwrap(),
@@ -75,13 +78,13 @@ fn the_environments_pod_spec_goes_over_the_clusters() {
         patch: {nodeSelector: {a: b}}, podspec: {nodeSelector: {a: c, d: e}} | /nodeSelector | {a: b, d: e}
         patch: {tolerations: [{key: a}]}, podspec: {tolerations: [{key: b}, {key: a}]} | /tolerations | [{key: a}, {key: b}]
         patch: {imagePullSecrets: [{name: a}]}, secret: b, podspec: {imagePullSecrets: [{name: c}]} | /imagePullSecrets | [{name: b}, {name: c}]
-        patch: {securityContext: {fsGroup: 1}}, podspec: {securityContext: {runAsUser: 2}} | /securityContext | {runAsUser: 2}
+        patch: {securityContext: {fsGroup: 1}}, podspec: {securityContext: {runAsUser: 2}} | /securityContext | {runAsUser: 2, supplementalGroups: [10001]}
         patch: {schedulerName: a}, podspec: {schedulerName: ''} | /schedulerName | a
         podspec: {dnsConfig: {searches: [a]}} | /dnsConfig | {searches: [a]}
         podspec: {serviceAccountName: ''} | /automountServiceAccountToken | false
-        podspec: {serviceAccountName: own} | /automountServiceAccountToken | null
+        unsafe: allow, podspec: {serviceAccountName: own} | /automountServiceAccountToken | null
         patch: {serviceAccount: own} | /automountServiceAccountToken | null
-        podspec: {automountServiceAccountToken: true} | /automountServiceAccountToken | true
+        unsafe: allow, podspec: {automountServiceAccountToken: true} | /automountServiceAccountToken | true
         ",
     );
 }
@@ -98,6 +101,65 @@ fn the_fetcher_can_be_tuned_but_not_replaced() {
     );
     let fissions = "{name: fetcher, image: a, command: [/fetcher], args: [--loader-key=cd], livenessProbe: {}}";
     assert_eq!(build(&format!("podspec: {{containers: [{fissions}]}}")).unwrap(), build("").unwrap());
+}
+
+#[test]
+fn the_fetcher_has_no_fixed_user_and_shares_a_group_with_the_runtime() {
+    check(
+        "
+        name: py | /containers/1/securityContext/runAsUser | null
+        name: py | /containers/1/securityContext/runAsGroup | 10001
+        name: py | /securityContext | {supplementalGroups: [10001]}
+        podspec: {securityContext: {supplementalGroups: [5]}} | /securityContext/supplementalGroups | [5, 10001]
+        podspec: {securityContext: {runAsGroup: 5}} | /containers/1/securityContext/runAsGroup | 5
+        podspec: {securityContext: {runAsGroup: 5}} | /securityContext | {runAsGroup: 5}
+        podspec: {securityContext: {fsGroup: 5}} | /securityContext | {fsGroup: 5}
+        ",
+    );
+}
+
+#[test]
+fn a_field_that_reaches_beyond_the_pod_needs_the_operators_consent() {
+    let mut cases = Vec::new();
+    for (setting, field) in [
+        ("hostNetwork: true", "hostNetwork"),
+        ("hostPID: true", "hostPID"),
+        ("hostIPC: true", "hostIPC"),
+        ("serviceAccountName: a", "serviceAccountName"),
+        ("serviceAccount: a", "serviceAccount"),
+        ("automountServiceAccountToken: true", "automountServiceAccountToken"),
+        ("volumes: [{name: a, emptyDir: {}}, {name: b, hostPath: {path: /data}}]", "volumes[1].hostPath"),
+    ] {
+        cases.push((format!("podspec: {{{setting}}}"), format!("podspec.{field}")));
+    }
+    for (setting, field) in [
+        ("privileged: true", "privileged"),
+        ("allowPrivilegeEscalation: true", "allowPrivilegeEscalation"),
+        ("capabilities: {add: [NET_BIND_SERVICE, SYS_TIME]}", "capabilities.add"),
+    ] {
+        let context = format!("securityContext: {{{setting}}}");
+        cases.push((format!("container: {{{context}}}"), format!("container.securityContext.{field}")));
+        for (list, name) in
+            [("containers", "py"), ("containers", "fetcher"), ("containers", "a"), ("initContainers", "a")]
+        {
+            let input = format!("podspec: {{{list}: [{{name: {name}, image: i, {context}}}]}}");
+            cases.push((input, format!("podspec.{list}[0].securityContext.{field}")));
+        }
+    }
+    for (input, field) in cases {
+        let error = build(&format!("unsafe: refuse, {input}")).unwrap_err();
+        assert!(error.starts_with(&format!("spec.runtime.{field}: ")) && error.contains("pods.unsafeSpecs"), "{error}");
+        let allowed = build(&format!("unsafe: allow, {input}")).unwrap();
+        assert_ne!(allowed, build("").unwrap(), "{input}");
+        assert_eq!(build(&format!("unsafe: warn, {input}")).unwrap(), allowed);
+    }
+    check(
+        "
+        unsafe: refuse, patch: {hostNetwork: true} | /hostNetwork | true
+        unsafe: refuse, podspec: {hostPID: false, serviceAccountName: ''} | /hostPID | false
+        unsafe: refuse, container: {securityContext: {privileged: false, capabilities: {add: [NET_BIND_SERVICE]}}} | /containers/0/securityContext/capabilities/add | [NET_BIND_SERVICE]
+        ",
+    );
 }
 
 #[test]

@@ -112,8 +112,11 @@ fn config() -> Config {
             fetcher_resources: Default::default(),
             patch: None,
             loader_key: String::new(),
+            unsafe_specs: None,
+            exec_sleep: false,
         },
         lazy_pools: false,
+        builder_accounts: false,
         storage_secret: None,
         storage_namespace: Namespace::new("fission").unwrap(),
     }
