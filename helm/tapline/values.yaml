@@ -48,6 +48,9 @@ pods:
   lazyPools: false
   # Merged into every function pod: Fission's runtimePodSpec.podSpec.
   spec: {}
+  # What happens when an Environment or a Function asks for hostPath, privileged, a service account or the like:
+  # refuse, warn or allow. Empty: a new installation refuses, and one that is older than this setting warns.
+  unsafeSpecs: ""
   fetcher:
     # Empty: the image above. Changing the sidecar's image rolls the pools.
     image: ""
@@ -61,9 +64,12 @@ fissionNamespace: fission
 takeOver:
   # For a release in Fission's namespace, whose Services it is to take over: see docs/migration.md. It adds the Service
   # RELEASE-fallback for Fission's routers, and labels Tapline's so that the fission command finds them.
+  # The executor also makes the service account of Fission's builders, as Fission's executor does.
   enabled: false
+  # The port of Fission's router pods: its router.port.
+  routerPort: 8888
 
-# The Secret, in the release's namespace, with which Fission v1.27 signs its internal calls.
+# The Secret, in the release's namespace, with which Fission v1.23 and later sign its internal calls.
 internalAuth:
   secretName: fission-internal-auth
   key: secret
@@ -91,8 +97,14 @@ networkPolicy:
   enabled: true
   # NetworkPolicy peers that may call the router. Empty: anyone.
   routerFrom: []
-  # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace.
+  # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace
+  # and KEDA's connectors.
   internalFrom: []
+  # Where those connectors may run. Empty: namespaces.list, or anywhere if that is empty or there is an internalFallback.
+  connectorNamespaces: []
+  # Admit Tapline to Fission's storage service and router. auto: where Fission's own policies are found, which
+  # `helm template` can't do. true without those policies would shut everyone else out.
+  besideFission: auto
   # Peers that may read metrics. Empty: anyone.
   metricsFrom: []
   # Peers, apart from the routers, that may reach the gRPC port.
@@ -142,6 +154,9 @@ router:
     type: ClusterIP
     port: 80
     nodePort: null
+    # Empty: PreferDualStack for a ClusterIP, and the cluster's first address family for the other types.
+    ipFamilyPolicy: ""
+    ipFamilies: []
     annotations: {}
   # The longest that an unused lease is kept, such as 30s. Empty: each function's idletimeout.
   leaseKeep: ""
@@ -155,10 +170,12 @@ router:
     loginPath: /auth/login
     tokenLifetime: 2m
     issuer: fission
-  # Serve /fission-function/ only through the Service RELEASE-router-internal, on port 8889.
+  # Serve /fission-function/ only through the Service RELEASE-router-internal.
   internal:
     enabled: false
-    # Ask for v1.27's signatures. The routers then do not start without the Secret of internalAuth.
+    # Beside Fission, the same as its router.internalPort.
+    port: 8889
+    # Ask for Fission's signatures. The routers then do not start without the Secret of internalAuth.
     signed: true
   accessLog: false
   structuredErrors: true
@@ -174,7 +191,8 @@ router:
   fallback: ""
   internalFallback: ""
   resources:
-    requests: {cpu: 100m, memory: 64Mi}
+    # The 64 MiB of --max-buffered-mib, the router itself, and about 3,000 connections.
+    requests: {cpu: 100m, memory: 128Mi}
   extraArgs: []
   extraEnv: []
   podLabels: {}
@@ -211,11 +229,9 @@ executor:
   priorityClassName: ""
 
 # For the router and the executor. They meet the "restricted" Pod Security Standard.
+# The user is the image's, 10001, unless the cluster assigns one, as OpenShift does.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 10001
-  runAsGroup: 10001
-  fsGroup: 10001
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false

@@ -1,5 +1,8 @@
 //! What the chart renders, and what it refuses.
 
+mod network;
+mod take_over;
+
 use std::{collections::BTreeSet, fs, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -8,23 +11,27 @@ use tapline::contract::Client;
 
 use crate::harness::{Finished, Function, Stage, finish, repository};
 
-async fn helm_template(values: &Value) -> Finished {
+async fn helm_template(values: &Value, kubernetes: &str) -> Finished {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, values.to_string()).unwrap();
     let mut helm = Command::new("helm");
-    helm.args(["template", "tap", "--namespace=home", "--kube-version=1.34.0", "--values"]).arg(file.path());
+    helm.args(["template", "tap", "--namespace=home", "--kube-version", kubernetes, "--values"]).arg(file.path());
     finish(helm.arg(repository().join("helm/tapline"))).await
 }
 
 struct Rendered(Vec<Value>);
 
 async fn render(values: Value) -> Rendered {
-    let helm = helm_template(&values).await;
+    let helm = helm_template(&values, "1.34.0").await;
     assert_eq!(helm.code, Some(0), "{helm}");
-    Rendered(helm.stdout.split("\n---\n").map(|object| serde_saphyr::from_str(object).expect(object)).collect())
+    Rendered::parse(&helm.stdout)
 }
 
 impl Rendered {
+    fn parse(stream: &str) -> Self {
+        Self(serde_saphyr::from_multiple(stream).expect(stream))
+    }
+
     fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.0.iter().filter(move |object| object["kind"] == kind)
     }
@@ -95,6 +102,8 @@ async fn bad_values_are_refused_by_name() {
         (json!({"tls": {"source": "secrets", "secrets": {"executor": "e"}}}), "tls.secrets.router"),
         (json!({"router": {"autoscaling": {"enabled": true, "minReplicas": 11}}}), "minReplicas"),
         (json!({"router": {"service": {"nodePort": 31314}}}), "nodePort"),
+        (json!({"router": {"internal": {"enabled": true, "port": 8080}}}), "router.internal.port"),
+        (json!({"pods": {"unsafeSpecs": true}}), "unsafeSpecs"),
         (json!({"takeOver": {"enabled": true}}), "in fissionNamespace"),
         (
             json!({"takeOver": {"enabled": true}, "fissionNamespace": "home", "router": {"fallback": "http://router.home"}}),
@@ -102,7 +111,7 @@ async fn bad_values_are_refused_by_name() {
         ),
         (json!({"monitoring": {"serviceMonitor": {"interval": "often"}}}), "interval"),
     ] {
-        let helm = helm_template(&values).await;
+        let helm = helm_template(&values, "1.34.0").await;
         assert!(helm.code == Some(1) && helm.stderr.contains(complaint), "{values}: {helm}");
     }
 }
@@ -174,12 +183,13 @@ async fn certificates_can_come_from_elsewhere_or_nowhere() {
 async fn values_reach_the_pods_and_nothing_is_named_as_fissions() {
     let chart = render(json!({
         "router": {"drainSeconds": 300, "leaseKeep": 0, "autoscaling": {"enabled": true}, "extraArgs": ["--a=b: #c"]},
-        "pods": {"lazyPools": true, "spec": {"hostname": "h"}, "fetcher": {"resources": {"limits": {"cpu": 1}}}},
+        "pods": {"lazyPools": true, "unsafeSpecs": "allow", "spec": {"hostname": "h"}, "fetcher": {"resources": {"limits": {"cpu": 1}}}},
     }))
     .await;
     chart.assert_args("router", &["--drain-timeout=300s", "--lease-keep=0", "--a=b: #c"]);
     chart
         .assert_args("executor", &["--lazy-pools", "--fetcher-limits=cpu=1", "--pod-spec=/etc/tapline/pods/spec.yaml"]);
+    chart.assert_args("executor", &["--unsafe-pod-specs=allow"]);
     assert_eq!(chart.get("ConfigMap", "tap-executor")["data"]["spec.yaml"].as_str().unwrap().trim(), "hostname: h");
     assert_eq!(chart.pod("router")["terminationGracePeriodSeconds"], 310);
     assert_eq!(chart.pod("router")["automountServiceAccountToken"], false);
@@ -217,4 +227,35 @@ async fn monitoring_is_there_when_asked_for() {
     let dashboard = chart.get("ConfigMap", "tap-dashboard");
     assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
     assert_eq!(dashboard["data"]["tapline.json"].as_str().unwrap().trim(), source("dashboard.json").trim());
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn it_suits_older_clusters_assigned_users_and_both_address_families() {
+    let helm = helm_template(&json!({"router": {"internal": {"enabled": true}}}), "v1.28.3-eks-1").await;
+    assert_eq!(helm.code, Some(0), "{helm}");
+    let old = Rendered::parse(&helm.stdout);
+    old.assert_args("executor", &["--exec-sleep"]);
+    for field in ["runAsUser", "runAsGroup", "fsGroup"] {
+        assert!(!helm.stdout.contains(field), "{field}");
+    }
+    for name in ["tap-router", "tap-router-internal"] {
+        assert_eq!(old.get("Service", name)["spec"]["ipFamilyPolicy"], "PreferDualStack");
+    }
+
+    let new = render(json!({"router": {"service": {"type": "LoadBalancer", "ipFamilies": ["IPv6"]}}})).await;
+    assert!(!new.pod("executor").to_string().contains("--exec-sleep"));
+    let service = &new.get("Service", "tap-router")["spec"];
+    assert_eq!((&service["ipFamilyPolicy"], &service["ipFamilies"]), (&Value::Null, &json!(["IPv6"])));
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
+async fn the_internal_port_can_be_another() {
+    let router = json!({"internal": {"enabled": true, "port": 9000}});
+    let chart = render(json!({"fissionNamespace": "home", "takeOver": {"enabled": true}, "router": router})).await;
+    chart.assert_args("router", &["--internal-listen=:9000"]);
+    for object in chart.0.iter().filter(|object| object["kind"] != "Secret") {
+        assert!(!object.to_string().contains("8889"), "{object}");
+    }
 }

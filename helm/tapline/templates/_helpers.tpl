@@ -30,6 +30,11 @@ labels:
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` leaves a value unset if the installed chart did not have it. */}}
+{{- define "tapline.internalPort" -}}
+{{ .Values.router.internal.port | default 8889 }}
+{{- end }}
+
 {{/* {cpu: 10m, memory: 16Mi} as cpu=10m,memory=16Mi. */}}
 {{- define "tapline.quantities" -}}
 {{- $pairs := list }}

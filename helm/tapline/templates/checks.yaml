@@ -14,6 +14,9 @@
 {{- if and .autoscaling.enabled (not (dig "resources" "requests" "cpu" "" .)) }}
 {{- fail "router.autoscaling needs router.resources.requests.cpu" }}
 {{- end }}
+{{- if and .internal.enabled (has (int .internal.port) (list 8888 8080)) }}
+{{- fail "router.internal.port can't be 8888 or 8080, which are the router's other ports" }}
+{{- end }}
 {{- if and .service.nodePort (eq .service.type "ClusterIP") }}
 {{- fail "router.service.nodePort needs a router.service.type of NodePort or LoadBalancer" }}
 {{- end }}

@@ -62,6 +62,15 @@ spec:
             {{- if $pods.lazyPools }}
             - --lazy-pools
             {{- end }}
+            {{- with $pods.unsafeSpecs }}
+            - --unsafe-pod-specs={{ . }}
+            {{- end }}
+            {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+            - --exec-sleep
+            {{- end }}
+            {{- if .Values.takeOver.enabled }}
+            - --builder-accounts
+            {{- end }}
             {{- if .Values.ingresses.enabled }}
             - --ingresses
             - --ingress-service={{ .Release.Name }}-router:{{ .Values.router.service.port }}
@@ -86,7 +95,7 @@ spec:
             {{- if $fissionApi }}
             - name: FISSION_INTERNAL_AUTH_SECRET_OLD
               valueFrom:
-                secretKeyRef: {name: {{ quote .secretName }}, key: oldSecret, optional: true}
+                secretKeyRef: {name: {{ quote .secretName }}, key: {{ quote .oldKey }}, optional: true}
             {{- end }}
             {{- end }}
             {{- end }}

@@ -18,6 +18,29 @@
 {{- end }}
 {{- end }}
 
+{{- /*
+KEDA's connectors run in their trigger's namespace, and their one label is `app`, with the trigger's name.
+Function and builder pods can be given that label too, but can't drop the labels that are excluded here.
+*/}}
+{{- define "tapline.connectors" -}}
+{{- $names := .Values.networkPolicy.connectorNamespaces }}
+{{- /* With a fallback, the triggers of namespaces that Tapline doesn't serve call it too. */}}
+{{- if not (or $names .Values.router.internalFallback) }}
+{{- $names = .Values.namespaces.list }}
+{{- end -}}
+- namespaceSelector:
+    {{- if $names }}
+    matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $names }}}
+    {{- else }} {}
+    {{- end }}
+  podSelector:
+    matchExpressions:
+      - {key: app, operator: Exists}
+      - {key: executorType, operator: DoesNotExist}
+      - {key: owner, operator: NotIn, values: [buildermgr]}
+{{- end }}
+
 {{- with .Values.networkPolicy }}
 {{- if .enabled }}
 {{- $router := list $ "router" }}
@@ -37,13 +60,14 @@ spec:
       from: {{ toJson . }}
       {{- end }}
     {{- if $.Values.router.internal.enabled }}
-    - ports: [{port: 8889}]
+    - ports: [{port: {{ include "tapline.internalPort" $ }}}]
       {{- if .internalFrom }}
       from: {{ toJson .internalFrom }}
       {{- else if not $.Values.router.internal.signed }}
       from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote $.Values.fissionNamespace }}}
+        {{- include "tapline.connectors" $ | nindent 8 }}
       {{- end }}
     {{- end }}
     - ports: [{port: 8080}]

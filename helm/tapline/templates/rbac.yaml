@@ -38,6 +38,12 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+{{- if .Values.takeOver.enabled }}
+# For Fission's builders.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [create]
+{{- end }}
 {{- end }}
 
 {{- define "tapline.rules.state" }}

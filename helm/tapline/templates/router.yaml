@@ -1,5 +1,6 @@
 {{- $router := list $ "router" }}
 {{- $tls := ne .Values.tls.source "none" }}
+{{- $internalPort := include "tapline.internalPort" . }}
 {{- $unlistingSeconds := 5 }}
 {{- with .Values.router }}
 apiVersion: v1
@@ -64,7 +65,7 @@ spec:
             - {{ print "--token-issuer=" .auth.issuer | quote }}
             {{- end }}
             {{- if .internal.enabled }}
-            - --internal-listen=:8889
+            - --internal-listen=:{{ $internalPort }}
             {{- end }}
             {{- if .accessLog }}
             - --access-log
@@ -110,7 +111,7 @@ spec:
             - {name: http, containerPort: 8888}
             - {name: metrics, containerPort: 8080}
             {{- if .internal.enabled }}
-            - {name: internal, containerPort: 8889}
+            - {name: internal, containerPort: {{ $internalPort }}}
             {{- end }}
           livenessProbe:
             httpGet: {path: /router-healthz, port: http}
@@ -136,6 +137,13 @@ metadata:
   {{- end }}
 spec:
   type: {{ .service.type }}
+  {{- /* Not every load balancer takes two address families, so only a ClusterIP asks for both by itself. */}}
+  {{- with .service.ipFamilyPolicy | default (ternary "PreferDualStack" "" (eq .service.type "ClusterIP")) }}
+  ipFamilyPolicy: {{ . }}
+  {{- end }}
+  {{- with .service.ipFamilies }}
+  ipFamilies: {{ toJson . }}
+  {{- end }}
   selector:
     {{- include "tapline.selector" $router | nindent 4 }}
   ports:
@@ -152,10 +160,11 @@ kind: Service
 metadata:
   {{- include "tapline.metadata" (list $ "router-internal") | nindent 2 }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "tapline.selector" $router | nindent 4 }}
   ports:
-    - {name: http, port: 8889, targetPort: 8889}
+    - {name: http, port: {{ $internalPort }}, targetPort: {{ $internalPort }}}
 {{- end }}
 {{- include "tapline.disruptionBudget" $router }}
 {{- if .autoscaling.enabled }}

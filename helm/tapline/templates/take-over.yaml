@@ -15,6 +15,6 @@ metadata:
 spec:
   selector: {svc: router}
   ports:
-    - {name: http, port: 80, targetPort: 8888}
-    - {name: internal, port: 8889, targetPort: 8889}
+    - {name: http, port: 80, targetPort: {{ .Values.takeOver.routerPort | default 8888 }}}
+    - {name: internal, port: {{ include "tapline.internalPort" . }}, targetPort: {{ include "tapline.internalPort" . }}}
 {{- end }}

@@ -70,7 +70,12 @@ impl Fission<'_> {
     async fn assert_served(&self, function: &Function, by_tapline: bool) {
         let cli = self.cli_targets().await;
         assert!(!cli.is_empty(), "the fission command finds no router");
-        let public = cli.into_iter().chain([self.service("router", 80).await]);
+        self.assert_served_at(cli, function, by_tapline).await;
+    }
+
+    /// Calls it through Fission's Services, and at these routers.
+    async fn assert_served_at(&self, routers: Vec<SocketAddr>, function: &Function, by_tapline: bool) {
+        let public = routers.into_iter().chain([self.service("router", 80).await]);
         let calls = public.map(|address| (address, 8888, Site::url(function)));
         for (address, port, path) in calls.chain([(self.service("router-internal", 8889).await, 8889, function.path())])
         {
@@ -127,14 +132,27 @@ async fn namespaces_move_in_outlast_fissions_upgrade_and_move_back() {
     site.apply(&second).await;
     site.api.limit_pods("second", 10).await;
     fission.upgrade("installed", &[]).await;
-    site.api.settled(SYSTEM, "svc=router", 1).await;
+    let routers = site.api.settled(SYSTEM, "svc=router", 1).await;
     fission.assert_served(&first, false).await;
 
     serve(&fission, &[&first], &[&second]).await;
     let public = fission.service("router", 80).await;
     assert_eq!(Call::new(public, "GET", "/first/f").await.ok(), "fission 8888 /first/f", "taken over too soon");
 
+    let policies = format!("/apis/networking.k8s.io/v1/namespaces/{SYSTEM}/networkpolicies");
+    for (ours, theirs) in [("storagesvc", "storagesvc-allow-internal"), ("router", "router-allow-ingress")] {
+        let ours = site.api.get(&format!("{policies}/tapline-to-{ours}.{SYSTEM}")).await;
+        let theirs = site.api.get(&format!("{policies}/{theirs}")).await;
+        assert_eq!(ours["metadata"]["ownerReferences"][0]["uid"], theirs["metadata"]["uid"]);
+    }
+
     let take_over = ["--post-renderer", fission.post_renderer().await];
+    let keep_router = [&take_over[..], &["--post-renderer-args=--keep-router"]].concat();
+    fission.upgrade("installed", &keep_router).await;
+    fission.assert_served_at(Vec::new(), &first, true).await;
+    fission.assert_served_at(Vec::new(), &second, false).await;
+    assert_eq!(site.api.settled(SYSTEM, "svc=router", 1).await, routers);
+
     fission.replace_router("router", "router-fallback", "installed", &take_over).await;
     fission.assert_served(&first, true).await;
     fission.assert_served(&second, false).await;
@@ -150,6 +168,12 @@ async fn namespaces_move_in_outlast_fissions_upgrade_and_move_back() {
     site.api.settled(SYSTEM, "svc in (router,executor)", 0).await;
     fission.assert_served(&first, true).await;
     fission.assert_served(&second, true).await;
+
+    for namespace in ["first", "second"] {
+        let accounts =
+            format!("/api/v1/namespaces/{namespace}/serviceaccounts?fieldSelector=metadata.name=fission-builder");
+        site.api.until(&accounts, "the builders' account", |list| list["items"][0].is_object()).await;
+    }
 
     // Back: first one namespace, then all.
     fission.upgrade("revived", &take_over).await;
@@ -168,7 +192,8 @@ async fn namespaces_move_in_outlast_fissions_upgrade_and_move_back() {
     fission.assert_served(&first, true).await;
     fission.assert_served(&second, false).await;
 
-    fission.replace_router("router-fallback", "router", "restored", &[]).await;
+    fission.replace_router("router-fallback", "router", "restored", &keep_router).await;
+    fission.upgrade("restored", &[]).await;
     fission.helm(&["uninstall", "tapline"]).await;
     let cleaned = site.tapline(&cleanup).await;
     assert!(cleaned.code == Some(0) && cleaned.mentions("tapline-loader"), "{cleaned}");

@@ -2,12 +2,11 @@
 {{- range $name, $labels := dict "router" $router "executor" (dict "svc" "executor") "storagesvc" (dict "svc" "storagesvc") }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ ternary $.Values.routerKind "Deployment" (eq $name "router") }}
 metadata:
   name: {{ $name }}
   labels: {{ merge (dict "chart" $.Values.revision) $labels | toJson }}
 spec:
-  replicas: 1
   selector:
     matchLabels: {{ toJson $labels }}
   template:
@@ -28,13 +27,13 @@ spec:
           image: pause
           {{- end }}
 {{- end }}
-{{- range $name, $ports := dict "router" (list 80 8888) "router-internal" (list 8889 8889) }}
+{{- range $name, $ports := dict "router" (list 80 $.Values.routerPort) "router-internal" (list 8889 8889) }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
-  labels: {{ merge (dict "chart" $.Values.revision) $router | toJson }}
+  labels: {{ merge (dict "chart" $.Values.revision "svc" $name) $router | toJson }}
 spec:
   selector: {svc: router}
   ports: [{port: {{ first $ports }}, targetPort: {{ last $ports }}}]
