@@ -48,6 +48,9 @@ pub(super) struct Routing {
     /// The most connections from callers; one function's requests may take half [default: 3/8 of the open-file limit, up to 24576]
     #[arg(long, env = "TAPLINE_MAX_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u32).range(2..=10_000_000))]
     max_connections: Option<u32>,
+    /// The most memory for large heads and for uploads that wait; one function's requests may take half
+    #[arg(long, env = "TAPLINE_MAX_BUFFERED_MIB", value_name = "MIB", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
+    max_buffered_mib: u16,
     /// How long a caller may stay idle, take over a request's head, or read nothing
     // The default is above the 60 s after which load balancers close their idle connections.
     #[arg(long, env = "TAPLINE_CLIENT_TIMEOUT", value_name = "DURATION", default_value = "75s", value_parser = positive_duration)]
@@ -94,6 +97,7 @@ impl Routing {
             queue_timeout: self.queue_timeout,
             drain_timeout: self.drain_timeout,
             max_connections: self.max_connections,
+            max_buffered_bytes: usize::from(self.max_buffered_mib).saturating_mul(1 << 20),
             client_timeout: self.client_timeout,
             use_encoded_path: self.use_encoded_path.or(fission_variable("USE_ENCODED_PATH", boolean)?).unwrap_or(false),
             access,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use http::{HeaderValue, Method, request::Parts};
 use tracing::info;
 
-use super::{refusal::CALLER_LEFT, server::Caller};
+use super::{caller::Caller, refusal::CALLER_LEFT};
 use crate::contract::{Key, TraceId};
 
 const MAX_PATH_BYTES: usize = 1024;

@@ -1,4 +1,4 @@
-//! Bodies, which stream both ways. A response's body holds the slot until the pod has sent its last byte.
+//! A response's body, which streams. It holds the slot until the pod has sent its last byte.
 
 use std::{
     future::poll_fn,
@@ -15,46 +15,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{clock::Clock, function::Slot, headers, http1::Connection, metrics::Call, refusal::Refusal};
+use super::{
+    caller::Caller, clock::Clock, function::Slot, headers, http1::Connection, metrics::Call, refusal::Refusal,
+};
 use crate::contract::Fault;
-
-/// A request's body.
-pub(super) enum Upload {
-    Caller(Incoming),
-    /// Read beforehand, to check its signature.
-    Held(Bytes),
-}
-
-impl http_body::Body for Upload {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut frame = match &mut *self {
-            Self::Caller(body) => ready!(Pin::new(body).poll_frame(context)),
-            Self::Held(body) => (!body.is_empty()).then(|| Ok(Frame::data(std::mem::take(body)))),
-        };
-        if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut()) {
-            headers::prepare_trailers(trailers);
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Caller(body) => body.is_end_stream(),
-            Self::Held(body) => body.is_empty(),
-        }
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Caller(body) if !body.is_end_stream() => body.size_hint(),
-            Self::Caller(_) => SizeHint::with_exact(0),
-            Self::Held(body) => SizeHint::with_exact(body.len() as u64),
-        }
-    }
-}
 
 /// The rest of a response. Dropping it cuts the connection, which the function sees, and then frees the slot.
 pub(super) struct Download {
@@ -86,6 +50,16 @@ pub(super) struct Body {
     rest: Option<Stream>,
     /// From the fallback, in place of the other two.
     relayed: Option<Box<Incoming>>,
+    trailers: Trailers,
+}
+
+/// How trailers reach the caller. Over HTTP/1.1, hyper would pass only those that both sides have asked for.
+#[derive(Default)]
+enum Trailers {
+    #[default]
+    ThroughHyper,
+    ToBeQueued(Arc<Caller>),
+    Queued(Arc<Caller>),
 }
 
 struct Stream {
@@ -145,6 +119,13 @@ impl Body {
         }
     }
 
+    /// Only for an HTTP/1.1 caller.
+    pub fn send_trailers_to(&mut self, caller: &Arc<Caller>) {
+        if self.rest.is_some() || self.relayed.is_some() {
+            self.trailers = Trailers::ToBeQueued(caller.clone());
+        }
+    }
+
     pub fn relayed(body: Incoming) -> Self {
         Self { relayed: Some(Box::new(body)), ..Self::default() }
     }
@@ -159,7 +140,7 @@ impl Body {
         let flow =
             Arc::new(Mutex::new(Flow { download: Some(download), reader: None, heard: Instant::now(), call: None }));
         let watchdog = AbortOnDropHandle::new(tokio::spawn(watch(clock, flow.clone())));
-        Self { first, rest: Some(Stream { flow, _watchdog: watchdog }), relayed: None }
+        Self { first, rest: Some(Stream { flow, _watchdog: watchdog }), ..Self::default() }
     }
 }
 
@@ -167,11 +148,8 @@ pub(super) fn broken(error: impl ToString) -> Refusal {
     Refusal::Broken(error.to_string().into())
 }
 
-impl http_body::Body for Body {
-    type Data = Bytes;
-    type Error = Refusal;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+impl Body {
+    fn poll_source(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
         if let Some(frame) = self.first.take() {
             return Poll::Ready(Some(frame));
         } else if let Some(body) = &mut self.relayed {
@@ -191,6 +169,31 @@ impl http_body::Body for Body {
             self.rest = None;
         }
         Poll::Ready(frame.map_err(broken).transpose())
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        if let Trailers::Queued(caller) = &self.trailers {
+            if caller.has_queued() {
+                return Poll::Pending;
+            }
+            caller.skip_last_chunk();
+            *self = Self::default();
+        }
+        let mut frame = ready!(self.poll_source(context));
+        if let Trailers::ToBeQueued(caller) = &self.trailers
+            && let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut())
+        {
+            headers::prepare_trailers(trailers);
+            caller.queue_last_chunk(trailers);
+            self.trailers = Trailers::Queued(caller.clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -18,10 +18,11 @@ use tracing::{debug, warn};
 
 use super::{
     Router,
-    body::{Body, Upload, plain},
+    body::{Body, plain},
     headers,
     refusal::Refusal,
     tunnel,
+    upload::Upload,
 };
 use crate::telemetry::traces::Context;
 

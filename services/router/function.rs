@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
+    budget::Budget,
     headers::Identity,
     link::Link,
     metrics::Calls,
@@ -31,6 +32,8 @@ pub(super) type Active = Mutex<HashMap<Key, Arc<Function>>>;
 pub(super) struct Function {
     pub key: Key,
     pub calls: Calls,
+    /// This function's share of the router's memory for requests that wait.
+    pub budget: Arc<Budget>,
     active: Arc<Active>,
     /// One for each request that waits for a slot or has one: this function's share of the router's connections.
     places: Arc<Semaphore>,
@@ -87,6 +90,12 @@ impl Slot {
 
     pub fn is_recalled(&self) -> bool {
         self.function.state.lock().slots.is_recalled(self.lent.ticket)
+    }
+
+    /// Whether the function has been updated or deleted since this slot was lent.
+    pub fn is_outdated(&self) -> bool {
+        let state = self.function.state.lock();
+        state.identity.route.revision != self.route().revision || state.slots.is_removed()
     }
 
     pub fn is_function_deleted(&self) -> bool {
@@ -148,7 +157,13 @@ impl Drop for Waiting<'_> {
 }
 
 impl Function {
-    pub fn new(route: Arc<FunctionRoute>, policy: Arc<Policy>, active: Arc<Active>, places: usize) -> Arc<Self> {
+    pub fn new(
+        route: Arc<FunctionRoute>,
+        policy: Arc<Policy>,
+        active: Arc<Active>,
+        places: usize,
+        budget: Arc<Budget>,
+    ) -> Arc<Self> {
         let key = route.meta.key().clone();
         let state = State {
             identity: Identity::of(route.clone()),
@@ -160,7 +175,7 @@ impl Function {
             is_active: false,
         };
         let places = Arc::new(Semaphore::new(places));
-        Arc::new(Self { key, calls: Calls::default(), active, places, state: Mutex::new(state) })
+        Arc::new(Self { key, calls: Calls::default(), budget, active, places, state: Mutex::new(state) })
     }
 
     pub fn meta(&self) -> FunctionMeta {
@@ -306,5 +321,17 @@ impl State {
         if let Some(link) = &self.link {
             link.tell(message);
         }
+    }
+}
+
+#[cfg(test)]
+impl Slot {
+    /// A slot of a new function, with no executor behind it.
+    pub fn detached(route: Arc<FunctionRoute>, pod: Arc<Pod>) -> (Arc<Function>, Self) {
+        let policy = Policy { lease_keep: None, queue_timeout: Duration::MAX, last_ticket: 0.into() };
+        let function = Function::new(route.clone(), Arc::new(policy), Arc::default(), 1, Budget::new(0));
+        let place = function.places.clone().try_acquire_owned().unwrap();
+        let lent = Lent { ticket: 1, pod, identity: Identity::of(route) };
+        (function.clone(), Self { function, lent, fault: None, _place: place })
     }
 }

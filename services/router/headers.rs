@@ -10,10 +10,11 @@ use http::{
         COOKIE, EXPECT, FORWARDED, HOST, MAX_FORWARDS, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, SET_COOKIE, TE,
         TRAILER, TRANSFER_ENCODING, UPGRADE,
     },
+    request::Parts,
 };
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode_byte, utf8_percent_encode};
 
-use super::http1::Head;
+use super::{http1::Head, path};
 use crate::contract::FunctionRoute;
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-fission-request-id");
@@ -189,9 +190,10 @@ pub(super) fn prepare_relay(headers: &mut HeaderMap, peer: &HeaderValue) {
 }
 
 /// For a pod, which `head` tells how the request came.
-pub(super) fn prepare_request(headers: &mut HeaderMap, uri: &Uri, peer: &HeaderValue, head: &mut Head) {
+pub(super) fn prepare_request(request: &mut Parts, peer: &HeaderValue, head: &mut Head) {
+    head.add_text("X-Fission-Full-Url", path::with_sent_query(request.uri.path_and_query(), request));
+    let Parts { headers, uri, .. } = request;
     head.add("X-Forwarded-For", &prepare(headers, peer));
-    head.add_text("X-Fission-Full-Url", uri.path_and_query().map_or("/", |target| target.as_str()));
     if let Some(host) = host(uri, headers).filter(|_| !has(headers, &FORWARDED) && !has(headers, &FORWARDED_HOST)) {
         head.add_text("Forwarded", forwarded(host));
         head.add_text("X-Forwarded-Host", host);

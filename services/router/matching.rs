@@ -2,25 +2,29 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use http::{Method, Response, StatusCode, header::LOCATION, request::Parts};
+use http::{HeaderName, Method, Response, StatusCode, header::LOCATION, request::Parts};
 use hyper::upgrade::OnUpgrade;
 
 use super::{
     Router, Signatures,
     body::{Body, plain},
+    caller::Caller,
     cors::{self, Grant},
     fallback::Unrouted,
     function::Function,
     headers,
     http1::Head,
-    path::Path,
-    server::{Caller, Port},
+    path::{self, Path},
+    server::Port,
     table::{Match, Miss},
     version,
 };
 
 /// The router's own answer, which ends a request early.
 pub(super) type Answer = Box<Response<Body>>;
+
+const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-invoke-mode");
+const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
 
 type Found = Match<Arc<Function>>;
 
@@ -43,7 +47,7 @@ impl Router {
         let found = self.find(head, host.unwrap_or_default(), &path.text, caller.port)?;
         let policy = found.route.as_ref().and_then(|route| route.trigger.cors.as_ref());
         let cors = policy.map(|policy| Box::new(Grant::of(policy, &head.headers)));
-        if let Some(mut denial) = self.denial(head, caller.port) {
+        if let Some(mut denial) = self.denial(head, caller.port).or_else(|| refuse_async(head, &found)) {
             // So that a page can tell that it has to log in again.
             if let Some(cors) = cors {
                 cors.add_to(denial.headers_mut());
@@ -53,13 +57,13 @@ impl Router {
         let target = path.forwarded(found.stripped).ok_or_else(not_found)?;
 
         let websocket = head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&head.headers));
-        let mut lines = Head::new(&head.method, &target);
-        headers::prepare_request(&mut head.headers, &head.uri, &caller.address, &mut lines);
-        if websocket.is_some() {
-            headers::mark_websocket(&mut head.headers);
-        }
+        let mut lines = Head::new(&head.method, &path::with_sent_query(Some(&target), head));
         for (name, value) in found.route.iter().flat_map(|route| route.parameters(&path.text)) {
             lines.copy(name, &headers::text(value));
+        }
+        headers::prepare_request(head, &caller.address, &mut lines);
+        if websocket.is_some() {
+            headers::mark_websocket(&mut head.headers);
         }
         if caller.port == Port::Internal {
             Signatures::strip(head);
@@ -110,6 +114,15 @@ impl Router {
         let login = self.options.access.login.as_ref().filter(|_| port == Port::Public)?;
         login.tokens.check(&head.headers).err().map(|denial| denial.response())
     }
+}
+
+/// Running the function at once would tell the caller that a call is stored, and will be retried, when it is not.
+fn refuse_async(head: &Parts, found: &Found) -> Option<Response<Body>> {
+    let (_, mode) = head.headers.iter().find(|(name, _)| **name == INVOKE_MODE)?;
+    // Fission's dispatcher delivers a stored call on an internal route, with its id.
+    let is_delivery = found.route.is_none() && headers::has(&head.headers, &INVOCATION_ID);
+    (mode.as_bytes().eq_ignore_ascii_case(b"async") && !is_delivery)
+        .then(|| plain(StatusCode::NOT_IMPLEMENTED, "Tapline does not implement X-Fission-Invoke-Mode: async\n"))
 }
 
 fn redirect(path: &Path<'_>) -> Option<Response<Body>> {

@@ -2,7 +2,8 @@
 
 mod access_log;
 mod body;
-mod caller_socket;
+mod budget;
+mod caller;
 mod capacity;
 mod clock;
 mod cors;
@@ -26,7 +27,10 @@ mod sync;
 mod table;
 mod trace;
 mod tunnel;
+mod upload;
+mod validation;
 mod version;
+mod waiting;
 mod witness;
 
 use std::{
@@ -49,6 +53,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::warn;
 
 use self::{
+    budget::Budget,
     capacity::Capacity,
     function::{Active, Function},
     link::Link,
@@ -73,6 +78,7 @@ pub(crate) struct Options {
     pub drain_timeout: Duration,
     /// `None` leaves it to the limit on open files.
     pub max_connections: Option<u32>,
+    pub max_buffered_bytes: usize,
     /// For a request's head, an idle connection, and a caller that takes nothing of its response.
     pub client_timeout: Duration,
     pub use_encoded_path: bool,
@@ -101,6 +107,7 @@ pub(crate) struct Router {
     id: RouterId,
     options: Options,
     capacity: Capacity,
+    budget: Arc<Budget>,
     policy: Arc<Policy>,
     table: RwLock<Table>,
     active: Arc<Active>,
@@ -122,6 +129,7 @@ impl Router {
         Ok(Arc::new(Self {
             id: new_id()?,
             capacity: Capacity::new(options.max_connections),
+            budget: Budget::new(options.max_buffered_bytes),
             options,
             policy: Arc::new(Policy { lease_keep, queue_timeout, last_ticket: AtomicU64::new(0) }),
             table: RwLock::default(),
@@ -214,7 +222,8 @@ impl Router {
     }
 
     fn new_function(&self, route: Arc<FunctionRoute>) -> Arc<Function> {
-        let function = Function::new(route, self.policy.clone(), self.active.clone(), self.capacity.share());
+        let budget = Budget::new(self.budget.limit() / 2);
+        let function = Function::new(route, self.policy.clone(), self.active.clone(), self.capacity.share(), budget);
         if let Some(link) = &*self.link.lock() {
             function.join(link);
             if self.is_connected.load(Relaxed) {

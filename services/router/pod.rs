@@ -14,6 +14,7 @@ use tokio::{
     net::TcpStream,
     time::{error::Elapsed, sleep, timeout},
 };
+use tracing::warn;
 
 use super::{headers, http1::Connection, witness::Confirmation};
 use crate::contract::{Grant, PodName};
@@ -42,11 +43,18 @@ struct Pool {
     idle: VecDeque<(Box<Connection>, Instant)>,
     last_sign_of_life: Instant,
     last_break: Option<Instant>,
+    /// The pod has sent more than a reply announced, so none of its connections is used twice.
+    sends_stray_bytes: bool,
 }
 
 impl Pool {
     fn new() -> Mutex<Self> {
-        Mutex::new(Self { idle: VecDeque::new(), last_sign_of_life: Instant::now(), last_break: None })
+        Mutex::new(Self {
+            idle: VecDeque::new(),
+            last_sign_of_life: Instant::now(),
+            last_break: None,
+            sends_stray_bytes: false,
+        })
     }
 }
 
@@ -72,10 +80,28 @@ impl Pod {
 
     /// Takes a connection whose exchange is complete.
     pub fn keep(&self, connection: Box<Connection>) {
-        let (connection, now) = (connection.parked(), Instant::now());
+        if connection.has_stray_bytes() {
+            self.sent_stray_bytes();
+        }
+        let connection = connection.parked();
+        let now = Instant::now();
         let mut pool = self.pool.lock();
         pool.last_sign_of_life = now;
-        pool.idle.extend(connection.map(|connection| (connection, now)));
+        match connection {
+            Some(connection) if pool.sends_stray_bytes => {
+                drop(pool);
+                connection.abort();
+            }
+            connection => pool.idle.extend(connection.map(|connection| (connection, now))),
+        }
+    }
+
+    pub fn sent_stray_bytes(&self) {
+        let mut pool = self.pool.lock();
+        pool.idle.clear();
+        if !std::mem::replace(&mut pool.sends_stray_bytes, true) {
+            warn!(pod = %self.name, "a pod sent bytes after the end of a response, so its connections are no longer kept");
+        }
     }
 
     pub fn broke_a_request(&self) {

@@ -2,13 +2,14 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use http::{Method, Response, StatusCode, header::CONTENT_TYPE, response::Parts};
+use futures_util::poll;
+use http::{Method, Response, StatusCode, Version, header::CONTENT_TYPE, response::Parts};
 use hyper::upgrade::OnUpgrade;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -17,15 +18,16 @@ use tokio::{
 
 use super::{
     body::{Body, Download, broken},
+    caller::Caller,
     clock::Clock,
     function::{Function, Slot},
     headers,
-    http1::{Connection, Failure, Request},
+    http1::{Connection, Failure, NotIdle, Request},
     pod::DialError,
     refusal::Refusal,
     sniff,
     trace::{self, RequestTrace},
-    tunnel,
+    tunnel, waiting,
 };
 use crate::contract::Fault;
 
@@ -36,25 +38,46 @@ const MAX_SETBACKS: u32 = 5;
 pub(super) async fn forward(
     function: &Arc<Function>,
     mut request: Box<Request>,
+    caller: &Caller,
+    version: Version,
     websocket: Option<OnUpgrade>,
     stream_idle_timeout: Duration,
     trace: &mut RequestTrace,
 ) -> Result<Response<Body>, Refusal> {
     let mut may_replay = !request.has_body && matches!(request.method, Method::GET | Method::HEAD);
-    let (mut setbacks, mut held) = (0, None);
+    let mut setbacks = 0;
+    let mut held = None;
+    let mut is_retry = false;
+    // HTTP/1.0 has no interim responses, and hyper cannot send them over HTTP/2.
+    let interim_to = (version == Version::HTTP_11).then_some(caller);
 
     while setbacks < MAX_SETBACKS {
         let slot = match held.take() {
             Some(slot) => slot,
-            None => function.slot(setbacks > 0, trace).await?,
+            None => {
+                let mut slot = pin!(function.slot(is_retry, trace));
+                match poll!(slot.as_mut()) {
+                    Poll::Ready(slot) => slot?,
+                    // Boxed, so that warm requests do not carry its size.
+                    Poll::Pending => Box::pin(waiting::wait(slot, function, &mut request, caller, version)).await?,
+                }
+            }
         };
-        let span = trace.call(&slot);
-        let Some((connection, slot)) = connect(slot).await? else {
-            setbacks += 1;
-            continue;
+        is_retry = true;
+        let span = trace.call(&slot, &request);
+        let (connection, slot) = match connect(slot).await? {
+            Connect::Ready(connection, slot) => (connection, slot),
+            Connect::Outdated => continue,
+            Connect::Failed => {
+                setbacks += 1;
+                continue;
+            }
         };
         let is_reused = connection.is_reused;
-        if !connection.is_open() {
+        if let Err(closed) = connection.check_idle() {
+            if closed == NotIdle::StrayBytes {
+                slot.pod().sent_stray_bytes();
+            }
             (setbacks, held) = (setbacks + u32::from(!is_reused), Some(slot));
             continue;
         }
@@ -65,8 +88,10 @@ pub(super) async fn forward(
         });
         let clock = Clock::start(&slot, stream_idle_timeout);
         let (outcome, mut download) = match clock {
-            Clock::Fixed(deadline) => exchange(Download { connection, slot }, request, deadline).await,
-            Clock::Open { .. } => Box::pin(open_stream(Download { connection, slot }, request, clock)).await?,
+            Clock::Fixed(deadline) => exchange(Download { connection, slot }, request, deadline, interim_to).await,
+            Clock::Open { .. } => {
+                Box::pin(open_stream(Download { connection, slot }, request, clock, interim_to)).await?
+            }
         };
         let failure = match outcome {
             Ok(head) => {
@@ -92,15 +117,23 @@ pub(super) async fn forward(
     Err(Refusal::ConnectionRefused)
 }
 
-/// `None` if the request needs another lease.
-async fn connect(slot: Slot) -> Result<Option<(Box<Connection>, Slot)>, Refusal> {
+enum Connect {
+    Ready(Box<Connection>, Slot),
+    /// The function changed during the dial, so the request needs a lease on the new code.
+    Outdated,
+    /// The request needs a lease on another pod.
+    Failed,
+}
+
+async fn connect(slot: Slot) -> Result<Connect, Refusal> {
     if let Some(connection) = slot.pod().kept_connection() {
-        return Ok(Some((connection, slot)));
+        return Ok(Connect::Ready(connection, slot));
     }
     let limit = slot.route().limits.function_timeout;
     // Boxed, so that warm requests do not carry its size.
-    match Box::pin(tokio::time::timeout(limit, slot.pod().dial(|| slot.is_recalled()))).await {
-        Ok(Ok(connection)) => return Ok(Some((connection, slot))),
+    match Box::pin(tokio::time::timeout(limit, slot.pod().dial(|| slot.is_recalled() || slot.is_outdated()))).await {
+        Ok(Ok(_) | Err(DialError::Unwanted)) if slot.is_outdated() => return Ok(Connect::Outdated),
+        Ok(Ok(connection)) => return Ok(Connect::Ready(connection, slot)),
         Ok(Err(DialError::Unreachable)) => slot.report(Fault::Unreachable),
         Ok(Err(DialError::Unwanted)) => {}
         Ok(Err(DialError::Local(error))) => return Err(Refusal::CannotDial(error.to_string().into())),
@@ -109,22 +142,32 @@ async fn connect(slot: Slot) -> Result<Option<(Box<Connection>, Slot)>, Refusal>
             return Err(Refusal::TimedOut);
         }
     }
-    Ok(None)
+    Ok(Connect::Failed)
 }
 
 /// The head of the response, or how the pod failed to send one.
 type Outcome = (Result<Parts, Failure>, Download);
 
-async fn exchange(mut download: Download, request: Box<Request>, deadline: Instant) -> Outcome {
+async fn exchange(
+    mut download: Download,
+    request: Box<Request>,
+    deadline: Instant,
+    interim_to: Option<&Caller>,
+) -> Outcome {
     download.connection.begin(request, deadline);
-    Awaited(Some(download)).await
+    Awaited { download: Some(download), interim_to }.await
 }
 
 /// A stream that does not begin in time is abandoned: the function has `functionTimeout` more to show that it is well.
-async fn open_stream(download: Download, request: Box<Request>, clock: Clock) -> Result<Outcome, Refusal> {
+async fn open_stream(
+    download: Download,
+    request: Box<Request>,
+    clock: Clock,
+    interim_to: Option<&Caller>,
+) -> Result<Outcome, Refusal> {
     let (now, grace) = (Instant::now(), download.slot.route().limits.function_timeout);
     let (expiry, why) = clock.expiry(now).unwrap_or((now + grace, Refusal::TimedOut));
-    timeout_at(expiry, exchange(download, request, expiry + grace)).await.map_err(|_| why)
+    timeout_at(expiry, exchange(download, request, expiry + grace, interim_to)).await.map_err(|_| why)
 }
 
 fn give_up(failure: Failure, download: Download) -> Refusal {
@@ -137,7 +180,13 @@ fn give_up(failure: Failure, download: Download) -> Refusal {
             tokio::spawn(await_reaction(download));
             Refusal::CallerLeft
         }
-        Failure::Malformed(_) => broken(failure),
+        Failure::Malformed(_) => {
+            // The likely cause on a kept connection is the end of an earlier reply, which came late.
+            if download.connection.is_reused {
+                download.slot.pod().sent_stray_bytes();
+            }
+            broken(failure)
+        }
         Failure::Unsent | Failure::Unanswered(_) | Failure::Cut(_) => {
             download.slot.pod().broke_a_request();
             broken(failure)
@@ -173,25 +222,66 @@ fn respond(
 
 /// A wait for the head that goes on even if it is dropped: a caller that hangs up does not stop the function, so the
 /// slot stays taken until the answer, which is then discarded.
-struct Awaited(Option<Download>);
+struct Awaited<'a> {
+    download: Option<Download>,
+    interim_to: Option<&'a Caller>,
+}
 
-impl Future for Awaited {
+impl Future for Awaited<'_> {
     type Output = Outcome;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
-        let Some(download) = &mut self.0 else { return Poll::Pending };
-        let head = ready!(download.connection.poll_head(context));
-        self.0.take().map_or(Poll::Pending, |download| Poll::Ready((head, download)))
+        let Self { download: Some(download), interim_to } = &mut *self else { return Poll::Pending };
+        let pass_on = |interim: &Parts| interim_to.iter().for_each(|caller| caller.queue_interim(interim));
+        let head = ready!(download.connection.poll_head(context, pass_on));
+        self.download.take().map_or(Poll::Pending, |download| Poll::Ready((head, download)))
     }
 }
 
-impl Drop for Awaited {
+impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        let Some(mut download) = self.0.take() else { return };
+        let Some(mut download) = self.download.take() else { return };
         tokio::spawn(async move {
-            if let Err(failure) = poll_fn(|context| download.connection.poll_head(context)).await {
+            if let Err(failure) = poll_fn(|context| download.connection.poll_head(context, |_| {})).await {
                 give_up(failure, download);
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{
+        contract::{Grant, PodName},
+        router::pod::Pod,
+        testing::{limits, meta, route},
+    };
+
+    #[tokio::test]
+    async fn a_slot_is_given_up_if_its_function_changes_during_the_dial() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let revision = |generation| route("f", generation, limits(1, 1));
+        for generation in [1, 2] {
+            let pod = Pod::new(&Grant {
+                lease_id: "1".into(),
+                address: listener.local_addr().unwrap(),
+                pod: PodName::new("pod").unwrap(),
+                revision: revision(1).revision.clone(),
+                function: meta("f", 1),
+                witness: None,
+                once: false,
+                shared: false,
+                cold_start: false,
+            });
+            let (function, slot) = Slot::detached(revision(1), pod);
+            let mut dial = pin!(connect(slot));
+            assert!(poll!(dial.as_mut()).is_pending());
+            function.set_route(revision(generation));
+            let outcome = dial.await;
+            assert!(matches!((generation, outcome), (1, Ok(Connect::Ready(..))) | (2, Ok(Connect::Outdated))));
+        }
     }
 }

@@ -45,6 +45,8 @@ pub(crate) enum Refusal {
     NotFound,
     #[error("too many requests already wait for this function")]
     QueueFull,
+    #[error("waiting requests take all the memory that --max-buffered-mib allows them")]
+    BuffersFull,
     #[error("every slot stayed busy for the whole queue timeout")]
     QueueTimeout,
     #[error("{0}")]
@@ -78,7 +80,7 @@ impl Refusal {
     pub(super) fn classify(&self) -> (u16, &'static str, &'static str) {
         match self {
             Self::NotFound => (404, "router", "function_not_found"),
-            Self::QueueFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),
+            Self::QueueFull | Self::BuffersFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),
             Self::CallerLeft => (CALLER_LEFT, "router", "client_disconnect"),
             Self::LoadFailed(_) => (500, "executor", "specialization_failed"),
             Self::ConnectionRefused => (502, "function", "connection_refused"),

@@ -1,24 +1,27 @@
 //! A request's way through the router, from top to bottom.
 
-use http::{HeaderValue, Request, Response, request::Parts};
-use hyper::{body::Incoming, upgrade::OnUpgrade};
+use http::{HeaderValue, Response, Version, request::Parts};
+use hyper::upgrade::OnUpgrade;
 use tracing::{debug, warn};
 
 use super::{
     Access, ErrorStyle, Router,
     access_log::Entry,
-    body::{Body, Upload},
+    body::Body,
+    caller::Caller,
     cors::{self, Grant},
     fallback::{Fallback, Unrouted},
     headers::{self, REQUEST_ID},
     http1,
     matching::{Answer, Routed},
     metrics::Call,
-    proxy,
+    path, proxy,
     refusal::Refusal,
-    server::{Caller, Port},
+    server::Port,
     table::Match,
     trace::{Arrival, RequestTrace},
+    upload::{CallerBody, Upload},
+    validation,
 };
 
 pub(super) const PROBES: [&str; 2] = ["/router-healthz", "/readyz"];
@@ -32,7 +35,7 @@ pub(super) struct Received {
 /// All is boxed, as are the futures of the rare steps: hyper copies a request's future whole.
 enum Step {
     /// A login or a signed call, whose body comes first.
-    Admit(Box<(Parts, Incoming, Arrival)>),
+    Admit(Box<(Parts, CallerBody, Arrival)>),
     Call(Box<http1::Request>, Box<Outbound>),
     Pass(Box<(Fallback, Parts, Upload)>),
     Answer(Answer),
@@ -41,6 +44,7 @@ enum Step {
 /// What stays behind when a request is sent.
 struct Outbound {
     id: HeaderValue,
+    version: Version,
     call: Call,
     trace: RequestTrace,
     errors: ErrorStyle,
@@ -50,8 +54,16 @@ struct Outbound {
 
 impl Router {
     /// Apart from `answer`, so that the head is gone before hyper reads again: it then needs no new buffer.
-    pub(super) fn receive(&self, request: Request<Incoming>, caller: &Caller) -> Received {
-        let ((head, body), arrival) = (request.into_parts(), Arrival::now());
+    /// `sent_target` is the target as the caller sent it, if hyper was shown another.
+    pub(super) fn receive(
+        &self,
+        mut head: Parts,
+        body: CallerBody,
+        sent_target: Option<&[u8]>,
+        caller: &Caller,
+    ) -> Received {
+        let arrival = Arrival::now();
+        let validity = path::normalize(&mut head, sent_target).and_then(|()| validation::check_headers(&head));
         let Access { login, signatures, is_logged, .. } = &self.options.access;
         let is_probe = || PROBES.contains(&head.uri.path());
         let mut entry = (*is_logged && !is_probe()).then(|| Entry::begin(&head, caller));
@@ -59,9 +71,12 @@ impl Router {
             Port::Public => login.as_ref().is_some_and(|login| head.uri.path() == login.path),
             Port::Internal => signatures.is_some() && !is_probe(),
         };
-        let next = match needs_body {
-            true => Step::Admit(Box::new((head, body, arrival))),
-            false => self.direct(head, Upload::Caller(body), arrival, caller, entry.as_deref_mut()),
+        let next = if let Err(invalid) = validity {
+            self.answer_alone(&head, invalid.response(head.version).into())
+        } else if needs_body {
+            Step::Admit(Box::new((head, body, arrival)))
+        } else {
+            self.direct(head, Upload::Caller(body), arrival, caller, entry.as_deref_mut())
         };
         Received { next, entry }
     }
@@ -70,7 +85,7 @@ impl Router {
         let mut response = loop {
             match next {
                 Step::Admit(request) => next = Box::pin(self.admit(*request, caller, entry.as_deref_mut())).await,
-                Step::Call(request, outbound) => break self.call(request, outbound).await,
+                Step::Call(request, outbound) => break self.call(request, outbound, caller).await,
                 Step::Pass(request) => break Box::pin(self.pass(*request, &caller.address)).await,
                 Step::Answer(answer) => break *answer,
             }
@@ -86,7 +101,7 @@ impl Router {
 
     async fn admit(
         &self,
-        (head, body, arrival): (Parts, Incoming, Arrival),
+        (head, body, arrival): (Parts, CallerBody, Arrival),
         caller: &Caller,
         entry: Option<&mut Entry>,
     ) -> Step {
@@ -129,13 +144,16 @@ impl Router {
             entry.calls(&call.function.key, &id, trace.id());
         }
         let request = http1::Request::new(head.method, lines, head.headers, body);
-        Step::Call(Box::new(request), Box::new(Outbound { id, call, trace, errors, websocket, cors }))
+        Step::Call(
+            Box::new(request),
+            Box::new(Outbound { id, version: head.version, call, trace, errors, websocket, cors }),
+        )
     }
 
-    async fn call(&self, request: Box<http1::Request>, mut outbound: Box<Outbound>) -> Response<Body> {
-        let Outbound { call: Call { function, .. }, trace, websocket, .. } = &mut *outbound;
-        let outcome =
-            proxy::forward(function, request, websocket.take(), self.options.stream_idle_timeout, trace).await;
+    async fn call(&self, request: Box<http1::Request>, mut outbound: Box<Outbound>, caller: &Caller) -> Response<Body> {
+        let Outbound { call: Call { function, .. }, trace, websocket, version, .. } = &mut *outbound;
+        let idle_timeout = self.options.stream_idle_timeout;
+        let outcome = proxy::forward(function, request, caller, *version, websocket.take(), idle_timeout, trace).await;
         let Outbound { id, mut call, mut trace, errors, cors, .. } = *outbound;
         let (function, trace_id) = (&call.function, trace.id());
         let mut response = outcome.unwrap_or_else(|refusal| {

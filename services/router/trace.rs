@@ -8,7 +8,7 @@ use opentelemetry::{KeyValue, trace::SpanKind};
 use super::{
     function::{Function, Slot},
     headers,
-    http1::Head,
+    http1::{Head, Request},
     metrics::{Call, Verb},
     refusal::{CALLER_LEFT, Refusal},
     table::Route,
@@ -101,7 +101,7 @@ impl RequestTrace {
     }
 
     /// The span of one try at the function.
-    pub fn call(&mut self, slot: &Slot) -> Option<Span> {
+    pub fn call(&mut self, slot: &Slot, request: &Request) -> Option<Span> {
         if !self.server.is_recording() {
             return None;
         }
@@ -116,8 +116,12 @@ impl RequestTrace {
                 self.server.link(acquire);
             }
             span.set(|| {
+                // The query is left out, since it may hold secrets.
+                let path = request.path();
+                let url = format!("http://{}{}", grant.address, &path[..path.floor_char_boundary(MAX_PATH_BYTES)]);
                 [
                     method_attribute(self.method),
+                    KeyValue::new("url.full", url),
                     KeyValue::new("server.address", grant.address.ip().to_string()),
                     KeyValue::new("server.port", i64::from(grant.address.port())),
                     KeyValue::new("faas.invoked_name", grant.function.name().to_string()),

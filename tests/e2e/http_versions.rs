@@ -4,9 +4,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use h2::{Reason, client::SendRequest};
 use http::Request;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::net::TcpStream;
 
-use crate::harness::{Function, Service, Stage, Trigger, Wire, in_time};
+use crate::harness::{Function, Seen, Service, Stage, Trigger, Wire, in_time};
 
 async fn serve(function: Function) -> (Stage, Service) {
     let stage = Stage::new();
@@ -98,13 +99,100 @@ async fn trailers_pass_both_ways() {
 }
 
 #[tokio::test]
-async fn head_keeps_the_length_and_the_connection() {
-    let (stage, tapline) = serve(Function::new("f")).await;
-    for _ in 0..2 {
-        let reply = tapline.request("HEAD", "/f?digest").header("host", "shop.test").await;
-        assert_eq!((reply.ok().as_str(), reply.header("content-length")), ("", Some("64")));
+async fn head_keeps_the_length() {
+    let (_stage, tapline) = serve(Function::new("f")).await;
+    let reply = tapline.request("HEAD", "/f?digest").header("host", "shop.test").await;
+    assert_eq!((reply.ok().as_str(), reply.header("content-length")), ("", Some("64")));
+}
+
+/// A target for which the probe sends these very bytes.
+fn replying(reply: &str) -> String {
+    format!("/fission-function/f?raw={}", utf8_percent_encode(reply, NON_ALPHANUMERIC))
+}
+
+#[tokio::test]
+async fn a_body_that_http_forbids_never_reaches_the_next_request() {
+    let (_stage, tapline) = serve(Function::new("f").with("concurrency", 1)).await;
+    for (method, status) in [("HEAD", 200), ("GET", 204), ("GET", 304)] {
+        let reply = tapline.request(method, &format!("/fission-function/f?status={status}&late=stray"));
+        // The probe itself sends a body with 204 and 304, which would come in time to be noticed.
+        let bare = replying(&format!("HTTP/1.1 {status} A\r\n\r\n")) + "&late=stray";
+        for reply in [reply, tapline.request(method, &bare)] {
+            assert_eq!(reply.await.status, status);
+            tapline.post("/fission-function/f").body("pay").await.ok();
+        }
     }
-    assert_eq!(stage.probe.connections("f"), 1);
+}
+
+#[tokio::test]
+async fn a_pod_that_sent_more_than_its_content_length_gets_new_connections_from_then_on() {
+    let (stage, tapline) = serve(Function::new("f").with("concurrency", 1)).await;
+    assert_eq!(tapline.get(&replying("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nokay")).await.ok(), "ok");
+    for _ in 0..2 {
+        tapline.post("/fission-function/f?late=stray").await.ok();
+    }
+    assert_eq!(stage.probe.connections("f"), 3);
+}
+
+#[tokio::test]
+async fn interim_responses_and_unasked_trailers_reach_an_http_1_1_caller() {
+    let (_stage, tapline) = serve(Function::new("f")).await;
+    let target = replying(
+        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n\
+        HTTP/1.1 200 OK\r\nTrailer: X-A\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nX-A: 1\r\nX-B: 2\r\n 3\r\n\r\n",
+    );
+    let mut wire =
+        Wire::open(tapline.router_address(), &format!("GET {target} HTTP/1.1\r\nHost: a\r\n\r\n").repeat(2)).await;
+    for _ in 0..2 {
+        assert_eq!(wire.head().await, "http/1.1 103 early hints\r\nlink: </a>\r\n\r\n");
+        assert!(wire.head().await.starts_with("http/1.1 200"));
+        assert_eq!(wire.head().await, "2\r\nok\r\n0\r\nx-a: 1\r\nx-b: 2 3\r\n\r\n");
+    }
+    wire.send(format!("GET {target} HTTP/1.0\r\n\r\n")).await;
+    assert!(wire.head().await.starts_with("http/1.0 200"));
+    assert_eq!(wire.rest().await, "ok");
+}
+
+#[tokio::test]
+async fn a_query_passes_as_it_was_typed_and_a_path_is_escaped_as_go_escapes_it() {
+    let (_stage, tapline) = serve(Function::new("f")).await;
+    let mut wire = Wire::open(tapline.router_address(), "").await;
+    let long = format!("/a?q=\"{}\"", "x".repeat(30_000));
+    for (sent, expected) in [
+        (r#"/a?q={"a":1}"#, r#"/a?q={"a":1}"#),
+        ("/a?<b>`#%zz", "/a?<b>`#%zz"),
+        ("/\"<>`{|}^[]#é%2F?\"", "/%22%3C%3E%60%7B%7C%7D%5E%5B%5D%23%C3%A9/?\""),
+        ("/plain", "/plain"),
+        (&long, &long),
+    ] {
+        for origin in ["", "http://shop.test"] {
+            wire.send(format!("POST {origin}/f{sent} HTTP/1.1\r\nHost: shop.test\r\nContent-Length: 1\r\n\r\n\""))
+                .await;
+            let seen: Seen = serde_json::from_str(&wire.response().await.1).expect(sent);
+            assert_eq!(seen.target, expected);
+            assert_eq!(seen.header("x-fission-full-url"), [format!("/f{expected}")]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_go_refuses_is_refused_alike() {
+    let (stage, tapline) = serve(Function::new("f")).await;
+    for (rest, status) in [
+        (" HTTP/1.1", 400),
+        (" HTTP/1.1\r\nHost: a\r\nHost: a", 400),
+        (" HTTP/1.0\r\nHost: a\r\nHost: b", 400),
+        (" HTTP/1.1\r\nHost: a/b", 400),
+        ("/%zz HTTP/1.1\r\nHost: a", 400),
+        (" HTTP/1.1\r\nHost: a\r\nExpect: more", 417),
+        (" HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: gzip, chunked", 501),
+        (" HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked", 501),
+    ] {
+        let mut wire = Wire::open(tapline.router_address(), &format!("POST /fission-function/f{rest}\r\n\r\n")).await;
+        let head = wire.head().await;
+        assert!(head.contains(&format!(" {status} ")) && head.contains("connection: close"), "{rest}: {head}");
+    }
+    assert!(stage.probe.calls("f").is_empty());
 }
 
 #[tokio::test]

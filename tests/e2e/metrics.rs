@@ -36,6 +36,8 @@ async fn pods_leases_and_waiters_are_counted_with_their_reasons() {
         calls.push(tapline.get(&format!("{path}?hold=go")).start());
         stage.probe.arrival("f", count.min(2)).await;
     }
+    reaches(&tapline, "fission_router_routes", r#"listener="public""#, 0).await;
+    reaches(&tapline, "fission_router_routes", r#"listener="internal""#, 1).await;
     reaches(&tapline, "tapline_waiters", "", 1).await;
     reaches(&tapline, "tapline_leases", "busy", 2).await;
     reaches(&tapline, "http_requests_in_flight", &path, 3).await;

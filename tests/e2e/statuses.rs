@@ -1,6 +1,6 @@
 //! What the router answers itself. The 500 is in `loading`.
 
-use crate::harness::{Function, Stage};
+use crate::harness::{Function, Stage, Trigger, Wire};
 
 #[tokio::test]
 async fn a_wait_at_the_cap_ends_in_429_with_retry_after() {
@@ -74,4 +74,46 @@ async fn a_cold_start_counts_toward_neither_function_timeout_nor_queue_timeout()
     assert_eq!(tapline.get(&format!("{hourglass}?hold=never")).await.status, 504);
     stage.probe.open("load");
     cold.reply().await.ok();
+}
+
+#[tokio::test]
+async fn an_unread_body_is_read_off_or_else_the_answer_says_that_the_connection_ends() {
+    let stage = Stage::new();
+    let broken = stage.specs.apply(&Function::new("broken").code("load_error", "no"));
+    let tapline = stage.run(&[]).await;
+    for (path, status) in [(&*broken, " 500 "), ("/none", " 404 ")] {
+        let head = |headers: &str| format!("POST {path} HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n");
+        let mut wire = Wire::open(tapline.router_address(), "").await;
+        for _ in 0..2 {
+            wire.send(head("Content-Length: 200000")).await;
+            let (answer, _) = wire.response().await;
+            assert!(answer.contains(status) && !answer.contains("connection: close"), "{answer}");
+            wire.send("x".repeat(200_000)).await;
+        }
+        for headers in
+            ["Content-Length: 300000", "Transfer-Encoding: chunked", "Content-Length: 1\r\nExpect: 100-continue"]
+        {
+            let answer = Wire::open(tapline.router_address(), &head(headers)).await.head().await;
+            assert!(answer.contains(status) && answer.contains("connection: close"), "{answer}");
+        }
+        // A client that reads only after it has sent everything still gets its answer.
+        wire.send(head("Content-Length: 20000000") + &"x".repeat(20_000_000)).await;
+        assert!(wire.head().await.contains(status));
+    }
+}
+
+#[tokio::test]
+async fn an_asynchronous_call_is_refused_by_name_and_never_runs() {
+    let stage = Stage::new();
+    let function = Function::new("f");
+    let internal = stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::url("/f", &function)]);
+    let tapline = stage.run(&[]).await;
+    let call = |path| tapline.get(path).header("x-fission-invoke-mode", "Async");
+    for call in [call(&internal), call("/f"), call("/f").header("x-fission-invocation-id", "1")] {
+        let reply = call.await;
+        assert!(reply.status == 501 && reply.text().contains("X-Fission-Invoke-Mode"), "{reply:?}");
+    }
+    assert!(stage.probe.calls("f").is_empty());
+    call(&internal).header("x-fission-invocation-id", "1").await.ok();
 }

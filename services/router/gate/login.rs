@@ -8,7 +8,6 @@ use http::{
     request::Parts,
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
 use ring::hmac;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,6 +17,7 @@ use super::{Tokens, unix_seconds};
 use crate::router::{
     body::{Body, plain},
     cors,
+    upload::CallerBody,
 };
 
 const MAX_BODY_BYTES: usize = 16 * 1024;
@@ -50,7 +50,7 @@ impl Account {
 }
 
 impl Login {
-    pub(in crate::router) async fn answer(&self, head: &Parts, body: Incoming) -> Response<Body> {
+    pub(in crate::router) async fn answer(&self, head: &Parts, body: CallerBody) -> Response<Body> {
         if head.method != Method::POST {
             return cors::wrong_method(head);
         }

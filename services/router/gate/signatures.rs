@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header::RETRY_AFTER, request::Parts};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     task::spawn_blocking,
@@ -15,7 +14,11 @@ use tokio::{
 use tracing::debug;
 
 use crate::{
-    router::body::{Body, plain},
+    router::{
+        body::{Body, plain},
+        path,
+        upload::CallerBody,
+    },
     signature::{BadClaim, Claim, SIGNATURE, Signer, Statement, TIMESTAMP},
 };
 
@@ -68,16 +71,18 @@ impl Signatures {
         Self { signers, room: Arc::new(Semaphore::new(MAX_HELD_BYTES)) }
     }
 
-    pub(in crate::router) async fn verified(&self, head: &Parts, body: Incoming) -> Result<Bytes, Rejection> {
+    pub(in crate::router) async fn verified(&self, head: &Parts, body: CallerBody) -> Result<Bytes, Rejection> {
         let claim = Claim::of(&head.headers).map_err(|bad| match bad {
             BadClaim::Unsigned => Rejection::Unsigned,
             BadClaim::Stale => Rejection::Stale,
         })?;
         let body = timeout(BODY_TIMEOUT, self.hold(body)).await.map_err(|_| Rejection::TooSlow)??;
 
-        let (method, uri, bytes, time) = (head.method.clone(), head.uri.clone(), body.clone(), claim.time);
-        let state =
-            move || Statement::new(method.as_str(), uri.path_and_query().map_or("/", |it| it.as_str()), &bytes, time);
+        let method = head.method.clone();
+        let target = String::from_utf8_lossy(&path::with_sent_query(head.uri.path_and_query(), head)).into_owned();
+        let bytes = body.clone();
+        let time = claim.time;
+        let state = move || Statement::new(method.as_str(), &target, &bytes, time);
         let statement = match body.len() {
             ..=MAX_INLINE_BYTES => state(),
             _ => spawn_blocking(state).await.map_err(|_| Rejection::Broken)?,
@@ -86,7 +91,7 @@ impl Signatures {
     }
 
     /// Room is taken as bytes come, so that merely announcing a large body takes none.
-    async fn hold(&self, mut body: Incoming) -> Result<Bytes, Rejection> {
+    async fn hold(&self, mut body: CallerBody) -> Result<Bytes, Rejection> {
         let most = body.size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64);
         let most = usize::try_from(most).ok().filter(|most| *most <= MAX_BODY_BYTES).ok_or(Rejection::TooLarge)?;
         let mut held = Held { bytes: Vec::new(), room: Vec::new() };

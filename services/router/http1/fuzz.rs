@@ -3,7 +3,7 @@
 use std::{convert::Infallible, future::poll_fn, pin::Pin};
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, Method, Response, request::Parts, uri::PathAndQuery};
+use http::{HeaderMap, Method, Response, request::Parts};
 use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -15,7 +15,10 @@ use tokio::{
 
 use super::{Head, Request, framing::Framing, reply};
 use crate::{
-    router::{body::Upload, headers},
+    router::{
+        headers,
+        upload::{CallerBody, Upload},
+    },
     testing::{fuzzing, text_of},
 };
 
@@ -68,14 +71,14 @@ impl Message {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(work)
 }
 
 fn read_by_us(reply: &[u8], method: &Method, piece_bytes: usize) -> Option<Message> {
     let (mut pieces, mut unread, mut section) = (reply.chunks(piece_bytes), BytesMut::new(), Default::default());
     let reply::Reply { head, mut framing, .. } = loop {
         unread.extend_from_slice(pieces.next()?);
-        if let Some(reply) = reply::take(&mut section, &mut unread, method, &mut HeaderMap::new()).ok()? {
+        if let Some(reply) = reply::take(&mut section, &mut unread, method, &mut HeaderMap::new(), |_| {}).ok()? {
             break reply;
         }
     };
@@ -127,8 +130,9 @@ async fn relayed(sent: &str, value: &str, room: usize) -> Option<Message> {
     caller.write_all(sent.as_bytes()).await.unwrap();
     let (mut head, body) = accept(near).await;
     headers::prepare_relay(&mut head.headers, &headers::text("peer"));
-    let lines = Head::new(&head.method, &PathAndQuery::from_static("/a?b"));
-    let mut request = Request::new(head.method, lines, head.headers, Upload::Caller(body));
+    let lines = Head::new(&head.method, b"/a?b");
+    let body = Upload::Caller(CallerBody::new(&head, body));
+    let mut request = Request::new(head.method, lines, head.headers, body);
     request.address(|lines| lines.add_text("X-Value", "for a pod that was not reached"));
     request.address(|lines| lines.add_text("X-Value", value));
     let written = poll_fn(|context| request.poll_write(Pin::new(&mut socket), context));

@@ -15,7 +15,7 @@ mod tests;
 use std::io;
 
 pub(super) use self::{
-    connection::Connection,
+    connection::{Connection, NotIdle},
     request::{Head, Request},
 };
 

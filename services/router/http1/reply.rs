@@ -19,6 +19,8 @@ pub(super) struct Reply {
     pub head: Parts,
     pub framing: Framing,
     pub keeps_alive: bool,
+    /// It answers HEAD, or its status is one that has no body.
+    pub forbids_body: bool,
 }
 
 /// Finds the end of a head or of trailers. It looks at no byte twice, however slowly they come.
@@ -41,19 +43,24 @@ impl Section {
     }
 }
 
-/// The next final head, past any such as `100 Continue`. `None` until it has all come.
+/// The next final head, or `None` until it has all come. `on_interim` is shown those before it, except `100 Continue`.
 pub(super) fn take(
     section: &mut Section,
     unread: &mut BytesMut,
     method: &Method,
     spare: &mut HeaderMap,
+    on_interim: impl Fn(&Parts),
 ) -> Result<Option<Reply>, Failure> {
     while let Some(lines) = section.take(unread)? {
         // Some servers leave an empty line after the last body.
-        if let Some(reply) = (lines.len() > 2).then(|| parse(&lines, method, std::mem::take(spare))).transpose()?
-            && (!reply.head.status.is_informational() || reply.head.status == StatusCode::SWITCHING_PROTOCOLS)
-        {
-            return Ok(Some(reply));
+        if lines.len() <= 2 {
+            continue;
+        }
+        let reply = parse(&lines, method, std::mem::take(spare))?;
+        match reply.head.status.as_u16() {
+            100 => {}
+            102..200 => on_interim(&reply.head),
+            _ => return Ok(Some(reply)),
         }
     }
     // Another protocol may never send an empty line.
@@ -61,10 +68,17 @@ pub(super) fn take(
     if may_be_http { Ok(None) } else { Err(Failure::Malformed("no HTTP/1 status line")) }
 }
 
+/// As lenient as Go's client.
+fn parser() -> httparse::ParserConfig {
+    let mut parser = httparse::ParserConfig::default();
+    parser.allow_spaces_after_header_name_in_responses(true).allow_obsolete_multiline_headers_in_responses(true);
+    parser
+}
+
 fn parse(lines: &Bytes, method: &Method, empty: HeaderMap) -> Result<Reply, Failure> {
     let mut room = [const { std::mem::MaybeUninit::uninit() }; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
-    let outcome = httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, lines, &mut room);
+    let outcome = parser().parse_response_with_uninit_headers(&mut parsed, lines, &mut room);
     let status = outcome.map_err(malformed).map(|_| parsed.code.and_then(|code| StatusCode::from_u16(code).ok()))?;
 
     let (mut head, ()) = Response::new(()).into_parts();
@@ -77,7 +91,11 @@ fn parse(lines: &Bytes, method: &Method, empty: HeaderMap) -> Result<Reply, Fail
     head.headers = empty;
     let mut hop = Hop::default();
     for header in parsed.headers.iter() {
-        let name = name_of(header)?;
+        let Some(name) = name_of(header, lines)? else {
+            // The runtime may have meant it to say where the body ends.
+            hop.closes = true;
+            continue;
+        };
         if hop.lets_pass(&name, header.value) {
             head.headers.append(name, value_of(header, lines)?);
         }
@@ -99,7 +117,7 @@ fn parse(lines: &Bytes, method: &Method, empty: HeaderMap) -> Result<Reply, Fail
         (None, Some(length)) => Framing::of_length(length.ok_or(Failure::Malformed("an invalid Content-Length"))?),
     };
     let is_last = hop.closes || leaves_http || is_ambiguous || framing == Framing::UntilClose;
-    Ok(Reply { head, framing, keeps_alive: (is_http_11 || hop.keeps_alive) && !is_last })
+    Ok(Reply { head, framing, keeps_alive: (is_http_11 || hop.keeps_alive) && !is_last, forbids_body: has_no_body })
 }
 
 /// What the headers say about this connection.
@@ -146,21 +164,38 @@ fn decimal(digits: &[u8]) -> Option<u64> {
 }
 
 pub(super) fn trailers(lines: &Bytes) -> Result<HeaderMap, Failure> {
-    let mut room = [httparse::EMPTY_HEADER; MAX_HEADERS];
-    match httparse::parse_headers(lines, &mut room).map_err(malformed)? {
-        httparse::Status::Complete((_, parsed)) => {
-            parsed.iter().map(|header| Ok((name_of(header)?, value_of(header, lines)?))).collect()
-        }
-        httparse::Status::Partial => Err(Failure::Malformed("invalid trailers")),
+    let mut trailers = HeaderMap::new();
+    if lines.len() <= 2 {
+        return Ok(trailers);
     }
+    // httparse can be lenient only with a whole response.
+    let lines = Bytes::from([b"HTTP/1.1 200\r\n", &lines[..]].concat());
+    let mut room = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut parsed = httparse::Response::new(&mut room);
+    if parser().parse_response(&mut parsed, &lines).map_err(malformed)?.is_partial() {
+        return Err(Failure::Malformed("invalid trailers"));
+    }
+    for header in parsed.headers.iter() {
+        if let Some(name) = name_of(header, &lines)? {
+            trailers.append(name, value_of(header, &lines)?);
+        }
+    }
+    Ok(trailers)
 }
 
-fn name_of(header: &httparse::Header<'_>) -> Result<HeaderName, Failure> {
-    HeaderName::from_bytes(header.name.as_bytes()).map_err(|_| Failure::Malformed("an invalid header name"))
+/// `None` if a space stands before the colon. Go drops such a header.
+fn name_of(header: &httparse::Header<'_>, lines: &[u8]) -> Result<Option<HeaderName>, Failure> {
+    let end = header.name.as_bytes().as_ptr_range().end.addr() - lines.as_ptr().addr();
+    let name =
+        HeaderName::from_bytes(header.name.as_bytes()).map_err(|_| Failure::Malformed("an invalid header name"))?;
+    Ok((lines.get(end) == Some(&b':')).then_some(name))
 }
 
 fn value_of(header: &httparse::Header<'_>, lines: &Bytes) -> Result<HeaderValue, Failure> {
-    HeaderValue::from_maybe_shared(lines.slice_ref(header.value)).map_err(|_| Failure::Malformed("an invalid header"))
+    let unfolded = || header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b' ');
+    HeaderValue::from_maybe_shared(lines.slice_ref(header.value))
+        .or_else(|_| HeaderValue::try_from(unfolded()))
+        .map_err(|_| Failure::Malformed("an invalid header"))
 }
 
 fn malformed(error: httparse::Error) -> Failure {

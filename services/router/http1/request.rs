@@ -11,13 +11,15 @@ use bytes::{Buf, Bytes};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method,
     header::{CONTENT_LENGTH, HOST, TRAILER},
-    uri::PathAndQuery,
 };
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
 use super::Failure;
-use crate::router::{body::Upload, headers};
+use crate::router::{
+    headers,
+    upload::{CallerBody, Upload},
+};
 
 /// Enough for the router's headers and a plain caller's.
 const USUAL_HEAD_BYTES: usize = 1024;
@@ -27,10 +29,10 @@ const USUAL_HEAD_BYTES: usize = 1024;
 pub(in crate::router) struct Head(Vec<u8>);
 
 impl Head {
-    pub fn new(method: &Method, target: &PathAndQuery) -> Self {
+    pub fn new(method: &Method, target: &[u8]) -> Self {
         let mut head = Self(Vec::with_capacity(USUAL_HEAD_BYTES));
-        for text in [method.as_str(), " ", target.as_str(), " HTTP/1.1\r\n"] {
-            head.0.extend_from_slice(text.as_bytes());
+        for text in [method.as_str().as_bytes(), b" ", target, b" HTTP/1.1\r\n"] {
+            head.0.extend_from_slice(text);
         }
         head
     }
@@ -56,6 +58,10 @@ impl Head {
             if std::mem::replace(&mut begins_word, byte == b'-') { byte.to_ascii_uppercase() } else { byte }
         }));
         self.end_line(value.as_bytes());
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn append(&mut self, lines: &Self) {
@@ -118,6 +124,24 @@ impl Request {
         headers.clear();
         let (common_bytes, unwritten) = (head.0.len(), VecDeque::new());
         Self { method, has_body, head, common_bytes, written_of_head: 0, unwritten, rest, spare_headers: headers }
+    }
+
+    pub fn head_bytes(&self) -> usize {
+        self.head.0.len()
+    }
+
+    /// The path that the function sees.
+    pub fn path(&self) -> &str {
+        let path = self.head.0.split(|byte| b" ?".contains(byte)).nth(1);
+        path.and_then(|path| str::from_utf8(path).ok()).unwrap_or_default()
+    }
+
+    /// `None` unless some of the body has yet to be taken from the caller.
+    pub fn caller_body(&mut self) -> Option<&mut CallerBody> {
+        match &mut self.rest {
+            Rest::Bytes(Upload::Caller(body), _) | Rest::Chunks(Upload::Caller(body), _) => Some(body),
+            _ => None,
+        }
     }
 
     /// Ends the head with the lines for one pod, in place of those for the last.

@@ -1,7 +1,7 @@
 use std::{future::poll_fn, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, response::Parts, uri::PathAndQuery};
+use http::{HeaderMap, Method, response::Parts};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::*;
-use crate::router::body::Upload;
+use crate::router::upload::Upload;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 async fn posting(body: Vec<u8>) -> (Box<Connection>, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let mut connection = Connection::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
-    let head = Head::new(&Method::POST, &PathAndQuery::from_static("/"));
+    let head = Head::new(&Method::POST, b"/");
     let mut request = Request::new(Method::POST, head, HeaderMap::new(), Upload::Held(body.into()));
     request.address(|_| {});
     connection.begin(request.into(), Instant::now() + PATIENCE);
@@ -25,7 +25,7 @@ async fn posting(body: Vec<u8>) -> (Box<Connection>, TcpStream) {
 }
 
 async fn read(connection: &mut Connection) -> Result<(Parts, Bytes), Failure> {
-    let (head, mut body) = (poll_fn(|context| connection.poll_head(context)).await?, Vec::new());
+    let (head, mut body) = (poll_fn(|context| connection.poll_head(context, |_| {})).await?, Vec::new());
     while let Some(frame) = poll_fn(|context| connection.poll_frame(context)).await? {
         body.extend(frame.into_data().unwrap_or_default());
     }
@@ -78,7 +78,7 @@ async fn a_reset_during_an_upload_is_not_the_end_of_a_reply_without_a_length() {
         pod.read_u8().await.unwrap();
         pod.write_all(b"HTTP/1.0 200 OK\r\n\r\nhalf").await.unwrap();
     };
-    tokio::join!(poll_fn(|context| connection.poll_head(context)), answer).0.unwrap();
+    tokio::join!(poll_fn(|context| connection.poll_head(context, |_| {})), answer).0.unwrap();
     assert!(connection.take_frame().unwrap().is_some());
     // What it has not read turns this into a reset.
     drop(pod);
@@ -119,16 +119,51 @@ async fn a_pod_that_sends_hints_without_end_runs_out_of_time() {
 
 #[tokio::test]
 async fn a_pod_that_closed_or_spoke_unasked_is_noticed() {
-    for unasked in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n"] {
+    let cases = [
+        ("", NotIdle::Closed),
+        ("HTTP/1.1 408 Request Timeout\r\n\r\n", NotIdle::Closed),
+        ("0\r\n\r\n", NotIdle::StrayBytes),
+    ];
+    for (unasked, expected) in cases {
         let (connection, mut pod) = posting(Vec::new()).await;
-        assert!(connection.is_open());
+        assert!(connection.check_idle().is_ok());
         pod.write_all(unasked.as_bytes()).await.unwrap();
         let _pod = (!unasked.is_empty()).then_some(pod);
         let noticed = async {
-            while connection.is_open() {
-                tokio::task::yield_now().await;
-            }
+            connection.socket().readable().await.unwrap();
+            connection.check_idle()
         };
-        timeout(PATIENCE, noticed).await.unwrap();
+        assert_eq!(timeout(PATIENCE, noticed).await.unwrap(), Err(expected));
     }
+}
+
+#[tokio::test]
+async fn a_connection_is_not_kept_after_a_reply_that_may_have_no_body() {
+    for reply in ["HTTP/1.1 204 No Content\r\n\r\n", "HTTP/1.1 304 Not Modified\r\nContent-Length: 2\r\n\r\n"] {
+        let (outcome, connection) = answered(Vec::new(), reply).await;
+        assert!(outcome.unwrap().1.is_empty());
+        assert!(connection.parked().is_none(), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn a_folded_header_is_joined_and_one_with_a_space_before_its_colon_is_dropped() {
+    let reply = "HTTP/1.1 200 OK\r\nX-A : a\r\nX-B: b \r\n \t c\r\n d\r\nContent-Length: 2\r\n\r\nok";
+    let (head, body) = answered(Vec::new(), reply).await.0.unwrap();
+    assert_eq!(format!("{:?} {body:?}", head.headers), r#"{"x-b": "b c d", "content-length": "2"} b"ok""#);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn acks_are_not_delayed_while_the_rest_of_a_reply_is_awaited() {
+    let (mut connection, mut pod) = posting(Vec::new()).await;
+    let answer = async {
+        pod.read_u8().await.unwrap();
+        pod.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n").await.unwrap();
+    };
+    tokio::join!(poll_fn(|context| connection.poll_head(context, |_| {})), answer).0.unwrap();
+    // Linux does this by itself after a few exchanges.
+    connection.socket().set_quickack(false).unwrap();
+    assert!(futures_util::poll!(poll_fn(|context| connection.poll_frame(context))).is_pending());
+    assert!(connection.socket().quickack().unwrap());
 }

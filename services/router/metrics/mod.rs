@@ -44,8 +44,11 @@ impl Collector for Metrics {
         let failures =
             failures.map(|((component, reason), count)| ([("component", component), ("reason", reason)], count));
         page.counters("fission_invocation_failures", "Requests that the router answered for a function.", failures)?;
-        let routes = self.0.table.read().trigger_keys().count();
-        page.gauge("fission_router_routes", "Triggers in the route table.", routes)?;
+        let table = self.0.table.read();
+        let routes = [("public", table.trigger_keys().count()), ("internal", table.functions.len())];
+        drop(table);
+        let routes = routes.map(|(listener, count)| ([("listener", listener)], count as f64));
+        page.gauges("fission_router_routes", "Triggers (public) and functions (internal) in the route table.", routes)?;
         let is_linked = self.0.is_connected.load(Relaxed);
         page.gauge("tapline_router_connected", "1 while the router has a session with the executor.", is_linked.into())
     }

@@ -2,11 +2,14 @@
 
 #[cfg(test)]
 mod fuzz;
+mod target;
 
 use std::borrow::Cow;
 
 use http::{Uri, uri::PathAndQuery};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_decode_str, percent_encode};
+
+pub(super) use self::target::{normalize, with_sent_query};
 
 /// What Go escapes in a path, which is what functions have been seeing.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC

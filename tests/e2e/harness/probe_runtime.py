@@ -7,6 +7,7 @@ The code that it loads is a JSON object:
     function, version   reported with every request
     load_gate           loading waits for this gate
     load_error          loading fails with this text
+    reports_in_header   what was seen, with the body's SHA-256 and the trailer, goes in the header X-Seen
 
 PROBE_CODE, if set, is loaded from the start. With PROBE_HEEDS_TERM it ends at SIGTERM even as a first process.
 
@@ -24,6 +25,8 @@ A request is answered with what was seen of it, as JSON, unless its query says o
     deaf                refuse connections from now on
     digest              answer with the SHA-256 of the body
     trailer             send the request's trailer back as one
+    raw=TEXT            send this text as the whole reply
+    late=TEXT           send this text once the next request on the connection has come, ahead of its reply
     tunnel              switch protocols, say "hello", and echo lines up to "bye"; then wait at `hold`, if given
 """
 
@@ -47,7 +50,7 @@ from urllib.parse import parse_qs
 FOLDER = Path(sys.argv[1])
 POLL_SECONDS = 0.005
 
-journal = os.open(FOLDER / "journal", os.O_WRONLY | os.O_APPEND)
+journal = os.open(FOLDER / "journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 connection_numbers = itertools.count(1)
 code: dict[str, Any] = {}
 running: set[Handler] = set()
@@ -82,6 +85,7 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     trailer = b""
+    late = b""
 
     def handle(self) -> None:
         self.connection_number = next(connection_numbers)
@@ -98,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.call()
 
-    do_DELETE = do_GET = do_HEAD = do_OPTIONS = do_PATCH = do_POST = do_PUT = serve
+    do_DELETE = do_GET = do_HEAD = do_OPTIONS = do_PATCH = do_POST = do_PUT = do_TRACE = serve
 
     def load(self) -> None:
         package = Path(json.loads(b"".join(self.body()))["filepath"])
@@ -111,6 +115,8 @@ class Handler(BaseHTTPRequestHandler):
     def call(self) -> None:
         seen = self.arrive()
         query = parse_qs(self.path.partition("?")[2], keep_blank_values=True)
+        self.wfile.write(self.late)
+        self.late = query.get("late", [""])[0].encode()
         if "echo" in query:
             return self.stream(self.body())
         if "deaf" in query:
@@ -133,8 +139,14 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(200, digest.hexdigest().encode())
         elif "trailer" in query:
             self.stream([b"body"], self.trailer)
+        elif "raw" in query:
+            running.discard(self)
+            self.wfile.write(query["raw"][0].encode())
         elif "hang_up" in query:
             running.discard(self)
+        elif "reports_in_header" in code:
+            report = json.loads(seen) | {"body": digest.hexdigest(), "trailer": self.trailer.decode()}
+            self.answer(200, b"ok", [f"X-Seen:{json.dumps(report)}", *query.get("header", [])])
         else:
             self.answer(int(query.get("status", ["200"])[0]), seen, query.get("header", []))
         self.close_connection |= "hang_up" in query or "close" in query

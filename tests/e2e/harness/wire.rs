@@ -48,6 +48,15 @@ impl Wire {
         self.read_through("\r\n\r\n").await.to_lowercase()
     }
 
+    /// The head, in lower case, and the body of a response that has a length.
+    pub async fn response(&mut self) -> (String, String) {
+        let head = self.head().await;
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).expect(&head);
+        let mut body = vec![0; length.parse().unwrap()];
+        in_time("the body", self.0.read_exact(&mut body)).await.unwrap();
+        (head, String::from_utf8(body).unwrap())
+    }
+
     pub async fn assert_echoes(&mut self) {
         self.send("ping\n").await;
         assert_eq!(self.read_through("\n").await, "ping\n");

@@ -2,6 +2,7 @@
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use http::Request;
+use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
 use super::*;
@@ -30,9 +31,9 @@ async fn a_connection_past_the_limit_gets_503_and_a_websocket_counts() {
 async fn a_head_that_is_too_large_or_has_too_many_headers_gets_431() {
     let stage = Stage::new();
     let (_executor, router) = serve(&stage, &[]).await;
-    let head = |headers: String| format!("GET / HTTP/1.1\r\n{headers}\r\n");
+    let head = |headers: String| format!("GET / HTTP/1.1\r\nHost: a\r\n{headers}\r\n");
     let (large, many) = (|size| format!("A: {}\r\n", "x".repeat(size)), |count| "A: x\r\n".repeat(count));
-    for (headers, status) in [(large(120 << 10), 200), (large(300 << 10), 431), (many(100), 200), (many(101), 431)] {
+    for (headers, status) in [(large(120 << 10), 200), (large(300 << 10), 431), (many(99), 200), (many(100), 431)] {
         let mut socket = connect(router.router_address()).await;
         // The refusal may come before the end is written.
         let _ = socket.write_all(head(headers).as_bytes()).await;
@@ -52,7 +53,7 @@ async fn a_silent_slow_or_idle_connection_is_closed() {
     let stage = Stage::new();
     let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
     let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-    let starts = ["", "P", &preface[..20], preface, "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\n\r\n"];
+    let starts = ["", "P", &preface[..20], preface, "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\nHost: a\r\n\r\n"];
     join_all(starts.map(async |start| {
         let mut socket = connect(router.router_address()).await;
         socket.write_all(start.as_bytes()).await.unwrap();
@@ -134,4 +135,38 @@ async fn a_connection_has_200_streams_and_a_function_10000_waiters() {
     }
     executor.until_function("f", "a full queue", |listed| listed.waiters == 10_000).await;
     router.call(&neighbour).await;
+}
+
+#[tokio::test]
+async fn a_waiting_upload_of_any_size_never_runs_once_its_caller_has_left() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
+    let (executor, router) = serve(&stage, &[]).await;
+    let held = router.get(&format!("{path}?hold=end")).start();
+    stage.probe.arrival("f", 1).await;
+    let upload = async |size: usize, waiters| {
+        let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {size}\r\n\r\n");
+        let mut socket = connect(router.router_address()).await;
+        socket.write_all(head.as_bytes()).await.unwrap();
+        // As much as the kernels take.
+        let mut left = &vec![b'x'; size][..];
+        while let Ok(count @ 1..) = socket.try_write(left) {
+            left = &left[count..];
+        }
+        executor.until_function("f", "the upload waiting", |listed| listed.waiters == waiters).await;
+        socket
+    };
+
+    // This hang-up reaches the router at once, and those below only after the bytes ahead of them are read.
+    drop(upload(30_000, 1).await);
+    executor.until_function("f", "no waiter", |listed| listed.waiters == 0).await;
+    drop((upload(1 << 20, 1).await, upload(32 << 20, 2).await));
+    let body: Vec<u8> = (0..12 << 20).map(|at: u32| (at % 251) as u8).collect();
+    let digest = hex::encode(Sha256::digest(&body));
+    let patient = router.post(&format!("{path}?digest")).body(body).start();
+    executor.until_function("f", "the last upload waiting", |listed| listed.waiters > 0).await;
+    stage.probe.open("end");
+    held.reply().await.ok();
+    assert_eq!(patient.reply().await.ok(), digest);
+    assert_eq!(stage.probe.calls("f").len(), 2);
 }

@@ -1,5 +1,6 @@
 //! The limits of docs/limits.md, and what one function's trouble leaves of its neighbours.
 
+mod buffers;
 mod callers;
 mod listeners;
 mod neighbours;

@@ -1,6 +1,7 @@
 //! Judged by order and completion: each neighbour is served while the trouble still lasts.
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use tokio::{io::AsyncWriteExt, task::JoinSet};
 
 use super::*;
 use crate::harness::{Function, Service, python, repository, until};
@@ -33,6 +34,33 @@ async fn a_flooded_function_leaves_connections_and_files_for_its_neighbour() {
         assert!(head.starts_with("http/1.1 200"), "{head}");
     }
     router.call(&flooded).await;
+}
+
+#[tokio::test]
+async fn a_flood_that_passes_the_connection_limit_and_reconnects_shuts_out_no_neighbour() {
+    let stage = Stage::new();
+    let flooded = stage.specs.apply(&Function::new("flooded").with("concurrency", 1));
+    let neighbour = stage.specs.apply(&Function::new("neighbour"));
+    let (_executor, router) = serve(&stage, &["--max-connections=40"]).await;
+    router.call(&neighbour).await;
+
+    let address = router.router_address();
+    let request = format!("GET {flooded}?hold=never HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+    let mut flood = JoinSet::new();
+    for _ in 0..300 {
+        let request = request.clone();
+        flood.spawn(async move {
+            loop {
+                let mut socket = connect(address).await;
+                let _ = socket.write_all(request.as_bytes()).await;
+                let _ = socket.read_to_end(&mut Vec::new()).await;
+            }
+        });
+    }
+    stage.probe.arrival("flooded", 1).await;
+    for _ in 0..15 {
+        router.call(&neighbour).await;
+    }
 }
 
 #[tokio::test]
