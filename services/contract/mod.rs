@@ -31,7 +31,7 @@ mod wire;
 pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState};
 pub(crate) use admin::{Page, Query};
 pub use client::{Client, Lease};
-pub(crate) use client::{ExecutorUrl, LeaseStream};
+pub(crate) use client::{ExecutorUrl, LeaseStream, Redial};
 pub(crate) use control::*;
 pub use error::Error;
 pub(crate) use lease::*;

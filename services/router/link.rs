@@ -16,11 +16,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{Router, slots::Slots, sync::RouteSync};
-use crate::contract::{Client, Error, FromRouter, Hello, LeaseEvent, MAX_CONTROL_BACKLOG, Session, ToRouter};
+use crate::contract::{Client, Error, FromRouter, Hello, LeaseEvent, MAX_CONTROL_BACKLOG, Redial, Session, ToRouter};
 
-const REDIAL: Duration = Duration::from_millis(250);
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const WELCOME_TIMEOUT: Duration = Duration::from_secs(5);
 const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
 /// Functions in one report, which keeps it well below the limit on a message.
 const USAGE_CHUNK: usize = 256;
@@ -52,10 +50,11 @@ fn broken(what: &str) -> Error {
 impl Router {
     pub(super) async fn stay_linked(&self) -> Infallible {
         let (mut number, mut last_complaint) = (0, None);
+        let mut redial = Redial::default();
         while !self.is_leaving.load(Relaxed) {
             number += 1;
-            let Err(error) = self.run_session(number, &mut last_complaint).await;
-            self.is_connected.store(false, Relaxed);
+            let Err(error) = self.run_session(number, &redial, &mut last_complaint).await;
+            let had_connected = self.is_connected.swap(false, Relaxed);
             let link = self.link.lock().take();
             if let Some(link) = link {
                 link.end();
@@ -66,13 +65,18 @@ impl Router {
                 warn!("no executor; serving with the leases held, and trying again: {error}");
                 last_complaint = complaint;
             }
-            sleep(REDIAL).await;
+            redial.pause(had_connected).await;
         }
         std::future::pending().await
     }
 
-    async fn run_session(&self, number: u64, last_complaint: &mut Option<String>) -> Result<Infallible, Error> {
-        let client = Client::dial(&self.options.executor).await?;
+    async fn run_session(
+        &self,
+        number: u64,
+        redial: &Redial,
+        last_complaint: &mut Option<String>,
+    ) -> Result<Infallible, Error> {
+        let client = redial.dial(&self.options.executor).await?;
         let (control, queued) = mpsc::channel(MAX_CONTROL_BACKLOG);
         let session = Session { router: self.id.clone(), number };
         let link = Arc::new(Link { client, session: session.clone(), control, ended: CancellationToken::new() });
@@ -85,7 +89,7 @@ impl Router {
             let is_welcome = messages.try_next().await? == Some(ToRouter::Welcome);
             if is_welcome { Ok(messages) } else { Err(broken("the executor sent no welcome")) }
         };
-        let messages = timeout(WELCOME_TIMEOUT, greet).await.map_err(|_| broken("the executor does not answer"))??;
+        let messages = timeout(redial.timeout(), greet).await.map_err(|_| broken("the executor does not answer"))??;
         self.is_connected.store(true, Relaxed);
         self.functions().iter().for_each(|function| function.event(Slots::welcomed));
         info!(router = %self.id, executor = %self.options.executor, "connected");

@@ -136,6 +136,19 @@ async fn nobody_else_gets_in() {
 }
 
 #[tokio::test]
+async fn a_client_and_an_executor_that_disagree_about_tls_are_told_which_flag_to_change() {
+    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let own = authority.issue("tapline-executor");
+    let with_tls = serve(&stage, &own).await;
+    let refused = finish(tapline().args(["status", "--executor", &with_tls.grpc_url()])).await;
+    assert!(refused.mentions("it serves TLS: give --tls DIR"), "{refused}");
+
+    let without = stage.executor(&[]).await;
+    let refused = finish(tapline().args(["status", "--executor", &without.grpc_url(), &flag(&own)])).await;
+    assert!(refused.mentions("it does not serve TLS: leave out --tls"), "{refused}");
+}
+
+#[tokio::test]
 async fn silent_callers_hold_up_nobody_and_are_dropped() {
     let (stage, authority) = (Stage::new(), Authority::new("ours"));
     let own = authority.issue("tapline-executor");

@@ -1,7 +1,10 @@
 //! Finds the leader among the executors behind a URL, and finds it again when it has changed.
 
 use std::{
+    collections::HashSet,
+    io,
     net::SocketAddr,
+    pin::pin,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -10,18 +13,14 @@ use std::{
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::{Request, Response};
 use parking_lot::Mutex;
-use tokio::{
-    net::lookup_host,
-    time::{Instant, sleep_until},
-};
+use tokio::{net::lookup_host, time::sleep};
 use tonic::{Status, body::Body, transport::Channel};
 use tower::{BoxError, Service, ServiceExt};
 
-use super::{ExecutorUrl, connect};
-use crate::contract::{Error, wire::pb};
+use super::{ExecutorUrl, connect, redial::with_jitter};
+use crate::contract::{Error, tls, wire::pb};
 
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
-/// While some address is silent, all are asked again this often: the name, or the leader, may have changed.
+/// While some address is silent, the others are asked again about this often: the name, or the leader, may have changed.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_ADDRESSES: usize = 16;
 
@@ -32,14 +31,20 @@ pub(super) struct Leader(Arc<Known>);
 #[derive(Debug)]
 struct Known {
     url: ExecutorUrl,
+    search_timeout: Duration,
     channel: Mutex<Option<Channel>>,
     searching: tokio::sync::Mutex<()>,
 }
 
 impl Leader {
-    pub async fn find(url: &ExecutorUrl) -> Result<Self, Error> {
-        let channel = Mutex::new(Some(search(url).await?));
-        Ok(Self(Arc::new(Known { url: url.clone(), channel, searching: tokio::sync::Mutex::default() })))
+    pub async fn find(url: &ExecutorUrl, search_timeout: Duration) -> Result<Self, Error> {
+        let channel = Mutex::new(Some(search(url, search_timeout).await?));
+        Ok(Self(Arc::new(Known {
+            url: url.clone(),
+            search_timeout,
+            channel,
+            searching: tokio::sync::Mutex::default(),
+        })))
     }
 }
 
@@ -49,7 +54,7 @@ impl Known {
         if let Some(channel) = self.channel.lock().clone() {
             return Ok(channel);
         }
-        let channel = search(&self.url).await?;
+        let channel = search(&self.url, self.search_timeout).await?;
         Ok(self.channel.lock().insert(channel).clone())
     }
 }
@@ -85,38 +90,58 @@ fn is_from_standby(response: &Response<Body>) -> bool {
 }
 
 enum Step {
-    Resolved(Vec<SocketAddr>),
+    Resolved(io::Result<Vec<SocketAddr>>),
+    Asked(SocketAddr, Answer),
+}
+
+enum Answer {
+    Leads(Channel),
     /// A standby named this address.
-    Referred(SocketAddr),
-    Found(Channel),
+    Refers(SocketAddr),
     Failed(String),
 }
 
-/// Asks every address at once, so that a dead or frozen executor delays nothing.
-async fn search(url: &ExecutorUrl) -> Result<Channel, Error> {
-    let (began, mut steps) = (Instant::now(), FuturesUnordered::new());
-    let (mut next_round, mut cause, mut named) = (began + ROUND_INTERVAL, None, None);
-    steps.push(resolve(url).boxed());
-    while next_round <= began + SEARCH_TIMEOUT {
-        tokio::select! {
+/// Asks every address at once, so that a dead or frozen executor delays nothing. An address that has yet to answer is
+/// not dialled again: a second handshake would only slow the first.
+async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> {
+    let mut deadline = pin!(sleep(timeout));
+    let mut next_round = pin!(sleep(with_jitter(ROUND_INTERVAL)));
+    let mut steps = FuturesUnordered::from_iter([resolve(url).boxed()]);
+    let mut awaited = HashSet::new();
+    let mut cause = None;
+    let mut named = None;
+    loop {
+        let step = tokio::select! {
             biased;
-            step = steps.next() => match step {
-                Some(Step::Resolved(all)) => steps.extend(all.into_iter().map(|one| ask(url, one, true).boxed())),
-                Some(Step::Referred(leader)) => {
-                    named = Some(leader);
-                    steps.push(ask(url, leader, false).boxed());
-                }
-                Some(Step::Found(channel)) => return Ok(channel),
-                Some(Step::Failed(why)) => cause = Some(why),
-                None => break,
-            },
-            () = sleep_until(next_round) => {
-                next_round += ROUND_INTERVAL;
+            step = steps.next() => step,
+            () = &mut deadline => None,
+            () = &mut next_round => {
+                next_round.set(sleep(with_jitter(ROUND_INTERVAL)));
                 steps.push(resolve(url).boxed());
+                continue;
             }
+        };
+        match step {
+            Some(Step::Resolved(Ok(addresses))) => {
+                let new = addresses.into_iter().filter(|address| awaited.insert(*address));
+                steps.extend(new.map(|address| ask(url, address, true).boxed()));
+            }
+            Some(Step::Resolved(Err(error))) => cause = Some(error.to_string()),
+            Some(Step::Asked(address, answer)) => {
+                awaited.remove(&address);
+                match answer {
+                    Answer::Leads(channel) => return Ok(channel),
+                    Answer::Refers(leader) => {
+                        named = Some(leader);
+                        steps.extend(awaited.insert(leader).then(|| ask(url, leader, false).boxed()));
+                    }
+                    Answer::Failed(why) => cause = Some(why),
+                }
+            }
+            None => break,
         }
     }
-    let cause = cause.unwrap_or_else(|| format!("it did not answer in {SEARCH_TIMEOUT:?}"));
+    let cause = cause.unwrap_or_else(|| format!("it did not answer in {timeout:?}"));
     Err(Error::Unreachable(match named {
         Some(leader) => format!("cannot reach the leader at {leader}, which a standby at {url} names: {cause}"),
         None => format!("cannot reach the executor at {url}: {cause}"),
@@ -125,22 +150,52 @@ async fn search(url: &ExecutorUrl) -> Result<Channel, Error> {
 
 async fn resolve(url: &ExecutorUrl) -> Step {
     let host = url.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-    match lookup_host((host, url.uri().port_u16().unwrap_or(80))).await {
-        Ok(addresses) => Step::Resolved(addresses.take(MAX_ADDRESSES).collect()),
-        Err(error) => Step::Failed(error.to_string()),
-    }
+    let addresses = lookup_host((host, url.uri().port_u16().unwrap_or(80))).await;
+    Step::Resolved(addresses.map(|addresses| addresses.take(MAX_ADDRESSES).collect()))
 }
 
 async fn ask(url: &ExecutorUrl, address: SocketAddr, may_refer: bool) -> Step {
+    Step::Asked(address, answer_of(url, address, may_refer).await)
+}
+
+async fn answer_of(url: &ExecutorUrl, address: SocketAddr, may_refer: bool) -> Answer {
     let channel = match connect(url, address).await {
         Ok(channel) => channel,
-        Err(error) => return Step::Failed(anyhow::Error::from(error).root_cause().to_string()),
+        Err(error) => return Answer::Failed(anyhow::Error::from(error).root_cause().to_string()),
     };
     // The cheapest call that every role may make.
     let request = pb::ListEventsRequest { page_size: Some(1), ..Default::default() };
     match pb::admin_client::AdminClient::new(channel.clone()).list_events(request).await.map_err(Error::from_status) {
-        Err(Error::Standby(Some(leader))) if may_refer => Step::Referred(leader),
-        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Step::Failed(error.to_string()),
-        _ => Step::Found(channel),
+        Err(Error::Standby(Some(leader))) if may_refer => Answer::Refers(leader),
+        Err(Error::Unreachable(_)) if url.tls().is_none() && tls::is_served_at(address).await => Answer::Failed(
+            "it serves TLS: give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt".to_owned(),
+        ),
+        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Answer::Failed(error.to_string()),
+        _ => Answer::Leads(channel),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_address_that_is_slow_to_answer_is_dialled_once() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = listener.local_addr().unwrap().to_string().parse().unwrap();
+        let mut accepted = Vec::new();
+        let accept = async {
+            loop {
+                accepted.push(listener.accept().await.unwrap());
+            }
+        };
+        let error = tokio::select! {
+            found = search(&url, ROUND_INTERVAL * 2) => found.unwrap_err(),
+            _ = accept => unreachable!(),
+        };
+        assert!(error.to_string().ends_with("it did not answer in 1s"), "{error}");
+        assert_eq!(accepted.len(), 1);
     }
 }

@@ -3,6 +3,7 @@
 mod leader;
 mod lease;
 mod listing;
+pub(super) mod redial;
 mod url;
 
 use std::{net::SocketAddr, path::Path, time::Duration};
@@ -14,13 +15,14 @@ use tower::{BoxError, ServiceExt, service_fn};
 
 use self::leader::Leader;
 pub use self::lease::Lease;
-pub(crate) use self::{lease::LeaseStream, url::ExecutorUrl};
+pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
 use super::{
     Error, FromRouter, Hello, InvalidField, RouteUpdate, ToRouter,
     tls::Connector,
     wire::{MAX_MESSAGE_BYTES, pb},
 };
 
+/// For TCP alone. The handshake that follows has the rest of the search's time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Without pings, a connection to a lost machine would last for ever.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
@@ -58,10 +60,14 @@ impl Client {
     }
 
     pub(crate) async fn dial(url: &ExecutorUrl) -> Result<Self, Error> {
+        Self::dial_within(url, redial::FIRST_TIMEOUT).await
+    }
+
+    async fn dial_within(url: &ExecutorUrl, timeout: Duration) -> Result<Self, Error> {
         if url.lacks_certificates() {
             return Err(Error::Invalid(format!("{url} needs certificates: use Client::connect_tls")));
         }
-        Ok(Self { channel: Leader::find(url).await? })
+        Ok(Self { channel: Leader::find(url, timeout).await? })
     }
 
     fn executor(&self) -> pb::executor_client::ExecutorClient<Leader> {
@@ -91,7 +97,6 @@ impl Client {
 async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, tonic::transport::Error> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))?
         .origin(url.uri().clone())
-        .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
@@ -99,13 +104,13 @@ async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, toni
         // The count never falls, and reaching it would end every lease on the connection.
         .http2_max_local_error_reset_streams(None);
     match url.tls() {
-        Some(tls) => connect_with_tls(&endpoint, tls.clone()).await,
-        None => endpoint.connect().await,
+        Some(tls) => connect_with_tls(endpoint, tls.clone()).await,
+        None => endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await,
     }
 }
 
 /// tonic's own TLS would keep the first certificates for ever.
-async fn connect_with_tls(endpoint: &Endpoint, tls: Connector) -> Result<Channel, tonic::transport::Error> {
+async fn connect_with_tls(endpoint: Endpoint, tls: Connector) -> Result<Channel, tonic::transport::Error> {
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
@@ -113,7 +118,8 @@ async fn connect_with_tls(endpoint: &Endpoint, tls: Connector) -> Result<Channel
         let (tcp, tls) = (tcp.clone(), tls.clone());
         async move { Ok::<_, BoxError>(TokioIo::new(tls.connect(tcp.oneshot(uri).await?.into_inner()).await?)) }
     });
-    endpoint.connect_with_connector(connector).await
+    // This also bounds the channel's own redials, which no search is waiting for.
+    endpoint.connect_timeout(redial::LONGEST_TIMEOUT).connect_with_connector(connector).await
 }
 
 fn typed<Wire: Send + 'static, Typed: Send + 'static>(

@@ -21,11 +21,16 @@ use tracing::{debug, warn};
 
 use super::connection::{Connection, Socket};
 use crate::{
-    contract::tls::{Acceptor, Role},
+    contract::{
+        client::redial,
+        tls::{Acceptor, Role},
+    },
     net,
 };
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(5);
+/// As long as a router waits, so that a slow handshake can finish.
+const HANDSHAKE_TIMEOUT: Duration = redial::LONGEST_TIMEOUT;
 /// One more ends the oldest, so that silent callers can't keep a router out.
 const MAX_HANDSHAKES: usize = 256;
 /// A router needs one. One more is closed at once, since ending an older one would end its leases.
@@ -124,10 +129,7 @@ impl Listener {
         {
             oldest.abort();
         }
-        self.oldest_first.push_back(self.handshakes.spawn(async move {
-            let result = timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await;
-            (address, result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
-        }));
+        self.oldest_first.push_back(self.handshakes.spawn(async move { (address, handshake(&tls, socket).await) }));
     }
 
     fn report(&mut self, peer: SocketAddr, error: &io::Error) {
@@ -146,4 +148,9 @@ impl Listener {
         }
         is_due
     }
+}
+
+async fn handshake(tls: &Acceptor, socket: TcpStream) -> Handshake {
+    timeout(FIRST_BYTE_TIMEOUT, socket.peek(&mut [0])).await??;
+    timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await?
 }

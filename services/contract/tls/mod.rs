@@ -2,23 +2,29 @@
 
 mod folder;
 
-use std::{fmt, io, path::Path, sync::Arc};
+use std::{fmt, io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use rustls::{
-    ClientConfig, ServerConfig,
+    ClientConfig, ContentType, InvalidMessage, ServerConfig,
     client::verify_server_name,
     pki_types::{CertificateDer, DnsName, ServerName},
     server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
 };
-use tokio::{io::AsyncBufReadExt, net::TcpStream};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::folder::{Credentials, Folder};
 use crate::crypto::provider;
 
 const ALPN: &[u8] = b"h2";
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 const NO_ROLE: &str = "has none of the DNS names tapline-router, tapline-admin and tapline-executor";
 
 /// Whom a certificate was issued to.
@@ -111,8 +117,23 @@ impl Connector {
             stream.fill_buf().await?;
             Ok(stream)
         };
-        handshake.await.map_err(|error: io::Error| io::Error::other(format!("the TLS handshake failed: {error}")))
+        handshake.await.map_err(|error: io::Error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType)) => {
+                io::Error::other("it does not serve TLS: leave out --tls, or start the executor with --tls DIR")
+            }
+            _ => io::Error::other(format!("the TLS handshake failed: {error}")),
+        })
     }
+}
+
+/// Whether the port answers plaintext with a TLS alert. To an HTTP/2 client, that is only a malformed frame.
+pub(super) async fn is_served_at(address: SocketAddr) -> bool {
+    let first_byte = async {
+        let mut socket = TcpStream::connect(address).await?;
+        socket.write_all(HTTP2_PREFACE).await?;
+        socket.read_u8().await
+    };
+    matches!(timeout(CHECK_TIMEOUT, first_byte).await, Ok(Ok(byte)) if byte == u8::from(ContentType::Alert))
 }
 
 impl fmt::Debug for Connector {
