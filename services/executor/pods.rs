@@ -11,7 +11,7 @@ use tracing::{error, info};
 
 use super::{
     admin::USAGE_TIMEOUT,
-    backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartedPod},
+    backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartHooks, StartedPod},
     driver::{Driver, State},
     ledger::{Adoptee, RetireReason, StartId, StartReason},
     trace,
@@ -37,8 +37,9 @@ impl Driver {
         if code.is_err() {
             self.await_references(function).await;
         }
-        let (began, make_room) = (Instant::now(), self.clone().room_for(function.clone(), id));
-        let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, make_room).await };
+        let began = Instant::now();
+        let hooks = self.clone().hooks_for(function.clone(), id);
+        let start = async { self.backend.start(route.clone(), code.map_err(StartError::Load)?, hooks).await };
         // A start that never reported back would count against `concurrency` for ever.
         let (outcome, span) = traces::within(span, AssertUnwindSafe(start).catch_unwind()).await;
         let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
@@ -54,7 +55,7 @@ impl Driver {
                 let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
                 info!(%function, %resource_version, pod = %pod.name, %took, reason, trace_id = logged_trace, "started a pod");
                 self.event(|state, now| {
-                    state.start_ended(function, id, None);
+                    state.start_ended(&route, id, None);
                     state.events.record(event(EventKind::Started, Some(&pod.name)));
                     state.count_start(function, &pod.name, &why, began.elapsed());
                     state.ledger.started(now, function, id, pod.name.clone(), pod.endpoint.clone());
@@ -65,7 +66,7 @@ impl Driver {
                 let is_news = self.event(|state, now| {
                     state.count_failed_start(function);
                     state.ledger.start_failed(now, function, id, cause.clone());
-                    let is_news = state.start_ended(function, id, Some(cause.clone()));
+                    let is_news = state.start_ended(&route, id, Some(cause.clone()));
                     if is_news {
                         state
                             .events
@@ -99,6 +100,13 @@ impl Driver {
             None => pod.gone.await,
         };
         self.event(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
+    }
+
+    fn hooks_for(self: Arc<Self>, function: Key, start: StartId) -> StartHooks {
+        StartHooks {
+            make_room: self.clone().room_for(function.clone(), start),
+            began: Box::new(move || self.event(|state, _| state.ledger.start_began(&function, start))),
+        }
     }
 
     fn room_for(self: Arc<Self>, function: Key, start: StartId) -> MakeRoom {
@@ -154,9 +162,12 @@ impl Driver {
 }
 
 impl State {
-    fn start_ended(&mut self, function: &Key, start: StartId, failure: Option<StartError>) -> bool {
+    fn start_ended(&mut self, route: &FunctionRoute, start: StartId, failure: Option<StartError>) -> bool {
         self.starts.remove(&start);
-        self.note_outcome(function, failure)
+        // How code that has since been replaced fared says nothing of the function.
+        let function = route.meta.key();
+        let is_replaced = self.functions.get(function).is_some_and(|it| it.function.route.revision != route.revision);
+        !is_replaced && self.note_outcome(function, failure)
     }
 
     /// Whether it differs from the function's last. At a full quota the same failure comes again and again.

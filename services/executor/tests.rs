@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::{
     Executor,
-    backend::{Backend, Census, MakeRoom, StartError, StartedPod},
+    backend::{Backend, Census, StartError, StartHooks, StartedPod},
 };
 use crate::{
     catalog::{Change, Code, Environment, Function},
@@ -46,7 +46,12 @@ impl Backend for Pods {
     fn remove_environment(&self, _: &Key) {}
     fn retire(&self, _: &PodName, _: Duration) {}
 
-    fn start(&self, _: Arc<FunctionRoute>, _: Code, _: MakeRoom) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+    fn start(
+        &self,
+        _: Arc<FunctionRoute>,
+        _: Code,
+        _: StartHooks,
+    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         panic_if_armed(&self.panics);
         let name = PodName::new(format!("pod-{}", self.started.fetch_add(1, SeqCst))).unwrap();
         future::ok(StartedPod {

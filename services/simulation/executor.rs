@@ -117,7 +117,9 @@ impl World {
                 self.judge_start(&real);
                 self.executor.starts.insert(id, real);
                 let longest = self.pick([20, 300, LONGEST_START.as_millis() as u64]);
-                let lasting = millis(self.rng.u64(1..longest));
+                let lasting = millis(self.rng.u64(1..longest)).max(self.shortest_start);
+                let queued_for = self.pick([Duration::ZERO, lasting / 2]);
+                self.after(queued_for, Event::Began { life: self.executor.life, start: id });
                 self.after(lasting, Event::Loaded { life: self.executor.life, start: id });
             }
             Command::CancelStart(id) => drop(self.executor.starts.remove(&id)),
@@ -201,6 +203,12 @@ impl World {
             if self.connections[connection].watches_routes && self.connections[connection].is_open_at_executor {
                 self.send_down(connection, Down::Route(function, route.clone()));
             }
+        }
+    }
+
+    pub fn start_began(&mut self, start: StartId) {
+        if let Some(route) = self.executor.starts.get(&start).cloned() {
+            self.ledger(|ledger, _| ledger.start_began(route.meta.key(), start));
         }
     }
 

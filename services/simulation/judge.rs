@@ -82,11 +82,12 @@ impl World {
 
     /// A router gives a request a lease.
     pub fn judge_use(&mut self, request: usize, ticket: Ticket) {
-        let (Request { router, function, .. }, now) = (self.requests[request], self.now);
+        let Request { router, function, generation, .. } = self.requests[request];
+        let now = self.now;
         let ours = self.function(router, function);
         let lease = ours.leases.get_mut(&ticket).unwrap();
         let (grant, granted_at) = lease.grant.as_ref().unwrap();
-        assert_eq!(grant.revision, ours.route.revision, "fresh: a request runs old code");
+        assert!(Some(grant.function.generation()) >= generation, "fresh: a request runs old code");
         assert!(!lease.is_busy, "exact: lease {ticket} has two requests");
         assert!(ours.owes == 0 || !lease.was_used || now - *granted_at < TURN, "fair: a router overstays its turn");
         (lease.is_busy, lease.was_used) = (true, true);

@@ -13,7 +13,11 @@ mod world;
 
 use std::{env, ops::Range, panic, thread};
 
-use self::world::World;
+use self::{
+    plan::{ACTION, Fault},
+    router::Stage,
+    world::{Event, World, millis},
+};
 
 /// A fault that is put in on purpose, where the ledger meets its driver, to show that the judge can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +63,26 @@ fn no_history_breaks_an_invariant_and_each_drains_to_nothing() {
     let requests = requests.unwrap();
     println!("seeds {seeds:?}: {requests} requests ran");
     assert!(is_replay || requests > 0);
+}
+
+#[test]
+fn a_function_that_changes_faster_than_it_loads_is_served_all_the_while() {
+    for seed in 0..20 {
+        let mut world = World::without_plan(seed, None, false);
+        world.shortest_start = millis(1000);
+        world.after(millis(500), Event::Fault(Fault::KeepUpdating(0, 150)));
+        for (index, at) in (1000..ACTION).step_by(1000).enumerate() {
+            let router = index % world.routers.len();
+            world.after(millis(at), Event::Arrive { router, function: 0, work: millis(10), patience: None });
+        }
+        world.run();
+        let changes_end = world.now - world.elapsed() + millis(30_000);
+        let is_served = |request: &&router::Request| {
+            request.has_run && matches!(request.stage, Stage::Over(at) if at < changes_end)
+        };
+        let served = world.requests.iter().filter(is_served).count();
+        assert!(served >= world.requests.len() * 3 / 4, "seed {seed}: only {served} ran while the function changed");
+    }
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub enum Fault {
     HangPod,
     BreakCode(usize),
     Update(usize),
+    /// It changes every 200 ms, this many times.
+    KeepUpdating(usize, u32),
     /// Only its resource version changes.
     Touch(usize),
     Delete(usize),
@@ -86,6 +88,7 @@ impl World {
             Fault::HangPod,
             Fault::BreakCode(function),
             Fault::Update(function),
+            Fault::KeepUpdating(function, 40),
             Fault::Touch(function),
             Fault::Delete(function),
         ])
@@ -105,6 +108,11 @@ impl World {
             Fault::HangPod => self.any_pod().into_iter().for_each(|pod| self.hang_pod(&pod)),
             Fault::BreakCode(function) => self.revise(function, false),
             Fault::Update(function) => self.revise(function, true),
+            Fault::KeepUpdating(function, times) => {
+                for change in 0..times {
+                    self.after(millis(200) * change, Event::Fault(Fault::Update(function)));
+                }
+            }
             Fault::Touch(function) => self.touch(function),
             Fault::Delete(function) => {
                 self.catalog[function].route = None;

@@ -13,7 +13,9 @@ use super::{
     world::{Event, World, millis},
 };
 use crate::{
-    contract::{Fault, FromRouter, FunctionRoute, Grant, Hello, LeaseEvent, RouterId, Session, Ticket, ToRouter},
+    contract::{
+        Fault, FromRouter, FunctionRoute, Generation, Grant, Hello, LeaseEvent, RouterId, Session, Ticket, ToRouter,
+    },
     router::slots::{Effect, Policy, Slots, TICK, WaiterId},
 };
 
@@ -61,6 +63,8 @@ pub enum Stage {
 pub struct Request {
     pub router: usize,
     pub function: usize,
+    /// What its router knew of the function when it arrived.
+    pub generation: Option<Generation>,
     pub work: Duration,
     pub stage: Stage,
     pub waiting_since: Instant,
@@ -128,9 +132,12 @@ impl World {
                     self.tell(router, if lease.has_stream { Up::Release(ticket, idle) } else { on_control });
                 }
                 Effect::Serve { waiter, ticket } => {
-                    let first = ours.waiters.pop_first().expect("at most once: nobody waits, and a waiter is served");
-                    assert_eq!(first.0, waiter, "fair: a waiter is served out of order");
-                    self.lend(first.1, ticket);
+                    let request = ours.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
+                    // Old code passes over retries, which may have come after it was replaced.
+                    let is_old = ours.leases[&ticket].grant.as_ref().unwrap().0.revision != ours.route.revision;
+                    let passed = ours.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
+                    assert_eq!(passed, None, "fair: a waiter is served out of order");
+                    self.lend(request, ticket);
                 }
                 Effect::Refuse { waiter, refusal } => {
                     let request = ours.waiters.remove(&waiter).expect("at most once: a waiter is answered twice");
@@ -233,7 +240,17 @@ impl World {
 
     pub fn arrive(&mut self, router: usize, function: usize, work: Duration, patience: Option<u64>) {
         let (request, stage, waiting_since) = (self.requests.len(), Stage::Over(self.now), self.now);
-        self.requests.push(Request { router, function, work, stage, waiting_since, has_run: false, setbacks: 0 });
+        let generation = self.routers[router].functions[function].as_ref().map(|ours| ours.route.meta.generation());
+        self.requests.push(Request {
+            router,
+            function,
+            generation,
+            work,
+            stage,
+            waiting_since,
+            has_run: false,
+            setbacks: 0,
+        });
         patience.into_iter().for_each(|patience| self.after(millis(patience), Event::Cancel(request)));
         self.seek_slot(request);
     }

@@ -45,6 +45,7 @@ pub enum Event {
     Alarm,
     Up(usize, Up),
     CatalogChanged(usize),
+    Began { life: usize, start: StartId },
     Loaded { life: usize, start: StartId },
     PodGone(PodName),
     // At a pod.
@@ -67,6 +68,7 @@ pub struct World {
     /// No fault strikes, so more can be asked.
     pub is_calm: bool,
     pub congested_until: Instant,
+    pub shortest_start: Duration,
     pub catalog: [Entry; FUNCTIONS.len()],
     pub executor: Executor,
     pub routers: Vec<Router>,
@@ -81,6 +83,12 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Self {
+        let mut world = Self::without_plan(seed, bug, is_verbose);
+        world.plan();
+        world
+    }
+
+    pub fn without_plan(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Self {
         let now = Instant::now();
         let mut world = Self {
             rng: fastrand::Rng::with_seed(seed),
@@ -89,6 +97,7 @@ impl World {
             steps: 0,
             is_calm: false,
             congested_until: now,
+            shortest_start: Duration::ZERO,
             catalog: Default::default(),
             executor: Executor::new(now),
             routers: Vec::new(),
@@ -106,7 +115,6 @@ impl World {
             let new = world.new_router(router, 0);
             world.routers.push(new);
         }
-        world.plan();
         world
     }
 
@@ -151,7 +159,12 @@ impl World {
             Event::Arrive { router, .. } | Event::Dial { router, .. } | Event::RouterTick { router, .. } => router,
             Event::Down(connection, _) => self.connections[connection].router,
             Event::Cancel(id) | Event::Send(id) | Event::Reply(id) | Event::Deadline(id) => self.requests[id].router,
-            Event::Alarm | Event::Up(..) | Event::CatalogChanged(_) | Event::Loaded { .. } | Event::PodGone(_) => {
+            Event::Alarm
+            | Event::Up(..)
+            | Event::CatalogChanged(_)
+            | Event::Began { .. }
+            | Event::Loaded { .. }
+            | Event::PodGone(_) => {
                 return Some(self.executor.frozen_until);
             }
             Event::Fault(_) | Event::Boot | Event::Done(_) | Event::Kill(_) => return None,
@@ -179,7 +192,8 @@ impl World {
             Event::Up(connection, message) => self.executor_hears(connection, message),
             Event::CatalogChanged(function) => self.read_catalog(function),
             Event::Loaded { life, start } if self.executor.life == life => self.loaded(start),
-            Event::Loaded { .. } => {}
+            Event::Began { life, start } if self.executor.life == life => self.start_began(start),
+            Event::Began { .. } | Event::Loaded { .. } => {}
             Event::PodGone(pod) => self.pod_gone(&pod),
             Event::Done(request) => self.done(request),
             Event::Kill(pod) => self.kill_pod(&pod),

@@ -26,6 +26,25 @@ async fn once_only_gives_each_request_a_pod_that_then_goes() {
 }
 
 #[tokio::test]
+async fn starts_that_still_wait_for_a_worker_are_dropped_with_the_burst_that_caused_them() {
+    let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f"));
+    let tapline = stage.run(&[]).await;
+    let first = tapline.get(&format!("{path}?hold=first")).start();
+    stage.probe.arrival("f", 1).await;
+    let burst = [(); 200].map(|()| tapline.get(&path).start());
+    tapline.until_function("f", "many starts", |listed| listed.starting_pods >= 100).await;
+
+    stage.probe.open("first");
+    for call in burst.into_iter().chain([first]) {
+        call.reply().await.ok();
+    }
+    tapline.until_function("f", "no start", |listed| listed.starting_pods == 0).await;
+    let pods = stage.probe.pods("f").len();
+    assert!(pods < 100, "{pods} pods were loaded");
+}
+
+#[tokio::test]
 async fn an_idle_pod_goes_after_idletimeout_and_not_before() {
     let stage = Stage::new();
     let path = stage.specs.apply(&Function::new("f").with("idletimeout", 1));

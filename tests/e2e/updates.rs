@@ -63,6 +63,30 @@ async fn a_waiter_keeps_its_place_across_an_update_and_runs_the_new_code() {
 }
 
 #[tokio::test]
+async fn a_waiter_is_served_although_no_load_ends_before_the_next_change() {
+    let stage = Stage::new();
+    let version = |number: u32| Function::new("f").code("version", number).code("load_gate", format!("load-{number}"));
+    let path = stage.specs.apply(&version(1));
+    let tapline = stage.run(&[]).await;
+    let loads = async |count| until("a load", async || stage.probe.pods("f").len() >= count).await;
+    let early = tapline.get(&path).start();
+    for number in 2..=4 {
+        loads(number as usize - 1).await;
+        stage.specs.apply(&version(number));
+    }
+    loads(4).await;
+    let late = tapline.get(&path).start();
+    tapline.until_function("f", "two waiters", |listed| listed.waiters == 2).await;
+
+    stage.probe.open("load-2");
+    let served = early.reply().await.seen();
+    assert_eq!(served.version, 2);
+    served.pod.ended().await;
+    stage.probe.open("load-4");
+    assert_eq!(late.reply().await.seen().version, 4);
+}
+
+#[tokio::test]
 async fn an_update_retires_pods_that_are_idle_or_retained() {
     let (stage, function) = (Stage::new(), Function::new("f").with("retainPods", 1));
     let path = stage.specs.apply(&function);

@@ -118,7 +118,7 @@ impl Subject<'_> {
 
     fn start(&self, python: &str, limit: Duration) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let route = testing::route("hello", 1, Limits { specialization_timeout: limit, ..testing::limits(10, 1) });
-        self.backend.start(route, code(&self.environment, python), Box::new(|_| false))
+        self.backend.start(route, code(&self.environment, python), Default::default())
     }
 
     async fn retire(&self, pod: StartedPod) {

@@ -86,6 +86,20 @@ pub(crate) struct CountedPod {
 /// a pod to queue for, or none can be spared.
 pub(crate) type MakeRoom = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 
+/// How a start calls back. Both take the ledger's lock, and so must be called with none of the back end's held.
+pub(crate) struct StartHooks {
+    pub make_room: MakeRoom,
+    /// Says that the start has taken a pod, or is about to make one. Until then it is cancelled if nobody waits.
+    pub began: Box<dyn Fn() + Send + Sync>,
+}
+
+/// For a start that the ledger did not ask for.
+impl Default for StartHooks {
+    fn default() -> Self {
+        Self { make_room: Box::new(|_| false), began: Box::new(|| ()) }
+    }
+}
+
 /// The plain methods are called under the ledger's lock: they only hand work over, and never block.
 pub(crate) trait Backend: Send + Sync + 'static {
     /// Keeps a pool of generic pods for the environment, replacing those of another revision.
@@ -98,12 +112,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     ///
     /// The future ends within the function's specialization timeout. If it fails or is dropped, the back end removes
     /// the pod that it spoiled.
-    /// `make_room` takes the ledger's lock, and so must be called with none of the back end's held.
     fn start(
         &self,
         function: Arc<FunctionRoute>,
         code: Code,
-        make_room: MakeRoom,
+        hooks: StartHooks,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>>;
 
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.

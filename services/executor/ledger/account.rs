@@ -9,6 +9,7 @@ use std::{
 use super::{
     Command, Desk, RetireReason,
     demand::Holders,
+    outdated::OutdatedStart,
     pod::{Lease, Pod, PodState},
     queue::{Queue, Waiter},
     replicas::Replicas,
@@ -27,6 +28,9 @@ pub(super) struct Account {
     pub queue: Queue,
     pub holders: Holders,
     pub supply: Supply,
+    pub outdated_start: Option<OutdatedStart>,
+    /// The last place in the queue when the revision last changed.
+    pub place_at_last_change: u64,
     pub replicas: Replicas,
     pub alarm: Option<Instant>,
     pub requests: u64,
@@ -45,6 +49,8 @@ impl Account {
             queue: Queue::default(),
             holders: Holders::default(),
             supply: Supply::default(),
+            outdated_start: None,
+            place_at_last_change: 0,
             replicas: Replicas::default(),
             alarm: None,
             requests: 0,
@@ -65,9 +71,14 @@ impl Account {
         self.route.limits.requests_per_pod.get() as usize
     }
 
-    /// Waiters keep their place, and are served by the new revision.
+    /// Waiters keep their place.
     pub fn set_route(&mut self, desk: &mut Desk, route: Arc<FunctionRoute>) {
         if route.revision != self.route.revision {
+            if route.limits.is_replicated {
+                self.discard_outdated(desk, &RetireReason::Changed);
+            } else {
+                self.keep_one_start();
+            }
             self.discard_pods(desk, &RetireReason::Changed);
         }
         self.route = route;
@@ -76,6 +87,7 @@ impl Account {
 
     pub fn close(&mut self, desk: &mut Desk) {
         self.closed = true;
+        self.discard_outdated(desk, &RetireReason::Deleted);
         self.discard_pods(desk, &RetireReason::Deleted);
         self.refuse_waiters(desk, &Error::no_function(self.key()));
     }
@@ -83,7 +95,8 @@ impl Account {
     fn discard_pods(&mut self, desk: &mut Desk, reason: &RetireReason) {
         self.supply.start_over(desk);
         self.replicas = Replicas::default();
-        for pod in self.pods.keys().cloned().collect::<Vec<_>>() {
+        let staying = self.pods.iter().filter(|(_, pod)| !pod.is_draining());
+        for pod in staying.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.drain(desk, &pod, reason.clone());
         }
     }
@@ -128,7 +141,9 @@ impl Account {
     }
 
     pub fn drain(&mut self, desk: &mut Desk, name: &PodName, reason: RetireReason) {
-        let Some(pod) = self.pods.get_mut(name).filter(|pod| !pod.is_draining()) else { return };
+        let Some(pod) = self.pods.get_mut(name).filter(|pod| !matches!(pod.state, PodState::Draining(_))) else {
+            return;
+        };
         self.supply.next_reason = reason.sequel();
         pod.state = PodState::Draining(reason);
         self.recalls += pod.leases.len() as u64;
@@ -156,7 +171,9 @@ impl Account {
         }
         // Waiters come first, so that a slot which is wanted is never reaped.
         self.serve_waiters(desk);
+        self.serve_earlier_waiters(desk);
         let next_reaping = self.retire_pods(desk);
+        self.cancel_surplus_starts(desk);
         self.warm_pods(desk);
         let next_start = self.start_pods(desk);
         self.tell_holders(desk);
@@ -180,19 +197,20 @@ impl Account {
 
     pub fn grant(&mut self, desk: &mut Desk, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
         let Some(pod) = self.pods.get_mut(&name) else { return };
-        let once = self.route.limits.once_only;
+        let route = pod.outdated().map_or(&self.route, |code| &code.route);
+        let once = route.limits.once_only;
         let grant = Grant {
             lease_id: id.to_string(),
             address: pod.endpoint.address,
             witness: pod.endpoint.witness.clone(),
             pod: name.clone(),
-            revision: self.route.revision.clone(),
-            function: self.route.meta.clone(),
+            revision: route.revision.clone(),
+            function: route.meta.clone(),
             once,
-            shared: self.route.limits.is_replicated,
+            shared: route.limits.is_replicated,
             cold_start: !std::mem::replace(&mut pod.was_lent, true),
         };
-        if once {
+        if once && pod.is_serving() {
             pod.state = PodState::Spent;
             self.supply.next_reason = RetireReason::OnceOnly.sequel();
         }
@@ -234,7 +252,11 @@ impl Account {
 
     pub fn retire_drained(&mut self, desk: &mut Desk) {
         for (name, pod) in self.pods.extract_if(.., |_, pod| !pod.is_serving() && pod.leases.is_empty()) {
-            let reason = if let PodState::Draining(reason) = pod.state { reason } else { RetireReason::OnceOnly };
+            let reason = match pod.state {
+                PodState::Draining(reason) => reason,
+                PodState::Outdated(_) => RetireReason::Changed,
+                PodState::Serving | PodState::Spent => RetireReason::OnceOnly,
+            };
             let function = self.route.meta.key().clone();
             desk.commands.push(Command::Retire { function, pod: name, grace: pod.grace, reason });
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use super::{
-    Clock, Ledger,
+    Clock, Ledger, RetireReason,
     account::Account,
     pod::{Origin, Pod, PodState as State},
     view::count,
@@ -58,6 +58,7 @@ impl Ledger {
         let is_idle = |id| account.leases.get(id).is_some_and(|lease| self.state(id, lease).0 == LeaseState::Idle);
         let (state, drain_reason) = match &pod.state {
             State::Draining(reason) => (PodState::Draining, Some(reason.into())),
+            State::Outdated(_) => (PodState::Draining, Some((&RetireReason::Changed).into())),
             _ if account.is_recovering => (PodState::Recovering, None),
             State::Serving | State::Spent => (PodState::Serving, None),
         };

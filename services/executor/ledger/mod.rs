@@ -8,6 +8,7 @@ mod census;
 mod command;
 mod demand;
 mod explain;
+mod outdated;
 mod pod;
 mod queue;
 mod recovery;
@@ -130,6 +131,13 @@ impl Ledger {
             // A request may still be running, and only the router's next hello can tell.
             (Some(router), Some(_)) => self.end_session(router),
             _ => self.release(now, id, Duration::ZERO),
+        }
+    }
+
+    /// The start has taken a pod, or is making one. From now on it is finished even if nobody waits for it.
+    pub fn start_began(&mut self, function: &Key, start: StartId) {
+        if let Some(account) = self.accounts.get_mut(function) {
+            account.supply.note_that_it_began(start);
         }
     }
 

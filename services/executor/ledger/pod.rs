@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{RetireReason, StartReason};
+use super::{RetireReason, StartReason, outdated::Outdated};
 use crate::{
     contract::{FunctionMeta, LeaseId, PodName, RouterId, TraceId},
     executor::backend::Endpoint,
@@ -45,6 +45,8 @@ pub(super) enum PodState {
     Serving,
     /// Lent for its one request. It counts against `concurrency` until that ends.
     Spent,
+    /// Its function changed while it was starting. It is retired when no acquire from before the change needs it.
+    Outdated(Outdated),
     /// Its leases are recalled, and it is retired when the last has ended.
     Draining(RetireReason),
 }
@@ -74,8 +76,13 @@ impl Pod {
         self.state == PodState::Serving
     }
 
+    /// Whether it is on its way out.
     pub fn is_draining(&self) -> bool {
-        matches!(self.state, PodState::Draining(_))
+        matches!(self.state, PodState::Outdated(_) | PodState::Draining(_))
+    }
+
+    pub fn outdated(&self) -> Option<&Outdated> {
+        if let PodState::Outdated(code) = &self.state { Some(code) } else { None }
     }
 }
 

@@ -68,6 +68,11 @@ impl Queue {
         self.last_place
     }
 
+    /// Whether any of those who had come by `place` still waits.
+    pub fn has_any_through(&self, place: u64) -> bool {
+        self.waiters.first_key_value().is_some_and(|(first, _)| *first <= place)
+    }
+
     /// How many of those who had come by `place` still wait.
     pub fn len_through(&self, place: u64) -> usize {
         self.waiters.range(..=place).count()

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Command, Desk, StartId, StartReason,
+    Command, Desk, RetireReason, StartId, StartReason,
     account::Account,
     pod::{Origin, Pod},
     routers::PAUSED_AFTER,
@@ -30,6 +30,8 @@ const MAX_NAMED_HOLDERS: usize = 8;
 
 pub(super) struct Supply {
     pub starts: BTreeMap<StartId, Origin>,
+    /// Those of `starts` that still wait for a pod to load into.
+    queued: BTreeSet<StartId>,
     /// How many pods someone asked for, until they serve or one fails.
     pub pods_to_warm: usize,
     /// Why the next pod is started, if the function has none by then.
@@ -65,6 +67,7 @@ impl Default for Supply {
     fn default() -> Self {
         Self {
             starts: BTreeMap::new(),
+            queued: BTreeSet::new(),
             pods_to_warm: 0,
             next_reason: StartReason::FirstCall,
             record: Record::Unproven,
@@ -76,9 +79,19 @@ impl Default for Supply {
 impl Supply {
     pub fn start_over(&mut self, desk: &mut Desk) {
         desk.commands.extend(std::mem::take(&mut self.starts).into_keys().map(Command::CancelStart));
+        self.queued.clear();
         self.pods_to_warm = 0;
         self.record = Record::Unproven;
         self.round = None;
+    }
+
+    pub fn note_that_it_began(&mut self, start: StartId) {
+        self.queued.remove(&start);
+    }
+
+    fn remove_start(&mut self, start: StartId) -> Option<Origin> {
+        self.queued.remove(&start);
+        self.starts.remove(&start)
     }
 
     pub fn note_that_it_loads(&mut self) {
@@ -110,7 +123,10 @@ impl Supply {
 impl Account {
     /// False if the start was cancelled meanwhile, so that the pod is not wanted.
     pub fn started(&mut self, desk: &mut Desk, start: StartId, name: PodName, endpoint: Endpoint) -> bool {
-        let Some(origin) = self.supply.starts.remove(&start) else { return false };
+        let Some(origin) = self.supply.remove_start(start) else {
+            return self.outdated_started(desk, start, name, endpoint);
+        };
+        self.discard_outdated(desk, &RetireReason::Changed);
         self.supply.note_that_it_loads();
         self.cold_starts += 1;
         self.pods.insert(name, Pod::new(origin, endpoint, self.route.limits.function_timeout, desk.now));
@@ -138,8 +154,8 @@ impl Account {
     }
 
     pub fn start_failed(&mut self, desk: &mut Desk, start: StartId, error: StartError) {
-        if self.supply.starts.remove(&start).is_none() {
-            return;
+        if self.supply.remove_start(start).is_none() {
+            return self.outdated_start_failed(start);
         }
         self.supply.pods_to_warm = 0;
         // Starts that ran side by side are one attempt, or a burst would go straight to the longest pause.
@@ -157,6 +173,23 @@ impl Account {
             return if self.serving_pods() == 0 { usize::MAX } else { 0 };
         }
         self.supply.starts.len().saturating_mul(self.slots_per_pod())
+    }
+
+    /// Cancels the starts that nobody waits for and that have not begun, newest first.
+    pub fn cancel_surplus_starts(&mut self, desk: &mut Desk) {
+        if self.supply.queued.is_empty() {
+            return;
+        }
+        let for_waiters = self.queue.len().div_ceil(self.slots_per_pod());
+        let for_warming = self.supply.pods_to_warm.saturating_sub(self.counted_pods() - self.supply.starts.len());
+        // Otherwise a function whose callers give up before a pod is to be had would never get one.
+        let for_next_caller = usize::from(self.serving_pods() == 0);
+        while self.supply.starts.len() > for_waiters.max(for_warming).max(for_next_caller)
+            && let Some(id) = self.supply.queued.pop_last()
+        {
+            self.supply.starts.remove(&id);
+            desk.commands.push(Command::CancelStart(id));
+        }
     }
 
     /// Starts the pods that are known to be needed, and says when more may be known.
@@ -231,6 +264,7 @@ impl Account {
         let waiter = self.queue.iter().nth(self.starting_slots()).filter(|_| reason != StartReason::Warmed);
         let (id, cause, trace) = (desk.next_serial(), waiter.map(|it| it.id.clone()), waiter.and_then(|it| it.trace));
         self.supply.starts.insert(id, Origin { reason: reason.clone(), since: desk.now, trace });
+        self.supply.queued.insert(id);
         desk.commands.push(Command::Start { id, function: self.route.clone(), reason, cause, trace });
     }
 

@@ -43,7 +43,7 @@ fn inherited(pod: StartedPod, function: Key) -> Inheritance {
 
 async fn start_behind_the_ledger(executor: &Executor) -> StartedPod {
     let Function { route, code, .. } = function(1, limits(1, 1));
-    executor.0.backend.start(route, code.unwrap(), Box::new(|_| false)).await.unwrap()
+    executor.0.backend.start(route, code.unwrap(), Default::default()).await.unwrap()
 }
 
 fn repairs(executor: &Executor) -> [u64; 2] {

@@ -3,6 +3,7 @@
 //! Each method is one event. The caller passes the time, carries out [`Slots::next_effect`], and calls [`Slots::tick`]
 //! every [`TICK`] until [`Slots::is_at_rest`].
 
+mod outdated;
 mod session;
 mod shared;
 #[cfg(test)]
@@ -82,8 +83,10 @@ pub(crate) struct Slots {
     shared: VecDeque<Ticket>,
     /// Granted for a revision whose route has yet to come.
     early: BTreeSet<Ticket>,
-    /// Leases that will carry no further request.
+    /// Leases that will carry no request that arrives from now on.
     spent: BTreeSet<Ticket>,
+    /// Revisions that were replaced while requests waited, each with the last arrival before that.
+    replaced: VecDeque<(Revision, WaiterId)>,
     /// Acquires, with the revision that each was made under.
     pending: BTreeMap<Ticket, Revision>,
     waiters: BTreeMap<WaiterId, Waiter>,
@@ -95,6 +98,8 @@ pub(crate) struct Slots {
 }
 
 struct Waiter {
+    /// Its number among the arrivals. Only for a retry does this differ from its id.
+    arrival: WaiterId,
     since: Instant,
     deadline: Instant,
     trace: Option<TraceId>,
@@ -111,6 +116,8 @@ struct Held {
     requests: u64,
     trace: Option<TraceId>,
     recalled: bool,
+    /// The last arrival that it may serve, if its revision was replaced before it was granted.
+    last_arrival: Option<WaiterId>,
     /// Reported, and kept until the recall, so that nobody else is lent the bad pod.
     fault: Option<Fault>,
 }
@@ -134,6 +141,7 @@ impl Slots {
             shared: VecDeque::new(),
             early: BTreeSet::new(),
             spent: BTreeSet::new(),
+            replaced: VecDeque::new(),
             pending: BTreeMap::new(),
             waiters: BTreeMap::new(),
             arrivals: 0,
@@ -199,7 +207,7 @@ impl Slots {
         self.arrivals += 1;
         let waiter = if is_retry { WaiterId::MIN + self.arrivals } else { self.arrivals };
         let deadline = now + self.policy.queue_timeout.max(SHORTEST_WAIT);
-        self.waiters.insert(waiter, Waiter { since: now, deadline, trace });
+        self.waiters.insert(waiter, Waiter { arrival: self.arrivals, since: now, deadline, trace });
         self.has_news = true;
         self.settle(now);
         Ok(waiter)
@@ -240,6 +248,7 @@ impl Slots {
         let before = std::mem::replace(&mut self.route, route);
         (self.removed, self.stalled) = (false, false);
         if before.revision != self.route.revision {
+            self.note_replaced(before.revision.clone());
             self.spend_all(now, |lease| lease.grant.revision == before.revision);
             for ticket in std::mem::take(&mut self.early) {
                 self.place(now, ticket);
@@ -326,7 +335,8 @@ impl Slots {
         let (is_owed, is_kept) = (self.demand.slots > 0, self.keeps(&lease.grant));
         let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
         if self.spent.contains(&ticket) {
-            if lease.fault.is_none() || lease.recalled {
+            let may_release = lease.fault.is_none() || lease.recalled;
+            if !self.serve_earlier_waiter(now, ticket) && may_release {
                 self.release(now, ticket);
             }
         } else if lease.grant.revision != self.route.revision {
@@ -357,6 +367,7 @@ impl Slots {
 
     fn spend(&mut self, now: Instant, ticket: Ticket) {
         self.spent.insert(ticket);
+        self.held.entry(ticket).and_modify(|lease| lease.last_arrival = None);
         self.shared.retain(|&other| other != ticket);
         self.place(now, ticket);
     }
@@ -389,6 +400,7 @@ impl Slots {
     /// While anyone waits a surplus acquire stays open, since the next arrival would only open another.
     fn settle(&mut self, now: Instant) {
         if self.waiters.is_empty() {
+            self.replaced.clear();
             self.withdraw_surplus();
             while let Some(&ticket) = self.early.first() {
                 self.release(now, ticket);

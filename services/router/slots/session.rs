@@ -32,6 +32,10 @@ impl Slots {
 
     fn granted(&mut self, now: Instant, ticket: Ticket, grant: Arc<Grant>) {
         if self.pending.remove(&ticket).is_some() {
+            let last_arrival = self.last_arrival_for(&grant.revision).filter(|_| !grant.shared);
+            if last_arrival.is_some() {
+                self.spent.insert(ticket);
+            }
             let lease = Held {
                 grant,
                 granted_at: now,
@@ -41,6 +45,7 @@ impl Slots {
                 requests: 0,
                 trace: None,
                 recalled: false,
+                last_arrival,
                 fault: None,
             };
             self.held.insert(ticket, lease);

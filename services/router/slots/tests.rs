@@ -174,3 +174,20 @@ fn the_queue_has_a_limit() {
     }
     assert_eq!(bench.slots.wait(bench.now, false, None), Err(Refusal::QueueFull));
 }
+
+#[test]
+fn a_lease_for_replaced_code_serves_only_those_who_arrived_before_the_change() {
+    let mut bench = Bench::new(limits(1, 1), None);
+    bench.wait();
+    bench.wait();
+    bench.slots.set_route(bench.now, route("f", 2, limits(1, 1)));
+    bench.wait();
+    bench.slots.wait(bench.now, true, None).unwrap();
+    bench.effects();
+
+    bench.grant(1, 1);
+    assert_eq!(bench.effects()[0], Effect::Serve { waiter: 1, ticket: 1 });
+    bench.slots.set_route(bench.now, route("f", 3, limits(1, 1)));
+    assert_eq!(bench.finish(1), [Effect::Serve { waiter: 2, ticket: 1 }]);
+    assert_eq!(bench.finish(1), [release(1)]);
+}

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     contract::{FunctionRoute, Namespace},
-    executor::backend::MakeRoom,
+    executor::backend::StartHooks,
 };
 
 /// How long a pool may be without any pod, even a starting one, before starts make their own.
@@ -33,7 +33,7 @@ pub(super) struct Order {
     pub namespace: Namespace,
     pub blueprint: Arc<Blueprint>,
     pub function: Arc<FunctionRoute>,
-    pub make_room: MakeRoom,
+    pub hooks: StartHooks,
     /// What the start last waited for, to explain a timeout.
     pub obstacle: parking_lot::Mutex<Option<String>>,
 }
@@ -57,7 +57,9 @@ impl<'a> Attempt<'a> {
     /// A ready pod that carries this attempt's claim, or why there is none.
     pub async fn obtain(&self) -> Result<Taken, String> {
         loop {
-            let reserved = match self.wait_for_pool().await? {
+            let pooled = self.wait_for_pool().await?;
+            (self.order.hooks.began)();
+            let reserved = match pooled {
                 Some(reserved) => reserved,
                 None => match self.create().await? {
                     Some(reserved) => reserved,

@@ -105,14 +105,14 @@ impl Attempt<'_> {
 
     /// `Ok` if room is coming for this start.
     fn find_room(&self, refusal: &Refusal) -> Result<(), String> {
-        let Order { shared, namespace, blueprint, function, make_room, obstacle } = self.order;
+        let Order { shared, namespace, blueprint, function, hooks, obstacle } = self.order;
         *obstacle.lock() = Some(refusal.describe(namespace));
         // The room is held from here on, before the ledger can retire a pod.
         let seek = |space: &mut Space| space.seek_room(&self.claim, Instant::now());
         let step = if refusal.could_fit { shared.change_quietly(namespace, seek) } else { Step::GiveUp };
         let is_coming = match &step {
             Step::Wait => return Ok(()),
-            Step::Ask(pods) => make_room(pods),
+            Step::Ask(pods) => (hooks.make_room)(pods),
             Step::GiveUp => false,
         };
         shared.change_quietly(namespace, |space| {

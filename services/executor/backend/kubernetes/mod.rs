@@ -36,7 +36,7 @@ pub(crate) use self::{
     quota::quantity,
 };
 use self::{pool::Pool, shared::Shared};
-use super::{Backend, Census, Inheritance, MakeRoom, StartError, StartedPod};
+use super::{Backend, Census, Inheritance, StartError, StartHooks, StartedPod};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
@@ -107,9 +107,9 @@ impl Backend for KubernetesBackend {
         &self,
         function: Arc<FunctionRoute>,
         code: Code,
-        make_room: MakeRoom,
+        hooks: StartHooks,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        Box::pin(start::start(self.0.clone(), function, code, make_room))
+        Box::pin(start::start(self.0.clone(), function, code, hooks))
     }
 
     fn retire(&self, pod: &PodName, grace: Duration) {

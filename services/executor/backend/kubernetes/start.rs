@@ -15,7 +15,7 @@ use super::{
 use crate::{
     catalog::Code,
     contract::FunctionRoute,
-    executor::backend::{MakeRoom, StartError, StartedPod},
+    executor::backend::{StartError, StartHooks, StartedPod},
     fetcher::OrderError,
     telemetry::traces::step,
 };
@@ -29,11 +29,11 @@ pub(super) async fn start(
     shared: Arc<Shared>,
     function: Arc<FunctionRoute>,
     code: Code,
-    make_room: MakeRoom,
+    hooks: StartHooks,
 ) -> Result<StartedPod, StartError> {
     let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
     let (deadline, limit) = (Instant::now() + limit, humantime::format_duration(limit));
-    let order = order(shared, function, &code, make_room)?;
+    let order = order(shared, function, &code, hooks)?;
     let mut tried = 0;
     loop {
         let attempt = Attempt::new(&order);
@@ -63,7 +63,7 @@ fn order(
     shared: Arc<Shared>,
     function: Arc<FunctionRoute>,
     code: &Code,
-    make_room: MakeRoom,
+    hooks: StartHooks,
 ) -> Result<Order, StartError> {
     let environment = &code.environment;
     let workload = (environment.workload.as_ref())
@@ -76,7 +76,7 @@ fn order(
         pool.map(|pool| pool.blueprint.clone())
     };
     let blueprint = known.unwrap_or_else(|| shared.blueprint(environment, workload)).map_err(StartError::Load)?;
-    Ok(Order { shared, namespace, blueprint, function, make_room, obstacle: Default::default() })
+    Ok(Order { shared, namespace, blueprint, function, hooks, obstacle: Default::default() })
 }
 
 async fn load(order: &Order, pod: &Taken, code: &Code) -> Result<(), OrderError> {

@@ -39,7 +39,7 @@ use self::{
     scratch::{Home, Scratch},
     worker::Worker,
 };
-use super::{Backend, Census, CountedPod, MakeRoom, StartError, StartedPod};
+use super::{Backend, Census, CountedPod, StartError, StartHooks, StartedPod};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, PodName},
@@ -108,11 +108,11 @@ impl Backend for ProcessBackend {
         &self,
         function: Arc<FunctionRoute>,
         code: Code,
-        _: MakeRoom,
+        hooks: StartHooks,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let shared = self.0.clone();
         Box::pin(async move {
-            let worker = shared.specialize(&function, &code).await?;
+            let worker = shared.specialize(&function, &code, &hooks).await?;
             Ok(shared.keep(worker, &function))
         })
     }
@@ -159,7 +159,12 @@ impl Shared {
         Ok(Recipe { runtime: Runtime::of(environment, &self.runtimes)?, environment: environment.clone() })
     }
 
-    async fn specialize(&self, function: &FunctionRoute, code: &Code) -> Result<Worker, StartError> {
+    async fn specialize(
+        &self,
+        function: &FunctionRoute,
+        code: &Code,
+        hooks: &StartHooks,
+    ) -> Result<Worker, StartError> {
         let recipe = self.recipe(&code.environment)?;
         let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
         let deadline = Instant::now() + limit;
@@ -175,6 +180,7 @@ impl Shared {
                 .map_err(|_| {
                     StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
                 })??;
+            (hooks.began)();
             tried += 1;
             let loaded = timeout_at(deadline, step("load", load(staged, &worker, function, code)))
                 .await

@@ -12,7 +12,7 @@ use super::{Shared, Worker};
 use crate::{
     catalog::Function,
     contract::{Key, PodName, Revision},
-    executor::backend::{StartError, StartedPod},
+    executor::backend::{StartError, StartHooks, StartedPod},
 };
 
 /// A `MinScale` that suits a cluster would swamp a laptop.
@@ -82,7 +82,7 @@ impl Keeper {
 
     async fn start(&mut self) -> Result<StartedPod, StartError> {
         let (route, code) = (&self.function.route, self.function.code.clone().map_err(StartError::Load)?);
-        let pod = self.shared.clone().keep(self.shared.specialize(route, &code).await?, route);
+        let pod = self.shared.clone().keep(self.shared.specialize(route, &code, &StartHooks::default()).await?, route);
         if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {
             set.pods.push((pod.name.clone(), route.revision.clone()));
         }

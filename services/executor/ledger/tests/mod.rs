@@ -6,6 +6,7 @@ mod lending;
 mod listings;
 mod model;
 mod once_only;
+mod outdated;
 mod reaping;
 mod recovery;
 mod routers;
@@ -183,6 +184,10 @@ impl Bench {
 
     fn starts(&mut self) -> Vec<(StartId, StartReason)> {
         self.read(|command| if let Command::Start { id, reason, .. } = command { Some((id, reason)) } else { None })
+    }
+
+    fn cancelled(&mut self) -> Vec<StartId> {
+        self.read(|command| if let Command::CancelStart(id) = command { Some(id) } else { None })
     }
 
     fn grants(&mut self) -> Vec<(LeaseId, Arc<Grant>)> {

@@ -30,6 +30,31 @@ fn a_start_outlives_its_caller() {
 }
 
 #[test]
+fn starts_that_have_not_begun_are_cancelled_as_the_queue_shrinks() {
+    let mut bench = Bench::new(limits(10, 1));
+    let (held, _) = bench.cold(None);
+    let waiters = [(); 4].map(|()| bench.acquire());
+    bench.wait(seconds(1));
+    let starts: Vec<_> = bench.starts().into_iter().map(|(id, _)| id).collect();
+    bench.ledger.start_began(&key("f"), starts[3]);
+
+    bench.release(&held);
+    assert_eq!(bench.cancelled(), [starts[2]]);
+    waiters.iter().for_each(|waiter| bench.release(waiter));
+    assert_eq!(bench.cancelled(), [starts[1], starts[0]]);
+    assert_eq!(bench.info().starting_pods, 1);
+}
+
+#[test]
+fn starts_for_warming_need_no_waiter() {
+    let mut bench = Bench::new(limits(10, 1));
+    bench.cold(None);
+    bench.ledger.warm(bench.now, &key("f"), 4).unwrap();
+    bench.wait(seconds(1));
+    assert_eq!((bench.starts().len(), bench.cancelled()), (3, vec![]));
+}
+
+#[test]
 fn a_burst_starts_two_pods_until_one_has_loaded_and_then_up_to_the_cap() {
     let mut bench = Bench::new(limits(5, 1));
     (0..20).for_each(|_| drop(bench.acquire()));

@@ -17,7 +17,10 @@ use super::{seen::SeenPod, *};
 use crate::{
     catalog::Workload,
     contract::{Revision, Uid},
-    executor::backend::contract::{self, PATIENCE, Subject, answering, call, until},
+    executor::backend::{
+        MakeRoom,
+        contract::{self, PATIENCE, Subject, answering, call, until},
+    },
     testing::{self, cluster::Cluster},
 };
 
@@ -98,7 +101,11 @@ impl Executor {
         make_room: MakeRoom,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let code = contract::code(environment, &answering(function));
-        self.backend.start(testing::route(function, 1, testing::limits(10, 1)), code, make_room)
+        self.backend.start(
+            testing::route(function, 1, testing::limits(10, 1)),
+            code,
+            StartHooks { make_room, ..Default::default() },
+        )
     }
 }
 

@@ -54,7 +54,7 @@ impl Bench {
     }
 
     fn start(&self, python: &str) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        self.backend.start(route(PATIENCE), self.code(python), Box::new(|_| false))
+        self.backend.start(route(PATIENCE), self.code(python), Default::default())
     }
 
     fn note(&self, name: &str) -> PathBuf {

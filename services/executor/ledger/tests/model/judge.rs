@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::super::*;
-use crate::contract::{FunctionRoute, Key};
+use crate::contract::{FunctionRoute, Key, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
@@ -38,6 +38,8 @@ pub struct Pod {
     /// Dead, out of date, or shared with a lost router.
     pub is_doomed: bool,
     pub is_spent: bool,
+    /// Its function changed while it was starting.
+    pub is_outdated: bool,
     /// A lost router's request may still run on it.
     pub has_orphans: bool,
 }
@@ -61,6 +63,8 @@ pub struct Judge {
     /// With whether each is still wanted. A cancelled one may finish all the same.
     pub starts: BTreeMap<StartId, (Arc<FunctionRoute>, bool)>,
     pub routers: BTreeMap<RouterId, Router>,
+    /// The step at which each revision was replaced.
+    pub replaced_at: BTreeMap<Revision, u64>,
     pub step: u64,
 }
 
@@ -106,6 +110,8 @@ impl Judge {
         assert!(taken < slots(&pod.route), "exact: {} is lent beyond its slots", grant.pod);
         assert!(!pod.is_doomed && !pod.is_spent, "exact: {pod:?} is lent again");
         assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
+        let replaced_at = self.replaced_at.get(&grant.revision);
+        assert!(replaced_at.is_none_or(|step| claim.since < *step), "fresh: {id} is lent old code");
         pod.is_spent = pod.route.limits.once_only;
         (claim.pod, claim.since, claim.recalled) = (Some(grant.pod.clone()), self.step, grant.once);
     }
@@ -159,7 +165,7 @@ impl Judge {
         }
         for (name, pod) in &self.pods {
             let taken = self.claims_on(name).count();
-            if pod.is_doomed || pod.is_spent {
+            if pod.is_doomed || pod.is_spent || pod.is_outdated {
                 assert!(taken > 0, "no leak: {name} is of no use, and was not retired");
             } else if taken < slots(&pod.route) {
                 assert!(self.waiters(pod.route.meta.key()).is_empty(), "no leak: a free slot of {name} is not lent");
@@ -171,11 +177,11 @@ impl Judge {
     }
 
     fn starting(&self, function: &Key) -> usize {
-        self.starts.values().filter(|(route, is_wanted)| *is_wanted && route.meta.key() == function).count()
+        self.starts.values().filter(|(route, is_wanted)| *is_wanted && self.routes.get(function) == Some(route)).count()
     }
 
     fn live_pods(&self, function: &Key) -> impl Iterator<Item = (&PodName, &Pod)> {
-        self.pods.iter().filter(move |(_, pod)| !pod.is_doomed && pod.route.meta.key() == function)
+        self.pods.iter().filter(move |(_, pod)| !pod.is_doomed && !pod.is_outdated && pod.route.meta.key() == function)
     }
 
     fn claims_on(&self, pod: &PodName) -> impl Iterator<Item = (&LeaseId, &Claim)> {

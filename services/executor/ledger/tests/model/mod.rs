@@ -1,4 +1,4 @@
-//! Random histories, judged against invariants 1 to 4 by a model that sees only the ledger's inputs and commands.
+//! Random histories, judged against invariants 1 to 4 and 6 by a model that sees only the ledger's inputs and commands.
 
 mod judge;
 mod world;
@@ -39,6 +39,7 @@ enum Step {
     BreakSession(usize),
     /// The router says nothing until its next hello.
     Freeze(usize),
+    Began(Pick),
     Started(Pick),
     StartFailed(Pick),
     PodDied(Pick),
@@ -76,10 +77,11 @@ fn any_step() -> impl Strategy<Value = Step> {
         5 => router().prop_map(Step::Hello),
         1 => router().prop_map(Step::BreakSession),
         1 => router().prop_map(Step::Freeze),
+        8 => pick().prop_map(Step::Began),
         14 => pick().prop_map(Step::Started),
         1 => pick().prop_map(Step::StartFailed),
         1 => pick().prop_map(Step::PodDied),
-        2 => (function(), any_limits()).prop_map(|(function, limits)| Step::Update(function, limits)),
+        4 => (function(), any_limits()).prop_map(|(function, limits)| Step::Update(function, limits)),
         1 => prop_oneof![function().prop_map(Step::Delete), Just(Step::PauseExecutor)],
         8 => select(&[1, 24, 25, 100, 249, 250, 1000, 11_000][..]).prop_map(Step::Wait),
     ]

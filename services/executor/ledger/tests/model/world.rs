@@ -101,11 +101,16 @@ impl World {
                 self.ledger.session_ended(now, &self.judge.routers[&router_id(router)].session)
             }
             Step::Freeze(router) => self.judge.routers.get_mut(&router_id(router))?.is_frozen = true,
+            Step::Began(pick) => {
+                let (start, (route, _)) = choose(self.judge.starts.iter(), pick)?;
+                self.ledger.start_began(route.meta.key(), *start);
+            }
             Step::Started(pick) => {
                 let start = *choose(self.judge.starts.keys(), pick)?;
                 let (route, is_wanted) = self.judge.starts.remove(&start)?;
                 self.ledger.started(now, route.meta.key(), start, pod_of(start), address(1).into());
-                let pod = Pod { route, is_doomed: !is_wanted, is_spent: false, has_orphans: false };
+                let is_outdated = self.judge.replaced_at.contains_key(&route.revision);
+                let pod = Pod { route, is_doomed: !is_wanted, is_spent: false, is_outdated, has_orphans: false };
                 self.judge.pods.insert(pod_of(start), pod);
             }
             Step::StartFailed(pick) => {
@@ -121,12 +126,12 @@ impl World {
             }
             Step::Update(function, limits) => {
                 let route = route(FUNCTIONS[function], self.judge.step.cast_signed(), limits);
-                self.forget(route.meta.key());
+                self.forget(route.meta.key(), |pod| !pod.is_outdated);
                 self.judge.routes.insert(route.meta.key().clone(), route.clone());
                 self.ledger.set_function(now, route);
             }
             Step::Delete(function) => {
-                self.forget(&key(FUNCTIONS[function]));
+                self.forget(&key(FUNCTIONS[function]), |_| true);
                 self.ledger.remove_function(now, &key(FUNCTIONS[function]));
             }
             Step::Wait(time) => self.wait(millis(time)),
@@ -143,9 +148,13 @@ impl World {
         choose(self.judge.claims.iter().filter(|(_, claim)| fits(claim)), pick).map(|(id, _)| id.clone())
     }
 
-    fn forget(&mut self, function: &Key) {
-        self.judge.routes.remove(function);
-        self.judge.pods.values_mut().for_each(|pod| pod.is_doomed |= pod.route.meta.key() == function);
+    fn forget(&mut self, function: &Key, is_doomed: fn(&Pod) -> bool) {
+        if let Some(route) = self.judge.routes.remove(function) {
+            self.judge.replaced_at.insert(route.revision.clone(), self.judge.step);
+        }
+        for pod in self.judge.pods.values_mut().filter(|pod| pod.route.meta.key() == function) {
+            pod.is_doomed |= is_doomed(pod);
+        }
     }
 
     fn wait(&mut self, time: Duration) {
