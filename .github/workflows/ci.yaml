@@ -34,4 +34,11 @@ jobs:
       - uses: helm/kind-action@v1
         with:
           cluster_name: tapline
-      - run: .github/kind-smoke tapline
+      - run: docker build --tag tapline:check .
+      - run: kind load docker-image tapline:check --name tapline
+      - run: tests/containers/check --kubeconfig ~/.kube/config --image tapline:check --runtime-image ghcr.io/fission/python-env
+      - if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: logs
+          path: target/containers/logs

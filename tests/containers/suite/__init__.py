@@ -1,0 +1,1 @@
+"""Scenarios that need real containers, for any cluster."""
