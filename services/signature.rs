@@ -1,4 +1,4 @@
-//! The signatures that Fission v1.27's components put on their calls to each other.
+//! The signatures that Fission's components, from v1.23 on, put on their calls to each other.
 
 use http::HeaderMap;
 use ring::{digest, hmac};

@@ -21,6 +21,8 @@ const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
 const MAX_KEPT_ARCHIVES: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Ends a download from a server that sends just enough not to count as silent.
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) struct Downloads {
     folder: PathBuf,
@@ -110,6 +112,7 @@ fn client(is_local: bool, is_signed: bool) -> reqwest::Result<Client> {
             .user_agent(concat!("tapline/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
+            .timeout(TOTAL_TIMEOUT)
             // It would tell a redirect's target the query string.
             .referer(false);
         // A signature is for its server alone.

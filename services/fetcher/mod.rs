@@ -141,8 +141,11 @@ fn write_data_sets(kind: &str, sets: &[Arc<DataSet>], root: &Path) -> anyhow::Re
 
 fn write_data_set(set: &DataSet, writer: &mut Writer) -> anyhow::Result<()> {
     let folder = file_name(set.key.namespace.as_str())?.join(file_name(set.key.name.as_str())?);
-    writer.folder(&folder)?;
-    set.entries.iter().try_for_each(|(key, value)| writer.file(&folder.join(file_name(key)?), &value[..], Mode::Plain))
+    writer.folder(&folder, Mode::Private)?;
+    for (key, value) in &set.entries {
+        writer.file(&folder.join(file_name(key)?), &value[..], Mode::Private)?;
+    }
+    Ok(())
 }
 
 fn file_name(name: &str) -> anyhow::Result<&Path> {

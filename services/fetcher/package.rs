@@ -2,9 +2,10 @@
 
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     fs::{self, File},
     io::{BufReader, Cursor, Read, Seek},
-    os::unix::fs::PermissionsExt,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,12 +13,14 @@ use std::{
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use tempfile::TempPath;
-use zip::ZipArchive;
+use zip::{System, ZipArchive};
 
 use super::writer::{Mode, Writer, contained};
 
 /// How a zip begins: with its first entry or, if it has none, with its end record.
 const ZIP_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
+/// Linux takes no longer target for a link.
+const MAX_LINK_BYTES: u64 = 4_096;
 
 /// An archive whose content is at hand.
 pub(super) enum Package {
@@ -34,7 +37,7 @@ impl Package {
             Self::Download(path) => write_blob(BufReader::new(open(path)?.0), writer, target, keep_archive),
             Self::File(path) => write_blob(BufReader::new(open(path)?.0), writer, target, keep_archive),
             Self::Tree(files) => {
-                writer.folder(target)?;
+                writer.folder(target, Mode::Plain)?;
                 files.iter().try_for_each(|(relative, source)| {
                     let (file, mode) = open(source)?;
                     writer.file(&target.join(contained(relative)?), file, mode)
@@ -71,17 +74,34 @@ fn write_blob(
 
 fn unzip(zip: impl Read + Seek, writer: &mut Writer, target: &Path) -> anyhow::Result<()> {
     let mut zip = ZipArchive::new(zip)?;
-    writer.folder(target)?;
+    writer.ensure_room(zip.len(), declared_size(&zip)?)?;
+    writer.folder(target, Mode::Plain)?;
     for index in 0..zip.len() {
-        let entry = zip.by_index(index)?;
-        let path = target.join(contained(Path::new(&*entry.name()?))?);
+        let name = {
+            let listed = zip.by_index_data(index)?;
+            entry_path(&listed.name()?, listed.system())?
+        };
+        let entry = zip.by_index(index).with_context(|| format!("cannot read {name:?}"))?;
         if entry.is_dir() {
-            writer.folder(&path)?;
+            writer.folder(&target.join(name), Mode::Plain)?;
+        } else if entry.is_symlink() {
+            let mut text = Vec::new();
+            entry.take(MAX_LINK_BYTES).read_to_end(&mut text).with_context(|| format!("cannot read {name:?}"))?;
+            writer.link(target, &name, Path::new(OsStr::from_bytes(&text)))?;
         } else {
-            // As in Fission, a symbolic link becomes a file that holds the link's text.
             let mode = entry.unix_mode().map_or(Mode::Plain, Mode::of);
-            writer.file(&path, entry, mode)?;
+            writer.file(&target.join(name), entry, mode)?;
         }
     }
     Ok(())
+}
+
+/// What the zip's directory says that its entries unpack to.
+fn declared_size(zip: &ZipArchive<impl Read + Seek>) -> anyhow::Result<u64> {
+    (0..zip.len()).try_fold(0, |sum: u64, index| Ok(sum.saturating_add(zip.by_index_data(index)?.size())))
+}
+
+/// Some Windows tools separate folders with backslashes. On Unix a backslash is part of a file's name.
+fn entry_path(name: &str, made_on: System) -> anyhow::Result<PathBuf> {
+    if made_on == System::Unix { contained(Path::new(name)) } else { contained(Path::new(&name.replace('\\', "/"))) }
 }

@@ -1,4 +1,4 @@
-//! Signs a download from storagesvc, as Fission v1.27 demands.
+//! Signs a download from storagesvc, as Fission demands from v1.23 on.
 
 use http::{HeaderMap, HeaderValue};
 use reqwest::Url;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use zip::{ZipWriter, write::SimpleFileOptions};
+use zip::{CompressionMethod, System, ZipWriter, write::SimpleFileOptions};
 
 use super::{testing::*, *};
 
@@ -102,13 +102,102 @@ async fn entries_cannot_leave_the_target() {
         let error = disk.fetch(&code(Archive::Literal(zip(&[(name, 0o644, "x")]).into()))).await.unwrap_err();
         assert!(error.contains("leads outside the package"), "{error}");
     }
+}
 
+/// The links come first, and then the file `lib/real`.
+fn zip_with_links(links: &[(&str, &str)]) -> Code {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    zip.add_symlink("link", "../..", SimpleFileOptions::default()).unwrap();
-    zip.start_file("link/escaped", SimpleFileOptions::default()).unwrap();
-    disk.fetch(&code(Archive::Literal(zip.finish().unwrap().into_inner().into()))).await.unwrap_err();
-    assert_eq!(disk.text("userfunc/deployarchive/link"), "../..");
-    assert!(!disk.path("escaped").exists());
+    for (name, target) in links {
+        zip.add_symlink(name, target, SimpleFileOptions::default()).unwrap();
+    }
+    zip.start_file("lib/real", SimpleFileOptions::default()).unwrap();
+    zip.write_all(b"ok").unwrap();
+    code(Archive::Literal(zip.finish().unwrap().into_inner().into()))
+}
+
+#[tokio::test]
+async fn links_inside_the_package_are_kept() {
+    let disk = Disk::new();
+    let links = [("file", "./lib/real"), ("folder", "lib"), ("a/.bin/chained", "../../folder/real")];
+    disk.fetch(&zip_with_links(&links)).await.unwrap();
+    for name in ["file", "folder/real", "a/.bin/chained"] {
+        assert_eq!(disk.text(&format!("userfunc/deployarchive/{name}")), "ok", "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_link_that_could_leave_the_package_is_refused_by_name() {
+    let disk = Disk::new();
+    let absolute = disk.path("secrets");
+    for links in
+        [&[("a/out", "../..")][..], &[("a/out", absolute.to_str().unwrap())], &[("a/top", ".."), ("a/out", "top/..")]]
+    {
+        let error = disk.fetch(&zip_with_links(links)).await.unwrap_err();
+        assert!(error.contains(r#"the link "a/out""#) && error.contains("outside the package"), "{error}");
+        assert!(!disk.path("userfunc/deployarchive/a/out").is_symlink());
+    }
+    // Written through the first link, the second would be one folder higher than its name says.
+    let error = disk.fetch(&zip_with_links(&[("here", "."), ("here/out", "..")])).await.unwrap_err();
+    assert!(error.contains(r#"cannot create the folder "deployarchive/here""#), "{error}");
+}
+
+fn zip_of_one(name: &str, options: SimpleFileOptions) -> Code {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file(name, options).unwrap();
+    zip.write_all(b"ok").unwrap();
+    code(Archive::Literal(zip.finish().unwrap().into_inner().into()))
+}
+
+#[tokio::test]
+async fn backslashes_separate_folders_only_in_a_zip_from_windows() {
+    let disk = Disk::new();
+    let made_on = |system| SimpleFileOptions::default().system(system);
+    for (system, unpacked) in [(System::Dos, "parts/word.py"), (System::Unix, r"parts\word.py")] {
+        disk.fetch(&zip_of_one(r"parts\word.py", made_on(system))).await.unwrap();
+        assert_eq!(disk.text(&format!("userfunc/deployarchive/{unpacked}")), "ok");
+    }
+    let error = disk.fetch(&zip_of_one(r"..\escaped", made_on(System::Dos))).await.unwrap_err();
+    assert!(error.contains("leads outside the package"), "{error}");
+}
+
+#[tokio::test]
+async fn every_method_that_fission_unpacks_is_unpacked() {
+    use CompressionMethod::{Bzip2, Deflated, Stored, Xz, Zstd};
+    for method in [Stored, Deflated, Bzip2, Xz, Zstd] {
+        let disk = Disk::new();
+        disk.fetch(&zip_of_one("a", SimpleFileOptions::default().compression_method(method))).await.unwrap();
+        assert_eq!(disk.text("userfunc/deployarchive/a"), "ok", "{method}");
+    }
+}
+
+#[test]
+fn an_oversized_zip_is_refused_before_anything_is_written() {
+    let package = Package::Bytes(zip(&[("a", 0o644, "12345"), ("b", 0o644, "67890")]).into());
+    for quota in [Quota { entries: 1, bytes: 10 }, Quota { entries: 3, bytes: 9 }] {
+        let disk = Disk::new();
+        let mut writer = Writer::new(disk.0.path(), quota).unwrap();
+        let error = package.write(&mut writer, Path::new("target"), false).unwrap_err();
+        assert!(error.root_cause().to_string().contains("more than"), "{error:#}");
+        assert_eq!(disk.0.path().read_dir().unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn what_is_written_counts_whatever_was_declared() {
+    let disk = Disk::new();
+    let mut writer = Writer::new(disk.0.path(), Quota { entries: 1, bytes: 9 }).unwrap();
+    let error = writer.file(Path::new("endless"), std::io::repeat(0), Mode::Plain).unwrap_err();
+    assert_eq!(error.to_string(), "the files take more than 9 bytes");
+}
+
+#[tokio::test]
+async fn folders_keep_the_inherited_group() {
+    let disk = Disk::new();
+    fs::create_dir(disk.path("secrets")).unwrap();
+    fs::set_permissions(disk.path("secrets"), fs::Permissions::from_mode(0o2777)).unwrap();
+    let secrets = vec![data_set("db", "password", "hunter2")];
+    disk.fetch(&Code { secrets, ..literal(environment("python"), "") }).await.unwrap();
+    assert_eq!(disk.mode("secrets/default/db"), 0o2750);
 }
 
 #[test]
@@ -138,7 +227,9 @@ async fn secrets_and_config_maps_get_one_file_for_each_key() {
     disk.fetch(&code).await.unwrap();
     assert_eq!(disk.text("secrets/default/db/password"), "hunter2");
     assert_eq!(disk.text("configs/default/site/title"), "Hello");
-    assert_eq!((disk.mode("secrets/default/db"), disk.mode("secrets/default/db/password")), (0o755, 0o644));
+    for path in ["secrets/default", "secrets/default/db", "secrets/default/db/password", "configs/default/site/title"] {
+        assert_eq!(disk.mode(path), 0o750, "{path}");
+    }
 
     code.secrets = vec![data_set("db", "../other/password", "hunter2")];
     let error = disk.fetch(&code).await.unwrap_err();

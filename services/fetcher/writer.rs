@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, ErrorKind, Read},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Component, Path, PathBuf},
 };
 
@@ -21,11 +21,15 @@ impl Quota {
     pub const DEFAULT: Self = Self { entries: 200_000, bytes: 2 << 30 };
 }
 
-/// Everything is readable by all, whatever the umask, because a runtime need not run as the fetcher's user.
+const SET_GROUP_ID: u32 = 0o2000;
+
+/// The umask does not apply. A package is readable by all, because a runtime need not run as the fetcher's user.
 #[derive(Clone, Copy)]
 pub(super) enum Mode {
     Plain,
     Executable,
+    /// For the fetcher's user and group alone, as Fission writes Secrets and ConfigMaps.
+    Private,
 }
 
 impl Mode {
@@ -33,15 +37,23 @@ impl Mode {
         if bits & 0o111 == 0 { Self::Plain } else { Self::Executable }
     }
 
-    fn permissions(self) -> Permissions {
-        Permissions::from_mode(match self {
+    fn of_file(self) -> u32 {
+        match self {
             Self::Plain => 0o644,
             Self::Executable => 0o755,
-        })
+            Self::Private => 0o750,
+        }
+    }
+
+    fn of_folder(self) -> u32 {
+        match self {
+            Self::Plain | Self::Executable => 0o755,
+            Self::Private => 0o750,
+        }
     }
 }
 
-/// It makes no links and follows none, so a path without `..` or a root cannot lead outside.
+/// It follows no link, so a path without `..` or a root cannot lead outside.
 pub(super) struct Writer {
     root: PathBuf,
     quota: Quota,
@@ -52,7 +64,7 @@ pub(super) struct Writer {
 impl Writer {
     pub fn new(root: &Path, quota: Quota) -> anyhow::Result<Self> {
         if !root.is_dir() {
-            create_folder(root).with_context(|| format!("cannot create {}", root.display()))?;
+            create_folder(root, Mode::Plain).with_context(|| format!("cannot create {}", root.display()))?;
         }
         Ok(Self { root: root.to_owned(), quota, entries: 0, bytes: 0 })
     }
@@ -68,13 +80,21 @@ impl Writer {
         .with_context(|| format!("cannot replace {relative:?}"))
     }
 
-    pub fn folder(&mut self, relative: &Path) -> anyhow::Result<()> {
+    /// Fails if this much more would pass the quota.
+    pub fn ensure_room(&self, entries: usize, bytes: u64) -> anyhow::Result<()> {
+        let quota = self.quota;
+        ensure!(self.entries + entries <= quota.entries, "there are more than {} files and folders", quota.entries);
+        ensure!(self.bytes.saturating_add(bytes) <= quota.bytes, "the files take more than {} bytes", quota.bytes);
+        Ok(())
+    }
+
+    pub fn folder(&mut self, relative: &Path, mode: Mode) -> anyhow::Result<()> {
         let mut path = self.root.clone();
         for part in &contained(relative)? {
             path.push(part);
             if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_dir()) {
                 self.count_entry()?;
-                create_folder(&path).with_context(|| format!("cannot create the folder {relative:?}"))?;
+                create_folder(&path, mode).with_context(|| format!("cannot create the folder {relative:?}"))?;
             }
         }
         Ok(())
@@ -82,20 +102,30 @@ impl Writer {
 
     pub fn file(&mut self, relative: &Path, content: impl Read, mode: Mode) -> anyhow::Result<()> {
         let relative = contained(relative)?;
-        self.folder(relative.parent().context("a file has no name")?)?;
+        self.folder(relative.parent().context("a file has no name")?, mode)?;
         self.count_entry()?;
         // What is read counts, since an archive may understate its sizes.
         let content = content.take(self.quota.bytes.saturating_sub(self.bytes) + 1);
         self.bytes += create_file(&self.root.join(&relative), content, mode)
             .with_context(|| format!("cannot write {relative:?}"))?;
-        ensure!(self.bytes <= self.quota.bytes, "the files take more than {} bytes", self.quota.bytes);
-        Ok(())
+        self.ensure_room(0, 0)
+    }
+
+    /// Makes the symbolic link `name` in the folder `package`, provided that it leads to a place in that folder.
+    pub fn link(&mut self, package: &Path, name: &Path, target: &Path) -> anyhow::Result<()> {
+        let name = contained(name)?;
+        let parent = name.parent().context("a link has no name")?;
+        check_link_target(target, parent.components().count())
+            .with_context(|| format!("the link {name:?} to {target:?} is refused"))?;
+        self.folder(&package.join(parent), Mode::Plain)?;
+        self.count_entry()?;
+        symlink(target, self.root.join(contained(package)?).join(&name))
+            .with_context(|| format!("cannot create the link {name:?}"))
     }
 
     fn count_entry(&mut self) -> anyhow::Result<()> {
         self.entries += 1;
-        ensure!(self.entries <= self.quota.entries, "there are more than {} files and folders", self.quota.entries);
-        Ok(())
+        self.ensure_room(0, 0)
     }
 }
 
@@ -110,9 +140,23 @@ pub(super) fn contained(path: &Path) -> anyhow::Result<PathBuf> {
         .collect()
 }
 
-fn create_folder(path: &Path) -> io::Result<()> {
+/// `depth` is the number of folders between the package and the link.
+///
+/// Those are real folders, so the `..` parts that a target begins with can be counted. A later one cannot: the name
+/// before it may be another link.
+fn check_link_target(target: &Path, depth: usize) -> anyhow::Result<()> {
+    let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
+    let steps_up = parts.iter().take_while(|part| **part == Component::ParentDir).count();
+    ensure!(target.is_relative() && steps_up <= depth, "it leads outside the package");
+    ensure!(!parts[steps_up..].contains(&Component::ParentDir), "`..` after a name could lead outside the package");
+    Ok(())
+}
+
+fn create_folder(path: &Path, mode: Mode) -> io::Result<()> {
     fs::create_dir(path)?;
-    fs::set_permissions(path, Mode::Executable.permissions())
+    // A pod's `fsGroup` reaches new files through this inherited bit.
+    let inherited = fs::metadata(path)?.permissions().mode() & SET_GROUP_ID;
+    fs::set_permissions(path, Permissions::from_mode(mode.of_folder() | inherited))
 }
 
 fn create_file(path: &Path, mut content: impl Read, mode: Mode) -> io::Result<u64> {
@@ -124,6 +168,6 @@ fn create_file(path: &Path, mut content: impl Read, mode: Mode) -> io::Result<u6
         }
         created => created?,
     };
-    file.set_permissions(mode.permissions())?;
+    file.set_permissions(Permissions::from_mode(mode.of_file()))?;
     io::copy(&mut content, &mut file)
 }
