@@ -102,14 +102,12 @@ enum Host {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    execute(Cli::parse()).unwrap_or_else(|error| {
-        if logs::is_json() && tracing::enabled!(tracing::Level::ERROR) {
-            tracing::error!("{error:#}");
-        } else {
-            eprintln!("error: {error:#}");
-        }
+    let code = execute(Cli::parse()).unwrap_or_else(|error| {
+        logs::report_fatal(&format!("{error:#}"));
         ExitCode::FAILURE
-    })
+    });
+    logs::flush();
+    code
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {

@@ -16,6 +16,7 @@ use prometheus_client::{
 };
 use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
 
+use super::logs;
 use crate::{contract::Key, net::accept};
 
 /// One more closes the oldest, so that silent callers can't keep a probe out.
@@ -26,7 +27,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD_BYTES);
     let mut oldest_first = VecDeque::<AbortHandle>::new();
     loop {
         let (socket, _) = accept(&listener).await;
@@ -62,6 +63,7 @@ async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Res
 pub(crate) fn new_registry() -> Registry {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(Tasks(Handle::current())));
+    registry.register_collector(Box::new(DroppedLogLines));
     registry
 }
 
@@ -71,6 +73,17 @@ struct Tasks(Handle);
 impl Collector for Tasks {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         Families(encoder).gauge("tapline_tasks", "Live asynchronous tasks", self.0.metrics().num_alive_tasks())
+    }
+}
+
+#[derive(Debug)]
+struct DroppedLogLines;
+
+impl Collector for DroppedLogLines {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let help = "Log lines dropped because stderr was not read fast enough";
+        let family = encoder.encode_descriptor("tapline_log_lines_dropped", help, None, MetricType::Counter)?;
+        ConstCounter::new(logs::dropped_lines()).encode(family)
     }
 }
 

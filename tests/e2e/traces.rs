@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Collector, Function, Service, Stage, Trigger, finish, tapline};
+use crate::harness::{Collector, Function, Service, Stage, Trigger, tapline};
 
 const FIRST: &str = "11111111111111111111111111111111";
 const SECOND: &str = "22222222222222222222222222222222";
@@ -63,6 +63,7 @@ async fn assert_cold_and_warm_trees(collector: &Collector, endpoint: &str) {
     let cold = collector.expect(FIRST, &COLD).await;
     let call = hex::encode(&cold.span("router", "GET").span.span_id);
     assert_eq!(seen.header("traceparent"), [format!("00-{FIRST}-{call}-01")]);
+    assert_eq!(cold.span("router", "GET").get("url.full"), format!("http://{}/", seen.header("host")[0]));
     let (server, acquire) = (cold.span("router", "GET /items/{id}"), cold.span("executor", LEASE));
     assert_eq!(hex::encode(&server.span.parent_span_id), CALLER);
     assert_eq!(
@@ -193,10 +194,20 @@ async fn without_a_collector_the_function_and_the_json_log_still_have_the_trace(
 }
 
 #[tokio::test]
-async fn a_bad_variable_is_named_at_once() {
+async fn an_unsupported_value_is_named_and_stops_nothing() {
     let stage = Stage::new();
+    let path = stage.specs.apply(&Function::new("f"));
+    let unsupported = [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("OTEL_TRACES_SAMPLER", "xray"),
+        ("OTEL_TRACES_EXPORTER", "otlp,console"),
+    ];
     let mut command = exporting("127.0.0.1:1");
-    let finished =
-        finish(command.env("OTEL_EXPORTER_OTLP_PROTOCOL", "smoke").arg("run").arg(stage.specs.project())).await;
-    assert!(finished.code == Some(1) && finished.mentions("OTEL_EXPORTER_OTLP_PROTOCOL is \"smoke\""), "{finished}");
+    let mut tapline = stage.start(command.envs(unsupported).arg("run").arg(stage.specs.project())).await;
+    tapline.call(&path).await;
+    for (name, value) in unsupported {
+        tapline.process.logged(&format!("WARN.*{name} is .*{value}")).await;
+    }
+    tapline.process.logged("exporting traces").await;
 }

@@ -8,7 +8,7 @@ use opentelemetry_otlp::{Protocol, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
-    trace::{BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor},
+    trace::{BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor},
 };
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::ClientTlsConfig;
@@ -16,25 +16,34 @@ use tracing::{info, warn};
 
 use super::{Service, settings::Collector};
 
+pub(super) fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()
+}
+
 pub(super) fn processor(
+    runtime: Runtime,
     collector: &Collector,
     service: Service,
     shares_process: bool,
 ) -> anyhow::Result<BatchSpanProcessor> {
-    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
-    let otlp =
-        runtime.block_on(async { otlp(collector) }).context("cannot export traces as OTEL_EXPORTER_OTLP_* say")?;
-    let mut processor = BatchSpanProcessor::builder(Exporter { otlp, runtime, is_failing: false.into() }).build();
+    let otlp = runtime.block_on(async { otlp(collector) }).context("OTEL_EXPORTER_OTLP_* cannot be followed")?;
+    let config = BatchConfigBuilder::default()
+        .with_scheduled_delay(collector.batching.delay)
+        .with_max_queue_size(collector.batching.queue_size)
+        .with_max_export_batch_size(collector.batching.batch_size);
+    let exporter = Exporter { otlp, runtime, is_failing: false.into() };
+    let mut processor = BatchSpanProcessor::builder(exporter).with_batch_config(config.build()).build();
     processor.set_resource(&resource(service, shares_process));
     Ok(processor)
 }
 
-fn otlp(Collector { url, protocol }: &Collector) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
+fn otlp(Collector { url, protocol, batching }: &Collector) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
     let builder = opentelemetry_otlp::SpanExporter::builder();
+    let timeout = batching.export_timeout;
     if *protocol != Protocol::Grpc {
-        return Ok(builder.with_http().with_protocol(*protocol).with_endpoint(url).build()?);
+        return Ok(builder.with_http().with_protocol(*protocol).with_endpoint(url).with_timeout(timeout).build()?);
     }
-    let mut builder = builder.with_tonic().with_protocol(*protocol).with_endpoint(url);
+    let mut builder = builder.with_tonic().with_protocol(*protocol).with_endpoint(url).with_timeout(timeout);
     if url.starts_with("https:") {
         builder = builder.with_tls_config(ClientTlsConfig::new().with_native_roots());
     }

@@ -67,14 +67,22 @@ impl Service {
 
 /// Reads the `OTEL_*` variables. It must be called outside tokio.
 pub(crate) fn init(services: &[Service]) -> anyhow::Result<()> {
-    let Settings { sampler, collector } = Settings::read(|name| std::env::var(name).ok())?;
+    let Settings { sampler, collector, warnings } = Settings::read(|name| std::env::var(name).ok());
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     let mut outlets = Vec::new();
     if let Some(collector) = collector {
         for &service in services {
-            let processor = export::processor(&collector, service, services.len() > 1)?;
-            outlets.push(Outlet { service, processor, failures: Budget::default() });
+            let runtime = export::runtime()?;
+            match export::processor(runtime, &collector, service, services.len() > 1) {
+                Ok(processor) => outlets.push(Outlet { service, processor, failures: Budget::default() }),
+                Err(error) => tracing::warn!("no trace is exported: {error:#}"),
+            }
         }
-        tracing::info!(to = %collector.url, protocol = ?collector.protocol, "exporting traces");
+        if !outlets.is_empty() {
+            tracing::info!(to = %collector.url, protocol = ?collector.protocol, "exporting traces");
+        }
     }
     TRACING.get_or_init(|| Tracing { sampler, outlets });
     Ok(())

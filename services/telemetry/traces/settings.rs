@@ -1,30 +1,36 @@
 //! The `OTEL_*` variables, in their standard forms and in those that Fission's chart writes.
+//!
+//! As the OpenTelemetry specification asks, a value that cannot be used gets a warning and stops nothing.
 
-use anyhow::{Context, bail, ensure};
+use std::time::Duration;
+
 use http::{HeaderName, HeaderValue, Uri};
 use opentelemetry_otlp::Protocol;
-use tracing::warn;
 
 const GRPC_PORT: u16 = 4317;
-/// The libraries read these, and would pass over a bad value in silence.
-const COUNTS: [&str; 5] = [
-    "OTEL_EXPORTER_OTLP_TIMEOUT",
-    "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT",
-    "OTEL_BSP_SCHEDULE_DELAY",
-    "OTEL_BSP_MAX_QUEUE_SIZE",
-    "OTEL_BSP_MAX_EXPORT_BATCH_SIZE",
-];
 const MAX_COUNT: u32 = 1_000_000;
 
 pub(super) struct Settings {
     pub sampler: Sampler,
     pub collector: Option<Collector>,
+    /// One for each variable that is not followed.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Collector {
     pub url: String,
     pub protocol: Protocol,
+    pub batching: Batching,
+}
+
+/// The libraries would read these themselves, but would take any number, such as a delay of zero.
+#[derive(Debug, PartialEq)]
+pub(super) struct Batching {
+    pub export_timeout: Duration,
+    pub delay: Duration,
+    pub queue_size: usize,
+    pub batch_size: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -44,100 +50,167 @@ impl Sampler {
 }
 
 impl Settings {
-    pub fn read(lookup: impl Fn(&str) -> Option<String>) -> anyhow::Result<Self> {
-        let variables = Variables(&lookup);
+    pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Self {
+        let mut variables = Variables { lookup: &lookup, warnings: Vec::new() };
         if let Some(names) = variables.get("OTEL_PROPAGATORS")
-            && names.split(',').any(|name| !matches!(name.trim(), "tracecontext" | "baggage"))
+            && names.to_lowercase().split(',').any(|name| !matches!(name.trim(), "tracecontext" | "baggage"))
         {
-            warn!("OTEL_PROPAGATORS is {names:?}, but only tracecontext is read; other headers pass unchanged");
+            variables.warn(format!(
+                "OTEL_PROPAGATORS is {names:?}, but only tracecontext is read; other headers pass unchanged"
+            ));
         }
-        Ok(Self { sampler: variables.sampler()?, collector: variables.collector()? })
+        Self { sampler: variables.sampler(), collector: variables.collector(), warnings: variables.warnings }
     }
 }
 
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+struct Variables<'a> {
+    lookup: &'a dyn Fn(&str) -> Option<String>,
+    warnings: Vec<String>,
+}
 
 impl Variables<'_> {
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
     /// An empty variable is an unset one.
     fn get(&self, name: &str) -> Option<String> {
-        self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        (self.lookup)(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    /// The name and value of an exporter's setting. The one for traces alone wins.
-    fn otlp(&self, setting: &str) -> Option<(String, String)> {
-        let names = ["TRACES_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{setting}"));
-        names.into_iter().find_map(|name| self.get(&name).map(|value| (name, value)))
+    /// The variable that holds an exporter's setting. The one for traces alone wins.
+    fn otlp_name(&self, setting: &str) -> String {
+        let for_traces = format!("OTEL_EXPORTER_OTLP_TRACES_{setting}");
+        if self.get(&for_traces).is_some() { for_traces } else { format!("OTEL_EXPORTER_OTLP_{setting}") }
     }
 
-    fn sampler(&self) -> anyhow::Result<Sampler> {
-        let Some(name) = self.get("OTEL_TRACES_SAMPLER").map(|name| name.to_lowercase()) else {
-            return Ok(Sampler::DEFAULT);
-        };
-        let rule = name.strip_prefix("parentbased_");
-        let ratio = match (rule.unwrap_or(&name), self.get("OTEL_TRACES_SAMPLER_ARG")) {
-            ("always_on", _) | ("traceidratio", None) => 1.0,
-            ("always_off", _) => 0.0,
-            ("traceidratio", Some(ratio)) => (ratio.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)))
-                .with_context(|| format!("OTEL_TRACES_SAMPLER_ARG is {ratio:?}, not a number from 0 to 1"))?,
-            _ => bail!(
-                "OTEL_TRACES_SAMPLER is {name:?}, not always_on, always_off or traceidratio, with or without parentbased_"
-            ),
-        };
-        Ok(Sampler { follows_caller: rule.is_some(), ratio })
-    }
-
-    fn collector(&self) -> anyhow::Result<Option<Collector>> {
-        let Some((name, endpoint)) = self.otlp("ENDPOINT") else { return Ok(None) };
-        if self.get("OTEL_SDK_DISABLED").map_or(Ok(false), |value| boolean("OTEL_SDK_DISABLED", &value))? {
-            return Ok(None);
+    /// `parse` gets the value in lower case. One that it does not take counts as unset.
+    fn parse<T>(&mut self, name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let value = self.get(name)?;
+        let parsed = parse(&value.to_lowercase());
+        if parsed.is_none() {
+            self.warn(format!("{name} is {value:?}, not {expected}, and is ignored"));
         }
-        match self.get("OTEL_TRACES_EXPORTER").as_deref() {
-            None | Some("otlp") => {}
-            Some("none") => return Ok(None),
-            Some(other) => bail!("OTEL_TRACES_EXPORTER is {other:?}, not otlp or none"),
-        }
-        self.check_the_libraries_own()?;
+        parsed
+    }
 
+    /// Anything but `true` is false, so that a slip never turns TLS off.
+    fn boolean(&mut self, name: &str) -> Option<bool> {
+        let value = self.get(name)?;
+        let parsed = value.to_lowercase().parse();
+        if parsed.is_err() {
+            self.warn(format!("{name} is {value:?}, not true or false, and counts as false"));
+        }
+        Some(parsed.unwrap_or(false))
+    }
+
+    fn count(&mut self, name: &str, default: u32) -> u32 {
+        let in_range = |value: &str| value.parse().ok().filter(|count| (1..=MAX_COUNT).contains(count));
+        self.parse(name, &format!("a whole number from 1 to {MAX_COUNT}"), in_range).unwrap_or(default)
+    }
+
+    fn sampler(&mut self) -> Sampler {
+        let expected = "always_on, always_off or traceidratio, with or without parentbased_";
+        let chosen = self.parse("OTEL_TRACES_SAMPLER", expected, |name| {
+            let rule = name.strip_prefix("parentbased_");
+            let fixed_ratio = match rule.unwrap_or(name) {
+                "always_on" => Some(1.0),
+                "always_off" => Some(0.0),
+                "traceidratio" => None,
+                _ => return None,
+            };
+            Some((rule.is_some(), fixed_ratio))
+        });
+        let Some((follows_caller, fixed_ratio)) = chosen else { return Sampler::DEFAULT };
+        let in_range = |value: &str| value.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+        let ratio = fixed_ratio.or_else(|| self.parse("OTEL_TRACES_SAMPLER_ARG", "a number from 0 to 1", in_range));
+        Sampler { follows_caller, ratio: ratio.unwrap_or(1.0) }
+    }
+
+    fn collector(&mut self) -> Option<Collector> {
+        let name = self.otlp_name("ENDPOINT");
+        let endpoint = self.get(&name)?;
+        if self.boolean("OTEL_SDK_DISABLED") == Some(true) || !self.wants_otlp() {
+            return None;
+        }
         let is_bare = !endpoint.contains("://");
-        let is_insecure = self.otlp("INSECURE").map_or(Ok(true), |(name, value)| boolean(&name, &value))?;
-        let scheme = if is_insecure { "http" } else { "https" };
+        let scheme = if self.boolean(&self.otlp_name("INSECURE")).unwrap_or(true) { "http" } else { "https" };
         let mut url = if is_bare { format!("{scheme}://{endpoint}") } else { endpoint };
         // The value is not quoted, since it may hold a password.
-        ensure!(
-            !url.contains(['@', '?']),
-            "{name} has a user or a query; put credentials in OTEL_EXPORTER_OTLP_HEADERS"
-        );
-        let uri = url.parse::<Uri>().ok().filter(is_usable);
-        let uri = uri.with_context(|| format!("{name} is neither host:port nor an http or https URL"))?;
-        let protocol = match self.otlp("PROTOCOL") {
-            None if is_bare || uri.port_u16() == Some(GRPC_PORT) => Protocol::Grpc,
-            None => Protocol::HttpBinary,
-            Some((_, value)) if value == "grpc" => Protocol::Grpc,
-            Some((_, value)) if value == "http/protobuf" => Protocol::HttpBinary,
-            Some((name, value)) => bail!("{name} is {value:?}, not grpc or http/protobuf"),
+        if url.contains(['@', '?']) {
+            self.warn(format!(
+                "{name} has a user or a query, so no trace is exported; put credentials in OTEL_EXPORTER_OTLP_HEADERS"
+            ));
+            return None;
+        }
+        let Some(uri) = url.parse::<Uri>().ok().filter(is_usable) else {
+            self.warn(format!("{name} is neither host:port nor an http or https URL, so no trace is exported"));
+            return None;
         };
+        let usual = if is_bare || uri.port_u16() == Some(GRPC_PORT) { Protocol::Grpc } else { Protocol::HttpBinary };
+        let protocol = self.protocol().unwrap_or(usual);
         if protocol != Protocol::Grpc && !name.contains("TRACES") {
             url = format!("{}/v1/traces", url.trim_end_matches('/'));
         }
-        Ok(Some(Collector { url, protocol }))
+        self.check_what_the_exporter_reads();
+        Some(Collector { url, protocol, batching: self.batching() })
     }
 
-    fn check_the_libraries_own(&self) -> anyhow::Result<()> {
-        for (name, value) in COUNTS.iter().filter_map(|name| Some((name, self.get(name)?))) {
-            let is_count = value.parse().is_ok_and(|count: u32| (1..=MAX_COUNT).contains(&count));
-            ensure!(is_count, "{name} is {value:?}, not a whole number from 1 to {MAX_COUNT}");
+    /// The variable is a list. Someone who names only other exporters has not asked for OTLP.
+    fn wants_otlp(&mut self) -> bool {
+        let Some(list) = self.get("OTEL_TRACES_EXPORTER") else { return true };
+        let names: Vec<_> = list.split(',').map(|name| name.trim().to_lowercase()).collect();
+        if names.iter().any(|name| name != "otlp" && name != "none") {
+            self.warn(format!("OTEL_TRACES_EXPORTER is {list:?}, but the only exporter is otlp; others get nothing"));
         }
-        if let Some((name, headers)) = self.otlp("HEADERS") {
-            let is_header = |(name, value): (&str, &str)| {
-                name.trim().parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok()
-            };
-            let is_list = headers.split_terminator(',').all(|pair| pair.split_once('=').is_some_and(is_header));
-            ensure!(is_list, "{name} is not a list such as name=value,other=value");
+        names.iter().any(|name| name == "otlp")
+    }
+
+    fn protocol(&mut self) -> Option<Protocol> {
+        let name = self.otlp_name("PROTOCOL");
+        // A collector takes both encodings on its HTTP port.
+        if self.get(&name).is_some_and(|value| value.eq_ignore_ascii_case("http/json")) {
+            self.warn(format!("{name} is http/json, which is not supported; http/protobuf is used"));
+            return Some(Protocol::HttpBinary);
         }
-        for (name, _) in ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"].iter().filter_map(|it| self.otlp(it)) {
-            warn!("{name} is ignored: no client certificate is sent, and SSL_CERT_FILE names the roots to trust");
+        self.parse(&name, "grpc or http/protobuf", |value| match value {
+            "grpc" => Some(Protocol::Grpc),
+            "http/protobuf" => Some(Protocol::HttpBinary),
+            _ => None,
+        })
+    }
+
+    /// The defaults are the specification's.
+    fn batching(&mut self) -> Batching {
+        Batching {
+            export_timeout: Duration::from_millis(self.count(&self.otlp_name("TIMEOUT"), 10_000).into()),
+            delay: Duration::from_millis(self.count("OTEL_BSP_SCHEDULE_DELAY", 5_000).into()),
+            queue_size: self.count("OTEL_BSP_MAX_QUEUE_SIZE", 2_048) as usize,
+            batch_size: self.count("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512) as usize,
         }
-        Ok(())
+    }
+
+    /// The exporter passes over these without a word in our log.
+    fn check_what_the_exporter_reads(&mut self) {
+        self.parse(&self.otlp_name("COMPRESSION"), "gzip or none", |it| matches!(it, "gzip" | "none").then_some(()));
+
+        let name = self.otlp_name("HEADERS");
+        let is_header = |(name, value): (&str, &str)| {
+            name.trim().parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok()
+        };
+        let headers = self.get(&name).unwrap_or_default();
+        if !headers.split_terminator(',').all(|pair| pair.split_once('=').is_some_and(is_header)) {
+            self.warn(format!("{name} has an entry that is not name=value, and that entry is ignored"));
+        }
+
+        for setting in ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"] {
+            let name = self.otlp_name(setting);
+            if self.get(&name).is_some() {
+                self.warn(format!(
+                    "{name} is ignored: no client certificate is sent, and SSL_CERT_FILE names the roots to trust"
+                ));
+            }
+        }
     }
 }
 
@@ -148,16 +221,12 @@ fn is_usable(uri: &Uri) -> bool {
     has_host && matches!(uri.scheme_str(), Some("http" | "https"))
 }
 
-fn boolean(name: &str, value: &str) -> anyhow::Result<bool> {
-    value.to_lowercase().parse().ok().with_context(|| format!("{name} is {value:?}, not true or false"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     /// `~` stands for `OTEL_EXPORTER_OTLP_`.
-    fn read(variables: &str) -> anyhow::Result<Settings> {
+    fn read(variables: &str) -> Settings {
         let variables = variables.replace('~', "OTEL_EXPORTER_OTLP_");
         Settings::read(|name| {
             Some(variables.split(' ').find_map(|it| it.strip_prefix(name)?.strip_prefix('='))?.into())
@@ -172,42 +241,61 @@ mod tests {
             ("~ENDPOINT=http://otel:4317", "http://otel:4317", Protocol::Grpc),
             ("~ENDPOINT=https://otel/base/", "https://otel/base/v1/traces", Protocol::HttpBinary),
             ("~ENDPOINT=otel:9 ~PROTOCOL=http/protobuf", "http://otel:9/v1/traces", Protocol::HttpBinary),
+            ("~ENDPOINT=http://otel ~PROTOCOL=GRPC OTEL_TRACES_EXPORTER=OTLP", "http://otel", Protocol::Grpc),
             ("~ENDPOINT=otel:9 ~TRACES_ENDPOINT=http://own/in", "http://own/in", Protocol::HttpBinary),
         ] {
-            assert_eq!(read(variables).unwrap().collector, Some(Collector { url: url.into(), protocol }));
+            let settings = read(variables);
+            let collector = settings.collector.unwrap();
+            assert_eq!((collector.url.as_str(), collector.protocol), (url, protocol));
+            assert_eq!(settings.warnings, [""; 0]);
         }
         for off in [
             "~ENDPOINT= ~INSECURE=true",
             "~ENDPOINT=a:1 OTEL_SDK_DISABLED=TRUE",
             "~ENDPOINT=a:1 OTEL_TRACES_EXPORTER=none",
         ] {
-            assert_eq!(read(off).unwrap().collector, None, "{off}");
+            assert_eq!(read(off).collector, None, "{off}");
         }
     }
 
     #[test]
-    fn a_bad_value_is_named_and_no_secret_is_shown() {
-        for bad in [
-            "~ENDPOINT=ftp://otel",
-            "~ENDPOINT=otel:port",
-            "~ENDPOINT=http://me:hunter2@otel",
-            "~HEADERS=hunter2",
-            "~PROTOCOL=http/json",
-            "~INSECURE=maybe",
-            "OTEL_BSP_SCHEDULE_DELAY=0",
-            "OTEL_TRACES_SAMPLER=sometimes",
-            "OTEL_TRACES_SAMPLER_ARG=NaN",
+    fn a_value_that_cannot_be_used_is_named_and_no_secret_is_shown() {
+        let usual = "~ENDPOINT=a:1 OTEL_TRACES_SAMPLER=traceidratio";
+        for (unusable, url) in [
+            ("~ENDPOINT=unix:///otel.sock", None),
+            ("~ENDPOINT=otel:port", None),
+            ("~ENDPOINT=http://me:hunter2@otel", None),
+            ("OTEL_TRACES_EXPORTER=zipkin", None),
+            ("OTEL_TRACES_EXPORTER=console,otlp", Some("http://a:1")),
+            ("OTEL_SDK_DISABLED=1", Some("http://a:1")),
+            ("~HEADERS=hunter2", Some("http://a:1")),
+            ("~PROTOCOL=http/json", Some("http://a:1/v1/traces")),
+            ("~PROTOCOL=smoke", Some("http://a:1")),
+            ("~COMPRESSION=zstd", Some("http://a:1")),
+            ("~INSECURE=maybe", Some("https://a:1")),
+            ("~TIMEOUT=0", Some("http://a:1")),
+            ("OTEL_BSP_SCHEDULE_DELAY=0", Some("http://a:1")),
+            ("OTEL_BSP_MAX_QUEUE_SIZE=2000000000", Some("http://a:1")),
+            ("OTEL_TRACES_SAMPLER=parentbased_jaeger_remote", Some("http://a:1")),
+            ("OTEL_TRACES_SAMPLER_ARG=NaN", Some("http://a:1")),
         ] {
-            let error =
-                read(&format!("{bad} ~ENDPOINT=a:1 OTEL_TRACES_SAMPLER=traceidratio")).err().expect(bad).to_string();
-            let name = bad.split('=').next().unwrap().trim_start_matches('~');
-            assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
+            let Settings { sampler, collector, warnings } = read(&format!("{unusable} {usual}"));
+            let name = unusable.split('=').next().unwrap().trim_start_matches('~');
+            assert!(
+                matches!(&warnings[..], [only] if only.contains(name) && !only.contains("hunter2")),
+                "{warnings:?}"
+            );
+            assert_eq!(collector.as_ref().map(|collector| collector.url.as_str()), url, "{unusable}");
+            assert_eq!(sampler.ratio, 1.0, "{unusable}");
+            if let Some(collector) = collector {
+                assert_eq!(collector.batching, read(usual).collector.unwrap().batching, "{unusable}");
+            }
         }
     }
 
     #[test]
     fn a_ratio_holds_for_new_traces_and_a_caller_decides_for_its_own() {
-        let sampler = read("OTEL_TRACES_SAMPLER=parentbased_traceidratio OTEL_TRACES_SAMPLER_ARG=0.1").unwrap().sampler;
+        let sampler = read("OTEL_TRACES_SAMPLER=parentbased_traceidratio OTEL_TRACES_SAMPLER_ARG=0.1").sampler;
         let count = |caller| {
             let mut random = fastrand::Rng::with_seed(1);
             (0..10_000).filter(|_| sampler.samples(random.u128(..).to_be_bytes(), caller)).count()
