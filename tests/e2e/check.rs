@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::{Finished, Function, SpecFolder, Trigger, finish, tapline};
+use crate::harness::{Finished, Function, SpecFolder, Stage, Trigger, finish, tapline};
 
 async fn check(folder: &Path) -> Finished {
     finish(tapline().arg("check").arg(folder)).await
@@ -80,5 +80,70 @@ async fn each_field_that_is_not_honoured_is_named_once() {
     assert_eq!(report.code, Some(0), "{report}");
     for field in ["spec.tool ", "spec.resources ", "spec.retainPod ", "spec.routeConfig"] {
         assert_eq!(report.stdout.matches(field).count(), 1, "{field}: {report}");
+    }
+}
+
+#[tokio::test]
+async fn the_zeros_that_the_fission_cli_writes_get_no_warning() {
+    let (folder, function) = sound_folder();
+    let strategy = json!({"ExecutorType": "poolmgr", "MinScale": 0, "MaxScale": 0, "TargetCPUPercent": 0});
+    let function = function.with("InvokeStrategy.ExecutionStrategy", strategy).with("resources", json!({}));
+    folder.apply(&function.with("retiredFlag", false));
+    let report = check(&folder.project()).await;
+    assert!(report.mentions("0 errors, 0 warnings"), "{report}");
+}
+
+#[tokio::test]
+async fn a_name_that_kubernetes_refuses_fails() {
+    let (folder, _) = sound_folder();
+    folder.apply(&Function::new("My_Function").environment("python"));
+    assert_fails_naming(&folder.project(), "Function default/My_Function: Kubernetes would refuse metadata.name").await;
+}
+
+#[tokio::test]
+async fn what_is_not_implemented_is_named_and_refused() {
+    let stage = Stage::new();
+    let plain = Function::new("plain");
+    let mounted = Function::new("mounted").with("configmaps", json!([{"name": "site", "mountPath": "app"}]));
+    let with_env = Function::new("with-env").with("env", json!([{"name": "A", "value": "1"}]));
+    let versioned = Function::new("versioned").with("versioning", json!({"mode": "auto"}));
+    let write_file = |function_ref: Value, last: &Function| {
+        let mut objects = Vec::new();
+        for kind in ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"] {
+            objects.push(json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "new"}}));
+        }
+        for function in [&plain, &mounted, &with_env, &versioned] {
+            objects.extend([function.package_object(), function.function_object()]);
+        }
+        objects.push(plain.environment_object());
+        objects.push(Trigger::url("/pinned", &plain).with("functionref", function_ref).object("pinned"));
+        objects.push(Trigger::url("/later", &plain).with("invocationMode", "async").object("later"));
+        objects.push(Trigger::url("/last", last).object("last"));
+        stage.specs.write_objects("all", &objects);
+    };
+    write_file(json!({"name": "plain"}), &plain);
+    let tapline = stage.run(&[]).await;
+    tapline.call("/pinned").await;
+    assert_eq!(tapline.get("/later").await.status, 404);
+    for (function, field) in [(&mounted, "spec.configmaps[0].mountPath"), (&with_env, "spec.env")] {
+        let reply = tapline.get(&function.path()).await;
+        assert!(reply.status == 500 && reply.text().contains(&format!("{field} is not implemented")), "{reply:?}");
+    }
+
+    // The file is not held back as broken, so both edits apply.
+    write_file(json!({"name": "plain", "alias": "stable"}), &versioned);
+    tapline.until_status("/pinned", 404).await;
+    assert_eq!(tapline.call("/last").await.function, "versioned");
+
+    let report =
+        finish(crate::harness::tapline().args(["check", "--runtime=probe=true"]).arg(stage.specs.project())).await;
+    for named in [
+        "FunctionAlias default/new: skipped: this kind is not implemented",
+        "HTTPTrigger default/pinned: spec.functionref.alias is not implemented",
+        "HTTPTrigger default/later: spec.invocationMode is not implemented",
+        "Function default/versioned: spec.versioning is ignored",
+        "4 errors, 6 warnings",
+    ] {
+        assert!(report.mentions(named), "expected {named:?}: {report}");
     }
 }

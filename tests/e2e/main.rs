@@ -47,6 +47,7 @@ mod statuses;
 mod stopping;
 mod stream_limits;
 mod streaming;
+mod telemetry;
 mod tls;
 mod traces;
 mod trust;

@@ -16,23 +16,26 @@ use serde_json::{Map, Value};
 
 /// Deeper than any field that is read, and well short of the depth at which serde_json gives up.
 const MAX_DEPTH: u8 = 32;
+/// Reaches `metadata.name`, but not the annotations, where `kubectl apply` keeps a copy of a Secret's data.
+const METADATA_DEPTH: u8 = 3;
 
+/// With `METADATA_ONLY`, the API server is asked to leave out the rest.
 #[derive(Clone)]
-pub(super) struct Document {
+pub(super) struct Document<const METADATA_ONLY: bool = false> {
     /// Only what kube's watcher needs.
     metadata: ObjectMeta,
     pub body: Value,
 }
 
-impl fmt::Debug for Document {
+impl<const METADATA_ONLY: bool> fmt::Debug for Document<METADATA_ONLY> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.metadata.name.fmt(f)
     }
 }
 
-impl<'de> Deserialize<'de> for Document {
+impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Document<METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let body = Shallow(MAX_DEPTH).deserialize(deserializer)?;
+        let body = Shallow(if METADATA_ONLY { METADATA_DEPTH } else { MAX_DEPTH }).deserialize(deserializer)?;
         let text = |field: &str| body["metadata"][field].as_str().map(str::to_owned);
         let metadata =
             ObjectMeta { name: text("name"), resource_version: text("resourceVersion"), ..ObjectMeta::default() };
@@ -40,7 +43,7 @@ impl<'de> Deserialize<'de> for Document {
     }
 }
 
-impl Resource for Document {
+impl<const METADATA_ONLY: bool> Resource for Document<METADATA_ONLY> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
@@ -58,6 +61,10 @@ impl Resource for Document {
 
     fn plural(resource: &ApiResource) -> Cow<'_, str> {
         resource.plural.as_str().into()
+    }
+
+    fn metadata_api() -> bool {
+        METADATA_ONLY
     }
 
     fn meta(&self) -> &ObjectMeta {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     catalog::{
         Namespaces, Scope,
-        objects::{Id, Kind, Object, Version, unsupported},
+        objects::{Build, FAILED_BUILD, Id, Kind, Object, Parsed, Version, unsupported},
         store::Store,
     },
     contract::Namespace,
@@ -29,8 +29,8 @@ pub(super) enum Update {
 }
 
 pub(super) enum Sighting {
-    /// With the fields that are not honoured.
-    Object(Id, Version, Result<Object, String>, Vec<String>),
+    /// With warnings, such as of the fields that are not honoured.
+    Object(Id, Version, Parsed<Object>, Vec<String>),
     ObjectGone(Id),
     /// A function or trigger, with what its sighting leaves out. One that is being deleted is gone, yet has a record.
     Recorded(Id, Arc<Record>, Box<Sighting>),
@@ -57,9 +57,12 @@ impl Sighting {
             return Self::gone(source, document);
         }
         let (id, version) = (Id::read(kind, document).ok()?, Version::read(kind, document).ok()?);
-        let mut object = Object::parse_stored(&id, &version, document, scope).map_err(|error| error.to_string());
-        object.iter_mut().for_each(Object::shelve);
-        Some(Self::Object(id, version, object, unsupported(kind, document)))
+        let object = Object::parse_stored(&id, &version, document, scope);
+        let mut warnings = unsupported(kind, document);
+        if matches!(object, Ok(Object::Build(Build::Failed(_)))) {
+            warnings.push(format!("{FAILED_BUILD}. Its functions stay on their last good archive, if they have one"));
+        }
+        Some(Self::Object(id, version, object, warnings))
     }
 
     pub fn gone(source: &Source, document: &Value) -> Option<Self> {
@@ -245,13 +248,17 @@ impl Mirror {
         self.open_or_close(&namespace);
     }
 
-    fn put(&mut self, id: &Id, version: Version, parsed: Result<Object, String>, unsupported: Vec<String>) {
+    fn put(&mut self, id: &Id, version: Version, parsed: Parsed<Object>, unsupported: Vec<String>) {
+        // The last good version of such a trigger would go on calling the code that it no longer names.
+        let is_refused = id.kind == Kind::Trigger && parsed.as_ref().is_err_and(|error| error.is_unimplemented);
+        let parsed = parsed.map_err(|error| error.to_string());
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();
         // An object that was deleted and made again inherits nothing.
         let before = entries.remove(id).filter(|before| before.version.uid == version.uid);
         let is_news = before.as_ref().and_then(|before| before.problem.as_ref()) != parsed.as_ref().err();
         let asks_anew = before.as_ref().is_none_or(|before| before.unsupported != unsupported);
-        let entry = match (parsed, before.filter(|before| !matches!(before.object, Object::Undecodable(_)))) {
+        let last_good = before.filter(|before| !is_refused && !matches!(before.object, Object::Undecodable(_)));
+        let entry = match (parsed, last_good) {
             (Ok(object), _) => Entry { version, object, problem: None, unsupported },
             (Err(problem), Some(good)) => Entry { problem: Some(problem), unsupported, ..good },
             (Err(problem), None) => {

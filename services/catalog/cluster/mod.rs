@@ -4,6 +4,7 @@
 //! turns the store's changes into batches.
 
 mod document;
+mod fetches;
 mod mirror;
 mod overview;
 mod publisher;
@@ -59,12 +60,18 @@ async fn follow(
     for source in mirror::sources(&scope.namespaces) {
         sources.spawn(source.follow(client.clone(), scope.clone(), sender.clone()));
     }
-    let (mut mirror, mut publisher) = (Mirror::new(&scope), Publisher::default());
+    let mut mirror = Mirror::new(&scope);
+    let mut publisher = Publisher::new();
     let mut has_news = false;
     loop {
         let patience = if mirror.store.wanted().is_empty() { Duration::MAX } else { RETRY };
         tokio::select! {
             update = timeout(patience, updates.recv()) => update.into_iter().flatten().for_each(|update| mirror.apply(update)),
+            Some(answer) = publisher.fetches.next() => {
+                if !publisher.fetches.finish(answer, &mut mirror.store) {
+                    continue;
+                }
+            }
             Ok(place) = overviews.reserve(), if has_news => {
                 if let Some(unread) = publisher.unread() {
                     place.send(mirror.overview(unread));

@@ -2,33 +2,30 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
-use tracing::warn;
 
-use super::mirror::Mirror;
+use super::{fetches::Fetches, mirror::Mirror, source::Fetched};
 use crate::{
-    catalog::{
-        Change,
-        objects::{Data, Id},
-        store::Store,
-    },
+    catalog::{Change, objects::Id, store::Store},
     contract::Namespace,
 };
 
-const FETCHES_AT_ONCE: usize = 16;
-/// How long a batch waits for the next answer before it goes without the functions that need the rest.
-const FETCH_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the first batch waits for the next answer. The functions that need the rest come in a later batch.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+/// The same for later batches, where the wait holds up every other change.
+const PATIENCE: Duration = Duration::from_millis(250);
 
-#[derive(Default)]
 pub(super) struct Publisher {
     /// As last reported. `None` before the first batch.
     unread: Option<BTreeSet<Namespace>>,
-    /// What could not be fetched, and has been logged.
-    failing: BTreeSet<Id>,
+    pub fetches: Fetches,
 }
 
 impl Publisher {
+    pub fn new() -> Self {
+        Self { unread: None, fetches: Fetches::new() }
+    }
+
     pub fn unread(&self) -> Option<&BTreeSet<Namespace>> {
         self.unread.as_ref()
     }
@@ -36,7 +33,7 @@ impl Publisher {
     /// Empty if there is nothing to say.
     pub async fn next_batch<F>(&mut self, mirror: &mut Mirror, fetch: impl Fn(Id) -> F) -> Vec<Change>
     where
-        F: Future<Output = Result<Option<Data>, String>>,
+        F: Future<Output = Fetched> + Send + 'static,
     {
         if self.unread.is_none() && !mirror.has_settled() {
             return Vec::new();
@@ -63,32 +60,19 @@ impl Publisher {
         batch
     }
 
-    /// Returns whether anything was fetched.
+    /// Returns whether anything was fetched. It does not wait for reads that an earlier batch went without.
     async fn fill<F>(&mut self, store: &mut Store, fetch: impl Fn(Id) -> F) -> bool
     where
-        F: Future<Output = Result<Option<Data>, String>>,
+        F: Future<Output = Fetched> + Send + 'static,
     {
-        let wanted = store.wanted();
-        self.failing.retain(|id| wanted.contains(id));
-        let request = |id: Id| {
-            let answer = fetch(id.clone());
-            async move { (id, answer.await) }
-        };
-        let mut answers = stream::iter(wanted).map(request).buffer_unordered(FETCHES_AT_ONCE);
+        let patience = if self.unread.is_none() { FIRST_PATIENCE } else { PATIENCE };
+        let mut awaited = self.fetches.start(store, fetch);
         let mut has_fetched = false;
-        while let Ok(Some((id, answer))) = timeout(FETCH_PATIENCE, answers.next()).await {
-            match answer {
-                Ok(Some(data)) => {
-                    store.fill(id, data);
-                    has_fetched = true;
-                }
-                // It was deleted just now, as the watch is about to say.
-                Ok(None) => {}
-                Err(cause) if self.failing.insert(id.clone()) => {
-                    warn!("cannot read {id}, and will keep trying: {cause}")
-                }
-                Err(_) => {}
-            }
+        while !awaited.is_empty()
+            && let Ok(Some(answer)) = timeout(patience, self.fetches.next()).await
+        {
+            awaited.remove(&answer.id);
+            has_fetched |= self.fetches.finish(answer, store);
         }
         has_fetched
     }

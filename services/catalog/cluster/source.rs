@@ -5,7 +5,7 @@ use std::{fmt, mem, pin::pin, sync::Arc, time::Duration};
 use futures_util::StreamExt;
 use kube::{
     Api, Client,
-    api::{ApiResource, GroupVersionKind, ListParams},
+    api::{ApiResource, GroupVersionKind, ListParams, ObjectList},
     runtime::watcher::{self, Config, Event, watcher},
 };
 use tokio::{
@@ -21,7 +21,7 @@ use super::{
 use crate::{
     catalog::{
         Scope,
-        objects::{Data, Id, Kind, Object},
+        objects::{Id, Kind, Object, Version},
     },
     contract::Namespace,
 };
@@ -32,7 +32,7 @@ pub(super) const KINDS: [Kind; 6] =
 /// Secrets that are many or large, and that no function has any business with.
 const WANTED_SECRETS: &str =
     "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=bootstrap.kubernetes.io/token";
-/// An object can hold a megabyte, and a page is in memory all at once.
+/// A Package can hold a megabyte, and a page is in memory all at once.
 pub(super) const PAGE_SIZE: u32 = 100;
 /// How long one watch or one page may take, and so how long a dead connection goes unnoticed.
 const REQUEST_SECONDS: u32 = 60;
@@ -58,7 +58,12 @@ impl fmt::Display for Source {
 }
 
 impl Source {
-    pub fn api(&self, client: Client) -> Api<Document> {
+    /// The data of Secrets and ConfigMaps can be large, and is fetched only for those that functions name.
+    pub fn is_metadata_only(&self) -> bool {
+        matches!(self, Self::Objects(Kind::Secret | Kind::ConfigMap, _) | Self::Namespaces(_))
+    }
+
+    pub fn api<const METADATA_ONLY: bool>(&self, client: Client) -> Api<Document<METADATA_ONLY>> {
         let (group, kind, namespace) = match self {
             Self::Objects(kind @ (Kind::Secret | Kind::ConfigMap), namespace) => ("", kind.name(), namespace),
             Self::Objects(kind, namespace) => ("fission.io", kind.name(), namespace),
@@ -83,7 +88,19 @@ impl Source {
 
     /// Sends updates until nobody receives them.
     pub async fn follow(self, client: Client, scope: Arc<Scope>, updates: mpsc::Sender<Update>) {
-        let api = self.api(client);
+        if self.is_metadata_only() {
+            self.watch(self.api::<true>(client), &scope, &updates).await;
+        } else {
+            self.watch(self.api::<false>(client), &scope, &updates).await;
+        }
+    }
+
+    async fn watch<const METADATA_ONLY: bool>(
+        &self,
+        api: Api<Document<METADATA_ONLY>>,
+        scope: &Scope,
+        updates: &mpsc::Sender<Update>,
+    ) {
         let mut trouble = Trouble::default();
         loop {
             let mut events = pin!(watcher(api.clone(), self.config()));
@@ -92,7 +109,7 @@ impl Source {
                 // Kube limits a watch, but not a list.
                 let limit = if is_listing { Duration::from_secs(REQUEST_SECONDS.into()) } else { Duration::MAX };
                 let Ok(Some(event)) = timeout(limit, events.next()).await else {
-                    break trouble.pause(&self, "the API server does not answer".to_owned()).await;
+                    break trouble.pause(self, RequestError::Timeout.to_string()).await;
                 };
                 let update = match event {
                     Ok(Event::Init) => {
@@ -100,19 +117,19 @@ impl Source {
                         continue;
                     }
                     Ok(Event::InitApply(document)) => {
-                        listed.extend(Sighting::of(&self, &document.body, &scope));
+                        listed.extend(Sighting::of(self, &document.body, scope));
                         continue;
                     }
                     Ok(Event::InitDone) => {
                         is_listing = false;
-                        trouble.listed(&self);
+                        trouble.listed(self);
                         Some(Update::Listed(self.clone(), mem::take(&mut listed)))
                     }
                     Ok(Event::Apply(document)) => {
-                        trouble.over(&self);
-                        Sighting::of(&self, &document.body, &scope).map(Update::Seen)
+                        trouble.over(self);
+                        Sighting::of(self, &document.body, scope).map(Update::Seen)
                     }
-                    Ok(Event::Delete(document)) => Sighting::gone(&self, &document.body).map(Update::Seen),
+                    Ok(Event::Delete(document)) => Sighting::gone(self, &document.body).map(Update::Seen),
                     Err(error) => {
                         let status = status(&error);
                         if status == Some(403) && updates.send(Update::Forbidden(self.clone())).await.is_err() {
@@ -124,7 +141,7 @@ impl Source {
                         } else {
                             trouble.is_in_watch =
                                 matches!(error, watcher::Error::WatchStartFailed(_)) && status.is_some();
-                            trouble.pause(&self, describe(&error)).await;
+                            trouble.pause(self, describe(&error)).await;
                         }
                         // Kube would repeat a refused watch from the same version for ever. A broken one can resume.
                         if status.is_some() { break } else { continue }
@@ -140,15 +157,38 @@ impl Source {
     }
 }
 
-/// Reads the data of one Secret or ConfigMap. It lists by name, which needs no right beyond those of a watch.
-pub(super) async fn fetch(client: Client, id: &Id) -> Result<Option<Data>, String> {
-    let api = Source::Objects(id.kind, Some(id.key.namespace.clone())).api(client);
-    let by_name = ListParams::default().fields(&format!("metadata.name={}", id.key.name));
-    let found = api.list(&by_name).await.map_err(|error| describe_request(&error))?;
-    Ok(found.items.first().and_then(|document| match Object::parse(id, &document.body) {
-        Ok(Object::Data(data)) => Some(data),
-        _ => None,
-    }))
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RequestError {
+    #[error("the Kubernetes API server did not answer within {REQUEST_SECONDS} s")]
+    Timeout,
+    #[error("the API server's answer cannot be decoded")]
+    Undecodable,
+    #[error("{}", describe_request(.0))]
+    Failed(kube::Error),
+}
+
+/// One request, with a deadline.
+pub(super) async fn list_page<const METADATA_ONLY: bool>(
+    api: &Api<Document<METADATA_ONLY>>,
+    selection: &ListParams,
+) -> Result<ObjectList<Document<METADATA_ONLY>>, RequestError> {
+    let answer = timeout(Duration::from_secs(REQUEST_SECONDS.into()), api.list(selection)).await;
+    answer.map_err(|_| RequestError::Timeout)?.map_err(RequestError::Failed)
+}
+
+/// A Secret or ConfigMap with its data, or `None` if it is gone.
+pub(super) type Fetched = Result<Option<(Version, Object)>, RequestError>;
+
+/// It lists by name, which needs no right beyond those of a watch.
+pub(super) async fn fetch(client: Client, id: &Id) -> Fetched {
+    let source = Source::Objects(id.kind, Some(id.key.namespace.clone()));
+    let mut fields = vec![format!("metadata.name={}", id.key.name)];
+    fields.extend(source.config().field_selector);
+    let found = list_page(&source.api::<false>(client), &ListParams::default().fields(&fields.join(","))).await?;
+    let Some(document) = found.items.first() else { return Ok(None) };
+    let version = Version::read(id.kind, &document.body).map_err(|_| RequestError::Undecodable)?;
+    let object = Object::parse(id, &document.body).unwrap_or_else(|error| Object::Undecodable(error.to_string()));
+    Ok(Some((version, object)))
 }
 
 /// Paces the retries of one source, and logs each cause once.
@@ -209,17 +249,18 @@ fn describe(error: &watcher::Error) -> String {
     request_error(error).map_or_else(|| error.to_string(), describe_request)
 }
 
-pub(super) fn describe_request(error: &kube::Error) -> String {
+fn describe_request(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) if status.code == 404 => {
             "the API server does not know this kind; are the fission.io CRDs installed?".to_owned()
         }
         kube::Error::Api(status) => format!("{} ({})", status.message.trim(), status.code),
         // Serde's message may quote the answer.
-        kube::Error::SerdeError(_) => "the API server's answer cannot be decoded".to_owned(),
+        kube::Error::SerdeError(_) => RequestError::Undecodable.to_string(),
         error => {
             let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            format!("the connection to the Kubernetes API server failed: {cause}")
         }
     }
 }

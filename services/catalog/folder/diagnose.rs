@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use super::{documents::Declaration, loader::Declarations};
+use super::{documents::Declaration, loader::Declarations, names};
 use crate::{
     catalog::{
         Problem, Severity,
@@ -23,6 +23,7 @@ pub(super) fn objects(
     let namesakes = Namesakes { declared, by_name: OnceCell::new() };
     let mut problems = Vec::new();
     for (id, declaration) in declared {
+        problems.extend(names::refusals(id).into_iter().map(|(severity, why)| declaration.problem(severity, why)));
         if let Some(Fault { severity: Some(severity), message }) = faults.get(id) {
             problems.push(declaration.problem(*severity, message));
             continue;

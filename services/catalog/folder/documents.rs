@@ -17,6 +17,7 @@ use crate::catalog::{
 
 const MAX_DOCUMENTS: usize = 50_000;
 const CLUSTER_KINDS: [&str; 4] = ["TimeTrigger", "KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
+const UNIMPLEMENTED_KINDS: [&str; 5] = ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"];
 
 pub(super) struct Declaration {
     pub id: Id,
@@ -129,8 +130,11 @@ impl Contents {
         match Declaration::parse(&id, document, file, piece.line) {
             Ok(declaration) => self.declarations.push(Arc::new(declaration)),
             Err(error) if kind == Kind::Trigger => {
+                // The last good version of a refused trigger would go on calling the code that it no longer names.
+                if !error.is_unimplemented {
+                    self.invalid_triggers.insert(id.clone());
+                }
                 self.problems.push(invalid(&id, error));
-                self.invalid_triggers.insert(id);
             }
             Err(error) => self.complain(invalid(&id, error)),
         }
@@ -155,7 +159,10 @@ fn skipped(root: &Field, kind: &str) -> (Severity, String) {
     let key = root.get("metadata").and_then(|metadata| metadata.key("default"));
     let subject = key.map_or_else(|_| kind.to_owned(), |key| format!("{kind} {key}"));
     let api_version = root.get("apiVersion").and_then(|field| field.text()).unwrap_or_default();
-    if api_version.starts_with("fission.io/") && !CLUSTER_KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind)) {
+    let is_among = |kinds: &[&str]| kinds.iter().any(|known| known.eq_ignore_ascii_case(kind));
+    if api_version.starts_with("fission.io/") && is_among(&UNIMPLEMENTED_KINDS) {
+        (Severity::Warning, format!("{subject}: skipped: this kind is not implemented"))
+    } else if api_version.starts_with("fission.io/") && !is_among(&CLUSTER_KINDS) {
         (Severity::Error, format!("{subject}: Fission has no such kind"))
     } else {
         (Severity::Warning, format!("{subject}: skipped: this kind needs a cluster"))

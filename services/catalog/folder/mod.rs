@@ -7,6 +7,7 @@ mod history;
 mod interest;
 mod loader;
 mod locate;
+mod names;
 mod patterns;
 mod position;
 mod stat;

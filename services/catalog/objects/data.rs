@@ -13,7 +13,7 @@ use crate::{
     contract::Key,
 };
 
-/// The limit of Kubernetes.
+/// The limit of Kubernetes, which counts the values alone.
 const MAX_DATA_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ impl Data {
         for (name, value) in files(&root.get(plain)?)? {
             entries.insert(name.to_owned(), Bytes::from(value.text()?));
         }
-        if entries.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_DATA_BYTES {
+        if entries.values().map(Bytes::len).sum::<usize>() > MAX_DATA_BYTES {
             return Err(root.error("holds more than 1 MiB of data"));
         }
         let mut hasher = Hasher::default();

@@ -20,6 +20,8 @@ pub(in crate::catalog) struct FieldError {
     /// Such as `spec.methods[1]`.
     pub field: String,
     problem: String,
+    /// The field is valid in Fission, and asks for something that Tapline does not do.
+    pub is_unimplemented: bool,
 }
 
 pub(in crate::catalog) type Parsed<T> = Result<T, FieldError>;
@@ -46,7 +48,11 @@ impl<'a> Field<'a> {
 
     pub fn error(&self, problem: impl Into<String>) -> FieldError {
         let field = if self.path.is_empty() { "the document" } else { &self.path };
-        FieldError { field: field.to_owned(), problem: problem.into() }
+        FieldError { field: field.to_owned(), problem: problem.into(), is_unimplemented: false }
+    }
+
+    pub fn unimplemented(&self, advice: &str) -> FieldError {
+        FieldError { is_unimplemented: true, ..self.error(format!("is not implemented: {advice}")) }
     }
 
     fn child(&self, name: &str, value: &'a Value) -> Self {

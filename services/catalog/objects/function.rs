@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
-use super::field::{Field, Parsed};
+use super::field::{Field, FieldError, Parsed};
 use crate::{
     catalog::Scaling,
     contract::{Key, Limits, Streaming},
@@ -25,6 +25,8 @@ pub(in crate::catalog) struct FunctionSpec {
     pub config_maps: BTreeSet<Key>,
     pub limits: Limits,
     pub scaling: Option<Arc<Scaling>>,
+    /// A field that keeps it from running, since its code would not find what it expects.
+    pub unimplemented: Option<FieldError>,
 }
 
 impl FunctionSpec {
@@ -54,8 +56,29 @@ impl FunctionSpec {
             config_maps: references(&spec.get("configmaps")?, namespace)?,
             limits: scaling.as_ref().map_or(limits, |scaling| replicated(limits, scaling)),
             scaling: scaling.map(Arc::new),
+            unimplemented: unimplemented(spec)?,
         })
     }
+}
+
+fn unimplemented(spec: &Field) -> Parsed<Option<FieldError>> {
+    for name in ["env", "envFrom"] {
+        let field = spec.get(name)?;
+        if !field.items()?.is_empty() {
+            return Ok(Some(
+                field.unimplemented("set variables in the Environment's runtime.container, or in a podspec"),
+            ));
+        }
+    }
+    for (list, folder) in [("secrets", "/secrets"), ("configmaps", "/configs")] {
+        for item in spec.get(list)?.items()? {
+            let field = item.get("mountPath")?;
+            if field.is_set() {
+                return Ok(Some(field.unimplemented(&format!("the files can only be in {folder}/NAMESPACE/NAME"))));
+            }
+        }
+    }
+    Ok(None)
 }
 
 fn reference(field: &Field, namespace: &str) -> Parsed<Option<Key>> {

@@ -28,7 +28,7 @@ pub(super) use self::{
     package::{Content, PackageSpec, Payload},
     unsupported::unsupported,
 };
-use super::{Scope, digest::Digest};
+use super::Scope;
 use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};
 
 const DEFAULT_NAMESPACE: &str = "default";
@@ -137,14 +137,14 @@ pub(super) enum Object {
     Upload(Result<Content, String>),
     /// A cluster's Package.
     Build(Build),
-    /// A cluster's Secret or ConfigMap, of which only the fingerprint is kept until a function needs it.
-    Shelved(Digest),
+    /// A cluster's Secret or ConfigMap, whose data is not read until a function needs it.
+    Shelved,
     /// A cluster's object that has never had a version that parses, and why.
     Undecodable(String),
 }
 
 impl Object {
-    /// Parses what an API server holds.
+    /// Parses what a watch sends, which for a Secret or a ConfigMap is only its metadata.
     pub fn parse_stored(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
         let root = Field::root(document);
         Ok(match id.kind {
@@ -156,6 +156,9 @@ impl Object {
             }
             Kind::Function => {
                 let mut spec = FunctionSpec::parse(&id.key, &root.get("spec")?)?;
+                if let Some(error) = spec.unimplemented {
+                    return Err(error);
+                }
                 if let Some(mut scaling) = spec.scaling.take() {
                     let workload = replicas::parse(&root, &spec, scope.workload_namespace(&id.key.namespace))?;
                     Arc::make_mut(&mut scaling).workload = Some(workload);
@@ -164,15 +167,9 @@ impl Object {
                 Self::Function(spec.into())
             }
             Kind::Package => Self::Build(Build::parse(&root)?),
-            _ => Self::parse(id, document)?,
+            Kind::Secret | Kind::ConfigMap => Self::Shelved,
+            Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
         })
-    }
-
-    /// Drops the data of a Secret or a ConfigMap.
-    pub fn shelve(&mut self) {
-        if let Self::Data(data) = self {
-            *self = Self::Shelved(data.digest);
-        }
     }
 
     pub fn parse(id: &Id, document: &Value) -> Parsed<Self> {

@@ -88,7 +88,7 @@ fn an_error_names_the_field() {
         (weights("a: 0"), "spec.functionref.functionweights needs a function with a weight above 0"),
         (weights("a: 1000001"), "spec.functionref.functionweights.a must not exceed 1000000"),
         (weights(&many(|n| format!("f{n}: 1"), 101)), "spec.functionref.functionweights has more than 100"),
-        (secret("s", &format!("big: {}", "x".repeat(1 << 20))), "the document holds more than 1 MiB"),
+        (secret("s", &format!("big: {}", "x".repeat((1 << 20) + 1))), "the document holds more than 1 MiB"),
     ] {
         let error = error(&yaml);
         assert!(error.starts_with(expected), "{error:?} should begin with {expected:?}");

@@ -27,6 +27,7 @@ const METHODS: [Method; 9] = [
 
 pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     let spec = root.get("spec")?;
+    refuse_unimplemented(&spec)?;
     let created = root.get("metadata.creationTimestamp")?.text()?.parse();
     let methods = methods(&spec)?;
     Ok(Trigger {
@@ -38,6 +39,21 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
         methods: methods.into(),
         functions: functions(&spec.get("functionref")?, key.namespace.as_str())?.into(),
     })
+}
+
+/// To serve such a trigger as a plain one would run other code than it names, or keep its caller waiting.
+fn refuse_unimplemented(spec: &Field) -> Parsed<()> {
+    for path in ["functionref.alias", "functionref.version"] {
+        let field = spec.get(path)?;
+        if field.is_set() {
+            return Err(field.unimplemented("a trigger can only call a function's current code"));
+        }
+    }
+    let mode = spec.get("invocationMode")?;
+    if mode.is_set() {
+        return Err(mode.unimplemented("every call is synchronous"));
+    }
+    Ok(())
 }
 
 fn short_text(field: &Field, max_bytes: usize) -> Parsed<String> {

@@ -4,13 +4,15 @@ use serde_json::Value;
 
 use super::{Field, Kind};
 
-/// The fields of Fission v1.22 to v1.27 below each mapping. What lies in Kubernetes' own types is passed on whole.
-const KNOWN: [(Kind, &str, &str); 16] = [
+/// The fields that Fission has had since v1.22, below each mapping or each item of a list. What lies in Kubernetes' own
+/// types is passed on whole.
+const KNOWN: &[(Kind, &str, &str)] = &[
     (
         Kind::Function,
         "spec",
-        "InvokeStrategy concurrency configmaps environment functionTimeout idletimeout onceOnly package podspec \
-         requestsPerPod resources retainPods secrets streaming tool",
+        "InvokeStrategy concurrency configmaps env envFrom environment functionTimeout idletimeout invocation onceOnly \
+         package podspec provisionedConcurrency requestsPerPod resources retainPods secrets state streaming tool \
+         versioning",
     ),
     (Kind::Function, "spec.InvokeStrategy", "ExecutionStrategy StrategyType"),
     (
@@ -20,6 +22,9 @@ const KNOWN: [(Kind, &str, &str); 16] = [
     ),
     (Kind::Function, "spec.environment", "name namespace"),
     (Kind::Function, "spec.package", "functionName packageref"),
+    (Kind::Function, "spec.package.packageref", "name namespace resourceversion"),
+    (Kind::Function, "spec.secrets", "mountPath name namespace"),
+    (Kind::Function, "spec.configmaps", "mountPath name namespace"),
     (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
     (
         Kind::Environment,
@@ -30,14 +35,16 @@ const KNOWN: [(Kind, &str, &str); 16] = [
     (Kind::Environment, "spec.runtime", "container image podspec"),
     (Kind::Package, "spec", "buildcmd deployment environment source"),
     (Kind::Package, "spec.deployment", "checksum literal oci type url"),
+    (Kind::Package, "spec.deployment.checksum", "sum type"),
     (Kind::Package, "spec.source", "checksum literal oci type url"),
+    (Kind::Package, "spec.source.checksum", "sum type"),
     (
         Kind::Trigger,
         "spec",
-        "corsConfig createingress functionref host ingressconfig keepPrefix method methods prefix relativeurl \
-         routeConfig",
+        "corsConfig createingress functionref host ingressconfig invocationMode keepPrefix method methods prefix \
+         relativeurl routeConfig",
     ),
-    (Kind::Trigger, "spec.functionref", "functionweights name type"),
+    (Kind::Trigger, "spec.functionref", "alias functionweights name type version"),
     (Kind::Trigger, "spec.ingressconfig", "annotations host path tls"),
     (Kind::Trigger, "spec.routeConfig", "annotations gateway hostnames path provider tls"),
     (Kind::Trigger, "spec.corsConfig", "allowCredentials allowHeaders allowMethods allowOrigins exposeHeaders maxAge"),
@@ -46,7 +53,7 @@ const KNOWN: [(Kind, &str, &str); 16] = [
 const MAX_UNKNOWN: usize = 10;
 const MAX_NAME: usize = 63;
 
-/// One sentence for each field. A field of the wrong type is left for the parser to refuse.
+/// One sentence for each field. The parser refuses a field of the wrong type, and one that cannot safely be ignored.
 pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<String> {
     let root = Field::root(document);
     let text = |path| root.get(path).and_then(|field| field.text()).unwrap_or_default().to_ascii_lowercase();
@@ -63,6 +70,10 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             let strategy = "spec.InvokeStrategy.StrategyType";
             note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
             note("spec.tool", true, "is ignored: only Fission's MCP server offers a function as a tool");
+            note("spec.invocation", true, "is ignored: every call is synchronous");
+            note("spec.provisionedConcurrency", true, "is ignored: no pod is started ahead of a call; see retainPods");
+            note("spec.state", true, "is ignored: pods get no state service, and no routing is sticky");
+            note("spec.versioning", true, "is ignored: only the function's current code is served");
             note("spec.podspec", executor != "container", "is ignored: only a container function has its own");
             note("spec.resources", is_pooled, "is ignored: a poolmgr function has its Environment's");
             for name in ["MinScale", "hpaMetrics", "hpaBehavior"] {
@@ -87,25 +98,27 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
         Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
     for (_, path, names) in KNOWN.iter().filter(|(of, ..)| *of == kind) {
-        let entries = root.get(path).and_then(|field| field.entries()).unwrap_or_default();
-        let unknown = entries.iter().filter(|(name, field)| {
+        let Ok(field) = root.get(path) else { continue };
+        let mappings = field.items().unwrap_or_else(|_| vec![field.clone()]);
+        let entries = mappings.iter().flat_map(|mapping| mapping.entries().unwrap_or_default());
+        let unknown = entries.filter(|(name, field)| {
             says_something(field.value()) && !names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
         });
         found.extend(unknown.take(MAX_UNKNOWN).map(|(name, _)| {
             let name: String = name.chars().filter(|c| !c.is_control()).take(MAX_NAME).collect();
-            format!("{path}.{name} is ignored: Fission v1.27 has no such field")
+            format!("{path}.{name} is ignored: Fission has no such field")
         }));
     }
     found
 }
 
-/// Go writes an unset field as its type's zero.
+/// Go writes an unset field as its type's zero. In a spec folder every scalar is read as text.
 fn says_something(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(flag) => *flag,
         Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
+        Value::String(text) => !(text.is_empty() || text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0)),
         Value::Array(items) => !items.is_empty(),
         Value::Object(map) => map.values().any(says_something),
     }

@@ -7,7 +7,9 @@ use crate::{
     catalog::{
         Code, DataSet, Environment, Function, Language, Severity, Variables, Workload,
         digest::Hasher,
-        objects::{Build, Content, Data, EnvironmentSpec, FunctionSpec, Id, Kind, Object, Payload, Version},
+        objects::{
+            Build, Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Payload, Version,
+        },
     },
     contract::{FunctionMeta, FunctionRoute, Key},
 };
@@ -26,26 +28,20 @@ impl Fault {
     }
 }
 
-/// A fault that is expected to pass.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Awaited {
-    /// The Package is being built.
-    Build,
-    /// Something that the function needs has yet to be read from the cluster.
-    Read,
-}
-
 pub(super) struct Resolver<'a> {
     store: &'a Store,
     /// The function's archive, once found. If it is set beforehand, the Package is not consulted.
     pub content: Option<&'a Content>,
-    pub awaited: Option<Awaited>,
+    /// The state of the function's Package on a cluster, once found.
+    pub build: Option<&'a Build>,
+    /// Something that the function needs has yet to be read from the cluster.
+    pub awaits_read: bool,
     reads: Vec<Id>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, content: None, awaited: None, reads: Vec::new() }
+        Self { store, content: None, build: None, awaits_read: false, reads: Vec::new() }
     }
 
     /// Every object that was looked for.
@@ -144,6 +140,9 @@ impl<'a> Resolver<'a> {
         if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
             return Err(Fault::broken(format!("{id}: {cause}")));
         }
+        if let Some(field) = &spec.unimplemented {
+            return Err(Fault::broken(field.to_string()));
+        }
         if spec.is_container {
             return Err(Fault::not_local("cannot run locally: a container function needs a cluster"));
         }
@@ -179,7 +178,7 @@ impl<'a> Resolver<'a> {
                 )));
             }
             if cluster.unlisted.contains(&environment.namespace) {
-                return Err(self.wait(Awaited::Read, format!("{id} has not been read")));
+                return Err(self.not_read(&id));
             }
         }
         self.reads.push(id.clone());
@@ -189,19 +188,15 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn wait(&mut self, awaited: Awaited, message: String) -> Fault {
-        self.awaited = Some(awaited);
-        Fault::broken(message)
+    fn not_read(&mut self, id: &Id) -> Fault {
+        self.awaits_read = true;
+        Fault::broken(format!("{id} has not been read"))
     }
 
     /// The fault of an object that was needed, and is not there to be used.
     fn unavailable(&mut self, id: &Id) -> Fault {
         match self.store.objects.get(id) {
-            Some((_, Object::Shelved(_))) => self.wait(Awaited::Read, format!("{id} has not been read")),
-            Some((_, Object::Build(Build::Underway))) => {
-                self.wait(Awaited::Build, format!("{id} has not been built yet"))
-            }
-            Some((_, Object::Build(Build::Unusable(reason)))) => Fault::broken(format!("{id} {reason}")),
+            Some((_, Object::Shelved)) => self.not_read(id),
             Some((_, Object::Undecodable(cause))) => Fault::broken(format!("{id}: {cause}")),
             _ => Fault::missing(id),
         }
@@ -211,7 +206,10 @@ impl<'a> Resolver<'a> {
     fn content(&mut self, id: &Id) -> Result<&'a Content, Fault> {
         let package = match self.find(id) {
             Some(Object::Package(package)) => package,
-            Some(Object::Build(Build::Done(content))) => return Ok(content),
+            Some(Object::Build(build)) => {
+                self.build = Some(build);
+                return built(id, build);
+            }
             _ => return Err(self.unavailable(id)),
         };
         match package.runnable() {
@@ -241,6 +239,17 @@ impl<'a> Resolver<'a> {
         let sets: Vec<_> = keys.iter().map(look_up).collect();
         sets.into_iter().collect()
     }
+}
+
+/// The archive of the last build that succeeded.
+fn built<'a>(package: &Id, build: &'a Build) -> Result<&'a Content, Fault> {
+    let reason = match build {
+        Build::Done(content) | Build::Underway(Some(content)) | Build::Failed(Some(content)) => return Ok(content),
+        Build::Underway(None) => "has not been built yet",
+        Build::Failed(None) => FAILED_BUILD,
+        Build::Unusable(reason) => reason,
+    };
+    Err(Fault::broken(format!("{package} {reason}")))
 }
 
 /// Adds what makes a pod differ. JSON lists the fields that are set, in a fixed order, so it is the same in each process.

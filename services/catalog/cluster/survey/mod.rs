@@ -3,6 +3,7 @@
 mod differences;
 mod overlap;
 mod settings;
+mod versions;
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,7 @@ use serde_json::Value;
 use super::{
     document::Document,
     mirror::{self, Sighting},
-    source::{self, Source},
+    source::{self, RequestError, Source},
 };
 use crate::{
     catalog::{
@@ -55,18 +56,20 @@ pub(crate) async fn survey(client: &Client, scope: &Scope, fission: &Namespace) 
             (Kind::Function, _) => drop(functions.insert(id.key.clone())),
             (_, Ok(Object::Trigger(trigger))) => triggers.push(trigger.clone()),
             // The store reports the other kinds, or the functions that need them.
-            (Kind::Trigger | Kind::Package, Err(cause)) => survey.add(Severity::Error, &id, cause),
+            (Kind::Trigger | Kind::Package, Err(cause)) => survey.add(Severity::Error, &id, &cause.to_string()),
             _ => {}
         }
         survey.triggers += usize::from(id.kind == Kind::Trigger);
-        store.upsert_stored(id, version, parsed.unwrap_or_else(Object::Undecodable));
+        store.upsert_stored(id, version, parsed.unwrap_or_else(|error| Object::Undecodable(error.to_string())));
     }
     survey.functions = functions.len();
 
     store.take_changes();
-    for id in store.wanted() {
-        let data = source::fetch(client.clone(), &id).await.map_err(|cause| anyhow!("cannot read {id}: {cause}"))?;
-        data.into_iter().for_each(|data| store.fill(id.clone(), data));
+    for (id, asked) in store.wanted() {
+        let found = source::fetch(client.clone(), &id).await.map_err(|cause| anyhow!("cannot read {id}: {cause}"))?;
+        if let Some((version, data)) = found {
+            store.fill(id, &asked, version, data);
+        }
     }
     store.take_changes();
     for (id, fault) in store.faults() {
@@ -88,6 +91,7 @@ pub(crate) async fn survey(client: &Client, scope: &Scope, fission: &Namespace) 
         survey.add(Severity::Warning, Kind::Trigger.id(key), &message);
     }
     settings::inspect(client, scope, fission, &inhabited, &mut survey).await?;
+    versions::inspect(client, &inhabited, &mut survey).await?;
     survey.findings.sort();
     Ok(survey)
 }
@@ -109,17 +113,21 @@ async fn read(client: &Client, scope: &Scope) -> anyhow::Result<Vec<Read>> {
             ..ListParams::default()
         };
         let mut namespaces = BTreeSet::new();
-        let listing =
-            list(source.api(client.clone()), selection, |document| match Sighting::of(&source, &document, scope) {
-                Some(Sighting::Namespace(namespace)) => drop(namespaces.insert(namespace)),
-                Some(sighting) => {
-                    let sighting = if let Sighting::Recorded(_, _, inner) = sighting { *inner } else { sighting };
-                    let Sighting::Object(id, ..) = &sighting else { return };
-                    objects.push(Read { id: id.clone(), differences: differences::of(id.kind, &document), sighting });
-                }
-                None => {}
-            });
-        listing.await.map_err(|error| anyhow!("cannot read {source}: {}", source::describe_request(&error)))?;
+        let each = |document: Value| match Sighting::of(&source, &document, scope) {
+            Some(Sighting::Namespace(namespace)) => drop(namespaces.insert(namespace)),
+            Some(sighting) => {
+                let sighting = if let Sighting::Recorded(_, _, inner) = sighting { *inner } else { sighting };
+                let Sighting::Object(id, ..) = &sighting else { return };
+                objects.push(Read { id: id.clone(), differences: differences::of(id.kind, &document), sighting });
+            }
+            None => {}
+        };
+        let listed = if source.is_metadata_only() {
+            list(source.api::<true>(client.clone()), selection, each).await
+        } else {
+            list(source.api::<false>(client.clone()), selection, each).await
+        };
+        listed.map_err(|error| anyhow!("cannot read {source}: {error}"))?;
         if matches!(source, Source::Namespaces(_)) {
             matching = Some(namespaces);
         }
@@ -129,10 +137,14 @@ async fn read(client: &Client, scope: &Scope) -> anyhow::Result<Vec<Read>> {
 }
 
 /// Holds one page at a time.
-async fn list(api: Api<Document>, selection: ListParams, mut each: impl FnMut(Value)) -> kube::Result<()> {
+async fn list<const METADATA_ONLY: bool>(
+    api: Api<Document<METADATA_ONLY>>,
+    selection: ListParams,
+    mut each: impl FnMut(Value),
+) -> Result<(), RequestError> {
     let mut selection = selection.limit(source::PAGE_SIZE);
     loop {
-        let page = api.list(&selection).await?;
+        let page = source::list_page(&api, &selection).await?;
         page.items.into_iter().for_each(|document| each(document.body));
         selection.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if selection.continue_token.is_none() {

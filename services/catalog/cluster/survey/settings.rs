@@ -11,7 +11,10 @@ use serde_json::Value;
 
 use super::{Survey, list};
 use crate::{
-    catalog::{Scope, Severity, cluster::source::describe_request},
+    catalog::{
+        Scope, Severity,
+        cluster::{document::Document, source::RequestError},
+    },
     contract::Namespace,
 };
 
@@ -20,6 +23,7 @@ const REPLACED: [&str; 3] = ["router", "router-fallback", "executor"];
 const DIALLING: &str = "has no effect: connections are kept, and a pod that refuses one is replaced";
 const REAPING: &str = "has no effect: a pod goes when its idletimeout has passed";
 const NO_TAPS: &str = "has no effect: routers hold leases, and look up no address";
+const STARTS: &str = "has no effect: a function's concurrency limits the pods that start";
 const SIDECAR: &str = "is not carried over: set pods.fetcher.resources";
 const TRACES: &str = "is not carried over: set the values under traces";
 
@@ -30,18 +34,24 @@ const VARIABLES: &[(&str, &[&str], &str)] = &[
     ("ROUTER_ROUND_TRIP_MAX_RETRIES", &["10"], DIALLING),
     ("ROUTER_ROUND_TRIP_KEEP_ALIVE_TIME", &["30s"], DIALLING),
     ("ROUTER_ROUND_TRIP_DISABLE_KEEP_ALIVE", &["true", "false"], DIALLING),
-    ("ROUTER_ROUND_TRIP_MAX_IDLE_CONNS_PER_HOST", &["32"], DIALLING),
+    ("ROUTER_ROUND_TRIP_MAX_IDLE_CONNS_PER_HOST", &["32", "256"], DIALLING),
     ("ROUTER_SVC_ADDRESS_MAX_RETRIES", &["5"], NO_TAPS),
     ("ROUTER_SVC_ADDRESS_UPDATE_TIMEOUT", &["30s"], NO_TAPS),
     ("ROUTER_UNTAP_SERVICE_TIMEOUT", &["3600s"], NO_TAPS),
     ("ROUTER_ENDPOINTSLICE_CACHE_MODE", &["on"], NO_TAPS),
-    ("ENABLE_FUNCTION_SERVICES", &["false"], "has no effect: a poolmgr function gets no Service"),
+    ("ROUTER_ENDPOINTSLICE_ENDPOINT_LB", &["false"], NO_TAPS),
+    ("ASYNC_INVOCATION_ENABLED", &["false"], "has no effect: every call is synchronous"),
+    ("EXECUTOR_PROVISIONED_CONCURRENCY_ENABLED", &["false"], "has no effect: no pod is started ahead of a call"),
+    ("EXECUTOR_SPECIALIZATION_CONCURRENCY", &["0"], STARTS),
+    ("EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION", &["0"], STARTS),
+    ("STATESVC_URL", &[], "has no effect: pods are not told of the state service"),
+    ("GATEWAY_API_ENABLED", &["false"], "has no effect: Tapline makes no HTTPRoute"),
+    ("GRACEFUL_SHUTDOWN_TIMEOUT", &["75s"], "is not carried over: the router has --drain-timeout"),
     ("OBJECT_REAPER_INTERVAL", &["5"], REAPING),
     ("POOLMGR_OBJECT_REAPER_INTERVAL", &[], REAPING),
     ("NEWDEPLOY_OBJECT_REAPER_INTERVAL", &[], REAPING),
     ("CONTAINER_OBJECT_REAPER_INTERVAL", &[], REAPING),
     ("POD_READY_TIMEOUT", &["300s"], "has no effect: SpecializationTimeout limits a cold start"),
-    ("ADOPT_EXISTING_RESOURCES", &["false"], "has no effect: Tapline always adopts its own pods, and never Fission's"),
     ("DISABLE_OWNER_REFERENCES", &["false"], "has no effect: Tapline deletes its own objects"),
     (
         "SERVICEACCOUNT_CHECK_INTERVAL",
@@ -149,16 +159,21 @@ fn variables(pod: &Value) -> BTreeMap<&str, &str> {
 }
 
 /// Empty if the cluster does not know the kind.
-async fn all(client: &Client, group: &str, kind: &str, namespace: Option<&Namespace>) -> anyhow::Result<Vec<Value>> {
+pub(super) async fn all(
+    client: &Client,
+    group: &str,
+    kind: &str,
+    namespace: Option<&Namespace>,
+) -> anyhow::Result<Vec<Value>> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
-    let api = match namespace {
+    let api: Api<Document> = match namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace.as_str(), &resource),
         None => Api::all_with(client.clone(), &resource),
     };
     let mut objects = Vec::new();
     match list(api, ListParams::default(), |object| objects.push(object)).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-        Err(error) => Err(anyhow!("cannot read {kind}s: {}", describe_request(&error))),
+        Err(RequestError::Failed(kube::Error::Api(status))) if status.code == 404 => Ok(Vec::new()),
+        Err(error) => Err(anyhow!("cannot read the objects of the kind {kind}: {error}")),
         Ok(()) => Ok(objects),
     }
 }
@@ -167,6 +182,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -15,13 +15,13 @@ use serde_json::{Value, json};
 use super::{
     mirror::{Mirror, Sighting, Update, sources},
     publisher::Publisher,
-    source::Source,
+    source::{RequestError, Source},
 };
 use crate::{
     catalog::{
         Change, Environment, Function, Namespaces, Scope,
         fixtures::*,
-        objects::{Id, Kind, Object},
+        objects::{Id, Kind, Object, Version},
     },
     contract::{Namespace, Revision},
 };
@@ -38,6 +38,10 @@ fn tenant(namespace: &str) -> Vec<String> {
         secret(&format!("{namespace}/db"), "password: one").replace("fission.io/v1", "v1"),
         function(&format!("{namespace}/f"), "secrets: [{name: db}]"),
     ]
+}
+
+fn read(id: &Id, document: &Value) -> (Version, Object) {
+    (Version::read(id.kind, document).unwrap(), Object::parse(id, document).unwrap())
 }
 
 /// What a receiver of the batches knows, by `namespace/name`.
@@ -86,6 +90,7 @@ struct Bench {
     stored: HashMap<Id, Value>,
     fetched: RefCell<Vec<String>>,
     can_fetch: bool,
+    data_writes: u32,
     view: View,
 }
 
@@ -94,10 +99,11 @@ impl Bench {
         let mut bench = Self {
             mirror: Mirror::new(&scope),
             scope,
-            publisher: Publisher::default(),
+            publisher: Publisher::new(),
             stored: HashMap::new(),
             fetched: RefCell::default(),
             can_fetch: true,
+            data_writes: 0,
             view: View::default(),
         };
         documents.iter().for_each(|yaml| drop(bench.store(yaml)));
@@ -119,7 +125,16 @@ impl Bench {
             document["metadata"].as_object_mut().unwrap().entry(field).or_insert(value);
         }
         self.stored.insert(id.clone(), document);
+        self.count_write(&id);
         id
+    }
+
+    /// The watch of a Secret or ConfigMap tells of a change by its resource version alone.
+    fn count_write(&mut self, id: &Id) {
+        if matches!(id.kind, Kind::Secret | Kind::ConfigMap) {
+            self.data_writes += 1;
+            self.stored.get_mut(id).unwrap()["metadata"]["resourceVersion"] = json!(self.data_writes.to_string());
+        }
     }
 
     fn put(&mut self, yaml: &str) -> Vec<Change> {
@@ -132,6 +147,7 @@ impl Bench {
         let (id, document) = self.stored.iter_mut().find(|(id, _)| id.to_string() == object).unwrap();
         *path.split('.').fold(document, |parent, name| &mut parent[name]) = value;
         let id = id.clone();
+        self.count_write(&id);
         self.announce(&id)
     }
 
@@ -160,10 +176,7 @@ impl Bench {
     fn publish(&mut self) -> Vec<Change> {
         let fetch = |id: Id| {
             self.fetched.borrow_mut().push(id.to_string());
-            ready(match Object::parse(&id, &self.stored[&id]) {
-                Ok(Object::Data(data)) if self.can_fetch => Ok(Some(data)),
-                _ => Err("refused".to_owned()),
-            })
+            ready(if self.can_fetch { Ok(Some(read(&id, &self.stored[&id]))) } else { Err(RequestError::Timeout) })
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let batch = runtime.block_on(self.publisher.next_batch(&mut self.mirror, fetch));

@@ -80,8 +80,10 @@ fn only_the_pods_of_default_move() {
 #[test]
 fn data_is_held_only_while_a_function_names_it() {
     let mut bench = Bench::started(&[tenant("a"), vec![secret("a/other", "key: value")]].concat());
-    bench.set("Secret a/db", "metadata.annotations.note", json!("new"));
     assert_eq!(bench.fetched.take(), ["Secret a/db"]);
+    bench.put(&secret("a/other", "key: changed"));
+    bench.list(|_| true);
+    assert_eq!(bench.fetched.take(), [""; 0]);
     bench.put(&function("a/f", ""));
     bench.put(&function("a/f", "secrets: [{name: db}]"));
     assert_eq!(bench.fetched.take(), ["Secret a/db"]);
@@ -102,4 +104,24 @@ fn a_function_whose_data_cannot_be_fetched_is_neither_gone_nor_broken() {
     assert_eq!(bench.put(&secret("a/db", "password: two")), []);
     bench.can_fetch = true;
     assert_eq!(bench.publish().len(), 1);
+}
+
+#[test]
+fn data_that_changes_while_it_is_read_is_used_and_then_read_again() {
+    let password =
+        |bench: &Bench| bench.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"].clone();
+    let mut bench = Bench::started(&tenant("a"));
+    bench.can_fetch = false;
+    bench.put(&secret("a/db", "password: two"));
+    let (id, asked) = bench.mirror.store.wanted().pop_first().unwrap();
+    let (version, data) = read(&id, &bench.stored[&id]);
+    bench.put(&secret("a/db", "password: three"));
+
+    bench.mirror.store.fill(id, &asked, version, data);
+    bench.publish();
+    assert_eq!(password(&bench), "two");
+    bench.can_fetch = true;
+    bench.publish();
+    assert_eq!(password(&bench), "three");
+    assert!(bench.mirror.store.wanted().is_empty());
 }

@@ -1,10 +1,13 @@
 //! A watch against a scripted server, for the faults that a real one cannot be asked for.
 
-use std::{io, time::Duration};
+use std::{fs, io, time::Duration};
 
 use http::{Request, Response};
 use kube::client::Body;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
 
 use super::*;
 
@@ -49,4 +52,51 @@ async fn a_broken_watch_resumes_an_expired_one_lists_again_and_half_a_list_count
         let update = timeout(Duration::from_secs(30), updates.recv()).await.unwrap();
         assert!(matches!(update, Some(Update::Listed(_, objects)) if objects.len() == count));
     }
+}
+
+#[tokio::test]
+async fn only_a_named_secret_is_read_in_full_and_a_slow_one_is_logged_and_arrives_late() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap());
+    let _logging = tracing::subscriber::set_default(logger.finish());
+    // With a single subscriber, other tests' threads would cache that nobody listens to these events.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+
+    let stored = Arc::new(Bench::new(Scope::default(), &tenant("a")).stored);
+    let gate = Arc::new(Semaphore::new(0));
+    let (full_reads, mut fully_read) = mpsc::unbounded_channel();
+    let server_gate = gate.clone();
+    let server = tower::service_fn(move |request: Request<Body>| {
+        let stored = stored.clone();
+        let gate = server_gate.clone();
+        let full_reads = full_reads.clone();
+        async move {
+            let uri = request.uri();
+            let accept = request.headers().get("accept").map_or("", |value| value.to_str().unwrap());
+            let has_data = uri.path().ends_with("/secrets") || uri.path().ends_with("/configmaps");
+            if has_data && !accept.contains("as=PartialObjectMetadata") {
+                full_reads.send(uri.to_string()).unwrap();
+                gate.acquire().await.unwrap().forget();
+            }
+            if uri.to_string().contains("watch=true") {
+                std::future::pending::<()>().await;
+            }
+            let is_asked = |id: &Id| uri.path().ends_with(&format!("/{}s", id.kind.name().to_lowercase()));
+            let items: Vec<_> = stored.iter().filter(|(id, _)| is_asked(id)).map(|(_, document)| document).collect();
+            let list = json!({"metadata": {"resourceVersion": "9"}, "items": items});
+            io::Result::Ok(Response::new(Body::from(list.to_string().into_bytes())))
+        }
+    });
+    let (mut batches, _) = crate::catalog::watch_cluster(kube::Client::new(server, "default"), Scope::default());
+    let mut view = View::default();
+    let mut next = async || timeout(Duration::from_secs(30), batches.recv()).await.unwrap().unwrap();
+
+    view.apply(&next().await);
+    assert_eq!((view.functions.len(), &view.unread), (0, &Some(names(&["a"]))));
+    assert!(fs::read_to_string(&log).unwrap().contains("still reading Secret a/db"));
+    gate.add_permits(1);
+    view.apply(&next().await);
+    assert_eq!((view.working(), &view.unread), (vec!["a/f"], &Some(names(&[]))));
+    assert!(fully_read.try_recv().unwrap().contains("metadata.name%3Ddb"));
+    assert_eq!(fully_read.try_recv().ok(), None);
 }

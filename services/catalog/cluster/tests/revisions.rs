@@ -79,12 +79,82 @@ fn a_function_keeps_its_pods_through_a_rebuild() {
     assert_eq!(function.code.as_ref().unwrap().archive, crate::catalog::Archive::Literal("c".into()));
 }
 
+fn running(bench: &Bench) -> (&crate::catalog::Archive, &str) {
+    let code = bench.view.functions["a/f"].code.as_ref().unwrap();
+    (&code.archive, &code.entry_point)
+}
+
+fn literal(text: &'static str) -> crate::catalog::Archive {
+    crate::catalog::Archive::Literal(text.into())
+}
+
+#[test]
+fn a_failed_rebuild_leaves_the_last_good_archive_serving() {
+    // `fission package update` leaves the old archive in the Package, and `fission spec apply` removes it.
+    for deployment in [json!({"literal": "YQ=="}), Value::Null] {
+        let mut bench = Bench::started(&tenant("a"));
+        bench.set("Package a/f", "status.buildstatus", json!("pending"));
+        bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": deployment}));
+        bench.set("Function a/f", "spec.package.functionName", json!("new.main"));
+        assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("failed")), []);
+        assert_eq!(running(&bench), (&literal("a"), ""));
+
+        bench.set("Package a/f", "spec.deployment", json!({"literal": "Yw=="}));
+        bench.set("Package a/f", "status.buildstatus", json!("succeeded"));
+        assert_eq!(running(&bench), (&literal("c"), "new.main"));
+    }
+}
+
+#[test]
+fn a_function_whose_rebuild_failed_still_takes_new_limits() {
+    let mut bench = Bench::started(&tenant("a"));
+    bench.set("Package a/f", "status.buildstatus", json!("failed"));
+    bench.set("Function a/f", "spec.concurrency", json!(7));
+    assert_eq!(bench.view.functions["a/f"].route.limits.concurrency.get(), 7);
+    assert_eq!(running(&bench), (&literal("a"), ""));
+}
+
+#[test]
+fn a_new_executor_serves_a_deployment_archive_whatever_the_build_status() {
+    for status in ["", "pending", "running", "failed"] {
+        let spec = "spec: {source: {literal: Yg==}, deployment: {literal: YQ==}}";
+        let package = document("Package", "a/f", &format!("{spec}\nstatus: {{buildstatus: '{status}'}}"));
+        assert_eq!(running(&Bench::started(&[tenant("a"), vec![package]].concat())), (&literal("a"), ""), "{status}");
+    }
+}
+
+#[test]
+fn a_package_with_both_archives_and_no_status_follows_its_deployment_archive() {
+    let mut bench = Bench::started(&tenant("a"));
+    bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": {"literal": "Yw=="}}));
+    assert_eq!(running(&bench), (&literal("c"), ""));
+}
+
+#[test]
+fn a_trigger_that_comes_to_name_an_alias_or_a_version_loses_its_route() {
+    for path in ["spec.functionref.alias", "spec.functionref.version", "spec.invocationMode"] {
+        let mut bench = Bench::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
+        let batch = bench.set("HTTPTrigger a/f", path, json!("async"));
+        assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{path}: {batch:?}");
+        let overview = bench.mirror.overview(&names(&[]));
+        assert!(overview.triggers[0].problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
+    }
+}
+
+#[test]
+fn a_function_that_asks_for_a_mount_path_stays_as_it_was_or_does_not_run() {
+    let mut bench = Bench::started(&tenant("a"));
+    assert_eq!(bench.set("Function a/f", "spec.secrets", json!([{"name": "db", "mountPath": "app"}])), []);
+    bench.set("Function a/f", "metadata.uid", json!("another"));
+    assert!(bench.view.fault("a/f").starts_with("Function a/f: spec.secrets[0].mountPath is not implemented"));
+}
+
 #[test]
 fn a_package_that_cannot_run_says_why() {
     for (body, cause) in [
         ("spec: {source: {literal: YQ==}}", "has not been built yet"),
         ("spec: {source: {literal: YQ==}}\nstatus: {buildstatus: none}", "has no deployment archive"),
-        ("spec: {deployment: {literal: YQ==}}\nstatus: {buildstatus: failed}", "failed to build"),
+        ("spec: {source: {literal: YQ==}}\nstatus: {buildstatus: failed}", "failed to build"),
         ("spec: {deployment: {oci: {image: own/code}}}", "OCI image"),
         ("spec: {deployment: {url: 'archive://code'}}", "fission spec apply"),
         ("spec: {deployment: {literal: '!'}}", "spec.deployment.literal is not valid base64"),

@@ -1,0 +1,40 @@
+//! Objects that depend on function aliases or versions, which Tapline does not serve.
+
+use std::collections::BTreeSet;
+
+use kube::Client;
+
+use super::{
+    Survey,
+    settings::{all, text},
+};
+use crate::{catalog::Severity, contract::Namespace};
+
+/// Fission's own components run these, and call the router.
+const TRIGGER_KINDS: [&str; 3] = ["TimeTrigger", "MessageQueueTrigger", "KubernetesWatchTrigger"];
+
+pub(super) async fn inspect(
+    client: &Client,
+    namespaces: &BTreeSet<Namespace>,
+    survey: &mut Survey,
+) -> anyhow::Result<()> {
+    for kind in ["FunctionAlias"].into_iter().chain(TRIGGER_KINDS) {
+        for object in all(client, "fission.io", kind, None).await? {
+            let namespace = text(&object["metadata"]["namespace"]);
+            if !Namespace::new(namespace).is_ok_and(|namespace| namespaces.contains(&namespace)) {
+                continue;
+            }
+            let subject = format!("{kind} {namespace}/{}", text(&object["metadata"]["name"]));
+            if kind == "FunctionAlias" {
+                survey.add(Severity::Warning, &subject, "is not implemented: a call to the alias finds no route");
+            }
+            for field in ["alias", "version"] {
+                if !text(&object["spec"]["functionref"][field]).is_empty() {
+                    let message = format!("spec.functionref.{field} is not implemented: its calls find no route");
+                    survey.add(Severity::Error, &subject, &message);
+                }
+            }
+        }
+    }
+    Ok(())
+}
