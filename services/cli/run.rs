@@ -1,10 +1,11 @@
 //! `tapline run`: both services in one process, talking real gRPC.
 
 use std::{
+    collections::BTreeSet,
     fmt::Write as _,
-    io::Write as _,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
 };
 
 use clap::Args;
@@ -12,6 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{executor::Lending, flags::Metrics, router::Routing};
 use crate::{
+    catalog::SpecFolder,
+    executor::{Executor, backend::process::ProcessBackend},
     router::{Causes, Entrance, Router},
     telemetry::logs,
 };
@@ -33,7 +36,9 @@ pub(super) struct Run {
 
 impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let (executor, folder) = self.lending.local(&self.dir)?;
+        let runtimes = &self.lending.runtimes;
+        let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
+        let executor = Executor::new(Arc::new(ProcessBackend::showing_errors(runtimes.commands())?));
         let (http, grpc) = (self.routing.listen()?, self.lending.listen()?);
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
         let mut options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
@@ -43,16 +48,11 @@ impl Run {
         executor.register_metrics(&mut registry.write());
         router.register_metrics(&mut registry.write());
 
-        let (announcer, address) = (router.clone(), reachable(http.public.local_addr()?));
+        let public = reachable(http.public.local_addr()?);
         let internal = reachable(http.internal.as_ref().unwrap_or(&http.public).local_addr()?);
-        tokio::spawn(async move {
-            if logs::is_json() {
-                return;
-            }
-            let urls = urls(address, internal, &announcer.entrances().await);
-            // Nobody may be reading, and that is no reason to stop serving.
-            let _ = std::io::stderr().write_all(urls.as_bytes());
-        });
+        if !logs::is_json() {
+            tokio::spawn(print_urls(router.clone(), public, internal));
+        }
         let catalog = folder.watch()?;
         let result = tokio::select! {
             result = executor.serve(grpc, catalog) => result,
@@ -67,16 +67,32 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
-fn urls(public: SocketAddr, internal: SocketAddr, entrances: &[Entrance]) -> String {
-    if entrances.is_empty() {
-        return "\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n".to_owned();
+/// Prints every URL once the router has its routes, and from then on each new one.
+async fn print_urls(router: Arc<Router>, public: SocketAddr, internal: SocketAddr) {
+    let mut known = BTreeSet::from_iter(router.entrances().await);
+    if known.is_empty() {
+        logs::print("\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n");
+    } else {
+        logs::print(&urls("Ready. Try:", public, internal, &Vec::from_iter(&known)));
     }
+    loop {
+        router.routes_changed().await;
+        let current = BTreeSet::from_iter(router.entrances().await);
+        let added = Vec::from_iter(current.difference(&known));
+        if !added.is_empty() {
+            logs::print(&urls("Now also served:", public, internal, &added));
+        }
+        known = current;
+    }
+}
+
+fn urls(heading: &str, public: SocketAddr, internal: SocketAddr, entrances: &[&Entrance]) -> String {
     let shown = &entrances[..entrances.len().min(MAX_PRINTED_URLS)];
     let methods =
         |entrance: &Entrance| if entrance.methods.is_empty() { "ANY".into() } else { entrance.methods.join(",") };
     let methods_width = shown.iter().map(|entrance| methods(entrance).len()).max().unwrap_or(0);
     let path_width = shown.iter().map(|entrance| entrance.path.len()).max().unwrap_or(0);
-    let mut text = "\nReady. Try:\n".to_owned();
+    let mut text = format!("\n{heading}\n");
     for entrance @ Entrance { path, host, functions, .. } in shown {
         let functions = functions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let host = if host.is_empty() { String::new() } else { format!(" (with Host: {host})") };

@@ -18,6 +18,37 @@ async fn it_prints_the_urls_to_try() {
 }
 
 #[tokio::test]
+async fn it_prints_the_url_of_a_trigger_that_is_added_later() {
+    let stage = Stage::new();
+    let function = Function::new("f");
+    stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::url("/first", &function)]);
+    let mut tapline = stage.run(&[]).await;
+    tapline.process.logged("http://.*/first").await;
+    stage.specs.route(&[Trigger::url("/first", &function), Trigger::url("/second", &function)]);
+    tapline.process.logged(&regex::escape(&format!("http://{}/second", tapline.router_address()))).await;
+    tapline.call("/second").await;
+    assert_eq!(tapline.process.log().matches("/first").count(), 1);
+}
+
+#[tokio::test]
+async fn a_traceback_shows_in_a_log_of_warnings_and_only_the_author_is_sent_it() {
+    let stage = Stage::new();
+    let source = "def main():\n    print('chatter')\n    raise ValueError('boom')\n";
+    let path = stage.specs.apply(&Function::new("f").environment("python").source(source));
+    // The harness needs the lines that name the ports.
+    let mut tapline = stage.run(&["--log=warn,tapline=info"]).await;
+    let reply = tapline.get(&path).await;
+    assert!(reply.status == 500 && reply.text().contains("ValueError: boom"), "{reply:?}");
+    tapline.process.logged("WARN.*ValueError: boom").await;
+    assert!(!tapline.process.log().contains("chatter"));
+
+    let executor = stage.executor(&[]).await;
+    let reply = executor.add_router(&[]).await.get(&path).await;
+    assert!(reply.status == 500 && !reply.text().contains("boom"), "{reply:?}");
+}
+
+#[tokio::test]
 async fn a_functions_output_is_logged_under_its_name() {
     let source =
         "import sys\ndef main():\n    print('to stdout')\n    print('to stderr', file=sys.stderr)\n    return ''\n";

@@ -117,6 +117,12 @@ class ProtocolTests:
         host.wait_for_log("boom")
         self.assertRegex(host.log, r'deployarchive(\.cjs)?(:|", line )2')
 
+    def test_the_author_gets_the_traceback_as_plain_text(self) -> None:
+        answer = self.serve(self.failing, self.entry_point, TAPLINE_HOST_SHOW_ERRORS="1").call()
+        self.assertEqual((answer.status, answer.headers.get_content_type()), (500, "text/plain"))
+        self.assertIn("boom", answer.text)
+        self.assertRegex(answer.text, r'deployarchive(\.cjs)?(:|", line )2')
+
     def test_sigterm_finishes_the_request_in_flight(self):
         host = self.serve(self.gated, self.entry_point)
         host.connect()

@@ -106,8 +106,12 @@ class PythonTests(ProtocolTests):
         self.assert_load_fails({"main.py": "import helper", "helper.py": "1 / 0"}, "", "helper.py", "ZeroDivisionError")
         self.assert_load_fails({"main.py": ""}, "lib.other.run", "no lib/other.py")
         self.assert_load_fails(self.greeting, "absent", "no function named 'absent'")
-        self.assert_load_fails("import left_pad.core", "", "pip install left_pad")
         self.assert_load_fails("raise SystemExit(2)", "", "SystemExit")
+
+    def test_the_name_of_a_missing_modules_package_is_not_guessed(self) -> None:
+        answer = self.start().load("import left_pad.core")
+        self.assertIn("Add 'left_pad' to the function's files", answer.text)
+        self.assertNotIn("pip install", answer.text)
 
     def test_a_body_over_256_mib_is_refused(self):
         self.assert_body_limit(256 << 20)

@@ -41,6 +41,10 @@ class WithFlask(PythonTests, HostTest):
     def test_abort_gives_its_status(self):
         self.assertEqual(self.serve("import flask\ndef main(): flask.abort(403)").call().status, 403)
 
+    def test_a_functions_own_error_page_is_shown_to_its_author_too(self) -> None:
+        source = "import flask\nflask.current_app.register_error_handler(500, lambda _: ('own', 500))\n" + self.failing
+        self.assertEqual(self.serve(source, TAPLINE_HOST_SHOW_ERRORS="1").call().text, "own")
+
     def test_a_streamed_response_keeps_the_request(self):
         host = self.serve(
             WAIT + "import flask\ndef events():\n    yield 'first'\n    wait()\n    yield flask.request.path\n"

@@ -160,8 +160,12 @@ class Node(ProtocolTests, HostTest):
         self.assert_load_fails({"a.js": "\nthrow new Error('early')"}, "a", "early", "a.js:2")
         self.assert_load_fails({"a.js": self.greeting}, "b", "no b.js")
         self.assert_load_fails({"a.js": self.greeting}, "a.absent", "'absent'")
-        self.assert_load_fails("require('@absent/thing/deep')", "", "npm install @absent/thing")
-        self.assert_load_fails("import x from 'absent-thing'; export default x;", "", "npm install absent-thing")
+
+    def test_the_name_of_a_missing_modules_package_is_not_guessed(self) -> None:
+        for source, name in [("require('@a/b/deep')", "@a/b"), ("import x from 'utils'; export default x;", "utils")]:
+            answer = self.start().load(source)
+            self.assertIn(f"If '{name}' is a dependency", answer.text)
+            self.assertNotIn("npm install", answer.text)
 
 
 if __name__ == "__main__":

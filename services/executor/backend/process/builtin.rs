@@ -16,6 +16,8 @@ use crate::catalog::Language;
 
 /// Where a host listens, if not on 127.0.0.1.
 pub(super) const ADDRESS_VARIABLE: &str = "TAPLINE_HOST_ADDRESS";
+/// If it is set, a host answers a handler's exception with the traceback.
+pub(super) const SHOW_ERRORS_VARIABLE: &str = "TAPLINE_HOST_SHOW_ERRORS";
 /// Stands for a pod's `/secrets`.
 pub(super) const SECRETS_VARIABLE: &str = "FISSION_SECRETS_DIR";
 /// Stands for a pod's `/configs`.

@@ -57,6 +57,7 @@ pub(crate) struct ProcessBackend(Arc<Shared>);
 struct Shared {
     /// Commands, by an environment's `name` or `namespace/name`.
     runtimes: BTreeMap<String, String>,
+    shows_errors: bool,
     tokio: Handle,
     scratch: Scratch,
     fetcher: Fetcher,
@@ -69,6 +70,15 @@ struct Shared {
 impl ProcessBackend {
     /// `runtimes` holds the `--runtime ENVIRONMENT=COMMAND` flags. Must be called inside tokio.
     pub fn new(runtimes: BTreeMap<String, String>) -> anyhow::Result<Self> {
+        Self::build(runtimes, false)
+    }
+
+    /// As `new`, for a function's author: when a handler throws, the built-in hosts send the caller its traceback.
+    pub fn showing_errors(runtimes: BTreeMap<String, String>) -> anyhow::Result<Self> {
+        Self::build(runtimes, true)
+    }
+
+    fn build(runtimes: BTreeMap<String, String>, shows_errors: bool) -> anyhow::Result<Self> {
         for (environment, command) in &runtimes {
             ensure!(!command.trim().is_empty(), "--runtime {environment}= has no command");
         }
@@ -76,6 +86,7 @@ impl ProcessBackend {
         builtin::write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
             runtimes,
+            shows_errors,
             tokio: Handle::try_current()?,
             fetcher: Fetcher::new(scratch.path().to_owned()),
             launcher: Arc::new(Launcher::new(scratch.path().to_owned())),
@@ -156,7 +167,8 @@ impl Backend for ProcessBackend {
 
 impl Shared {
     fn recipe(&self, environment: &Arc<Environment>) -> Result<Recipe, StartError> {
-        Ok(Recipe { runtime: Runtime::of(environment, &self.runtimes)?, environment: environment.clone() })
+        let runtime = Runtime::of(environment, &self.runtimes)?;
+        Ok(Recipe { runtime, environment: environment.clone(), shows_errors: self.shows_errors })
     }
 
     async fn specialize(

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::OnceLock};
 
+use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
@@ -11,6 +12,12 @@ use crate::contract::{Key, PodName};
 const MAX_LINE_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_LINE_CHARS: usize = 400;
+
+#[derive(Clone, Copy)]
+enum Stream {
+    Stdout,
+    Stderr,
+}
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -23,24 +30,31 @@ impl Output {
         self.function.get_or_init(|| function);
     }
 
-    /// Ends once no process holds the pipe's other end.
-    pub async fn relay(&self, pod: &PodName, pipe: impl AsyncRead + Unpin) {
+    /// Ends once no process holds either pipe's other end.
+    pub async fn relay(&self, pod: &PodName, stdout: impl AsyncRead + Unpin, stderr: impl AsyncRead + Unpin) {
+        // Where both have lines, stdout goes first: what a function prints usually comes before its traceback.
+        join(self.relay_one(pod, Stream::Stdout, stdout), self.relay_one(pod, Stream::Stderr, stderr)).await;
+    }
+
+    async fn relay_one(&self, pod: &PodName, stream: Stream, pipe: impl AsyncRead + Unpin) {
         let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
         while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
-            self.record(pod, &printable(bytes.trim_ascii_end()));
+            self.record(pod, stream, &printable(bytes.trim_ascii_end()));
             bytes.clear();
             // Lines that are already buffered would otherwise never let another task run.
             tokio::task::consume_budget().await;
         }
     }
 
-    fn record(&self, pod: &PodName, line: &str) {
+    fn record(&self, pod: &PodName, stream: Stream, line: &str) {
         if line.is_empty() {
             return;
         }
-        match self.function.get() {
-            Some(function) => tracing::info!(target: "function", %function, "{line}"),
-            None => tracing::debug!(%pod, "{line}"),
+        match (self.function.get(), stream) {
+            (Some(function), Stream::Stdout) => tracing::info!(target: "function", %function, "{line}"),
+            // Tracebacks come this way, and must show with `--log warn`.
+            (Some(function), Stream::Stderr) => tracing::warn!(target: "function", %function, "{line}"),
+            (None, _) => tracing::debug!(%pod, "{line}"),
         }
         let mut tail = self.tail.lock();
         if tail.len() == TAIL_LINES {
@@ -76,7 +90,7 @@ mod tests {
     use super::*;
 
     async fn relay(output: &Output, printed: &[u8]) {
-        output.relay(&PodName::new("pod").unwrap(), printed).await;
+        output.relay(&PodName::new("pod").unwrap(), printed, tokio::io::empty()).await;
     }
 
     #[tokio::test]

@@ -39,6 +39,7 @@ impl Runtime {
 pub(super) struct Recipe {
     pub environment: Arc<Environment>,
     pub runtime: Runtime,
+    pub shows_errors: bool,
 }
 
 impl Recipe {
@@ -68,6 +69,9 @@ impl Recipe {
             .env("USERFUNCVOL", &home.folders().userfunc)
             .env(builtin::SECRETS_VARIABLE, &home.folders().secrets)
             .env(builtin::CONFIGS_VARIABLE, &home.folders().configs);
+        if self.shows_errors {
+            command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
+        }
         Ok(command)
     }
 }

@@ -12,7 +12,6 @@ use std::{
 use futures_util::{FutureExt, future::FusedFuture};
 use rustix::process::{Pid, Signal, test_kill_process};
 use tokio::{
-    net::unix::pipe,
     process::{Child, Command},
     sync::watch,
     time::{Instant, sleep_until, timeout},
@@ -52,10 +51,8 @@ impl Worker {
         shutdown: CancellationToken,
     ) -> io::Result<(Self, impl Future<Output = ()>)> {
         let mut group = Group::new().await?;
-        // One pipe for both streams keeps their lines in order.
-        let (reader, writer) = io::pipe()?;
-        let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
-        let child = group.spawn_main(command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer))?;
+        let mut child = group.spawn_main(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
 
         let (kill_at, orders) = watch::channel(None);
         let (report, cause_of_end) = watch::channel(None);
@@ -71,7 +68,7 @@ impl Worker {
             cause_of_end,
         };
         let task = async move {
-            let cause = supervise(child, group, output.relay(&name, pipe), orders, shutdown).await;
+            let cause = supervise(child, group, output.relay(&name, stdout, stderr), orders, shutdown).await;
             tracing::debug!(pod = %name, "{cause}");
             report.send_replace(Some(cause));
             drop((home, port));

@@ -15,6 +15,8 @@ const { serveWebSocket } = require("./websocket.cjs");
 const BACKLOG = 4096;
 const MAX_HEAD_BYTES = 1 << 20;
 const MAX_LOAD_REQUEST_BYTES = 4 << 20;
+// Set by `tapline run`, whose caller is the function's author.
+const SHOW_ERRORS = Boolean(process.env.TAPLINE_HOST_SHOW_ERRORS);
 
 /** @type {Function | undefined} */
 let handler;
@@ -129,7 +131,11 @@ function fail(response, error) {
     return;
   }
   for (const name of response.getHeaderNames()) response.removeHeader(name);
-  sendText(response, refused ? error.status : 500, refused ? error.message : "Internal server error");
+  if (refused) {
+    sendText(response, error.status, error.message);
+  } else {
+    sendText(response, 500, SHOW_ERRORS ? `${describe(error)}\n` : "Internal server error");
+  }
 }
 
 /**

@@ -150,7 +150,11 @@ function describe(error) {
   if (!(error instanceof Error)) return `The function threw ${inspect(error)}`;
   const trace = withoutHostFrames(error.stack ?? String(error));
   const missing = /^Cannot find (?:module|package) '((?:@[^/']+\/)?[^./'#][^/']*)/.exec(error.message);
-  if (missing) return `${trace}\nInstall it with: npm install ${missing[1]}`;
+  // No command names it: the name may be an alias or a file without its "./", and anyone may publish under it.
+  if (missing) {
+    const advice = `If '${missing[1]}' is a dependency, list it in package.json and include node_modules in the package`;
+    return `${trace}\n${advice}`;
+  }
   return error.cause instanceof Error ? `${trace}\nCaused by ${withoutHostFrames(error.cause.stack ?? "")}` : trace;
 }
 

@@ -23,8 +23,9 @@ final class Runtime
         try {
             return new Reply(200, $this->function->call($request));
         } catch (\Throwable $error) {
-            error_log(UserFunction::describe($error));
-            return Reply::text(500, 'Internal Server Error');
+            $trace = UserFunction::describe($error);
+            error_log($trace);
+            return self::failure($trace);
         }
     }
 
@@ -33,17 +34,23 @@ final class Runtime
     {
         $error = error_get_last();
         $fatal = $error !== null && ($error['type'] & self::FATAL) !== 0;
+        $cause = $fatal ? "{$error['message']} in {$error['file']}:{$error['line']}" : 'the file called exit';
         if ($this->function === null) {
             UserFunction::endCapture(0);
-            $cause = $fatal ? "{$error['message']} in {$error['file']}:{$error['line']}" : 'the file called exit';
             return Reply::text(500, UserFunction::withAdvice($cause));
         }
         $output = $this->function->outputSoFar();
         if ($fatal) {
-            return Reply::text(500, 'Internal Server Error');
+            return self::failure($cause);
         }
         error_log('The function called exit, which ends its worker; return instead to keep it warm');
         return new Reply(200, $output);
+    }
+
+    /** The variable is set by `tapline run`, whose caller is the function's author. */
+    private static function failure(string $cause): Reply
+    {
+        return Reply::text(500, getenv('TAPLINE_HOST_SHOW_ERRORS') ? "$cause\n" : 'Internal Server Error');
     }
 
     private function specialize(string $path, string $body): Reply

@@ -17,16 +17,16 @@ Handler = Callable[[], Any]
 HOST_FOLDER = os.path.dirname(os.path.realpath(__file__))
 FOREIGN_FRAMES = (HOST_FOLDER + os.sep, "<frozen importlib", os.path.dirname(importlib.__file__) + os.sep)
 
-# Well-known modules that pip knows by another name.
+# Set by `tapline run`, whose caller is the function's author.
+SHOW_ERRORS = bool(os.environ.get("TAPLINE_HOST_SHOW_ERRORS"))
+
+# A module's name says nothing sure about its package's: anyone may publish under it. These few are known.
 DISTRIBUTIONS = {
     "bs4": "beautifulsoup4",
-    "cv2": "opencv-python",
     "dateutil": "python-dateutil",
-    "dotenv": "python-dotenv",
-    "jwt": "pyjwt",
-    "kafka": "kafka-python",
+    "flask": "flask",
     "PIL": "pillow",
-    "psycopg2": "psycopg2-binary",
+    "requests": "requests",
     "sklearn": "scikit-learn",
     "yaml": "pyyaml",
 }
@@ -93,8 +93,14 @@ def describe(error: BaseException) -> str:
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(FOREIGN_FRAMES)]
     text = "".join(report.format())
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-        text += f"Install it with: pip install {DISTRIBUTIONS.get(error.name, error.name)}\n"
+        text += advice_on_missing(error.name)
     return text
+
+
+def advice_on_missing(module: str) -> str:
+    if module in DISTRIBUTIONS:
+        return f"Install it with: pip install {DISTRIBUTIONS[module]}\n"
+    return f"Add '{module}' to the function's files, or install the package that provides it, whose name may differ\n"
 
 
 def log_failure(error: BaseException) -> None:

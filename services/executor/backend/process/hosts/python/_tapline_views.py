@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, cast
 
-from _tapline_loader import Handler, log_failure
+from _tapline_loader import SHOW_ERRORS, Handler, describe, log_failure
 from _tapline_wsgi import Application, Body, Environ, StartResponse, status_line
 
 
@@ -58,6 +58,16 @@ class FlaskViews:
                     raise  # the function registered an error handler for it
                 log_failure(error)
                 raise InternalServerError(original_exception=error) from error
+
+        def show_traceback(error: InternalServerError) -> Any:
+            if error.original_exception is None:
+                return error
+            return describe(error.original_exception), 500, {"Content-Type": "text/plain; charset=utf-8"}
+
+        handlers = app.error_handler_spec[None]
+        has_own_page = handlers[500] or any(issubclass(InternalServerError, kind) for kind in handlers[None])
+        if SHOW_ERRORS and not has_own_page:
+            app.register_error_handler(500, show_traceback)
 
         class AnyPath(BaseConverter):
             regex = "(?s:.*)"
