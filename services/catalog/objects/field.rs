@@ -170,7 +170,7 @@ impl<'a> Field<'a> {
     }
 }
 
-pub(super) const FILE_NAME_RULE: &str = "1 to 253 letters, digits, '-', '_' or '.'";
+pub(super) const FILE_NAME_RULE: &str = "1 to 253 ASCII letters, digits, '-', '_' or '.'";
 
 /// Kubernetes' rule for the keys of Secrets and ConfigMaps.
 pub(super) fn is_file_name(name: &str) -> bool {

@@ -36,7 +36,15 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
     site.api.apply(&secret).await;
     let sound = Function::new("sound").with("secrets", json!([{"namespace": "default", "name": "db"}]));
     site.apply(&sound).await;
-    let usual = json!({"FISSION_RESOURCE_NAMESPACES": "default", "ENABLE_ISTIO": "false", "KUBE_CLIENT_QPS": "200"});
+    // Each is the default of some version of Fission's chart.
+    let usual = json!({
+        "FISSION_RESOURCE_NAMESPACES": "default",
+        "ENABLE_ISTIO": "false",
+        "KUBE_CLIENT_QPS": "200",
+        "ENABLE_FUNCTION_SERVICES": "true",
+        "ADOPT_EXISTING_RESOURCES": "true",
+        "ROUTER_ROUND_TRIP_MAX_IDLE_CONNS_PER_HOST": "256",
+    });
     site.api.apply(&component("executor", usual.clone())).await;
     site.api.apply(&component("storagesvc", usual)).await;
     let report = site.tapline("check --cluster").await;
