@@ -152,7 +152,7 @@ function describe(error) {
   const missing = /^Cannot find (?:module|package) '((?:@[^/']+\/)?[^./'#][^/']*)/.exec(error.message);
   // No command names it: the name may be an alias or a file without its "./", and anyone may publish under it.
   if (missing) {
-    const advice = `If '${missing[1]}' is a dependency, list it in package.json and include node_modules in the package`;
+    const advice = `If '${missing[1]}' is a dependency, list it in package.json and put node_modules in the package`;
     return `${trace}\n${advice}`;
   }
   return error.cause instanceof Error ? `${trace}\nCaused by ${withoutHostFrames(error.cause.stack ?? "")}` : trace;
