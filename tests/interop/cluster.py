@@ -23,7 +23,7 @@ Found = TypeVar("Found")
 CLONE_NEWNET = 0x40000000
 WAIT_SECONDS = 180
 FISSION_VALUES: Json = {"analytics": False, "routerServiceType": "ClusterIP"}
-# Binds the claim of Fission's storage service. The node gives the pod a folder of its own whatever this says.
+# Binds the claim of Fission's storage service. The node gives each claim a folder of its own whatever this says.
 VOLUME: Json = {
     "apiVersion": "v1",
     "kind": "PersistentVolume",

@@ -110,7 +110,7 @@ class Pod:
             if not self._filled:
                 for folder in (self._folder, self._logs):
                     folder.mkdir(parents=True, exist_ok=True)
-                volumes.fill(self._machine.api, pod, self._folder / "volumes")
+                volumes.fill(self._machine.api, pod, self._folder / "volumes", self._machine.folder / "claims")
                 self._filled = True
         launch = self._runtime.prepare(pod, container, self._folder)
         log = self._logs / f"{container['name']}.log"

@@ -11,9 +11,15 @@ from .sources import entry, read_data, read_field, unusable
 PLURALS = {"secret": "secrets", "configMap": "configmaps"}
 
 
-def fill(api: Api, pod: Json, folder: Path) -> None:
+def fill(api: Api, pod: Json, folder: Path, claims: Path) -> None:
+    """A claim's folder is in `claims`, and outlasts the pod."""
     for volume in pod["spec"].get("volumes", []):
         root = folder / volume["name"]
+        if "persistentVolumeClaim" in volume and not root.exists():
+            claim = claims / pod["metadata"]["namespace"] / volume["persistentVolumeClaim"]["claimName"]
+            claim.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            root.symlink_to(claim)
         root.mkdir(parents=True, exist_ok=True)
         for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
             for name, content in files(api, pod, source).items():
