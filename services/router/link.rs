@@ -15,10 +15,16 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Router, slots::Slots, sync::RouteSync};
+use super::{
+    Router,
+    slots::{Slots, TICK},
+    sync::RouteSync,
+};
 use crate::contract::{Client, Error, FromRouter, Hello, LeaseEvent, MAX_CONTROL_BACKLOG, Redial, Session, ToRouter};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a router that is stopping waits for an executor to say goodbye to. The chart's grace period allows for it.
+const LAST_SESSION_TIMEOUT: Duration = Duration::from_secs(4);
 const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
 /// Functions in one report, which keeps it well below the limit on a message.
 const USAGE_CHUNK: usize = 256;
@@ -154,6 +160,14 @@ impl Router {
 
     /// Gives back all that is idle. A lease that is still busy stays parked, and its pod is retired.
     pub(super) async fn leave(&self) {
+        // An upgrade replaces routers and executors together. Without a goodbye, the next leader would lend no adopted
+        // pod for 10 s, and then retire them.
+        let reconnected = async {
+            while self.has_routes.load(Relaxed) && !self.is_connected.load(Relaxed) {
+                sleep(TICK).await;
+            }
+        };
+        let _ = timeout(LAST_SESSION_TIMEOUT, reconnected).await;
         self.is_leaving.store(true, Relaxed);
         let Some(link) = self.link.lock().clone() else { return };
         self.report_usage(&link, None);

@@ -3,6 +3,8 @@
 use std::{cell::Cell, time::Instant};
 
 use futures_util::future::join_all;
+use rustix::process::Signal;
+use tokio::net::TcpStream;
 
 use super::{Scene, one_slot, report, vitals::gauge};
 use crate::harness::{Function, Service, until};
@@ -48,6 +50,22 @@ async fn a_router_that_is_cut_off_serves_on_and_shares_its_pod_with_nobody() {
     assert_eq!(scene.far.post(&function.path()).await.seen().pod, new);
     report("from the end of a partition to an answer", healed);
     scene.settles_at("f", 1, 1).await;
+}
+
+#[tokio::test]
+async fn a_router_that_stops_between_two_sessions_still_gives_its_slot_back() {
+    let function = one_slot("f");
+    let mut scene = Scene::start(&[&function]).await;
+    let pod = scene.far.call(&function.path()).await.pod;
+
+    scene.relay.silence();
+    scene.relay.cut();
+    until("the router to notice", async || gauge(&scene.far, "tapline_router_connected").await == 0).await;
+    scene.far.process.signal(Signal::TERM);
+    until("its drain", async || TcpStream::connect(scene.far.router_address()).await.is_err()).await;
+    scene.relay.resume();
+    scene.far.process.exit().await;
+    assert_eq!(scene.near.call(&function.path()).await.pod, pod);
 }
 
 #[tokio::test]
