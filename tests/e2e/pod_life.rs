@@ -32,7 +32,7 @@ async fn starts_that_still_wait_for_a_worker_are_dropped_with_the_burst_that_cau
     let tapline = stage.run(&[]).await;
     let first = tapline.get(&format!("{path}?hold=first")).start();
     stage.probe.arrival("f", 1).await;
-    let burst = [(); 200].map(|()| tapline.get(&path).start());
+    let burst = [(); 200].map(|()| tapline.get(&format!("{path}?hold=first")).start());
     tapline.until_function("f", "many starts", |listed| listed.starting_pods >= 100).await;
 
     stage.probe.open("first");
