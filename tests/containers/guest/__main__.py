@@ -26,6 +26,14 @@ from . import disk, images, network
 
 CACHE = Path(__file__).resolve().parents[3] / "target/containers"
 BOOT_SECONDS = 900
+KERNEL_ARGUMENTS = (
+    "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet panic=-1",
+    # QEMU translates a program again for each address that it is loaded at.
+    "norandmaps",
+    # On a busy machine the kernel would distrust the TSC, and change to a clock that is slow to emulate.
+    "tsc=reliable",
+    "mitigations=off init_on_alloc=0",
+)
 CONTROL_PLANE = Options(
     controllers="*",
     scheduler=True,
@@ -76,10 +84,10 @@ def boot(children: Children, kernel: Path, root_disk: Path, console: Path) -> Ch
     forwards = ",".join(f"hostfwd=tcp:{network.LOOPBACK}:{port}-:{port}" for port in ports)
     command = [
         "qemu-system-x86_64",
-        *("-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "4096"),
+        *("-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4096"),
         *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
         *("-kernel", str(kernel)),
-        *("-append", "root=/dev/nvme0n1 rootwait rw init=/init console=ttyS0 quiet panic=-1 mitigations=off"),
+        *("-append", " ".join(KERNEL_ARGUMENTS)),
         *("-drive", f"id=root,if=none,format=raw,cache=unsafe,file={root_disk.name}"),
         *("-device", "nvme,drive=root,serial=root"),
         *("-netdev", f"user,id=net,ipv6=off,{forwards}", "-device", "virtio-net-pci,netdev=net,romfile="),
