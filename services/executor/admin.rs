@@ -23,7 +23,12 @@ const WARMING_POLL: Duration = Duration::from_millis(20);
 
 impl AdminApi for Executor {
     async fn functions(&self, query: Query) -> Result<Page<FunctionInfo>, Error> {
-        self.list(&query, |ledger, query, _| ledger.functions(query)).await
+        let mut page = self.list(&query, |ledger, query, _| ledger.functions(query)).await?;
+        let state = self.0.state.lock();
+        for info in page.rows.iter_mut().filter(|info| info.last_error.is_none()) {
+            info.last_error = state.functions.get(info.meta.key()).and_then(|listed| listed.last_crash.clone());
+        }
+        Ok(page)
     }
 
     async fn leases(&self, query: Query) -> Result<Page<LeaseInfo>, Error> {

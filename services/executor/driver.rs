@@ -74,6 +74,8 @@ pub(super) struct Listed {
     pub function: Arc<Function>,
     pub tally: Option<Box<Tally>>,
     pub last_failure: Option<StartError>,
+    /// It is kept until the function changes, since the next pod usually starts well.
+    pub last_crash: Option<String>,
     pub changed_at: Instant,
 }
 
@@ -168,7 +170,10 @@ impl Driver {
             Change::Function(function) => {
                 let (route, key) = (function.route.clone(), function.route.meta.key().clone());
                 let tally = state.functions.remove(&key).and_then(|listed| listed.tally);
-                state.functions.insert(key.clone(), Listed { function, tally, last_failure: None, changed_at: now });
+                state.functions.insert(
+                    key.clone(),
+                    Listed { function, tally, last_failure: None, last_crash: None, changed_at: now },
+                );
                 state.ledger.set_function(now, route.clone());
                 self.follow_replicas(state, &key);
                 return Some(RouteChange::Function(route));

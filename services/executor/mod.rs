@@ -77,6 +77,7 @@ impl Executor {
             result = answer => result,
             result = follow => result,
             never = self.0.reconcile(reconcile::INTERVAL) => match never {},
+            never = self.0.report_crashes() => match never {},
             never = self.0.keep_time() => match never {},
             never = self.0.keep_roster(stored_routers) => match never {},
         }

@@ -1,17 +1,18 @@
 //! A pod's life outside the ledger: its start or adoption, and the news of its end.
 
 use std::{
+    convert::Infallible,
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
     time::Instant,
 };
 
-use futures_util::FutureExt;
-use tracing::{error, info};
+use futures_util::{FutureExt, StreamExt};
+use tracing::{error, info, warn};
 
 use super::{
     admin::USAGE_TIMEOUT,
-    backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartHooks, StartedPod},
+    backend::{Inheritance, InheritedPod, MakeRoom, StartError, StartHooks, StartedPod, Warning},
     driver::{Driver, State},
     ledger::{Adoptee, RetireReason, StartId, StartReason},
     trace,
@@ -76,6 +77,9 @@ impl Driver {
                 });
                 if is_news {
                     error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
+                    if let StartError::Load(cause) = &cause {
+                        self.backend.warn(&route, Warning::LoadFailed, cause);
+                    }
                 }
             }
         }
@@ -100,6 +104,18 @@ impl Driver {
             None => pod.gone.await,
         };
         self.event(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
+    }
+
+    pub async fn report_crashes(&self) -> Infallible {
+        let mut crashes = self.backend.crashes();
+        while let Some(crash) = crashes.next().await {
+            warn!(function = %crash.function, "{}", crash.cause);
+            if let Some(listed) = self.state.lock().functions.get_mut(&crash.function) {
+                self.backend.warn(&listed.function.route, crash.warning, &crash.cause);
+                listed.last_crash = Some(crash.cause);
+            }
+        }
+        std::future::pending().await
     }
 
     fn hooks_for(self: Arc<Self>, function: Key, start: StartId) -> StartHooks {

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info};
 
 use super::{
-    backend::{StartError, StartedPod},
+    backend::{StartError, StartedPod, Warning},
     driver::{Driver, State},
     ledger::StartReason,
 };
@@ -69,7 +69,9 @@ impl Driver {
         let (function, pod) = (route.meta.key(), &replica.name);
         let is_new = self.event(|state, now| {
             let was_awaited = state.ledger.function(function).is_some_and(|info| info.pods == 0);
-            if !state.ledger.replica_ready(now, route, pod.clone(), replica.endpoint.clone()) {
+            if !self.backend.resume_replica(pod)
+                || !state.ledger.replica_ready(now, route, pod.clone(), replica.endpoint.clone())
+            {
                 return false;
             }
             state.note_outcome(function, None);
@@ -93,6 +95,9 @@ impl Driver {
             if state.note_outcome(function, Some(cause.clone())) {
                 error!(%function, resource_version = %route.meta.resource_version(), "cannot start a replica: {cause}");
                 state.count_failed_start(function);
+                if let StartError::Load(cause) = &cause {
+                    self.backend.warn(route, Warning::LoadFailed, cause);
+                }
                 let event = Event::new(EventKind::StartFailed, (&StartReason::Scaled).into());
                 state.events.record(Event { error: Some(cause.to_string()), ..event.of(function, None::<&str>) });
             }

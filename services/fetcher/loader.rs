@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::Full;
@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     load::leading_text,
     order::{self, FETCH_MICROS, FUNCTION_FAILED, ORDER_PATH, OrderError},
+    sidecar::DRAINED_PATH,
     storage::signed_headers,
     trust::{self, Identity, SEED_BYTES},
 };
@@ -79,6 +80,17 @@ impl Loader {
             }
         };
         Err(OrderError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
+    }
+
+    /// Lets the runtime's preStop hook return. The time limit is the caller's.
+    pub async fn end_hold(&self, fetcher: &Witness) -> anyhow::Result<()> {
+        let request = Request::post(DRAINED_PATH).header(header::HOST, fetcher.address.to_string());
+        let stream = self.connect(fetcher).await?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let status = sender.send_request(request.body(Full::<Bytes>::default())?).await?.status();
+        ensure!(status == StatusCode::OK, "it answered {status}");
+        Ok(())
     }
 
     pub(super) async fn send(

@@ -8,6 +8,10 @@
 - apiGroups: [fission.io]
   resources: [functions, functions/status, httptriggers/status]
   verbs: [patch]
+# Events about a Function, in its own namespace.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [list, watch]
@@ -23,6 +27,10 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
+# The traceback of a function that does not load.
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch, delete]

@@ -47,6 +47,22 @@ pub(crate) enum StartError {
     NoPod(String),
 }
 
+/// Something that a function's owner should hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Warning {
+    LoadFailed,
+    OutOfMemory,
+    RuntimeEnded,
+}
+
+/// A runtime that ended without being asked to.
+#[derive(Clone, Debug)]
+pub(crate) struct Crash {
+    pub function: Key,
+    pub warning: Warning,
+    pub cause: String,
+}
+
 /// What an earlier executor left.
 #[derive(Default)]
 pub(crate) struct Inheritance {
@@ -110,8 +126,8 @@ pub(crate) trait Backend: Send + Sync + 'static {
 
     /// Takes a generic pod and loads the function into it.
     ///
-    /// The future ends within the function's specialization timeout. If it fails or is dropped, the back end removes
-    /// the pod that it spoiled.
+    /// The future ends within the function's specialization timeout, plus a few seconds to find out why a load failed.
+    /// If it fails or is dropped, the back end removes the pod that it spoiled.
     fn start(
         &self,
         function: Arc<FunctionRoute>,
@@ -129,6 +145,19 @@ pub(crate) trait Backend: Send + Sync + 'static {
         let cause = format!("this back end cannot run {} as replicas", function.route.meta);
         Box::pin(stream::iter([Err(StartError::Load(cause))]))
     }
+
+    /// Called before the ledger takes a replica, which it may have retired earlier. False if it must not be lent.
+    fn resume_replica(&self, _pod: &PodName) -> bool {
+        true
+    }
+
+    /// The crashes from now on. A pod may have been retired before the cause of its end is known.
+    fn crashes(&self) -> BoxStream<'static, Crash> {
+        Box::pin(stream::pending())
+    }
+
+    /// Shows the message to the function's owner, who may have no access to the executor's log.
+    fn warn(&self, _function: &FunctionRoute, _warning: Warning, _message: &str) {}
 
     /// Awake, it has at least one replica; asleep, its `MinScale`. Until the first call it is left as it is.
     fn scale(&self, _function: &Key, _is_awake: bool) {}

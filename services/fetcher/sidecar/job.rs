@@ -32,6 +32,8 @@ use crate::{
 const MARKER: &str = "ordered";
 /// The executor usually gives up sooner, at the function's specialization timeout.
 const RUNTIME_START_TIMEOUT: Duration = Duration::from_secs(600);
+/// For the runtime's answer, should no executor be left to delete the pod.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 const PAUSE_BETWEEN_DIALS: Duration = Duration::from_millis(20);
 
 type Outcome = Shared<BoxFuture<'static, Result<(), OrderError>>>;
@@ -109,7 +111,9 @@ async fn carry_out(
     fetch_took.get_or_init(|| ordered.elapsed());
     let began = Instant::now();
     loop {
-        match load(settings.runtime, &settings.folders, function, code).await {
+        let loaded =
+            tokio::time::timeout(LOAD_TIMEOUT, load(settings.runtime, &settings.folders, function, code)).await;
+        match loaded.unwrap_or_else(|elapsed| Err(LoadError::Unanswered(elapsed.into()))) {
             Ok(()) => return Ok(()),
             Err(LoadError::Unreachable(_)) if began.elapsed() < RUNTIME_START_TIMEOUT => {}
             Err(error @ LoadError::Unreachable(_)) => return Err(OrderError::Pod(error.to_string())),

@@ -17,7 +17,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::debug;
 
 use self::job::Job;
@@ -28,6 +28,8 @@ use super::{
 };
 use crate::{contract::Uid, net};
 
+/// The executor posts here once no request is running in a terminating pod, which ends the preStop hook.
+pub(super) const DRAINED_PATH: &str = "/v1/drained";
 /// Connections other than the executor's. One more closes the oldest, so that idle ones cannot lock a router out.
 const MAX_STRANGERS: usize = 128;
 const MAX_HEAD_BYTES: usize = 8 << 10;
@@ -52,6 +54,7 @@ pub(crate) struct Sidecar {
     settings: Arc<SidecarSettings>,
     tls: TlsAcceptor,
     job: Job,
+    drained: CancellationToken,
 }
 
 type Reply = Response<Full<Bytes>>;
@@ -60,7 +63,7 @@ impl Sidecar {
     pub fn new(settings: SidecarSettings) -> anyhow::Result<Arc<Self>> {
         let tls = trust::pod_side(settings.loader_key.clone(), &settings.pod_uid)?.into();
         let settings = Arc::new(settings);
-        Ok(Arc::new(Self { job: Job::new(settings.clone())?, settings, tls }))
+        Ok(Arc::new(Self { job: Job::new(settings.clone())?, settings, tls, drained: CancellationToken::new() }))
     }
 
     /// Ends after `stop`, once no function can be running.
@@ -112,8 +115,12 @@ impl Sidecar {
             HEALTH_PATH | "/readiness-healthz" | "/wsevent/start" | "/wsevent/end" => reply(StatusCode::OK, ""),
             LOADED_PATH if self.job.may_be_serving() => reply(StatusCode::OK, ""),
             LOADED_PATH => reply(StatusCode::SERVICE_UNAVAILABLE, "no function is loaded"),
-            HOLD_PATH if self.job.may_be_serving() => std::future::pending().await,
-            HOLD_PATH => reply(StatusCode::OK, ""),
+            HOLD_PATH => {
+                if self.job.may_be_serving() {
+                    self.drained.cancelled().await;
+                }
+                reply(StatusCode::OK, "")
+            }
             WITNESS_PATH => {
                 reply(StatusCode::OK, testimony(&self.settings.pod_uid, request.uri().query().unwrap_or_default()))
             }
@@ -122,10 +129,18 @@ impl Sidecar {
     }
 
     async fn answer_executor(&self, request: Request<Incoming>) -> Reply {
-        let (head, body) = request.into_parts();
-        if head.method != Method::POST || head.uri.path() != ORDER_PATH {
-            return reply(StatusCode::NOT_FOUND, "this version takes no such request");
+        match (request.method(), request.uri().path()) {
+            (&Method::POST, ORDER_PATH) => self.take_order(request).await,
+            (&Method::POST, DRAINED_PATH) => {
+                self.drained.cancel();
+                reply(StatusCode::OK, "")
+            }
+            _ => reply(StatusCode::NOT_FOUND, "this version takes no such request"),
         }
+    }
+
+    async fn take_order(&self, request: Request<Incoming>) -> Reply {
+        let (head, body) = request.into_parts();
         let order = match Limited::new(body, MAX_ORDER_BYTES).collect().await {
             Ok(order) => order.to_bytes(),
             Err(error) => return reply(StatusCode::BAD_REQUEST, format!("cannot read the order: {error}")),
@@ -149,6 +164,7 @@ async fn answer_once<Answer: Future<Output = Reply>>(
     let service = service_fn(|request| futures_util::FutureExt::map(answer(request), Ok::<_, Infallible>));
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    server.max_header_size(MAX_HEAD_BYTES);
     server.keep_alive(false).serve_connection(TokioIo::new(stream), service).await
 }
 

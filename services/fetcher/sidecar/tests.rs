@@ -187,3 +187,19 @@ async fn only_a_loaded_pod_holds_off_sigterm_and_idle_connections_lock_nobody_ou
     assert_eq!(held[0].read(&mut [0]).await.unwrap_or(0), 0, "the oldest is closed unanswered");
     assert_eq!(held[1].try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
+
+#[tokio::test]
+async fn only_the_executor_ends_the_hold() {
+    let runtime = Server::answering(200, "").await;
+    let pod = Pod::start("uid-1", runtime.address).await;
+    order(&pod, &code("code")).await.unwrap();
+    let held = request(&pod, "GET /v1/hold").await;
+    assert!(answer(request(&pod, &format!("POST {DRAINED_PATH}")).await).await.starts_with("HTTP/1.1 404"));
+    let other_executor = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
+    other_executor.end_hold(&pod.witness).await.unwrap_err();
+    assert_eq!(held.try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+
+    loader().end_hold(&pod.witness).await.unwrap();
+    assert!(answer(held).await.starts_with("HTTP/1.1 200"));
+    assert!(answer(request(&pod, "GET /v1/hold").await).await.starts_with("HTTP/1.1 200"));
+}

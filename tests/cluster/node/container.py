@@ -10,7 +10,7 @@ from pathlib import Path
 from api import Json
 from children import Child
 
-from . import probes
+from . import memory, probes
 from .machine import CannotStart
 
 POLL_SECONDS = 0.05
@@ -25,15 +25,17 @@ def now() -> str:
 
 
 class Ending:
-    """When a pod's containers must be gone. The time can be brought forward, never put off."""
+    """When a pod's containers must be gone. As with a kubelet, the first grace period stands, and a later one
+    shortens neither a preStop hook nor the wait for SIGKILL."""
 
     def __init__(self) -> None:
         self.begun = threading.Event()
         self.deadline = float("inf")
 
     def within(self, seconds: float) -> None:
-        self.deadline = min(self.deadline, time.monotonic() + seconds)
-        self.begun.set()
+        if not self.begun.is_set():
+            self.deadline = time.monotonic() + seconds
+            self.begun.set()
 
 
 class Container:
@@ -81,10 +83,12 @@ class Container:
         identity, started_at = f"process://{child.pid}", now()
         running = {"running": {"startedAt": started_at}}
         self._set(state=running, containerID=identity, started=True, restartCount=restarts)
+        limit = memory.Limit(self.spec, child)
         self._probe(child)
         self._stop(child)
         facts = {"containerID": identity, "startedAt": started_at, "finishedAt": now(), "exitCode": child.exit_code}
-        return {"terminated": {**facts, "reason": "Error" if child.exit_code else "Completed"}}
+        reason = "OOMKilled" if limit.was_passed else "Error" if child.exit_code else "Completed"
+        return {"terminated": {**facts, "reason": reason}}
 
     def _probe(self, child: Child) -> None:
         """Every probe must pass once, so that a wrong liveness probe shows too. Then only readiness is probed."""

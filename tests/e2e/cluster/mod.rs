@@ -13,6 +13,7 @@ mod incident;
 mod moving;
 mod namespaces;
 mod node;
+mod pod_ends;
 mod pod_spec;
 mod replicas;
 mod restart;

@@ -13,7 +13,8 @@ kind: Pod
 metadata: {name: stubborn, labels: {test: running}}
 spec:
   terminationGracePeriodSeconds: 3
-  containers: [{name: main, image: probe-env, readinessProbe: {tcpSocket: {port: 8888}}}]
+  containers:
+    - {name: main, image: probe-env, readinessProbe: {tcpSocket: {port: 8888}}, lifecycle: {preStop: {sleep: {seconds: 3}}}}
 ---
 apiVersion: v1
 kind: Pod
@@ -28,6 +29,7 @@ spec:
   containers:
     - {name: unknown, image: unknown}
     - {name: unset, image: pause, envFrom: [{secretRef: {name: absent}}]}
+    - {name: greedy, image: pause, resources: {limits: {memory: 64Ki}}}
     - {name: deaf, image: pause, livenessProbe: {tcpSocket: {port: 8888}}}
 ";
 
@@ -46,6 +48,8 @@ async fn the_node_reports_faults_honours_grace_periods_and_leaves_nothing_behind
         let reason = |container| &pods[0].container(container)["state"]["waiting"]["reason"];
         reason("unknown") == "ErrImagePull"
             && reason("unset") == "CreateContainerConfigError"
+            && pods[0].container("greedy")["lastState"]["terminated"]["reason"] == "OOMKilled"
+            && pods[0].container("greedy")["lastState"]["terminated"]["exitCode"] == 137
             && pods[0].container("deaf")["started"] == true
     };
     api.until_pods("default", "test=broken", "reported", reported).await;
@@ -59,8 +63,10 @@ async fn the_node_reports_faults_honours_grace_periods_and_leaves_nothing_behind
 
     let deleted_at = Instant::now();
     api.delete(&stubborn.path()).await;
+    api.delete(&format!("{}?gracePeriodSeconds=1", stubborn.path())).await;
     api.settled("default", "test=running", 1).await;
-    assert!(deleted_at.elapsed().as_secs() >= 3 && !stubborn.pid("main").is_alive());
+    // The hook takes all of the first grace period, and SIGKILL follows SIGTERM by 2 s.
+    assert!(deleted_at.elapsed().as_secs() >= 5 && !stubborn.pid("main").is_alive());
     assert_eq!(api.pods("default", "test=broken").await[0].container("deaf")["ready"], false);
 
     let survivor = waiting.pid("main");

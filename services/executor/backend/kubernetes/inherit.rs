@@ -42,7 +42,15 @@ fn adopt_all(shared: &Arc<Shared>) -> Vec<InheritedPod> {
     let (mut state, mut adopted) = (shared.state.lock(), Vec::new());
     let State { spaces, lent, .. } = &mut *state;
     for (namespace, space) in spaces {
-        for (name, record) in space.pods.iter_mut().filter(|(_, record)| record.leaving.is_none()) {
+        for (name, record) in &mut space.pods {
+            record.is_inherited = true;
+            if record.leaving.is_some() {
+                // Nothing says whether a request is still running in it.
+                if let Some(grace) = record.seen.claim().map(|claim| claim.timeout_seconds) {
+                    writes::delete(shared, namespace, name, record, grace);
+                }
+                continue;
+            }
             match adopt(shared, name, record) {
                 Ok(None) => {}
                 Ok(Some(pod)) => {

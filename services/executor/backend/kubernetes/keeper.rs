@@ -49,6 +49,10 @@ fn pass(shared: &Arc<Shared>, rolling: &mut Rolling, is_round: bool) {
     rolling.retain(|_, since| now < *since + LONGEST_ROLL);
     for (namespace, space) in spaces.iter_mut() {
         if std::mem::take(&mut space.is_dirty) || is_round {
+            for crash in space.crashes.drain(..) {
+                // Nobody listens once the executor has stopped.
+                let _ = shared.crashes.send(crash);
+            }
             sweep(shared, namespace, space);
             space.cap_pools(now);
             if listed(lists, Feed::Deployments, namespace).is_ok() {

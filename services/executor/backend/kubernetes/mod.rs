@@ -7,6 +7,9 @@ mod builder_account;
 mod census;
 mod chores;
 mod create;
+mod diagnosis;
+mod events;
+mod exit;
 mod format;
 mod home;
 mod inherit;
@@ -21,6 +24,7 @@ mod shared;
 mod start;
 mod state;
 pub(crate) mod template;
+mod termination;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -28,7 +32,12 @@ mod writes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::{future::BoxFuture, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    future::{self, BoxFuture},
+    stream::BoxStream,
+};
+use tokio_stream::wrappers::BroadcastStream;
 
 pub(crate) use self::{
     chores::{Chores, IngressSettings},
@@ -36,7 +45,7 @@ pub(crate) use self::{
     quota::quantity,
 };
 use self::{pool::Pool, shared::Shared};
-use super::{Backend, Census, Inheritance, StartError, StartHooks, StartedPod};
+use super::{Backend, Census, Crash, Inheritance, StartError, StartHooks, StartedPod, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
@@ -45,6 +54,9 @@ use crate::{
 const FIELD_MANAGER: &str = "tapline";
 /// How long a shutdown waits for deletions and marks that are under way.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The ledger retires a pod with no longer a grace period than this when no request is running in it.
+const DRAINED_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Config {
     pub installation: Installation,
@@ -117,7 +129,12 @@ impl Backend for KubernetesBackend {
         if let Some((namespace, mut record)) = unwatched {
             writes::delete(&self.0, &namespace, pod.as_str(), &mut record, format::grace_seconds(grace));
         }
-        let Some(namespace) = self.0.state.lock().lent.get(pod.as_str()).cloned() else { return };
+        let lent_in = self.0.state.lock().lent.get(pod.as_str()).cloned();
+        let Some(namespace) = lent_in else {
+            // A replica is its Deployment's to delete.
+            replicas::set_drained(&self.0, pod, grace <= DRAINED_GRACE);
+            return;
+        };
         self.0.change(&namespace, |space| {
             if let Some(record) = space.pods.get_mut(pod.as_str()) {
                 writes::delete(&self.0, &namespace, pod.as_str(), record, format::grace_seconds(grace));
@@ -127,6 +144,18 @@ impl Backend for KubernetesBackend {
 
     fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
         replicas::replicate(&self.0, function)
+    }
+
+    fn resume_replica(&self, pod: &PodName) -> bool {
+        !replicas::set_drained(&self.0, pod, false)
+    }
+
+    fn crashes(&self) -> BoxStream<'static, Crash> {
+        BroadcastStream::new(self.0.crashes.subscribe()).filter_map(|crash| future::ready(crash.ok())).boxed()
+    }
+
+    fn warn(&self, function: &FunctionRoute, warning: Warning, message: &str) {
+        events::warn(&self.0, function, warning, message);
     }
 
     fn scale(&self, function: &Key, is_awake: bool) {

@@ -9,20 +9,20 @@ use futures_util::future::BoxFuture;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
+    exit::runtime_ended,
     format::Claim,
     seen::{Health, Role, SeenPod},
 };
 use crate::{
     contract::{PodName, Witness},
     executor::backend::{Endpoint, StartedPod},
-    fetcher::{FETCHER_PORT, RUNTIME_PORT},
+    fetcher::RUNTIME_PORT,
 };
 
-/// The grace period of a pod in which no request runs, in seconds. It also cuts a `preStop` hook short.
+/// The grace period of a pod in which no request runs, in seconds.
 pub(super) const AT_ONCE: u32 = 1;
 /// How long a pod that another executor claimed is left alone. That one may still be shutting down.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(60);
-pub(super) const RUNTIME_ENDED: &str = "the runtime ended";
 const DELETED: &str = "the pod was deleted";
 
 pub(super) struct Record {
@@ -32,6 +32,12 @@ pub(super) struct Record {
     pub spent: Option<String>,
     /// The shortest grace period that it was given, by anyone, and when that ends.
     pub leaving: Option<(u32, Instant)>,
+    /// The first grace period that the API server showed, which is the one that its kubelet uses.
+    pub first_grace: Option<u32>,
+    /// For a replica: the ledger has let it go, with no request running.
+    pub is_drained: bool,
+    /// It existed before this executor led, so it may run requests that the ledger never knew of.
+    pub is_inherited: bool,
     /// When it was last seen generic, or first seen at all.
     since: Instant,
 }
@@ -57,7 +63,16 @@ pub(super) struct Taken {
 
 impl Record {
     pub fn new(seen: SeenPod, now: Instant) -> Self {
-        let mut record = Self { seen: seen.clone(), owner: None, spent: None, leaving: None, since: now };
+        let mut record = Self {
+            seen: seen.clone(),
+            owner: None,
+            spent: None,
+            leaving: None,
+            first_grace: None,
+            is_drained: false,
+            is_inherited: false,
+            since: now,
+        };
         record.update(seen, now);
         record
     }
@@ -68,6 +83,7 @@ impl Record {
         }
         self.seen = seen;
         if let Some(grace) = self.seen.terminating {
+            self.first_grace.get_or_insert(grace);
             self.leave_within(grace, now);
         }
         if let Some(owner) = &self.owner
@@ -104,7 +120,7 @@ impl Record {
         let (name, ip, restarts) = (PodName::new(name).ok()?, self.seen.ip?, self.seen.restarts);
         let (sender, lost) = watch::channel(None);
         self.owner = Some(Owner { claim: claim.clone(), is_lent: false, ip, restarts, lost: sender });
-        let fetcher = Witness { address: SocketAddr::new(ip, FETCHER_PORT), pod_uid: self.seen.uid.clone() };
+        let fetcher = self.seen.fetcher()?;
         Some(Taken { name, version: self.seen.version.clone(), restarts, fetcher, lost })
     }
 
@@ -116,6 +132,11 @@ impl Record {
             // Whoever else deletes a serving pod has chosen its grace period.
             (Some(owner), _) => {
                 (owner.lost.borrow().is_some() && self.leaving.is_none()).then_some(owner.claim.timeout_seconds)
+            }
+            // Only a replica with a fetcher is marked as loaded. A container function stops in its own time.
+            (None, Role::Replica(_, Some(_))) if self.is_drained => {
+                let grace = Duration::from_secs(self.first_grace?.into());
+                (!self.is_inherited || now >= self.since + grace).then_some(AT_ONCE)
             }
             (None, Role::Unknown | Role::Replica(..)) => None,
             // A ReplicaSet deletes with the Environment's grace period, for all of which the quota would be held.
@@ -137,7 +158,7 @@ impl Owner {
             _ if seen.terminating.is_some() => Some(DELETED.into()),
             Health::Ended(cause) => Some(format!("the pod ended: {cause}")),
             Health::NodeLost => Some("the pod's node is lost".into()),
-            _ if seen.restarts != self.restarts => Some(RUNTIME_ENDED.into()),
+            _ if seen.restarts != self.restarts => Some(runtime_ended(seen.exits.first())),
             _ if seen.ip != Some(self.ip) => Some("the pod's address changed".into()),
             _ => None,
         }

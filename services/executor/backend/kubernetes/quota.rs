@@ -2,16 +2,12 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::{
-    api::core::v1::{Event, EventSource, ObjectReference},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-    jiff::Timestamp,
-};
-use kube::api::PostParams;
+use k8s_openapi::api::core::v1::ObjectReference;
 
 use super::{
     Shared,
-    api::{self, ApiError, FORBIDDEN},
+    api::{ApiError, FORBIDDEN},
+    events,
 };
 use crate::contract::{FunctionMeta, Namespace};
 
@@ -62,34 +58,15 @@ pub(super) fn report(shared: &Shared, namespace: &Namespace, function: &Function
     let message = format!("function {function} has no pod: {}", refusal.describe(namespace));
     tracing::warn!("{message}");
     // An Event must be in the namespace of its subject.
-    let (api_version, kind, name, uid) = match function.namespace() == namespace {
-        true => ("fission.io/v1", "Function", function.name().to_string(), Some(function.uid().to_string())),
-        false => ("v1", "ResourceQuota", refusal.quota.clone(), None),
-    };
-    let now = Time(Timestamp::now());
-    let event = Event {
-        metadata: ObjectMeta { generate_name: Some("tapline-".into()), ..ObjectMeta::default() },
-        involved_object: ObjectReference {
-            api_version: Some(api_version.into()),
-            kind: Some(kind.into()),
-            namespace: Some(namespace.to_string()),
-            name: Some(name),
-            uid,
+    let subject = if function.namespace() == namespace {
+        events::reference_to(function)
+    } else {
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("ResourceQuota".into()),
+            name: Some(refusal.quota.clone()),
             ..ObjectReference::default()
-        },
-        type_: Some("Warning".into()),
-        reason: Some("QuotaExceeded".into()),
-        message: Some(message),
-        source: Some(EventSource { component: Some("tapline-executor".into()), host: None }),
-        count: Some(1),
-        first_timestamp: Some(now.clone()),
-        last_timestamp: Some(now),
-        ..Event::default()
-    };
-    let events = shared.api::<Event>(namespace);
-    shared.write(async move {
-        if let Err(error) = api::call(events.create(&PostParams::default(), &event)).await {
-            tracing::warn!("cannot record an Event: {error}");
         }
-    });
+    };
+    events::record(shared, namespace, subject, "QuotaExceeded", &message);
 }

@@ -1,14 +1,20 @@
 //! Pods and Deployments, trimmed to what the back end reads.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ContainerStatus, Pod, PodStatus},
+    core::v1::{ContainerStatus, Pod, PodSpec, PodStatus},
 };
 
-use super::format::{self, Claim, Loaded, annotation, label};
-use crate::contract::{Key, Uid};
+use super::{
+    exit::Exit,
+    format::{self, Claim, Loaded, annotation, label},
+};
+use crate::{
+    contract::{Key, Uid, Witness},
+    fetcher::FETCHER_PORT,
+};
 
 /// Reasons for a container to wait that time alone is unlikely to mend.
 const FAULTS: [&str; 8] = [
@@ -31,8 +37,12 @@ pub(super) struct SeenPod {
     pub role: Role,
     pub ip: Option<IpAddr>,
     pub health: Health,
+    /// The name of the runtime container.
+    pub runtime: String,
     /// Those of the runtime container.
     pub restarts: i32,
+    /// How the runtime container last ended, the latest first.
+    pub exits: Vec<Exit>,
     /// Every container runs, ready or not.
     pub is_running: bool,
     /// Its grace period, once it is terminating.
@@ -65,6 +75,7 @@ pub(super) enum Health {
 impl SeenPod {
     pub fn new(pod: Pod) -> Option<Self> {
         let (metadata, status) = (&pod.metadata, pod.status.unwrap_or_default());
+        let spec = pod.spec.unwrap_or_default();
         let runtime = annotation(metadata, format::RUNTIME);
         let runtime = status.container_statuses.iter().flatten().find(|container| Some(&*container.name) == runtime);
         let claim = annotation(metadata, format::CLAIM).and_then(|text| serde_json::from_str(text).ok());
@@ -86,7 +97,9 @@ impl SeenPod {
             template: annotation(metadata, format::TEMPLATE).unwrap_or_default().into(),
             role,
             ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
-            health: health(&status),
+            health: health(&status, &spec),
+            runtime: annotation(metadata, format::RUNTIME).unwrap_or_default().into(),
+            exits: runtime.map(|runtime| Exit::all_of(runtime, &spec)).unwrap_or_default(),
             // A runtime that is down has lost its code, though the count rises only when it is back.
             restarts: runtime.map_or(0, |runtime| runtime.restart_count.saturating_add(has_ended.into())),
             is_running: runtime.is_some() && status.container_statuses.iter().flatten().all(is_running),
@@ -101,6 +114,10 @@ impl SeenPod {
         }
     }
 
+    pub fn fetcher(&self) -> Option<Witness> {
+        Some(Witness { address: SocketAddr::new(self.ip?, FETCHER_PORT), pod_uid: self.uid.clone() })
+    }
+
     pub fn has_ended(&self) -> bool {
         matches!(self.health, Health::Ended(_))
     }
@@ -110,12 +127,13 @@ fn is_running(container: &ContainerStatus) -> bool {
     container.state.as_ref().is_some_and(|state| state.running.is_some())
 }
 
-fn health(status: &PodStatus) -> Health {
+fn health(status: &PodStatus, spec: &PodSpec) -> Health {
     if let Some(phase @ ("Failed" | "Succeeded")) = status.phase.as_deref() {
         return Health::Ended(status.message.as_deref().or(status.reason.as_deref()).unwrap_or(phase).into());
     }
     let containers = status.container_statuses.as_deref().unwrap_or_default();
-    if let Some(fault) = status.init_container_statuses.iter().flatten().chain(containers).find_map(fault) {
+    let mut all = status.init_container_statuses.iter().flatten().chain(containers);
+    if let Some(fault) = all.find_map(|container| fault(container, spec)) {
         return Health::Faulty(fault);
     }
     let condition = |name: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == name);
@@ -133,11 +151,12 @@ fn health(status: &PodStatus) -> Health {
     }
 }
 
-fn fault(container: &ContainerStatus) -> Option<String> {
+fn fault(container: &ContainerStatus, spec: &PodSpec) -> Option<String> {
     let waiting = container.state.as_ref()?.waiting.as_ref()?;
     let reason = waiting.reason.as_deref().filter(|reason| FAULTS.contains(reason))?;
     let detail = waiting.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
-    Some(format!("container {} (image {}) is in {reason}{detail}", container.name, container.image))
+    let exit = Exit::all_of(container, spec).first().map(|exit| format!(" ({exit})")).unwrap_or_default();
+    Some(format!("container {} (image {}) is in {reason}{exit}{detail}", container.name, container.image))
 }
 
 #[derive(Clone, Debug)]

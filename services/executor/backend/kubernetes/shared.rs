@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use ring::hmac;
 use tokio::{
     runtime::Handle,
-    sync::{Notify, Semaphore, watch},
+    sync::{Notify, Semaphore, broadcast, watch},
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -31,11 +31,14 @@ use super::{
 use crate::{
     catalog::{Environment, Workload},
     contract::{Namespace, RouterId},
+    executor::backend::Crash,
     fetcher::Loader,
 };
 
 /// Background calls in flight. A cold start's own calls don't queue behind them.
 const MAX_BACKGROUND_CALLS: usize = 16;
+/// Crashes that the executor has yet to hear of. One more drops the oldest.
+const MAX_QUEUED_CRASHES: usize = 1024;
 /// Those who wait on a namespace look again this often, since time alone changes some answers.
 const RECHECK: Duration = Duration::from_millis(100);
 
@@ -58,6 +61,7 @@ pub(super) struct Shared {
     pub retiring: watch::Sender<BTreeSet<u64>>,
     /// Those that may be in the store.
     pub routers: Mutex<BTreeSet<RouterId>>,
+    pub crashes: broadcast::Sender<Crash>,
     pub writes: TaskTracker,
     pub stop: CancellationToken,
     pub settings: Settings,
@@ -88,6 +92,7 @@ impl Shared {
             listed: Notify::new(),
             retiring: watch::Sender::default(),
             routers: Mutex::default(),
+            crashes: broadcast::Sender::new(MAX_QUEUED_CRASHES),
             writes: TaskTracker::new(),
             stop: CancellationToken::new(),
             serial: AtomicU64::new(0),

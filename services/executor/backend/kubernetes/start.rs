@@ -7,8 +7,10 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Shared,
     attempt::{Attempt, Order},
+    diagnosis::{LoadFailure, LoadingPod},
+    exit::RUNTIME_ENDED,
     format::Loaded,
-    pod::{RUNTIME_ENDED, Taken},
+    pod::Taken,
     state::{Feed, listed},
     writes,
 };
@@ -43,8 +45,7 @@ pub(super) async fn start(
         });
         let pod = pod.map_err(StartError::NoPod)?;
         tried += 1;
-        let loaded = timeout_at(deadline, load(&order, &pod, &code)).await;
-        match loaded.map_err(|_| StartError::Load(format!("the function did not load within {limit}")))? {
+        match load(&order, &pod, &code, deadline).await {
             Ok(()) => return Ok(lend(&attempt, pod)),
             Err(OrderError::Function(cause)) => return Err(StartError::Load(cause)),
             Err(OrderError::Pod(cause)) => {
@@ -79,16 +80,25 @@ fn order(
     Ok(Order { shared, namespace, blueprint, function, hooks, obstacle: Default::default() })
 }
 
-async fn load(order: &Order, pod: &Taken, code: &Code) -> Result<(), OrderError> {
-    tokio::select! {
+async fn load(order: &Order, pod: &Taken, code: &Code, deadline: Instant) -> Result<(), OrderError> {
+    let Order { shared, namespace, function, .. } = order;
+    let failure = tokio::select! {
         biased;
         cause = pod.gone() => {
+            if !cause.starts_with(RUNTIME_ENDED) {
+                return Err(OrderError::Pod(format!("{cause} while the function was loading")));
+            }
             // Code that ends one runtime would end the next.
-            let blame = if cause == RUNTIME_ENDED { OrderError::Function } else { OrderError::Pod };
-            Err(blame(format!("{cause} while the function was loading")))
+            LoadFailure::RuntimeEnded
         }
-        loaded = order.shared.loader.load(&pod.fetcher, &order.function.meta, code) => loaded,
-    }
+        loaded = timeout_at(deadline, shared.loader.load(&pod.fetcher, &function.meta, code)) => match loaded {
+            Ok(Err(OrderError::Function(cause))) => LoadFailure::Reported(cause),
+            Ok(other) => return other,
+            Err(_) => LoadFailure::TimedOut(function.limits.specialization_timeout),
+        },
+    };
+    let loading = LoadingPod { shared, namespace, name: pod.name.as_str(), restarts: pod.restarts };
+    Err(OrderError::Function(loading.explain(failure).await))
 }
 
 fn lend(attempt: &Attempt, pod: Taken) -> StartedPod {

@@ -8,13 +8,17 @@ use std::{
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
+    exit::runtime_ended,
     pod::Record,
     pool::Pool,
     replicas::Set,
     room::Room,
-    seen::{SeenPod, SeenPool},
+    seen::{Role, SeenPod, SeenPool},
 };
-use crate::contract::{Key, Namespace, PodName, Revision};
+use crate::{
+    contract::{Key, Namespace, PodName, Revision},
+    executor::backend::{Crash, Warning},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Feed {
@@ -40,6 +44,8 @@ pub(super) struct State {
     pub unwatched: HashMap<PodName, (Namespace, Record)>,
     /// The namespaces whose environments are unknown. `None` until the catalog is complete.
     pub unread: Option<BTreeSet<Namespace>>,
+    /// When each warning was last recorded as an Event.
+    pub warned: HashMap<(Key, Revision, Warning), Instant>,
 }
 
 impl State {
@@ -68,6 +74,8 @@ pub(super) struct Space {
     /// The attempts under way, by their claim's id. A pod of ours that neither they nor the ledger have is deleted.
     pub attempts: HashMap<String, Purpose>,
     pub room: Room,
+    /// Those that the keeper has yet to pass on.
+    pub crashes: Vec<Crash>,
     pub changed: Arc<Notify>,
     /// The keeper has not looked since the last change.
     pub is_dirty: bool,
@@ -105,6 +113,8 @@ impl Space {
             self.room.pod_left(now);
         }
         let Some(seen) = seen else { return };
+        let crash = self.crash(&name, &seen);
+        self.crashes.extend(crash);
         match self.pods.get_mut(&name) {
             Some(record) => record.update(seen, now),
             None => {
@@ -112,6 +122,22 @@ impl Space {
                 self.pods.insert(name, Record::new(seen, now));
             }
         }
+    }
+
+    /// The crash of a function's runtime that `seen` is the first to show.
+    fn crash(&self, name: &str, seen: &SeenPod) -> Option<Crash> {
+        let record = self.pods.get(name)?;
+        // A pod that is being stopped exits with any code. An OOM kill can still show only then, if a router found
+        // the pod dead before its kubelet did.
+        let is_stopping = seen.terminating.is_some() || seen.has_ended();
+        let mut new_exits = seen.exits.iter().filter(|exit| !record.seen.exits.contains(exit));
+        let exit = new_exits.find(|exit| exit.is_out_of_memory || !is_stopping)?;
+        let function = match &seen.role {
+            Role::Replica(set, _) => self.sets.get(set)?.function().clone(),
+            _ => record.owner.as_ref().filter(|owner| owner.is_lent)?.claim.subject()?.0,
+        };
+        let warning = if exit.is_out_of_memory { Warning::OutOfMemory } else { Warning::RuntimeEnded };
+        Some(Crash { function, warning, cause: format!("{} in pod {name}", runtime_ended(Some(exit))) })
     }
 
     /// The pool's generic pods, of any template and ready or not.

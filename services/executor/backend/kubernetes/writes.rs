@@ -12,6 +12,7 @@ use super::{
     api::{self, ApiError, INVALID, Pauses},
     format::{self, Loaded},
     pod::Record,
+    termination,
 };
 use crate::contract::{Namespace, Uid};
 
@@ -23,8 +24,7 @@ pub(super) fn delete(shared: &Arc<Shared>, namespace: &Namespace, name: &str, re
     if !record.leave_within(grace, Instant::now()) {
         return;
     }
-    let only_this = Preconditions { uid: Some(record.seen.uid.to_string()), resource_version: None };
-    let params = DeleteParams::default().grace_period(grace).preconditions(only_this);
+    let uid = record.seen.uid.clone();
     // Only a pod that was loaded could be inherited.
     let serial = record.owner.is_some().then(|| shared.next_serial());
     shared.retiring.send_modify(|retiring| retiring.extend(serial));
@@ -32,11 +32,18 @@ pub(super) fn delete(shared: &Arc<Shared>, namespace: &Namespace, name: &str, re
     shared.write(async move {
         let held = this.until(&namespace, |space| (!space.is_contested(Instant::now())).then_some(()));
         timeout(HOLD_PATIENCE, held).await.ok();
-        let pods = this.api::<Pod>(&namespace);
-        let what = format!("delete pod {namespace}/{name}");
-        persist(&this, &what, || api::call(pods.delete(&name, &params)), ApiError::is_gone).await;
+        send_delete(&this, &namespace, &name, &uid, grace).await;
         this.retiring.send_modify(|retiring| retiring.retain(|other| Some(*other) != serial));
+        this.run(termination::enforce(this.clone(), namespace, name, uid, grace));
     });
+}
+
+pub(super) async fn send_delete(shared: &Shared, namespace: &Namespace, name: &str, uid: &Uid, grace: u32) {
+    let only_this = Preconditions { uid: Some(uid.to_string()), resource_version: None };
+    let params = DeleteParams::default().grace_period(grace).preconditions(only_this);
+    let pods = shared.api::<Pod>(namespace);
+    let what = format!("delete pod {namespace}/{name}");
+    persist(shared, &what, || api::call(pods.delete(name, &params)), ApiError::is_gone).await;
 }
 
 /// Lets the next executor adopt the pod.

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     catalog::Function,
-    contract::{Key, Namespace},
+    contract::{Key, Namespace, PodName},
     executor::backend::{StartError, StartedPod},
 };
 
@@ -84,6 +84,18 @@ pub(super) fn scale(shared: &Shared, function: &Key, is_awake: bool) {
     let Some(namespace) = shared.state.lock().replicated.get(function).cloned() else { return };
     let name = shared.installation.replicas_name(function);
     shared.change(&namespace, |space| space.sets.get_mut(&name).map(|set| set.scale(is_awake)));
+}
+
+/// Notes whether the ledger has let a replica go with no request running. Returns whether the replica is terminating.
+pub(super) fn set_drained(shared: &Shared, pod: &PodName, is_drained: bool) -> bool {
+    let mut is_terminating = false;
+    for space in shared.state.lock().spaces.values_mut() {
+        if let Some(record) = space.pods.get_mut(pod.as_str()) {
+            record.is_drained = is_drained;
+            is_terminating |= record.leaving.is_some();
+        }
+    }
+    is_terminating
 }
 
 /// The keeper deletes the Deployment, which owns the Service and the autoscaler.

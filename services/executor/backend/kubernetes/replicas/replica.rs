@@ -1,10 +1,6 @@
 //! One pod of a replicated function: loaded, offered while it can serve, and replaced if it loses its code.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{
     net::TcpStream,
@@ -15,9 +11,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     super::{
+        diagnosis::{LoadFailure, LoadingPod},
+        exit::runtime_ended,
         format::{Claim, Loaded},
-        pod::{AT_ONCE, RUNTIME_ENDED, Record},
-        seen::{Health, Role, SeenPod},
+        pod::{AT_ONCE, Record},
+        seen::{Health, Role},
         writes,
     },
     Place,
@@ -27,7 +25,7 @@ use crate::{
     catalog::Function,
     contract::{PodName, Uid, Witness},
     executor::backend::{Endpoint, StartError, StartedPod},
-    fetcher::{FETCHER_PORT, OrderError},
+    fetcher::OrderError,
 };
 
 const PAUSE_BETWEEN_DIALS: Duration = Duration::from_millis(50);
@@ -109,19 +107,21 @@ impl Replica {
         }
         let seen = &record.seen;
         let endpoint = match (&self.stage, seen.ip) {
-            (Stage::Loaded { restarts }, _) if *restarts != seen.restarts => Err(RUNTIME_ENDED),
-            _ if record.leaving.is_some() => Err("the replica is terminating"),
+            (Stage::Loaded { restarts }, _) if *restarts != seen.restarts => Err(runtime_ended(seen.exits.first())),
+            _ if record.leaving.is_some() => Err("the replica is terminating".to_owned()),
             (stage, Some(ip))
                 if seen.health == Health::Ready
                     && (matches!(stage, Stage::Loaded { .. }) || !context.has_fetcher()) =>
             {
-                let witness = context.has_fetcher().then(|| fetcher(seen, ip));
+                let witness = seen.fetcher().filter(|_| context.has_fetcher());
                 Ok(Endpoint { address: SocketAddr::new(ip, context.objects.port), witness })
             }
-            _ => Err("the replica is not ready"),
+            _ => Err("the replica is not ready".to_owned()),
         };
         if let Some((_, lost)) = self.offer.take_if(|(offer, _)| endpoint.as_ref() != Ok(&offer.endpoint)) {
-            lost.send_replace(Some(endpoint.as_ref().err().unwrap_or(&"the replica's address changed").to_string()));
+            lost.send_replace(Some(
+                endpoint.clone().err().unwrap_or_else(|| "the replica's address changed".to_owned()),
+            ));
         }
         let (Ok(endpoint), Ok(name), None) = (endpoint, PodName::new(name), &self.offer) else { return false };
         let (sender, lost) = watch::channel(None);
@@ -136,9 +136,9 @@ impl Replica {
         {
             self.stage = Stage::Loaded { restarts: mark.restarts };
         }
-        let grace = match (&self.stage, seen.ip) {
-            (Stage::New, Some(ip)) if seen.is_running && record.leaving.is_none() => {
-                self.stage = load(context, name, fetcher(seen, ip), seen.restarts);
+        let grace = match (&self.stage, seen.fetcher()) {
+            (Stage::New, Some(fetcher)) if seen.is_running && record.leaving.is_none() => {
+                self.stage = load(context, name, fetcher, seen.restarts);
                 return;
             }
             (Stage::Loaded { restarts }, _) if *restarts != seen.restarts => AT_ONCE,
@@ -162,10 +162,6 @@ impl Replica {
     }
 }
 
-fn fetcher(seen: &SeenPod, ip: IpAddr) -> Witness {
-    Witness { address: SocketAddr::new(ip, FETCHER_PORT), pod_uid: seen.uid.clone() }
-}
-
 fn load(context: &Context, name: &str, fetcher: Witness, restarts: i32) -> Stage {
     let (place, function, claim) = (context.place.clone(), context.function.clone(), context.claim());
     let (name, stop) = (name.to_owned(), CancellationToken::new());
@@ -179,9 +175,17 @@ fn load(context: &Context, name: &str, fetcher: Witness, restarts: i32) -> Stage
             }
             shared.loader.load(&fetcher, &function.route.meta, code).await
         };
-        let late =
-            || OrderError::Function(format!("the function did not load within {}", humantime::format_duration(limit)));
-        let outcome = timeout(limit, order).await.unwrap_or_else(|_| Err(late()));
+        let pod = LoadingPod { shared, namespace: &place.namespace, name: &name, restarts };
+        let explain = async |failure| Err(OrderError::Function(pod.explain(failure).await));
+        let outcome = tokio::select! {
+            biased;
+            () = pod.runtime_ends() => explain(LoadFailure::RuntimeEnded).await,
+            loaded = timeout(limit, order) => match loaded {
+                Ok(Err(OrderError::Function(cause))) => explain(LoadFailure::Reported(cause)).await,
+                Ok(other) => other,
+                Err(_) => explain(LoadFailure::TimedOut(limit)).await,
+            },
+        };
         if outcome.is_ok() {
             let mark = Loaded { restarts, seal: claim.seal(&shared.seal_key, fetcher.pod_uid.as_str()) };
             writes::mark_loaded(shared, &place.namespace, &name, &fetcher.pod_uid, &mark);

@@ -5,17 +5,18 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    super::{
-        api::Pauses,
-        pod::{RUNTIME_ENDED, Record},
-        seen::SeenPool,
-    },
+    super::{api::Pauses, pod::Record, seen::SeenPool},
     Place,
     apply::{Size, Write},
     objects::Objects,
     replica::{Context, Offer, Replica, Stage},
 };
-use crate::{catalog::Function, contract::Uid, executor::backend::StartError, fetcher::OrderError};
+use crate::{
+    catalog::Function,
+    contract::{Key, Uid},
+    executor::backend::StartError,
+    fetcher::OrderError,
+};
 
 /// The Service and the autoscaler are not watched, so one that was deleted or edited is put back after this long.
 const REWRITE_PERIOD: Duration = Duration::from_secs(300);
@@ -106,6 +107,10 @@ impl Set {
         }
     }
 
+    pub(in super::super) fn function(&self) -> &Key {
+        self.function.route.meta.key()
+    }
+
     pub(super) fn offers(&self) -> impl Iterator<Item = &Offer> {
         self.replicas.values().filter_map(Replica::offer)
     }
@@ -155,10 +160,6 @@ impl Set {
         for (name, record) in pods {
             let replica = known.remove(name).filter(|replica| replica.uid == record.seen.uid);
             let mut replica = replica.unwrap_or_else(|| Replica::new(record.seen.uid.clone()));
-            if matches!(replica.stage, Stage::Loading { restarts, .. } if restarts != record.seen.restarts) {
-                let cause = format!("{RUNTIME_ENDED} while the function was loading");
-                replica.stage = self.failure(name, OrderError::Function(cause));
-            }
             has_offered |= replica.tend(&context, name, record);
             if record.leaving.is_none() && !record.seen.has_ended() {
                 faults.push(replica.fault(place, name, record));
