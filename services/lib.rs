@@ -11,6 +11,7 @@ mod fetcher;
 mod net;
 mod router;
 mod signature;
+mod supervisor;
 mod telemetry;
 
 #[cfg(test)]

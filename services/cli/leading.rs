@@ -14,11 +14,11 @@ use crate::{
     contract::server::Listener,
     executor::{
         Executor,
-        backend::kubernetes::Chores,
-        election::{Election, Office, Term},
+        backend::kubernetes::{Chores, REQUEST_TIMEOUT, with_deadline},
+        election::{Election, Office, Progress, STALL_TIMEOUT, Term},
         fission_api::FissionApi,
     },
-    net,
+    net, supervisor,
 };
 
 pub(super) struct Candidate<'a> {
@@ -35,17 +35,19 @@ impl Candidate<'_> {
     pub async fn serve(&self, listener: Listener, stop: &CancellationToken) -> anyhow::Result<()> {
         let office = Arc::<Office>::default();
         self.reset_metrics(false);
-        let _server = AbortOnDropHandle::new(tokio::spawn(office.clone().serve(listener)));
+        let _server = AbortOnDropHandle::new(supervisor::spawn("gRPC server", serve_grpc(office.clone(), listener)));
         let Some(client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
         let election = Election::new(client.clone(), self.pods.installation(&client)?, self.address);
         let mut result = Ok(());
         while result.is_ok()
             && let Some(term) = stop.run_until_cancelled(election.win(&office)).await
         {
+            let progress = Progress::new(STALL_TIMEOUT);
             // A task of its own, so that a large batch of changes cannot make it late.
-            let _renewal = AbortOnDropHandle::new(tokio::spawn(election.clone().hold(term.clone())));
+            let renewal = hold_lease(election.clone(), term.clone(), progress.clone());
+            let _renewal = AbortOnDropHandle::new(supervisor::spawn("Lease renewal", renewal));
             info!("leading");
-            result = self.lead(term.fence(client.clone()), &term, &office, stop).await;
+            result = self.lead(term.fence(client.clone()), &term, progress, &office, stop).await;
             term.end();
             self.reset_metrics(false);
         }
@@ -57,6 +59,7 @@ impl Candidate<'_> {
         let client = kube::Client::try_default().await;
         let client =
             client.context("cannot find a cluster (set KUBECONFIG, or give --specs DIR to run without one)")?;
+        let client = with_deadline(client, REQUEST_TIMEOUT);
         // Bad settings must end a standby too, or a rolling update would replace the leader with it.
         self.pods.backend(client.clone(), &self.scope).await?;
         Ok(client)
@@ -67,6 +70,7 @@ impl Candidate<'_> {
         &self,
         client: kube::Client,
         term: &Term,
+        progress: Progress,
         office: &Office,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
@@ -74,7 +78,7 @@ impl Candidate<'_> {
         let lend = async {
             let (catalog, overviews) = watch_cluster(client.clone(), self.scope.clone());
             let backend = self.pods.backend(client.clone(), &self.scope).await?;
-            let executor = &*started.insert(Executor::for_term(backend, term.clone()));
+            let executor = &*started.insert(Executor::for_term(backend, term.clone(), progress));
             let ingresses = self.ingresses.settings(self.pods.installation(&client)?);
             let mut chores = Chores { client, overviews, ingresses };
             self.reset_metrics(true);
@@ -106,6 +110,18 @@ impl Candidate<'_> {
         let mut registry = crate::telemetry::metrics::new_registry();
         registry.register("tapline_leader", "Whether this executor leads", ConstGauge::new(i64::from(is_leader)));
         *self.registry.write() = registry;
+    }
+}
+
+async fn serve_grpc(office: Arc<Office>, listener: Listener) {
+    if let Err(error) = office.serve(listener).await {
+        supervisor::PROCESS.fail(format!("the gRPC server failed: {error:#}"));
+    }
+}
+
+async fn hold_lease(election: Election, term: Term, progress: Progress) {
+    if let Err(stalled) = election.hold(&term, &progress).await {
+        supervisor::PROCESS.fail(stalled.to_string());
     }
 }
 

@@ -12,6 +12,7 @@ use super::{
     driver::State,
     ledger::{Clock, Ledger, RetireReason},
 };
+use crate::catalog::Function;
 use crate::contract::{
     Error, Event, EventQuery, Filter, FunctionInfo, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query, ToRouter,
     WaiterInfo, server::AdminApi,
@@ -53,9 +54,15 @@ impl AdminApi for Executor {
 
     async fn warm(&self, function: Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
         let pods = pods.min(MAX_WARMED_PODS);
+        let listed = self.0.state.lock().functions.get(&function).map(|listed| listed.function.clone());
+        if let Some(replicated) = listed.filter(|function| function.route.limits.is_replicated) {
+            return self.warm_replicas(&replicated, pods, asker).await;
+        }
         self.0.event(|state, now| state.ledger.warm(now, &function, pods as usize))?;
         info!(%function, pods, asker, "warming a function");
-        while self.0.state.lock().ledger.is_warming(&function) {
+        // The function may become a replicated one meanwhile, for which the ledger starts no pods.
+        let is_warming = |ledger: &Ledger| ledger.is_warming(&function) && !ledger.is_replicated(&function);
+        while is_warming(&self.0.state.lock().ledger) {
             sleep(WARMING_POLL).await;
         }
         let state = self.0.state.lock();
@@ -64,8 +71,7 @@ impl AdminApi for Executor {
         };
         let is_short = info.pods < pods.min(listed.function.route.limits.concurrency.get());
         match listed.last_failure.clone().filter(|_| is_short) {
-            Some(StartError::Load(cause)) => Err(Error::LoadFailed(cause)),
-            Some(StartError::NoPod(cause)) => Err(Error::NoPod(cause)),
+            Some(failure) => Err(refusal(failure)),
             None => Ok(info),
         }
     }
@@ -89,11 +95,56 @@ impl AdminApi for Executor {
     }
 }
 
+fn refusal(failure: StartError) -> Error {
+    match failure {
+        StartError::Load(cause) => Error::LoadFailed(cause),
+        StartError::NoPod(cause) => Error::NoPod(cause),
+    }
+}
+
 fn clock() -> Clock {
     Clock { instant: Instant::now(), date: SystemTime::now() }
 }
 
 impl Executor {
+    /// Waking a function gives it its `MinScale`, or one replica. Only its autoscaler adds more.
+    async fn warm_replicas(&self, function: &Function, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
+        let key = function.route.meta.key();
+        let least = function.scaling.as_ref().map_or(1, |scaling| scaling.min.max(1));
+        self.0.event(|state, now| {
+            let ready = state.ledger.function(key).map_or(0, |info| info.pods);
+            if pods > least.max(ready) {
+                return Err(Error::Invalid(format!(
+                    "pods: {key} runs as replicas, and warming gives it {least}; raise its MinScale to have {pods}"
+                )));
+            }
+            state.ledger.warm(now, key, 1)
+        })?;
+        info!(function = %key, pods, asker, "warming a function");
+        let look = || {
+            let state = self.0.state.lock();
+            let Some(info) = state.ledger.function(key) else { return Some(Err(Error::no_function(key))) };
+            if info.pods >= pods {
+                return Some(Ok(info));
+            }
+            let has_given_up = info.pods == 0 && !state.ledger.is_warming(key);
+            state.functions.get(key)?.last_failure.clone().filter(|_| has_given_up).map(refusal).map(Err)
+        };
+        let outcome = async {
+            loop {
+                if let Some(outcome) = look() {
+                    return outcome;
+                }
+                sleep(WARMING_POLL).await;
+            }
+        };
+        let limit = function.route.limits.specialization_timeout;
+        timeout(limit, outcome).await.unwrap_or_else(|_| {
+            let limit = humantime::format_duration(limit);
+            Err(Error::NoPod(format!("fewer than {pods} replicas of {key} were ready within {limit}")))
+        })
+    }
+
     async fn list<Row>(
         &self,
         query: &Query,

@@ -16,7 +16,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     backend::{Backend, InheritedPod, StartError},
-    election::Term,
+    election::{Progress, Term},
     events::Events,
     feed::Feed,
     ledger::{Command, Ledger, RetireReason, StartId},
@@ -31,8 +31,10 @@ use crate::{
     contract::{
         Error, Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter,
     },
+    supervisor,
 };
 
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 pub(super) struct Driver {
@@ -67,6 +69,7 @@ pub(super) struct State {
     pub is_closed: bool,
     /// `None` where there is no election.
     pub term: Option<Term>,
+    pub progress: Option<Progress>,
     alarm: Instant,
 }
 
@@ -104,6 +107,7 @@ impl Driver {
             unplaced: Vec::new(),
             is_closed: false,
             term: None,
+            progress: None,
             alarm: now,
         };
         Arc::new(Self {
@@ -154,11 +158,25 @@ impl Driver {
         }
     }
 
-    pub fn apply(self: &Arc<Self>, changes: Vec<Change>) {
+    /// Takes the ledger's lock and the back end's, so that it stops when either is stuck.
+    pub async fn report_progress(&self) -> Infallible {
+        loop {
+            let Some(progress) = self.state.lock().progress.clone() else { return std::future::pending().await };
+            match self.backend.waiting_for() {
+                Some(what) => progress.wait_for(what),
+                None => progress.advance(),
+            }
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+        }
+    }
+
+    pub async fn apply(self: &Arc<Self>, changes: Vec<Change>) {
         // A lock for each change, so that a large batch holds up no lease.
         let mut routes = Vec::new();
         for change in changes {
             routes.extend(self.event(|state, now| self.apply_one(state, now, change)));
+            // The ledger's timers run in the same task.
+            tokio::task::coop::consume_budget().await;
         }
         self.state.lock().feed.publish(routes);
     }
@@ -226,7 +244,8 @@ impl Driver {
                 let trace = span.is_recording().then(|| span.context().trace_id()).or(trace);
                 let listed = state.functions.get(function.meta.key());
                 let code = listed.map_or_else(|| Err("it was deleted".to_owned()), |it| it.function.code.clone());
-                let task = tokio::spawn(self.clone().run_pod(id, function, code, reason, trace, span));
+                let task =
+                    supervisor::spawn("pod start", self.clone().run_pod(id, function, code, reason, trace, span));
                 state.starts.insert(id, task.abort_handle());
             }
             Command::Scale { function, is_awake } => self.scale(state, &function, is_awake),

@@ -26,7 +26,11 @@ use anyhow::Context;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
-use self::{backend::Backend, driver::Driver, election::Term};
+use self::{
+    backend::Backend,
+    driver::Driver,
+    election::{Progress, Term},
+};
 use crate::{catalog::Change, contract::server};
 
 #[derive(Clone)]
@@ -38,9 +42,10 @@ impl Executor {
     }
 
     /// One that carries out nothing once the term is over.
-    pub fn for_term(backend: Arc<dyn Backend>, term: Term) -> Self {
+    pub fn for_term(backend: Arc<dyn Backend>, term: Term, progress: Progress) -> Self {
         let executor = Self::new(backend);
         executor.0.state.lock().term = Some(term);
+        executor.0.state.lock().progress = Some(progress);
         executor
     }
 
@@ -64,12 +69,12 @@ impl Executor {
         let inheritance = self.0.backend.inherit().await.context("cannot read what an earlier executor left")?;
         let stored_routers = inheritance.routers.clone();
         // An answer given before the first batch would tell routers that every function is gone.
-        self.0.apply(catalog.recv().await.context("the catalog could not be read")?);
+        self.0.apply(catalog.recv().await.context("the catalog could not be read")?).await;
         self.0.adopt(inheritance);
         self.0.is_lending.send_replace(true);
         let follow = async {
             while let Some(changes) = catalog.recv().await {
-                self.0.apply(changes);
+                self.0.apply(changes).await;
             }
             anyhow::bail!("the catalog stopped")
         };
@@ -78,6 +83,7 @@ impl Executor {
             result = follow => result,
             never = self.0.reconcile(reconcile::INTERVAL) => match never {},
             never = self.0.report_crashes() => match never {},
+            never = self.0.report_progress() => match never {},
             never = self.0.keep_time() => match never {},
             never = self.0.keep_roster(stored_routers) => match never {},
         }

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     catalog::Code,
     contract::{Event, EventKind, FunctionRoute, Key, PodName, TraceId},
+    supervisor,
     telemetry::traces::{self, Span},
 };
 
@@ -159,7 +160,7 @@ impl Driver {
                     Event::new(EventKind::Adopted, (&StartReason::Adopted).into()).of(&function, Some(&pod.name)),
                 );
                 adoptees.push((function.clone(), adoptee));
-                tokio::spawn(self.clone().watch(function, pod));
+                supervisor::spawn("pod watch", self.clone().watch(function, pod));
             }
             state.ledger.inherit(now, routers, adoptees);
         });

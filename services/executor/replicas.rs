@@ -14,6 +14,7 @@ use super::{
 use crate::{
     catalog::Function,
     contract::{Event, EventKind, FunctionRoute, Key},
+    supervisor,
 };
 
 pub(super) struct Follower {
@@ -50,7 +51,7 @@ impl Driver {
     fn follow(self: &Arc<Self>, function: Arc<Function>) -> AbortOnDropHandle<()> {
         let (driver, route, is_broken) = (self.clone(), function.route.clone(), function.fault().is_some());
         let mut replicas = self.backend.clone().replicate(function);
-        AbortOnDropHandle::new(tokio::spawn(async move {
+        AbortOnDropHandle::new(supervisor::spawn("replicas", async move {
             while let Some(news) = replicas.next().await {
                 match news {
                     Ok(replica) => driver.replica_ready(&route, replica),
@@ -84,7 +85,7 @@ impl Driver {
         });
         if is_new {
             info!(%function, resource_version = %route.meta.resource_version(), %pod, "a replica is ready");
-            tokio::spawn(self.clone().watch(function.clone(), replica));
+            supervisor::spawn("pod watch", self.clone().watch(function.clone(), replica));
         }
     }
 

@@ -106,7 +106,7 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let pods = Arc::new(Pods::default());
     let executor = Executor::new(pods.clone());
     let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
-    executor.0.apply(vec![Change::Function(Arc::new(function))]);
+    executor.0.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
@@ -141,15 +141,22 @@ async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
 #[tokio::test]
 async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
     let (client, _, faulty) = serve(1).await;
-    let set = |generation, code| {
+    let set = async |generation, code| {
         let function = Function { route: route("f", generation, limits(1, 1)), code, scaling: None };
-        faulty.executor.0.apply(vec![Change::Function(Arc::new(function))]);
+        faulty.executor.0.apply(vec![Change::Function(Arc::new(function))]).await;
     };
-    set(2, Err("Environment default/python does not exist".into()));
+    set(2, Err("Environment default/python does not exist".into())).await;
     let arrive = async {
         while client.functions().await.unwrap()[0].starting_pods == 0 {}
-        set(3, Ok(code()));
+        set(3, Ok(code())).await;
     };
     let asked = meta("f", 2);
     assert_eq!(tokio::join!(client.lease(&asked), arrive).0.unwrap().pod(), "pod-0");
+}
+
+#[tokio::test]
+async fn a_large_batch_of_changes_lets_other_work_run() {
+    let executor = Executor::new(Arc::new(Pods::default()));
+    let changes = vec![crate::testing::key("f"); 1000].into_iter().map(Change::FunctionRemoved).collect();
+    assert!(executor.0.apply(changes).now_or_never().is_none());
 }

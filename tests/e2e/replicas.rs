@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
+use tapline::contract::Error;
 
-use crate::harness::{Function, Stage, until};
+use crate::harness::{Function, Stage, in_time, until};
 
 fn newdeploy(min_scale: u32) -> Function {
     Function::new("f")
@@ -80,4 +81,23 @@ async fn an_update_cuts_no_request_and_a_broken_one_says_why() {
     stage.specs.apply(&function.environment("python").source("import no_such_module"));
     tapline.until_status(&path, 500).await;
     assert!(tapline.get(&path).await.json()["message"].as_str().unwrap().contains("no_such_module"));
+}
+
+#[tokio::test]
+async fn warming_gives_a_function_its_least_replicas_and_refuses_more() {
+    let stage = Stage::new();
+    stage.specs.apply(&newdeploy(2));
+    let strategy = serde_json::json!({"ExecutorType": "newdeploy", "MinScale": 0, "MaxScale": 3});
+    let asleep = |name| Function::new(name).with("InvokeStrategy.ExecutionStrategy", strategy.clone());
+    stage.specs.apply(&asleep("asleep"));
+    stage.specs.apply(&asleep("broken").code("load_error", "no such module"));
+    let tapline = stage.run(&[]).await;
+    let client = tapline.client().await;
+    let warm = async |name, pods| in_time("an answer", client.warm("default", name, pods)).await;
+
+    assert_eq!(warm("f", 2).await.unwrap().pods, 2);
+    assert!(matches!(warm("asleep", 2).await, Err(Error::Invalid(text)) if text.contains("raise its MinScale")));
+    assert_eq!(warm("asleep", 1).await.unwrap().pods, 1);
+    assert!(matches!(warm("asleep", 2).await, Err(Error::Invalid(_))));
+    assert!(matches!(warm("broken", 1).await, Err(Error::LoadFailed(text)) if text.contains("no such module")));
 }

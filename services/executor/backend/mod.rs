@@ -170,6 +170,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
         Duration::ZERO
     }
 
+    /// What the back end cannot work without, and is waiting for.
+    fn waiting_for(&self) -> Option<String> {
+        None
+    }
+
     /// Looks at the world itself, not at what was reported of it. Any pod that it finds can then be retired.
     fn census(&self) -> BoxFuture<'static, Census>;
 

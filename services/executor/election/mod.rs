@@ -4,7 +4,10 @@
 //! its term from before it sent a write, and the others count a longer time from after they saw that write.
 
 mod office;
+mod progress;
 mod term;
+#[cfg(test)]
+mod tests;
 
 use std::{
     net::SocketAddr,
@@ -27,8 +30,12 @@ use kube::{
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-pub(crate) use self::{office::Office, term::Term};
-use super::backend::kubernetes::Installation;
+pub(crate) use self::{
+    office::Office,
+    progress::{Progress, STALL_TIMEOUT, Stalled},
+    term::Term,
+};
+use super::backend::kubernetes::{Installation, with_causes};
 
 /// How long a Lease must stand unchanged before it may be taken.
 const LEASE_SECONDS: u16 = 10;
@@ -100,12 +107,20 @@ impl Election {
         Ok(self.claim(lease).await?.map(Term::until))
     }
 
-    /// Extends the term for as long as it can.
-    pub async fn hold(self, term: Term) {
+    /// Extends the term for as long as it can, and the leader makes progress.
+    pub async fn hold(&self, term: &Term, progress: &Progress) -> Result<(), Stalled> {
+        tokio::select! {
+            () = self.keep_renewing(term) => Ok(()),
+            // A process that was paused has made no progress either, but it has lost its term and can stand by.
+            stalled = progress.stalled() => if term.is_over() { Ok(()) } else { Err(stalled) },
+        }
+    }
+
+    async fn keep_renewing(&self, term: &Term) {
         let mut is_failing = false;
         while !term.is_over() {
             sleep(RENEWAL_INTERVAL).await;
-            match self.renew(&term).await {
+            match self.renew(term).await {
                 Ok(()) => is_failing = false,
                 Err(error) if !std::mem::replace(&mut is_failing, true) => self.complain("renew", &error),
                 Err(_) => {}
@@ -179,6 +194,7 @@ impl Election {
     }
 
     fn complain(&self, verb: &str, error: &anyhow::Error) {
+        let error = with_causes(error.as_ref());
         warn!("cannot {verb} Lease {}/{}, and will keep trying: {error}", self.installation.home, self.name);
     }
 }

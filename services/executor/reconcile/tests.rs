@@ -29,9 +29,9 @@ fn function(generation: i64, limits: Limits) -> Function {
     }
 }
 
-fn executor(limits: Limits) -> Executor {
+async fn executor(limits: Limits) -> Executor {
     let executor = Executor::new(Arc::new(ProcessBackend::new(BTreeMap::new()).unwrap()));
-    executor.0.apply(vec![Change::Function(Arc::new(function(1, limits)))]);
+    executor.0.apply(vec![Change::Function(Arc::new(function(1, limits)))]).await;
     executor
 }
 
@@ -52,7 +52,7 @@ fn repairs(executor: &Executor) -> [u64; 2] {
 
 #[tokio::test]
 async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
-    let (executor, mut suspects) = (executor(limits(1, 1)), BTreeSet::new());
+    let (executor, mut suspects) = (executor(limits(1, 1)).await, BTreeSet::new());
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let ghost = StartedPod { name: PodName::new("ghost").unwrap(), endpoint, gone: Box::pin(std::future::pending()) };
     executor.0.adopt(inherited(ghost, key("f")));
@@ -72,9 +72,9 @@ async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
 
 #[tokio::test]
 async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
-    let (executor, mut suspects) = (executor(limits(1, 1)), BTreeSet::new());
+    let (executor, mut suspects) = (executor(limits(1, 1)).await, BTreeSet::new());
     let unread = Key::new("unread", "f").unwrap();
-    executor.0.apply(vec![Change::Unread([unread.namespace.clone()].into())]);
+    executor.0.apply(vec![Change::Unread([unread.namespace.clone()].into())]).await;
     executor.0.adopt(inherited(start_behind_the_ledger(&executor).await, unread));
     let late = start_behind_the_ledger(&executor).await;
     executor.0.look(&mut suspects).await;
@@ -89,7 +89,7 @@ async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
 
 #[tokio::test]
 async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
-    let (executor, name) = (executor(limits(1, 1)), PodName::new("far").unwrap());
+    let (executor, name) = (executor(limits(1, 1)).await, PodName::new("far").unwrap());
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
     executor.0.adopt(inherited(pod, key("f")));
@@ -101,7 +101,7 @@ async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
 #[tokio::test]
 async fn churn_needs_no_repair() {
     let reaped_at_once = Limits { idle_timeout: Duration::ZERO, ..limits(3, 1) };
-    let executor = executor(reaped_at_once);
+    let executor = executor(reaped_at_once).await;
     let take_a_slot = async |generation| {
         let acquire = Acquire { function: meta("f", generation), holder: None, trace: None };
         let mut call = executor.acquire(acquire, None, None).unwrap();
@@ -110,7 +110,7 @@ async fn churn_needs_no_repair() {
     };
     let churn = async {
         for generation in 1..5 {
-            executor.0.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]);
+            executor.0.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]).await;
             let held = join_all([generation; 3].map(&take_a_slot)).await;
             assert_eq!(executor.0.backend.census().await.pods.len(), held.len());
         }

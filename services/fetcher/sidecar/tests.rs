@@ -189,6 +189,21 @@ async fn only_a_loaded_pod_holds_off_sigterm_and_idle_connections_lock_nobody_ou
 }
 
 #[tokio::test]
+#[ignore = "needs IPv6"]
+async fn a_pod_with_an_ipv6_address_is_loaded() {
+    let relay = TcpListener::bind("[::1]:0").await.unwrap();
+    let runtime = Server::answering(200, "").await;
+    let pod = Pod::start("uid-1", runtime.address).await;
+    let witness = Witness { address: relay.local_addr().unwrap(), ..pod.witness.clone() };
+    tokio::spawn(async move {
+        let mut fetcher = TcpStream::connect(pod.witness.address).await.unwrap();
+        let _ = tokio::io::copy_bidirectional(&mut relay.accept().await.unwrap().0, &mut fetcher).await;
+        drop(pod);
+    });
+    assert_eq!(loader().load(&witness, &meta("hello"), &code("code")).await, Ok(()));
+}
+
+#[tokio::test]
 async fn only_the_executor_ends_the_hold() {
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;

@@ -1,6 +1,6 @@
 //! Calls to the API server, each with a time limit.
 
-use std::time::Duration;
+use std::{error::Error, iter, time::Duration};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -50,9 +50,15 @@ pub(super) async fn call_within<T>(
     match tokio::time::timeout(limit, request).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
-        Ok(Err(error)) => Err(ApiError::Unanswered(error.to_string())),
-        Err(_) => Err(ApiError::Unanswered("timed out".into())),
+        Ok(Err(error)) => Err(ApiError::Unanswered(with_causes(&error))),
+        Err(_) => Err(ApiError::Unanswered(format!("timed out after {}", humantime::format_duration(limit)))),
     }
+}
+
+/// The error and each of its causes. kube's errors quote their first cause and hide the rest.
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let causes = iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }
 
 /// Pauses that double, up to a limit.
@@ -70,5 +76,21 @@ impl Pauses {
 
     pub async fn wait(&mut self) {
         tokio::time::sleep(self.lengthen()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_outage_is_reported_with_its_root_cause() {
+        crate::crypto::install();
+        let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
+        not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let url = format!("http://{}", not_listening.local_addr().unwrap()).parse().unwrap();
+        let client = kube::Client::try_from(kube::Config::new(url)).unwrap();
+        let error = call(client.apiserver_version()).await.unwrap_err().to_string();
+        assert!(error.contains("Connection refused") && error.matches("(Connect)").count() == 1, "{error}");
     }
 }

@@ -7,6 +7,7 @@ mod builder_account;
 mod census;
 mod chores;
 mod create;
+mod deadline;
 mod diagnosis;
 mod events;
 mod exit;
@@ -40,7 +41,9 @@ use futures_util::{
 use tokio_stream::wrappers::BroadcastStream;
 
 pub(crate) use self::{
+    api::with_causes,
     chores::{Chores, IngressSettings},
+    deadline::{REQUEST_TIMEOUT, with_deadline},
     format::Installation,
     quota::quantity,
 };
@@ -169,6 +172,10 @@ impl Backend for KubernetesBackend {
     /// Each kind has a watch of its own, and one that broke is retried after a pause.
     fn catalog_lag(&self) -> Duration {
         Duration::from_secs(3)
+    }
+
+    fn waiting_for(&self) -> Option<String> {
+        self.0.state.lock().listing.values().next().map(|what| format!("a list of {what}"))
     }
 
     fn census(&self) -> BoxFuture<'static, Census> {

@@ -33,6 +33,7 @@ use crate::{
     contract::{Namespace, RouterId},
     executor::backend::Crash,
     fetcher::Loader,
+    supervisor,
 };
 
 /// Background calls in flight. A cold start's own calls don't queue behind them.
@@ -152,7 +153,8 @@ impl Shared {
 
     /// Runs a task until the back end stops.
     pub fn run(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tokio.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        let task = self.stop.clone().run_until_cancelled_owned(task);
+        self.tokio.spawn(supervisor::critical("Kubernetes back end", task));
     }
 
     /// Runs a task that a shutdown briefly waits for.

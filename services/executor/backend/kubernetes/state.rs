@@ -34,6 +34,8 @@ pub(super) type Lists = HashMap<(Feed, Option<Namespace>), Result<(), String>>;
 pub(super) struct State {
     pub spaces: HashMap<Namespace, Space>,
     pub lists: Lists,
+    /// The watches that are out of date until their list comes, with what they list.
+    pub listing: HashMap<(Feed, Option<Namespace>), String>,
     /// Where each environment's pool is.
     pub environments: HashMap<Key, Namespace>,
     /// Where each replicated function's objects are.

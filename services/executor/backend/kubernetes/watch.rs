@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Shared,
-    api::{FORBIDDEN, Pauses},
+    api::{FORBIDDEN, Pauses, with_causes},
     seen::{SeenPod, SeenPool},
     state::{Feed, Space},
 };
@@ -101,11 +101,21 @@ pub(super) async fn follow<K: Watched>(shared: Arc<Shared>, within: Option<Names
     }
     let mut events = pin!(watcher::watcher(api, config));
     let (mut listed, mut pauses) = (HashMap::new(), Pauses::default());
+    let scope = within.as_ref().map_or("all namespaces".into(), |within| format!("namespace {within}"));
+    let what = format!("{} in {scope}", K::plural(&()));
+    let key = (K::FEED, within.clone());
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Init) => listed.clear(),
+            Ok(Event::Init) => {
+                listed.clear();
+                // Functions are served without news of quotas.
+                if K::FEED != Feed::Quotas {
+                    shared.state.lock().listing.insert(key.clone(), what.clone());
+                }
+            }
             Ok(Event::InitApply(object)) => listed.extend(place(&object).zip(object.trim())),
             Ok(Event::InitDone) => {
+                shared.state.lock().listing.remove(&key);
                 replace::<K>(&shared, &within, std::mem::take(&mut listed));
                 pauses = Pauses::default();
             }
@@ -115,14 +125,15 @@ pub(super) async fn follow<K: Watched>(shared: Arc<Shared>, within: Option<Names
             }
             Ok(Event::Delete(object)) => put::<K>(&shared, place(&object), None),
             Err(error) => {
-                let scope = within.as_ref().map_or("all namespaces".into(), |within| format!("namespace {within}"));
-                let problem = format!("cannot watch {} in {scope}: {error}", K::plural(&()));
+                let problem = format!("cannot watch {what}: {}", with_causes(&error));
                 if pauses.is_first() {
                     tracing::warn!("{problem}");
                 }
                 if matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == FORBIDDEN)
                 {
-                    shared.state.lock().lists.entry((K::FEED, within.clone())).or_insert(Err(problem));
+                    let mut state = shared.state.lock();
+                    state.listing.remove(&key);
+                    state.lists.entry(key.clone()).or_insert(Err(problem));
                     shared.listed.notify_waiters();
                 }
                 pauses.wait().await;

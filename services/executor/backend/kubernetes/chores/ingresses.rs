@@ -30,6 +30,7 @@ use super::{
 use crate::{
     catalog::{Overview, Standing},
     contract::{Generation, Key},
+    supervisor,
 };
 
 /// What an admission webhook answers by default.
@@ -63,7 +64,7 @@ impl Ingresses {
         let events = watcher(api.clone(), config).default_backoff().reflect(writer);
         let has_news = Arc::new(AtomicBool::new(false));
         let news = has_news.clone();
-        let watch = tokio::spawn(async move {
+        let watch = supervisor::spawn("Ingress watch", async move {
             let (mut events, mut is_failing) = (pin!(events), false);
             while let Some(event) = events.next().await {
                 match event {
@@ -74,7 +75,7 @@ impl Ingresses {
                     }
                     Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                     Err(_) if std::mem::replace(&mut is_failing, true) => {}
-                    Err(error) => warn!("cannot read Ingresses, and will keep trying: {error}"),
+                    Err(error) => warn!("cannot read Ingresses, and will keep trying: {}", api::with_causes(&error)),
                 }
             }
         });

@@ -28,6 +28,7 @@ use crate::{
     fetcher::OrderError,
 };
 
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE_BETWEEN_DIALS: Duration = Duration::from_millis(50);
 
 pub(super) struct Replica {
@@ -170,7 +171,7 @@ fn load(context: &Context, name: &str, fetcher: Witness, restarts: i32) -> Stage
         let (shared, limit) = (&place.shared, function.route.limits.specialization_timeout);
         let order = async {
             // The pod is not Ready before it is loaded, so nothing else says that its fetcher listens.
-            while TcpStream::connect(fetcher.address).await.is_err() {
+            while !matches!(timeout(DIAL_TIMEOUT, TcpStream::connect(fetcher.address)).await, Ok(Ok(_))) {
                 sleep(PAUSE_BETWEEN_DIALS).await;
             }
             shared.loader.load(&fetcher, &function.route.meta, code).await
