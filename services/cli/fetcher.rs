@@ -62,10 +62,9 @@ impl Fetcher {
             folders: Folders { userfunc: self.userfunc, secrets: self.secrets, configs: self.configs },
             state: self.state,
         })?;
-        let listen = |address| net::listen("fetcher", "--listen", address);
         // A pod's address may be of either family.
-        let both_families = self.listen.ip().is_unspecified().then(|| (Ipv6Addr::UNSPECIFIED, self.listen.port()));
-        let listener = both_families.and_then(|any| listen(any.into()).ok()).map_or_else(|| listen(self.listen), Ok)?;
+        let ip = if self.listen.ip().is_unspecified() { Ipv6Addr::UNSPECIFIED.into() } else { self.listen.ip() };
+        let listener = net::listen("fetcher", "--listen", SocketAddr::new(ip, self.listen.port()))?;
         tokio::select! {
             () = sidecar.serve(listener, async { terminate.recv().await.unwrap_or_default() }) => {}
             _ = interrupt.recv() => {}

@@ -78,9 +78,7 @@ impl Driver {
                 });
                 if is_news {
                     error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
-                    if let StartError::Load(cause) = &cause {
-                        self.backend.warn(&route, Warning::LoadFailed, cause);
-                    }
+                    self.backend.warn(&route, Warning::from(&cause), &cause.to_string());
                 }
             }
         }

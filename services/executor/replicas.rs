@@ -96,9 +96,7 @@ impl Driver {
             if state.note_outcome(function, Some(cause.clone())) {
                 error!(%function, resource_version = %route.meta.resource_version(), "cannot start a replica: {cause}");
                 state.count_failed_start(function);
-                if let StartError::Load(cause) = &cause {
-                    self.backend.warn(route, Warning::LoadFailed, cause);
-                }
+                self.backend.warn(route, Warning::from(&cause), &cause.to_string());
                 let event = Event::new(EventKind::StartFailed, (&StartReason::Scaled).into());
                 state.events.record(Event { error: Some(cause.to_string()), ..event.of(function, None::<&str>) });
             }

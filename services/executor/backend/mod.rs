@@ -51,8 +51,18 @@ pub(crate) enum StartError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Warning {
     LoadFailed,
+    NoPod,
     OutOfMemory,
     RuntimeEnded,
+}
+
+impl From<&StartError> for Warning {
+    fn from(error: &StartError) -> Self {
+        match error {
+            StartError::Load(_) => Self::LoadFailed,
+            StartError::NoPod(_) => Self::NoPod,
+        }
+    }
 }
 
 /// A runtime that ended without being asked to.

@@ -65,6 +65,7 @@ async fn failures(site: &Site, tapline: &Release<'_>) {
         (python("broken", logs_and_fails), 500, "LoadFailed", "only in the log"),
         (newdeploy(python("broken-replica", logs_and_fails)), 500, "LoadFailed", "only in the log"),
         (python("exits", exits), 500, "LoadFailed", "(exit code 3) while the function was loading"),
+        (Function::new("imageless").environment("nowhere"), 503, "NoPod", "nowhere-env"),
         (python("large", FILL_MEMORY), 500, "LoadFailed", OUT_OF_MEMORY),
         (python("grows", &format!("def main(): {FILL_MEMORY}")), 502, "OOMKilled", OUT_OF_MEMORY),
         (python("crashes", "import os\ndef main(): os._exit(4)"), 502, "RuntimeEnded", "exit code 4"),

@@ -35,6 +35,7 @@ pub(super) fn warn(shared: &Shared, function: &FunctionRoute, warning: Warning, 
     }
     let reason = match warning {
         Warning::LoadFailed => "LoadFailed",
+        Warning::NoPod => "NoPod",
         Warning::OutOfMemory => "OOMKilled",
         Warning::RuntimeEnded => "RuntimeEnded",
     };
