@@ -24,9 +24,11 @@ pub(super) fn preflight_method(head: &Parts) -> Option<Method> {
     Method::from_bytes(head.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?.as_bytes()).ok()
 }
 
-pub(super) fn answer_preflight(cors: &Cors, method: &Method, request: &HeaderMap) -> Response<Body> {
-    let grant = Grant::of(cors, request);
-    let mut response = if grant.0.is_empty() || !cors.methods.contains(method) {
+pub(super) fn answer_preflight(cors: &Cors, request: &HeaderMap) -> Response<Body> {
+    let mut grant = Grant::of(cors, request);
+    grant.0.remove(ACCESS_CONTROL_EXPOSE_HEADERS);
+    // The browser judges the method, and takes GET, HEAD and POST as allowed even if they are not listed.
+    let mut response = if grant.0.is_empty() {
         forbidden()
     } else {
         let mut response = plain(StatusCode::NO_CONTENT, "");

@@ -56,7 +56,7 @@ pub(super) fn text(text: &str) -> HeaderValue {
 }
 
 /// For bytes that are put together from valid values.
-fn value(bytes: Vec<u8>) -> HeaderValue {
+pub(super) fn value(bytes: Vec<u8>) -> HeaderValue {
     HeaderValue::from_maybe_shared(Bytes::from(bytes)).unwrap_or(HeaderValue::from_static(""))
 }
 
@@ -171,16 +171,19 @@ fn prepare<'a>(headers: &mut HeaderMap, peer: &'a HeaderValue) -> Cow<'a, Header
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    // HTTP/2 may split cookies, and HTTP/1.1 may not.
-    if headers.get_all(COOKIE).iter().nth(1).is_some() {
-        headers.insert(COOKIE, joined(headers.get_all(COOKIE), "; "));
-    }
     if !has(headers, &FORWARDED_FOR) {
         return Cow::Borrowed(peer);
     }
     let chain = joined(headers.get_all(FORWARDED_FOR).iter().chain([peer]), ", ");
     headers.remove(FORWARDED_FOR);
     Cow::Owned(chain)
+}
+
+/// HTTP/2 may split cookies, and HTTP/1.1 may not.
+pub(super) fn join_cookies(headers: &mut HeaderMap) {
+    if headers.get_all(COOKIE).iter().nth(1).is_some() {
+        headers.insert(COOKIE, joined(headers.get_all(COOKIE), "; "));
+    }
 }
 
 /// For another router, which sets the rest itself.
@@ -194,7 +197,8 @@ pub(super) fn prepare_request(request: &mut Parts, peer: &HeaderValue, head: &mu
     head.add_text("X-Fission-Full-Url", path::with_sent_query(request.uri.path_and_query(), request));
     let Parts { headers, uri, .. } = request;
     head.add("X-Forwarded-For", &prepare(headers, peer));
-    if let Some(host) = host(uri, headers).filter(|_| !has(headers, &FORWARDED) && !has(headers, &FORWARDED_HOST)) {
+    if !has(headers, &FORWARDED) && !has(headers, &FORWARDED_HOST) {
+        let host = host(uri, headers).unwrap_or_default();
         head.add_text("Forwarded", forwarded(host));
         head.add_text("X-Forwarded-Host", host);
     }

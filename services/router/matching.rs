@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use http::{HeaderName, Method, Response, StatusCode, header::LOCATION, request::Parts};
+use http::{HeaderName, Method, Response, StatusCode, header::LOCATION, request::Parts, uri::PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 
 use super::{
@@ -40,7 +40,7 @@ impl Router {
     /// Finds the function, checks the token, and begins the head that the function gets.
     pub(super) fn route(&self, head: &mut Parts, caller: &Caller) -> Result<Routed, Answer> {
         let path = Path::of(&head.uri, self.options.use_encoded_path);
-        if let Some(answer) = self.own_path(head, &path.text, caller.port).or_else(|| redirect(&path)) {
+        if let Some(answer) = self.own_path(head, &path.text, caller.port).or_else(|| redirect(&path, head)) {
             return Err(answer.into());
         }
         let host = headers::host(&head.uri, &head.headers).and_then(|host| str::from_utf8(host).ok());
@@ -59,7 +59,7 @@ impl Router {
         let websocket = head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&head.headers));
         let mut lines = Head::new(&head.method, &path::with_sent_query(Some(&target), head));
         for (name, value) in found.route.iter().flat_map(|route| route.parameters(&path.text)) {
-            lines.copy(name, &headers::text(value));
+            lines.copy(name, &headers::value(headers::escaped(path.bytes_of(value)).into_owned()));
         }
         headers::prepare_request(head, &caller.address, &mut lines);
         if websocket.is_some() {
@@ -78,6 +78,7 @@ impl Router {
                 cors::wrong_method(head)
             }
             "/router-healthz" => plain(StatusCode::OK, ""),
+            "*" if head.method == Method::OPTIONS => plain(StatusCode::OK, ""),
             version::PATH => self.denial(head, port).unwrap_or_else(|| version::answer(&self.options.access.version)),
             _ if !self.has_routes.load(Relaxed) => {
                 plain(StatusCode::SERVICE_UNAVAILABLE, "the router has no routes yet\n")
@@ -100,12 +101,12 @@ impl Router {
                 if let Some(method) = preflight
                     && let Some(policy) = table.find_cors(host, &method, path)
                 {
-                    return Err(cors::answer_preflight(policy, &method, &head.headers).into());
+                    return Err(cors::answer_preflight(policy, &head.headers).into());
                 }
                 table.find_trigger(host, &head.method, path)
             }
         };
-        let Match { function, route, stripped } = found.map_err(|miss| unrouted(miss, &head.method, path))?;
+        let Match { function, route, stripped } = found.map_err(|miss| unrouted(miss, head, path))?;
         Ok(Match { function: function.called(|route| self.new_function(route)), route, stripped })
     }
 
@@ -125,18 +126,20 @@ fn refuse_async(head: &Parts, found: &Found) -> Option<Response<Body>> {
         .then(|| plain(StatusCode::NOT_IMPLEMENTED, "Tapline does not implement X-Fission-Invoke-Mode: async\n"))
 }
 
-fn redirect(path: &Path<'_>) -> Option<Response<Body>> {
-    let location = headers::text(&path.redirect()?);
+fn redirect(path: &Path<'_>, head: &Parts) -> Option<Response<Body>> {
+    let target = PathAndQuery::try_from(path.redirect()?).ok();
+    let location = headers::value(path::with_sent_query(target.as_ref(), head).into_owned());
     let mut response = plain(StatusCode::MOVED_PERMANENTLY, "");
     response.headers_mut().insert(LOCATION, location);
     Some(response)
 }
 
-fn unrouted(miss: Miss, method: &Method, path: &str) -> Response<Body> {
+fn unrouted(miss: Miss, head: &Parts, path: &str) -> Response<Body> {
     let mut answer = match (miss, path) {
         // Load balancers check this.
-        (_, "/") if method == Method::GET => plain(StatusCode::OK, ""),
-        (_, "/") | (Miss::WrongMethod, _) => plain(StatusCode::METHOD_NOT_ALLOWED, ""),
+        (_, "/") if head.method == Method::GET => plain(StatusCode::OK, ""),
+        (_, "/") => cors::wrong_method(head),
+        (Miss::WrongMethod, _) => plain(StatusCode::METHOD_NOT_ALLOWED, ""),
         (Miss::NoRoute, _) => not_found(),
     };
     answer.extensions_mut().insert(Unrouted);

@@ -156,7 +156,6 @@ impl Router {
     }
 
     /// Resolves once the routes have changed since the last call. Only one task may wait for it.
-    #[allow(dead_code)]
     pub async fn routes_changed(&self) {
         self.routes_changed.notified().await;
     }

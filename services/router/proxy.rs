@@ -9,7 +9,11 @@ use std::{
 };
 
 use futures_util::poll;
-use http::{Method, Response, StatusCode, Version, header::CONTENT_TYPE, response::Parts};
+use http::{
+    Method, Response, StatusCode, Version,
+    header::{CONTENT_LENGTH, CONTENT_TYPE},
+    response::Parts,
+};
 use hyper::upgrade::OnUpgrade;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -211,6 +215,11 @@ fn respond(
     clock: Clock,
     websocket: Option<OnUpgrade>,
 ) -> Result<Response<Body>, Refusal> {
+    if head.status == StatusCode::NOT_MODIFIED {
+        // As in Go. A cache would put them in place of those that it has stored.
+        head.headers.remove(CONTENT_LENGTH);
+        head.headers.remove(CONTENT_TYPE);
+    }
     if head.status != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(Response::from_parts(head, download.into_body(clock)));
     }

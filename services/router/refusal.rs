@@ -110,7 +110,7 @@ impl Refusal {
             if let Some(cause) = cause {
                 body["message"] = cause.into();
             }
-            let mut response = plain(status, format!("{body}\n"));
+            let mut response = plain(status, body.to_string());
             response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             response
         } else {

@@ -64,6 +64,9 @@ impl Router {
     ) -> Received {
         let arrival = Arrival::now();
         let validity = path::normalize(&mut head, sent_target).and_then(|()| validation::check_headers(&head));
+        if head.version == Version::HTTP_2 {
+            headers::join_cookies(&mut head.headers);
+        }
         let Access { login, signatures, is_logged, .. } = &self.options.access;
         let is_probe = || PROBES.contains(&head.uri.path());
         let mut entry = (*is_logged && !is_probe()).then(|| Entry::begin(&head, caller));
@@ -188,7 +191,8 @@ impl Router {
         }
     }
 
-    fn answer_alone(&self, head: &Parts, answer: Answer) -> Step {
+    fn answer_alone(&self, head: &Parts, mut answer: Answer) -> Step {
+        answer.headers_mut().insert(REQUEST_ID, headers::request_id(head.headers.get(REQUEST_ID).cloned()));
         self.traffic.answered_alone(head.uri.path(), &head.method, answer.status());
         Step::Answer(answer)
     }

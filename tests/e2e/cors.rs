@@ -47,12 +47,14 @@ async fn the_router_answers_preflights_for_the_trigger_that_would_be_called() {
         assert_eq!(allowed.header(&format!("access-control-{name}")), Some(value), "{name}");
     }
     assert_eq!(preflight(&tapline, "/cart", "https://other.test", "PUT").await.header(ALLOW_ORIGIN), Some("*"));
-    for (path, origin, method) in
-        [("/cart", "https://shop.test.other.test", "POST"), ("/cart", SHOP, "DELETE"), ("/_version", SHOP, "GET")]
-    {
+    for (path, origin, method) in [("/cart", "https://shop.test.other.test", "POST"), ("/_version", SHOP, "GET")] {
         let refused = preflight(&tapline, path, origin, method).await;
         assert_eq!((refused.status, refused.header(ALLOW_ORIGIN)), (403, None), "{path} {origin} {method}");
     }
+    // The browser refuses a method that this does not list.
+    let unlisted = preflight(&tapline, "/cart", SHOP, "DELETE").await;
+    assert_eq!((unlisted.status, unlisted.header("access-control-allow-methods")), (204, Some("GET, POST")));
+    assert_eq!(unlisted.header("vary"), Some("Origin, Access-Control-Request-Method"));
     assert_eq!(tapline.request("OPTIONS", "/cart").await.status, 405);
     assert!(stage.probe.pods("cart").is_empty());
     assert_eq!(preflight(&tapline, "/own", SHOP, "GET").await.seen().method, "OPTIONS");

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Call, Function, Stage, Trigger, until};
+use crate::harness::{Call, Function, Stage, Trigger, Wire, until};
 
 #[tokio::test]
 async fn a_function_without_an_executor_type_is_pooled() {
@@ -116,4 +116,62 @@ async fn an_excluded_file_is_left_out_of_the_package() {
     package["spec"]["deployment"] = json!({"type": "url", "url": "archive://code"});
     stage.specs.write_objects("f", &[upload, package, function.environment_object(), function.function_object()]);
     assert_eq!(stage.run(&[]).await.get(&function.path()).await.ok(), "1");
+}
+
+#[tokio::test]
+async fn the_routers_own_answers_are_the_same_beside_every_release() {
+    let stage = Stage::new();
+    let function = Function::new("f");
+    stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::url("/f", &function)]);
+    let tapline = stage.run(&[]).await;
+    for (method, path, status) in [
+        ("HEAD", "/router-healthz", 200),
+        ("HEAD", "/readyz", 200),
+        ("OPTIONS", "*", 200),
+        ("PUT", "/f", 405),
+        ("get", "/f", 405),
+    ] {
+        let reply = tapline.request(method, path).header("x-fission-request-id", "mine").await;
+        assert_eq!((reply.status, &*reply.text(), reply.header("x-fission-request-id")), (status, "", Some("mine")));
+    }
+    let missing = tapline.get("/fission-function/f:alias").await;
+    assert_eq!((missing.status, missing.header("x-fission-route-miss")), (404, None));
+    let moved = Wire::open(tapline.router_address(), "GET //f?\"a\" HTTP/1.0\r\n\r\n").await.head().await;
+    assert!(moved.contains(" 301 ") && moved.contains("location: /f?\"a\"\r\n"), "{moved}");
+}
+
+#[tokio::test]
+async fn unusual_requests_and_responses_pass_in_a_well_formed_way() {
+    let stage = Stage::new();
+    let function = Function::new("f");
+    stage.specs.apply(&function);
+    stage.specs.route(&[Trigger::url("/f/{x}", &function)]);
+    let tapline = stage.run(&[]).await;
+    let call = tapline.post("/f/a%0Ab").header("host", "[::1]:80").header("cookie", "a=1").header("cookie", "b=2");
+    let seen = call.header("expect", "100-continue").await.seen();
+    assert_eq!(seen.header("x-fission-params-x"), ["a%0Ab"]);
+    assert_eq!(seen.header("forwarded"), ["host=\"[::1]:80\";"]);
+    assert_eq!(seen.header("content-length"), ["0"]);
+    assert_eq!(seen.header("cookie"), ["a=1", "b=2"]);
+    assert!(seen.header("expect").is_empty());
+
+    let reply = "HTTP/1.1 500 Oops\r\nConnection: close, X-Hop\r\nX-Hop: 1\r\nContent-Length: 3\r\n\r\nBMx";
+    let reply = percent_encoding::utf8_percent_encode(reply, percent_encoding::NON_ALPHANUMERIC);
+    let request = format!("GET http://a/f/a?raw={reply} HTTP/1.1\r\nHost: a\r\n\r\n");
+    let head = Wire::open(tapline.router_address(), &request).await.head().await;
+    assert!(head.starts_with("http/1.1 500 oops") && head.contains("text/plain") && !head.contains("x-hop"), "{head}");
+    assert!(stage.probe.calls("f")[1].header("x-fission-full-url")[0].starts_with("/f/a?"));
+
+    let both = "POST /f/a HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+    let head = Wire::open(tapline.router_address(), both).await.head().await;
+    assert!(head.contains(" 200 ") && head.contains("connection: close"), "{head}");
+    let request = "HEAD /fission-function/f?header=Trailer:X-A&header=Content-Length:1 HTTP/1.1\r\nHost: a\r\n\r\n";
+    let head = Wire::open(tapline.router_address(), request).await.head().await;
+    assert!(head.contains(" 200 ") && !head.contains("trailer") && !head.contains("content-length"), "{head}");
+    let named = tapline.get("/f/a?header=X-Fission-Request-Id:own").header("x-fission-request-id", "mine").await;
+    assert_eq!(named.headers.get_all("x-fission-request-id").iter().collect::<Vec<_>>(), ["mine"]);
+
+    let unchanged = tapline.get("/f/a?status=304&header=Content-Type:a/b").await;
+    assert_eq!((unchanged.status, unchanged.header("content-type")), (304, None));
 }

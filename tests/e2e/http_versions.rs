@@ -176,7 +176,7 @@ async fn a_query_passes_as_it_was_typed_and_a_path_is_escaped_as_go_escapes_it()
 }
 
 #[tokio::test]
-async fn a_request_that_go_refuses_is_refused_alike() {
+async fn a_malformed_request_is_refused_and_ends_its_connection() {
     let (stage, tapline) = serve(Function::new("f")).await;
     for (rest, status) in [
         (" HTTP/1.1", 400),
@@ -184,6 +184,8 @@ async fn a_request_that_go_refuses_is_refused_alike() {
         (" HTTP/1.0\r\nHost: a\r\nHost: b", 400),
         (" HTTP/1.1\r\nHost: a/b", 400),
         ("/%zz HTTP/1.1\r\nHost: a", 400),
+        (" HTTP/1.1\r\nHost: a\r\nX-Folded: a\r\n b", 400),
+        (" HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: gzip", 400),
         (" HTTP/1.1\r\nHost: a\r\nExpect: more", 417),
         (" HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: gzip, chunked", 501),
         (" HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked", 501),

@@ -150,8 +150,11 @@ async fn of_equal_triggers_the_older_wins_and_then_the_first_by_name() {
     };
     let by_age = [dated("a", "/age", &loser, 2024), dated("b", "/age", &winner, 2020)];
     let by_name = [dated("d", "/name", &loser, 2020), dated("c", "/name", &winner, 2020)];
-    stage.specs.write_objects("routes", &[by_age, by_name].concat());
-    assert_outcomes(&stage.run(&[]).await, &[("/age", "winner /"), ("/name", "winner /")]).await;
+    // A prefix that is the whole path counts as a `relativeurl`.
+    let by_prefix = [Trigger::prefix("/whole", &winner).object("e"), Trigger::url("/whole", &loser).object("f")];
+    stage.specs.write_objects("routes", &[by_age, by_name, by_prefix].concat());
+    assert_outcomes(&stage.run(&[]).await, &[("/age", "winner /"), ("/name", "winner /"), ("/whole", "winner /")])
+        .await;
 }
 
 #[tokio::test]

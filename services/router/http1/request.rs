@@ -102,17 +102,17 @@ pub(in crate::router) struct Request {
 impl Request {
     /// Adds the caller's headers, which must be free of hop-by-hop ones. The framing is the body's own, whatever they say.
     pub fn new(method: Method, mut head: Head, mut headers: HeaderMap, body: Upload) -> Self {
-        let mut names_length = false;
         for (name, value) in &headers {
             match *name {
-                CONTENT_LENGTH => names_length = true,
-                HOST => {}
+                CONTENT_LENGTH | HOST => {}
                 _ => head.copy(name, value),
             }
         }
         let (has_body, length) = (!body.is_end_stream(), body.size_hint().exact());
+        // As in Go. Some servers answer these methods with 411 if they have no length.
+        let needs_length = matches!(method, Method::POST | Method::PUT | Method::PATCH);
         match length {
-            Some(length) if has_body || names_length => head.add_text("Content-Length", length.to_string()),
+            Some(length) if has_body || needs_length => head.add_text("Content-Length", length.to_string()),
             Some(_) => {}
             None => head.add_text("Transfer-Encoding", "chunked"),
         }

@@ -35,22 +35,28 @@ pub(super) struct Path<'a> {
     pub text: Cow<'a, str>,
     /// `None` if `text` is the path as it came.
     decoded: Option<Vec<u8>>,
+    keeps_encoded: bool,
 }
 
 impl<'a> Path<'a> {
     pub fn of(uri: &'a Uri, keep_encoded: bool) -> Self {
         let raw = uri.path();
         if keep_encoded || !raw.contains('%') {
-            return Self { uri, text: raw.into(), decoded: None };
+            return Self { uri, text: raw.into(), decoded: None, keeps_encoded: keep_encoded };
         }
         let decoded: Vec<u8> = percent_decode_str(raw).collect();
-        Self { uri, text: String::from_utf8_lossy(&decoded).into_owned().into(), decoded: Some(decoded) }
+        Self {
+            uri,
+            text: String::from_utf8_lossy(&decoded).into_owned().into(),
+            decoded: Some(decoded),
+            keeps_encoded: false,
+        }
     }
 
     /// Where to send the caller instead, if the path has an empty, `.` or `..` segment.
     pub fn redirect(&self) -> Option<String> {
         let is_suspect = self.text.as_bytes().windows(2).any(|pair| matches!(pair, b"//" | b"/."));
-        let bytes = self.decoded.as_deref().unwrap_or(self.text.as_bytes());
+        let bytes = self.bytes();
         let cleaned = is_suspect.then(|| clean(bytes)).filter(|cleaned| cleaned != bytes)?;
         // A browser reads `/\host` as another site.
         Some(self.with_query(&self.escape(&cleaned).replace('\\', "%5C")))
@@ -62,9 +68,10 @@ impl<'a> Path<'a> {
         if stripped == self.text.len() && self.uri.query().is_none() {
             return Some(PathAndQuery::from_static("/"));
         }
-        let rest = match &self.decoded {
-            Some(decoded) if stripped > 0 => self.escape(decoded.get(stripped..).unwrap_or_default()),
-            _ => self.uri.path().get(stripped..)?.into(),
+        let rest = if stripped == 0 {
+            self.uri.path().into()
+        } else {
+            self.escape(self.bytes().get(stripped..).unwrap_or_default())
         };
         let rest = if rest.starts_with('/') { rest } else { format!("/{rest}").into() };
         if is_load_endpoint(&rest) {
@@ -73,8 +80,32 @@ impl<'a> Path<'a> {
         PathAndQuery::try_from(self.with_query(&rest)).ok()
     }
 
+    /// The bytes that `part`, a slice of `text`, stands for. They differ from it where the path is not UTF-8.
+    pub fn bytes_of<'b>(&'b self, part: &'b str) -> &'b [u8] {
+        if !part.contains(char::REPLACEMENT_CHARACTER) {
+            return part.as_bytes();
+        }
+        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
+        // One length for each character of `text`.
+        let lengths = || {
+            self.bytes().utf8_chunks().flat_map(|chunk| {
+                chunk
+                    .valid()
+                    .chars()
+                    .map(char::len_utf8)
+                    .chain(Some(chunk.invalid().len()).filter(|length| *length > 0))
+            })
+        };
+        let offset = |at: usize| lengths().take(self.text[..at].chars().count()).sum::<usize>();
+        &self.bytes()[offset(start)..offset(start + part.len())]
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.decoded.as_deref().unwrap_or(self.text.as_bytes())
+    }
+
     fn escape<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {
-        if self.decoded.is_some() { percent_encode(bytes, ESCAPED).into() } else { String::from_utf8_lossy(bytes) }
+        if self.keeps_encoded { String::from_utf8_lossy(bytes) } else { percent_encode(bytes, ESCAPED).into() }
     }
 
     fn with_query(&self, path: &str) -> String {
@@ -150,6 +181,15 @@ mod tests {
         assert_eq!(forwarded("/%61pi/x%2Fy%2541%FF%3F", 4, false).unwrap(), "/x/y%2541%FF%3F");
         assert_eq!(forwarded("/api/x%2Fy", 0, false).unwrap(), "/api/x%2Fy");
         assert_eq!(forwarded("/api/x%2Fy", 4, true).unwrap(), "/x%2Fy");
+        assert_eq!(forwarded("/api/x(y)", 4, false).unwrap(), "/x%28y%29");
+        assert_eq!(forwarded("/api/x(y)", 0, false).unwrap(), "/api/x(y)");
+    }
+
+    #[test]
+    fn a_variable_keeps_bytes_that_are_not_utf_8() {
+        let uri = "/%FF%C3%A9/a%E2%82%FEb/%FF".parse().unwrap();
+        let path = Path::of(&uri, false);
+        assert_eq!(path.bytes_of(path.text.split('/').nth(2).unwrap()), b"a\xE2\x82\xFEb");
     }
 
     #[test]

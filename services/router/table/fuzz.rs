@@ -36,6 +36,7 @@ struct Model {
     template: String,
     is_prefix: bool,
     expression: Regex,
+    whole: Regex,
 }
 
 fn any_trigger() -> impl Strategy<Value = Model> {
@@ -50,7 +51,8 @@ fn any_trigger() -> impl Strategy<Value = Model> {
             (true, false) => "(?:/|$)",
             (true, true) => "",
         };
-        Model { template, is_prefix, expression: Regex::new(&format!("^{expression}{end}")).unwrap() }
+        let whole = Regex::new(&format!("^{expression}$")).unwrap();
+        Model { template, is_prefix, whole, expression: Regex::new(&format!("^{expression}{end}")).unwrap() }
     })
 }
 
@@ -71,7 +73,10 @@ proptest! {
         let table = table_of(models.iter().map(|model| (&*model.template, model.is_prefix)));
         for path in paths.iter().map(|path| format!("/{path}")) {
             let matching = models.iter().enumerate().filter_map(|(index, it)| Some((index, it, it.expression.captures(&path)?)));
-            let best = matching.min_by_key(|(_, it, _)| it.is_prefix.then(|| usize::MAX - it.template.len()));
+            let best = matching.min_by_key(|(_, it, _)| {
+                let is_whole = !it.is_prefix || (!it.template.ends_with('/') && it.whole.is_match(&path));
+                (!is_whole).then(|| usize::MAX - it.template.strip_suffix('/').unwrap_or(&it.template).len())
+            });
             let expected = best.map(|(index, _, groups)| {
                 (format!("t{index}"), groups.iter().skip(1).map(|group| group.unwrap().as_str()).collect::<Vec<_>>())
             });

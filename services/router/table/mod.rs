@@ -163,7 +163,7 @@ impl Table {
         for tree in self.trees_of(host).into_iter().flatten().chain([&self.any_host]) {
             let mut best: Option<&Arc<Route>> = None;
             tree.visit(path, &mut |route| {
-                if best.is_some_and(|best| best.rank() < route.rank()) || !self.has_functions_of(route) {
+                if best.is_some_and(|best| best.rank(path) < route.rank(path)) || !self.has_functions_of(route) {
                     return;
                 }
                 if is_fit(&route.trigger) {

@@ -19,6 +19,8 @@ pub(in crate::router) struct Route {
     pub meter: Arc<PathMeter>,
     pub(super) segments: Box<[Segment]>,
     rest: Rest,
+    /// For a prefix with an expression, that expression with nothing after it.
+    whole_rest: Option<Arc<Regex>>,
     /// The header of each variable, in order.
     parameters: Box<[HeaderName]>,
     functions: Box<[(Key, u32)]>,
@@ -60,6 +62,7 @@ impl Route {
     ) -> anyhow::Result<Arc<Self>> {
         let Template { mut segments, tail, variables } = Template::parse(trigger.path.template())?;
         let is_prefix = matches!(trigger.path, TriggerPath::Prefix { .. });
+        let whole_rest = tail.clone().filter(|_| is_prefix).map(|tail| expressions.get(tail, false)).transpose()?;
         let rest = match tail {
             Some(tail) => Rest::Matching(expressions.get(tail, is_prefix)?),
             None if !is_prefix => Rest::Nothing,
@@ -72,6 +75,7 @@ impl Route {
             meter: traffic.meter(&trigger.path.template().into()),
             segments: segments.into(),
             rest,
+            whole_rest,
             parameters: parameters.collect::<Result<_, _>>()?,
             functions: trigger.functions.iter().map(|(name, weight)| (in_namespace(name), *weight)).collect(),
             trigger,
@@ -88,10 +92,21 @@ impl Route {
         }
     }
 
-    /// Fission v1.27's precedence within a host; the lowest wins.
-    pub(super) fn rank(&self) -> impl Ord {
-        let prefix = if let TriggerPath::Prefix { prefix, .. } = &self.trigger.path { Some(prefix) } else { None };
-        (prefix.map(|prefix| Reverse(prefix.len())), self.trigger.created, &self.trigger.key)
+    /// Fission v1.27's precedence within a host, for a path that this route matched. The lowest wins.
+    pub(super) fn rank(&self, path: &str) -> impl Ord + use<'_> {
+        // Fission makes two routes of the prefix `/a`: the whole path `/a`, and the prefix `/a/`.
+        let prefix_length = match &self.trigger.path {
+            TriggerPath::Prefix { prefix, .. } if prefix.ends_with('/') => Some(prefix.len()),
+            TriggerPath::Prefix { prefix, .. } if !self.covers(path) => Some(prefix.len() + 1),
+            _ => None,
+        };
+        (prefix_length.map(Reverse), self.trigger.created, &self.trigger.key)
+    }
+
+    /// Whether nothing of a matched path follows the prefix.
+    fn covers(&self, path: &str) -> bool {
+        let rest = path.splitn(self.segments.len() + 2, '/').nth(self.segments.len() + 1);
+        rest.is_none_or(|rest| self.whole_rest.as_ref().is_some_and(|expression| expression.is_match(rest)))
     }
 
     pub(super) fn functions(&self) -> impl Iterator<Item = &Key> {

@@ -110,7 +110,10 @@ class Handler(BaseHTTPRequestHandler):
         record("load", function=code["function"])
         if "load_gate" in code:
             wait_at(code["load_gate"])
-        self.answer(500 if "load_error" in code else 200, code.get("load_error", "").encode())
+        error = code.get("load_error")
+        if error is not None:
+            code.clear()
+        self.answer(200 if error is None else 500, (error or "").encode())
 
     def call(self) -> None:
         seen = self.arrive()

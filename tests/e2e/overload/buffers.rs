@@ -47,17 +47,14 @@ async fn waiting_http2_uploads_of_one_function_take_half_of_the_bound() {
         let request = Request::post(format!("http://a{path}")).body(()).unwrap();
         let (response, mut body) = http2(router.router_address()).await.0.send_request(request, false).unwrap();
         body.send_data(vec![0; 1 << 20].into(), true).unwrap();
-        async move { in_time("an answer", response).await.unwrap().status() }
+        in_time("an answer", response).await.unwrap().status()
     };
-    let mut statuses = FuturesUnordered::new();
-    for _ in 0..12 {
-        statuses.push(upload(&path).await);
-    }
+    let mut statuses: FuturesUnordered<_> = (0..12).map(|_| upload(&path)).collect();
     // Each counts 64 KiB and its head, so seven wait.
     for _ in 7..12 {
         assert_eq!(statuses.next().await.unwrap(), 429);
     }
-    assert_eq!(upload(&neighbour).await.await, 200);
+    assert_eq!(upload(&neighbour).await, 200);
     stage.probe.open("end");
     assert_eq!(statuses.collect::<Vec<_>>().await, [200; 7]);
 }
