@@ -13,7 +13,7 @@ use clap::Args;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 
-use crate::{net, telemetry::metrics};
+use crate::{net, supervisor, telemetry::metrics};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -60,7 +60,10 @@ impl Metrics {
             fission_variable("METRICS_ADDR", |text| address(&format!(":{text}")).or_else(|_| address(text)))?;
         let address = self.metrics.or(inherited).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
         let registry = Arc::new(RwLock::new(metrics::new_registry()));
-        tokio::spawn(metrics::serve(net::listen("metrics", "--metrics", address)?, registry.clone()));
+        supervisor::spawn(
+            "metrics server",
+            metrics::serve(net::listen("metrics", "--metrics", address)?, registry.clone()),
+        );
         Ok(registry)
     }
 }

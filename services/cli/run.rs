@@ -16,6 +16,7 @@ use crate::{
     catalog::SpecFolder,
     executor::{Executor, backend::process::ProcessBackend},
     router::{Causes, Entrance, Router},
+    supervisor,
     telemetry::logs,
 };
 
@@ -51,7 +52,7 @@ impl Run {
         let public = reachable(http.public.local_addr()?);
         let internal = reachable(http.internal.as_ref().unwrap_or(&http.public).local_addr()?);
         if !logs::is_json() {
-            tokio::spawn(print_urls(router.clone(), public, internal));
+            supervisor::spawn("URL list", print_urls(router.clone(), public, internal));
         }
         let catalog = folder.watch()?;
         let result = tokio::select! {

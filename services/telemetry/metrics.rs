@@ -17,7 +17,11 @@ use prometheus_client::{
 use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
 
 use super::logs;
-use crate::{contract::Key, net::accept};
+use crate::{
+    contract::Key,
+    net::accept,
+    supervisor::{self, Supervisor},
+};
 
 /// One more closes the oldest, so that silent callers can't keep a probe out.
 const MAX_CONNECTIONS: usize = 64;
@@ -45,7 +49,7 @@ pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>
 
 async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Response<Full<Bytes>>> {
     if uri.path() == "/healthz" {
-        return Ok(Response::default());
+        return Ok(health(&supervisor::PROCESS));
     } else if uri.path() != "/metrics" {
         return Ok(Response::builder()
             .status(StatusCode::NOT_FOUND)
@@ -57,6 +61,13 @@ async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Res
         text::encode(&mut page, &registry.read()).map(|()| page)
     });
     Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.await??.into())?)
+}
+
+fn health(supervisor: &Supervisor) -> Response<Full<Bytes>> {
+    let Some(cause) = supervisor.failure() else { return Response::default() };
+    let mut response = Response::new(format!("{cause}\n").into());
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    response
 }
 
 /// With what every service exports.
@@ -162,5 +173,18 @@ impl Families<'_> {
             family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(times.sum, times.count(), &buckets, None)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_failed_is_not_healthy() {
+        let supervisor = Supervisor::new();
+        assert_eq!(health(&supervisor).status(), StatusCode::OK);
+        supervisor.fail("the leader made no progress".into());
+        assert_eq!(health(&supervisor).status(), StatusCode::SERVICE_UNAVAILABLE);
     }
 }

@@ -16,7 +16,7 @@ use super::{
     scratch::Home,
     worker::Worker,
 };
-use crate::{catalog::Environment, contract::PodName, executor::backend::StartError};
+use crate::{catalog::Environment, contract::PodName, executor::backend::StartError, supervisor};
 
 /// A runtime that does not listen by then is killed.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -132,7 +132,7 @@ impl Launcher {
         let command = recipe.command(&self.scratch, &home, port.address().port())?;
         let name = pod_name(&recipe.environment).map_err(unable)?;
         let (worker, task) = Worker::spawn(name, command, home, port, self.shutdown.clone()).await.map_err(unable)?;
-        self.workers.spawn(task);
+        self.workers.spawn(supervisor::critical("worker", task));
         Ok(worker)
     }
 }

@@ -22,6 +22,7 @@ use super::{
 use crate::{
     contract::{Key, Revision},
     executor::backend::StartError,
+    supervisor,
 };
 
 /// A pool sized for a cluster would swamp a laptop.
@@ -53,7 +54,7 @@ impl Pool {
         let (requests, inbox) = mpsc::unbounded_channel();
         let pool = Self { revision: recipe.environment.revision.clone(), requests };
         pool.resize(size);
-        tokio.spawn(Keeper::new(recipe, launcher).run(inbox));
+        tokio.spawn(supervisor::critical("worker pool", Keeper::new(recipe, launcher).run(inbox)));
         pool
     }
 
