@@ -44,7 +44,7 @@ impl Client {
         *requests.metadata_mut() =
             MetadataMap::from_headers(trace.iter().map(|trace| (TRACEPARENT, trace.header())).collect());
         let mut executor = self.executor();
-        tokio::spawn(async move {
+        crate::supervisor::spawn("lease stream", async move {
             let read = async {
                 // Boxed, so that the task does not stay as large as the call for as long as the lease is held.
                 let mut responses = Box::pin(executor.lease(requests)).await.map_err(Error::from_status)?.into_inner();

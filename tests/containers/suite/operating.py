@@ -7,8 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from .calls import Load
-from .cluster import Json, expect, name_of, until
+from .cluster import expect, name_of, until
 from .objects import Function, core
+from .processes import expect_ended, kill
 from .release import HOME, NAME, Release
 
 SLOW = """
@@ -17,20 +18,6 @@ def main():
     print("the request began", flush=True)
     time.sleep(20)
     return os.environ["HOSTNAME"]
-"""
-# Kills the processes of one container. Deleting a pod would send SIGTERM first, which is an orderly stop.
-KILL = """
-import os, pathlib, signal, sys
-victims = []
-for file in pathlib.Path("/proc").glob("[0-9]*/cgroup"):
-    try:
-        if sys.argv[1] in file.read_text():
-            victims.append(int(file.parent.name))
-    except OSError:
-        pass
-for victim in victims:
-    os.kill(victim, signal.SIGKILL)
-sys.exit(0 if victims else "no process of the container was found")
 """
 # One pod with fewer slots than the load has callers, so that the slots keep passing between routers.
 CONTENDED = {"concurrency": 1, "requestsPerPod": 2}
@@ -56,6 +43,8 @@ def node_drain(release: Release) -> None:
         reply = in_flight.result()
     expect(reply.ok() == name_of(pod), f"the request was to finish on {name_of(pod)}: {reply}")
     print(f"  the drain ended {drained - reply.began - reply.seconds:.0f} s after the request")
+    # The pod's object can be deleted while its containers run on.
+    expect_ended(release, pod)
     expect(release.call(function).ok() != name_of(pod), "the drained pod answered again")
 
 
@@ -127,20 +116,6 @@ def uninstall(release: Release) -> None:
     expect(not left, f"cleanup left {left}")
     functions = cluster.items("functions.fission.io", f"--namespace={function.namespace}")
     expect(function.name in map(name_of, functions), "the Function is gone")
-
-
-def kill(release: Release, pod: Json) -> None:
-    """Returns once the kubelet has started the container again."""
-    status = pod["status"]["containerStatuses"][0]
-    identity = status["containerID"].rpartition("/")[2]
-    killer = {"name": "kill", "image": release.runtime_image, "command": ["python3", "-c", KILL, identity]}
-    release.run_pod(release.shared, killer, hostPID=True, nodeName=pod["spec"]["nodeName"])
-
-    def has_restarted() -> bool:
-        now = next(each for each in release.cluster.pods(HOME) if name_of(each) == name_of(pod))
-        return bool(now["status"]["containerStatuses"][0]["restartCount"] > status["restartCount"])
-
-    until(f"{name_of(pod)} to restart", has_restarted)
 
 
 def expect_undisturbed(load: Load, pod: str) -> None:
