@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
-    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     sync::Arc,
     time::Duration,
 };
@@ -17,11 +17,11 @@ use crate::{net, supervisor, telemetry::metrics};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// `host:port`, a bare port on loopback, or `:port` on every interface.
+/// `host:port`, a bare port on loopback, or `:port` on every interface, by IPv4 and IPv6.
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
-    let on = |ip: Ipv4Addr, port: &str| Some(SocketAddr::new(IpAddr::V4(ip), port.parse().ok()?));
-    (on(Ipv4Addr::LOCALHOST, text))
-        .or_else(|| on(Ipv4Addr::UNSPECIFIED, text.strip_prefix(':')?))
+    let on = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));
+    (on(Ipv4Addr::LOCALHOST.into(), text))
+        .or_else(|| on(Ipv6Addr::UNSPECIFIED.into(), text.strip_prefix(':')?))
         .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
         .ok_or_else(|| "expected an address such as 127.0.0.1:8888".to_owned())
 }
@@ -97,7 +97,7 @@ mod tests {
 
     #[test]
     fn only_a_colon_or_a_host_leaves_loopback() {
-        for (text, expected) in [("80", "127.0.0.1:80"), (":80", "0.0.0.0:80"), ("[::1]:80", "[::1]:80")] {
+        for (text, expected) in [("80", "127.0.0.1:80"), (":80", "[::]:80"), ("[::1]:80", "[::1]:80")] {
             assert_eq!(address(text).unwrap().to_string(), expected);
         }
         assert!(address("80000").is_err());
