@@ -135,7 +135,7 @@ class Tenant:
         return next(each for each in self._cluster.get(kind, self.namespace) if each["metadata"]["name"] == name)
 
     def _fission(self, *arguments: str) -> None:
-        self._cluster.fission(*arguments, f"--namespace={self.namespace}")
+        self._cluster.fission(*arguments, f"--namespace={self.namespace}", FISSION_NAMESPACE="fission")
 
     def _kubectl(self, *arguments: str) -> None:
         self._cluster.kubectl(*arguments, f"--namespace={self.namespace}")
