@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from calls import first_answer
-from cluster import Cluster, Json, until
+from cluster import Cluster, Json, is_ready, until
 
 # It takes long enough for some call to be in flight at any moment.
 SOURCE = """import os, time, flask
@@ -51,6 +51,9 @@ class Tenant:
         return paths
 
     def wait_for_webhook(self) -> None:
+        def webhooks() -> list[Json]:
+            return self._cluster.get("pods", "fission", "svc=webhook-service")
+
         def admits() -> bool:
             try:
                 self._kubectl("annotate", "--dry-run=server", "package/stored", "tried=yes")
@@ -58,9 +61,8 @@ class Tenant:
                 return False
             return True
 
-        until(
-            "Fission's old webhook to go", lambda: len(self._cluster.get("pods", "fission", "svc=webhook-service")) == 1
-        )
+        self._cluster.kubectl("rollout", "status", "--namespace=fission", "deployment/webhook")
+        until("Fission's old webhook to go", lambda: all(map(is_ready, webhooks())))
         until("Fission's new webhook", admits)
 
     def system_of_calls(self, router: str | None = None) -> str:
