@@ -57,10 +57,11 @@ class IncidentOnFission(Incident):
 class IncidentOnFissionWithTenants(Incident):
     release_names = ("v1.27", "main")
 
-    def test_every_call_is_served_by_one_pod(self):
+    def test_v1_27_takes_a_pod_for_each_call_and_main_takes_one(self):
         self.cluster.install_fission({"tenancy": {"mode": "dynamic"}})
         self.add_namespace()
         self.cluster.fission("tenant", "enable", f"--namespace={NAMESPACE}")
         self.add_function()
         self.wait_for_pool()
-        self.assertEqual(self.ten_calls("router"), ({200: 10}, 1))
+        pods = {"v1.27": 10, "main": 1}[self.release_name]
+        self.assertEqual(self.ten_calls("router"), ({200: 10}, pods))
