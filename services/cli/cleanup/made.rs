@@ -70,13 +70,29 @@ impl Made {
     }
 
     pub async fn delete(&self, client: &Client, grace: Duration) -> anyhow::Result<()> {
-        // Never 0, which would free the quota while the containers still run. A generic pod has no request to finish.
+        // Not 0, which would free the quota while the containers still run. A generic pod has no request to finish.
         let seconds = if self.label("managed") == Some("true") { 1 } else { grace.as_secs().clamp(1, 1 << 30) as u32 };
+        self.delete_within(client, seconds).await
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.resource.kind == "Pod"
+    }
+
+    /// Removes a pod's object without waiting for its kubelet.
+    pub async fn force_delete(&self, client: &Client) -> anyhow::Result<()> {
+        self.delete_within(client, 0).await
+    }
+
+    async fn delete_within(&self, client: &Client, seconds: u32) -> anyhow::Result<()> {
+        // The garbage collector would delete pods with their own long grace period, and a kubelet keeps the first.
+        let owns_pods = matches!(self.resource.kind.as_str(), "Deployment" | "ReplicaSet");
+        let propagation = if owns_pods { DeleteParams::orphan() } else { DeleteParams::background() };
         let options = DeleteParams {
-            grace_period_seconds: (self.resource.kind == "Pod").then_some(seconds),
+            grace_period_seconds: self.is_pod().then_some(seconds),
             // A namesake that someone has made since is not ours.
             preconditions: Some(Preconditions { uid: self.uid(), resource_version: None }),
-            ..DeleteParams::background()
+            ..propagation
         };
         let api = Api::<DynamicObject>::namespaced_with(client.clone(), self.namespace(), &self.resource);
         match api.delete(self.name(), &options).await {

@@ -3,10 +3,7 @@
 mod executor;
 mod made;
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, bail};
 use clap::Args;
@@ -20,6 +17,8 @@ use crate::{contract::Namespace, executor::backend::kubernetes::Installation};
 const PAUSE: Duration = Duration::from_millis(500);
 /// An executor that is stopping may put a Deployment back once or twice. One that goes on doing so is running.
 const MAX_DELETIONS: u32 = 3;
+/// A pod that was already terminating keeps its longer grace period, so it is force-deleted this long after ours.
+const FORCE_DELAY: Duration = Duration::from_secs(10);
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -80,14 +79,21 @@ impl Cleanup {
     /// Looks until nothing is left, since a ReplicaSet may add a pod and a terminating pod still holds quota.
     async fn remove(&self, client: &Client, installation: &Installation) -> anyhow::Result<usize> {
         let (began, patience) = (Instant::now(), self.grace.saturating_add(*self.timeout));
-        let (mut deleted, mut deletions) = (HashSet::new(), HashMap::<String, u32>::new());
+        let (mut deleted, mut deletions) = (HashMap::<Option<String>, Instant>::new(), HashMap::<String, u32>::new());
         loop {
             let found = self.find(client, installation).await?;
             let Some(first) = found.first() else { return Ok(deleted.len()) };
             if !deleted.is_empty() && began.elapsed() > patience {
-                bail!("{first} is still there ({} in all); look for a finalizer or a lost node", found.len());
+                bail!("{first} is still there ({} in all); look for a finalizer", found.len());
             }
-            for made in found.iter().filter(|made| deleted.insert(made.uid())) {
+            for made in &found {
+                if let Some(deleted_at) = deleted.get(&made.uid()) {
+                    if made.is_pod() && deleted_at.elapsed() > self.grace.saturating_add(FORCE_DELAY) {
+                        in_time(made.force_delete(client)).await?;
+                    }
+                    continue;
+                }
+                deleted.insert(made.uid(), Instant::now());
                 let times = deletions.entry(made.to_string()).or_default();
                 *times += 1;
                 if *times > MAX_DELETIONS {

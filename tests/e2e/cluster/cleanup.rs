@@ -65,9 +65,16 @@ async fn it_takes_one_installations_objects_and_says_what_stays() {
     key["metadata"]["finalizers"] = json!(["example.com/hold"]);
     site.api.apply(&key).await;
 
+    // Its kubelet keeps the first grace period, and the hook takes all of that.
+    let mut terminating = object("Pod", "default/terminating", "home/tapline", json!({"functionNamespace": "a"}));
+    terminating["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 360}}});
+    site.api.apply(&terminating).await;
+    site.api.until(&path_of(&terminating), "started", |pod| pod["status"]["phase"] == "Running").await;
+    site.api.delete(&path_of(&terminating)).await;
+
     let report = site.tapline("cleanup --own-namespace home --dry-run").await;
     assert!(report.code == Some(0) && report.mentions("would remove Ingress default/of-a"), "{report}");
-    assert_eq!(names(&site).await, "key of-a of-b other-home other-instance");
+    assert_eq!(names(&site).await, "key of-a of-b other-home other-instance terminating");
 
     for namespace in ["home", "a"] {
         let report = site.tapline(&format!("cleanup --own-namespace home --grace 1s --namespace {namespace}")).await;
