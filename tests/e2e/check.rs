@@ -125,10 +125,10 @@ async fn what_is_not_implemented_is_named_and_refused() {
     let tapline = stage.run(&[]).await;
     tapline.call("/pinned").await;
     assert_eq!(tapline.get("/later").await.status, 404);
-    for (function, field) in [(&mounted, "spec.configmaps[0].mountPath"), (&with_env, "spec.env")] {
-        let reply = tapline.get(&function.path()).await;
-        assert!(reply.status == 500 && reply.text().contains(&format!("{field} is not implemented")), "{reply:?}");
-    }
+    let reply = tapline.get(&mounted.path()).await;
+    assert_eq!(reply.status, 500);
+    assert!(reply.text().contains("spec.configmaps[0].mountPath is not implemented"), "{reply:?}");
+    assert_eq!(tapline.call(&with_env.path()).await.function, "with-env");
 
     // The file is not held back as broken, so both edits apply.
     write_file(json!({"name": "plain", "alias": "stable"}), &versioned);
@@ -142,7 +142,8 @@ async fn what_is_not_implemented_is_named_and_refused() {
         "HTTPTrigger default/pinned: spec.functionref.alias is not implemented",
         "HTTPTrigger default/later: spec.invocationMode is not implemented",
         "Function default/versioned: spec.versioning is ignored",
-        "4 errors, 6 warnings",
+        "Function default/with-env: spec.env is ignored",
+        "3 errors, 7 warnings",
     ] {
         assert!(report.mentions(named), "expected {named:?}: {report}");
     }

@@ -62,14 +62,6 @@ impl FunctionSpec {
 }
 
 fn unimplemented(spec: &Field) -> Parsed<Option<FieldError>> {
-    for name in ["env", "envFrom"] {
-        let field = spec.get(name)?;
-        if !field.items()?.is_empty() {
-            return Ok(Some(
-                field.unimplemented("set variables in the Environment's runtime.container, or in a podspec"),
-            ));
-        }
-    }
     for (list, folder) in [("secrets", "/secrets"), ("configmaps", "/configs")] {
         for item in spec.get(list)?.items()? {
             let field = item.get("mountPath")?;

@@ -70,6 +70,9 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             let strategy = "spec.InvokeStrategy.StrategyType";
             note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
             note("spec.tool", true, "is ignored: only Fission's MCP server offers a function as a tool");
+            for path in ["spec.env", "spec.envFrom"] {
+                note(path, true, "is ignored: set variables in the Environment's runtime.container, or in a podspec");
+            }
             note("spec.invocation", true, "is ignored: every call is synchronous");
             note("spec.provisionedConcurrency", true, "is ignored: no pod is started ahead of a call; see retainPods");
             note("spec.state", true, "is ignored: pods get no state service, and no routing is sticky");
