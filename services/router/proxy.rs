@@ -38,6 +38,19 @@ use crate::contract::Fault;
 /// Pods that take no connection, or close new ones unasked, before a request is given up.
 const MAX_SETBACKS: u32 = 5;
 
+/// Why a request got no response from its function.
+pub(super) enum Unserved {
+    Refused(Refusal),
+    /// The function went away while the request waited. Nothing of it has been sent.
+    Withdrawn(Box<Request>),
+}
+
+impl From<Refusal> for Unserved {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
 /// `websocket` is the caller's side of the upgrade that it asked for.
 pub(super) async fn forward(
     function: &Arc<Function>,
@@ -47,11 +60,12 @@ pub(super) async fn forward(
     websocket: Option<OnUpgrade>,
     stream_idle_timeout: Duration,
     trace: &mut RequestTrace,
-) -> Result<Response<Body>, Refusal> {
+) -> Result<Response<Body>, Unserved> {
     let mut may_replay = !request.has_body && matches!(request.method, Method::GET | Method::HEAD);
     let mut setbacks = 0;
     let mut held = None;
     let mut is_retry = false;
+    let mut is_untouched = true;
     // HTTP/1.0 has no interim responses, and hyper cannot send them over HTTP/2.
     let interim_to = (version == Version::HTTP_11).then_some(caller);
 
@@ -60,10 +74,14 @@ pub(super) async fn forward(
             Some(slot) => slot,
             None => {
                 let mut slot = pin!(function.slot(is_retry, trace));
-                match poll!(slot.as_mut()) {
-                    Poll::Ready(slot) => slot?,
+                let slot = match poll!(slot.as_mut()) {
+                    Poll::Ready(slot) => slot,
                     // Boxed, so that warm requests do not carry its size.
-                    Poll::Pending => Box::pin(waiting::wait(slot, function, &mut request, caller, version)).await?,
+                    Poll::Pending => Box::pin(waiting::wait(slot, function, &mut request, caller, version)).await,
+                };
+                match slot {
+                    Err(Refusal::NotFound) if is_untouched => return Err(Unserved::Withdrawn(request)),
+                    slot => slot?,
                 }
             }
         };
@@ -90,6 +108,7 @@ pub(super) async fn forward(
             head.append(&slot.identity().lines);
             trace.propagate(span.as_ref(), head);
         });
+        is_untouched = false;
         let clock = Clock::start(&slot, stream_idle_timeout);
         let (outcome, mut download) = match clock {
             Clock::Fixed(deadline) => exchange(Download { connection, slot }, request, deadline, interim_to).await,
@@ -113,12 +132,12 @@ pub(super) async fn forward(
         match failure {
             Failure::Unsent => setbacks += u32::from(!is_reused),
             Failure::Unanswered(_) if may_replay && is_reused => may_replay = false,
-            _ => return Err(give_up(failure, download)),
+            _ => return Err(give_up(failure, download).into()),
         }
         request = download.connection.take_request().ok_or_else(|| broken(failure))?;
         held = Some(download.slot);
     }
-    Err(Refusal::ConnectionRefused)
+    Err(Refusal::ConnectionRefused.into())
 }
 
 enum Connect {

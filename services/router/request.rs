@@ -15,7 +15,8 @@ use super::{
     http1,
     matching::{Answer, Routed},
     metrics::Call,
-    path, proxy,
+    path,
+    proxy::{self, Unserved},
     refusal::Refusal,
     server::Port,
     table::Match,
@@ -50,6 +51,8 @@ struct Outbound {
     errors: ErrorStyle,
     websocket: Option<OnUpgrade>,
     cors: Option<Box<Grant>>,
+    /// With a fallback, the head as it came. The request goes there if its function is withdrawn while it waits.
+    for_fallback: Option<Box<(Fallback, Parts)>>,
 }
 
 impl Router {
@@ -130,11 +133,12 @@ impl Router {
         caller: &Caller,
         entry: Option<&mut Entry>,
     ) -> Step {
+        let for_fallback = self.fallback(caller.port).map(|fallback| Box::new((fallback.clone(), head.clone())));
         let Routed { found: Match { function, route, .. }, mut lines, websocket, cors } =
             match self.route(&mut head, caller) {
                 Ok(routed) => routed,
-                Err(answer) => match (self.fallback(caller.port), answer.extensions().get()) {
-                    (Some(fallback), Some(Unrouted)) => return Step::Pass(Box::new((fallback.clone(), head, body))),
+                Err(answer) => match (for_fallback, answer.extensions().get()) {
+                    (Some(kept), Some(Unrouted)) => return Step::Pass(Box::new((kept.0, head, body))),
                     _ => return self.answer_alone(&head, answer),
                 },
             };
@@ -149,7 +153,7 @@ impl Router {
         let request = http1::Request::new(head.method, lines, head.headers, body);
         Step::Call(
             Box::new(request),
-            Box::new(Outbound { id, version: head.version, call, trace, errors, websocket, cors }),
+            Box::new(Outbound { id, version: head.version, call, trace, errors, websocket, cors, for_fallback }),
         )
     }
 
@@ -157,6 +161,14 @@ impl Router {
         let Outbound { call: Call { function, .. }, trace, websocket, version, .. } = &mut *outbound;
         let idle_timeout = self.options.stream_idle_timeout;
         let outcome = proxy::forward(function, request, caller, *version, websocket.take(), idle_timeout, trace).await;
+        let outcome = match outcome {
+            Ok(response) => Ok(response),
+            Err(Unserved::Refused(refusal)) => Err(refusal),
+            Err(Unserved::Withdrawn(request)) => match outbound.for_fallback.take().map(|kept| *kept) {
+                Some((to, head)) => Ok(Box::pin(self.pass((to, head, request.into_body()), &caller.address)).await),
+                None => Err(Refusal::NotFound),
+            },
+        };
         let Outbound { id, mut call, mut trace, errors, cors, .. } = *outbound;
         let (function, trace_id) = (&call.function, trace.id());
         let mut response = outcome.unwrap_or_else(|refusal| {

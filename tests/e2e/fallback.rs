@@ -54,6 +54,25 @@ async fn serve() -> (Stage, Fission, Service) {
 }
 
 #[tokio::test]
+async fn a_request_whose_function_goes_while_it_waits_is_passed_on_as_it_came() {
+    let (stage, _fission, tapline) = serve().await;
+    let function = Function::new("busy").with("concurrency", 1);
+    let path = stage.specs.apply(&function);
+    until("the function to be served", async || tapline.call(&path).await.function == "busy").await;
+    let _held = tapline.get(&format!("{path}?hold=never")).start();
+    stage.probe.arrival("busy", 2).await;
+    let get = tapline.get(&format!("{path}/a?b")).header("x-mine", "1").start();
+    let post = tapline.post(&format!("{path}?echo")).body("pay").start();
+    tapline.until_function("busy", "two waiters", |listed| listed.waiters == 2).await;
+
+    stage.specs.delete(&function);
+    let seen = get.reply().await.seen();
+    assert_eq!((&*seen.function, seen.header("x-mine")), ("fission", vec!["1"]));
+    assert_eq!(seen.target, format!("{path}/a?b"));
+    assert_eq!(post.reply().await.ok(), "pay");
+}
+
+#[tokio::test]
 async fn only_what_has_no_route_is_passed_on() {
     let (_stage, fission, tapline) = serve().await;
     let theirs = [("GET", "/a%2Fb?q=%26"), ("PUT", "/ours"), ("POST", "/fission-function/shop/cart"), ("GET", "/")];

@@ -144,6 +144,14 @@ impl Request {
         }
     }
 
+    /// The whole body, provided that nothing has been written.
+    pub fn into_body(self) -> Upload {
+        match self.rest {
+            Rest::Nothing => Upload::Held(Bytes::new()),
+            Rest::Bytes(body, _) | Rest::Chunks(body, _) => body,
+        }
+    }
+
     /// Ends the head with the lines for one pod, in place of those for the last.
     pub fn address(&mut self, add_lines: impl FnOnce(&mut Head)) {
         self.head.0.truncate(self.common_bytes);
