@@ -37,7 +37,10 @@ impl Candidate<'_> {
         self.reset_metrics(false);
         let _server = AbortOnDropHandle::new(supervisor::spawn("gRPC server", serve_grpc(office.clone(), listener)));
         let Some(client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
-        let election = Election::new(client.clone(), self.pods.installation(&client)?, self.address);
+        // On connections of its own. A new term's watches would take the open one, and on a busy node the renewal's
+        // handshake can outlast the term.
+        let Some(lease_client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
+        let election = Election::new(lease_client, self.pods.installation(&client)?, self.address);
         let mut result = Ok(());
         while result.is_ok()
             && let Some(term) = stop.run_until_cancelled(election.win(&office)).await
