@@ -105,7 +105,9 @@ enum Answer {
 /// not dialled again: a second handshake would only slow the first.
 async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> {
     let mut deadline = pin!(sleep(timeout));
-    let mut next_round = pin!(sleep(with_jitter(ROUND_INTERVAL)));
+    // A longer timeout means that handshakes are slow, and each round costs a standby another.
+    let interval = ROUND_INTERVAL.max(timeout / 10);
+    let mut next_round = pin!(sleep(with_jitter(interval)));
     let mut steps = FuturesUnordered::from_iter([resolve(url).boxed()]);
     let mut awaited = HashSet::new();
     let mut cause = None;
@@ -116,7 +118,7 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
             step = steps.next() => step,
             () = &mut deadline => None,
             () = &mut next_round => {
-                next_round.set(sleep(with_jitter(ROUND_INTERVAL)));
+                next_round.set(sleep(with_jitter(interval)));
                 steps.push(resolve(url).boxed());
                 continue;
             }
