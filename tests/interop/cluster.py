@@ -67,6 +67,8 @@ class Cluster:
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder / "home"),
             "KUBECONFIG": str(self.folder / "kubeconfig"),
+            # Without it, the CLI of v1.27 does not find the secret with which it must sign an upload.
+            "FISSION_NAMESPACE": "fission",
         }
         with ExitStack() as undo:
             enter_new_network(undo)
