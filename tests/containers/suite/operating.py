@@ -8,12 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from .calls import Load
 from .cluster import expect, name_of, until
-from .objects import Function, core
+from .objects import Function, core, environment
 from .processes import expect_ended, kill
 from .release import HOME, NAME, Release
 
 SLOW = """
-import os, time
+import contextlib, os, signal, time
+# Fission's Python server outlives SIGTERM. A runtime that loads code on another thread keeps its own handler.
+with contextlib.suppress(ValueError):
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 def main():
     print("the request began", flush=True)
     time.sleep(20)
@@ -24,13 +27,15 @@ CONTENDED = {"concurrency": 1, "requestsPerPod": 2}
 
 
 def node_drain(release: Release) -> None:
-    """Draining a node lets a request finish, and does not wait out `functionTimeout`."""
-    function = release.deploy(Function(release.shared, "drained", SLOW, spec={"functionTimeout": 300}))
+    """Draining a node lets a request finish, and does not wait out the pod's grace period."""
     cluster = release.cluster
+    # Longer than the time limits of the drain and of `expect_ended` together.
+    cluster.apply(environment(release.shared, "patient", release.runtime_image, poolsize=0, terminationGracePeriod=500))
+    function = release.deploy(Function(release.shared, "drained", SLOW, "patient", spec={"functionTimeout": 500}))
     with ThreadPoolExecutor() as caller:
         in_flight = caller.submit(release.call, function)
-        pod = until("the function's pod", lambda: cluster.pods(function.namespace, function.selector))[0]
-        log = ("logs", f"--namespace={function.namespace}", name_of(pod), "--container=python")
+        pod = cluster.settled(function.namespace, function.selector, 1)[0]
+        log = ("logs", f"--namespace={function.namespace}", name_of(pod), "--container=patient")
         until("the request to begin", lambda: "the request began" in cluster.kubectl(*log))
         node = pod["spec"]["nodeName"]
         # Only the function's pods, since the cluster may have no other node. They have no controller: hence --force.
@@ -46,6 +51,7 @@ def node_drain(release: Release) -> None:
     # The pod's object can be deleted while its containers run on.
     expect_ended(release, pod)
     expect(release.call(function).ok() != name_of(pod), "the drained pod answered again")
+    cluster.kubectl("delete", "environments.fission.io/patient", f"--namespace={release.shared}")
 
 
 def rolling_upgrade(release: Release) -> None:
