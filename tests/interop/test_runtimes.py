@@ -94,8 +94,9 @@ class Runtimes(InteropTest):
             before = self.connections_to(name)
             for _ in range(30):
                 self.assertEqual(send(connection, "POST", f"/{name}", b"x"), echo_of("POST", b"x"))
-            self.assertTrue(before)
-            self.assertEqual(self.connections_to(name), before)
+            # A router that held the lease earlier may have closed its connection meanwhile.
+            after = self.connections_to(name)
+            self.assertTrue(after and after <= before, (before, after))
 
         self.each(check)
 
