@@ -102,7 +102,8 @@ enum Answer {
 }
 
 /// Asks every address at once, so that a dead or frozen executor delays nothing. An address that has yet to answer is
-/// not dialled again: a second handshake would only slow the first.
+/// not dialled again: a second handshake would only slow the first. The exception is a name's only address, which may
+/// be a load balancer that has picked a frozen executor.
 async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> {
     let mut deadline = pin!(sleep(timeout));
     // A longer timeout means that handshakes are slow, and each round costs a standby another.
@@ -125,7 +126,8 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
         };
         match step {
             Some(Step::Resolved(Ok(addresses))) => {
-                let new = addresses.into_iter().filter(|address| awaited.insert(*address));
+                let is_only_address = addresses.len() == 1;
+                let new = addresses.into_iter().filter(|address| awaited.insert(*address) || is_only_address);
                 steps.extend(new.map(|address| ask(url, address, true).boxed()));
             }
             Some(Step::Resolved(Err(error))) => cause = Some(error.to_string()),
@@ -184,20 +186,18 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn an_address_that_is_slow_to_answer_is_dialled_once() {
+    async fn a_silent_address_that_may_be_a_load_balancer_is_dialled_again() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = listener.local_addr().unwrap().to_string().parse().unwrap();
         let mut accepted = Vec::new();
         let accept = async {
-            loop {
+            while accepted.len() < 2 {
                 accepted.push(listener.accept().await.unwrap());
             }
         };
-        let error = tokio::select! {
-            found = search(&url, ROUND_INTERVAL * 2) => found.unwrap_err(),
-            _ = accept => unreachable!(),
-        };
-        assert!(error.to_string().ends_with("it did not answer in 1s"), "{error}");
-        assert_eq!(accepted.len(), 1);
+        tokio::select! {
+            found = search(&url, ROUND_INTERVAL * 10) => panic!("it was dialled only once: {found:?}"),
+            () = accept => {}
+        }
     }
 }
