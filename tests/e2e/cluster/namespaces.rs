@@ -36,6 +36,10 @@ async fn all_namespaces_are_served_as_they_come_and_go() {
     assert!(!may(&site, "router", "list", "pods", SYSTEM).await);
 
     site.api.delete("/api/v1/namespaces/newer").await;
+    // The namespace controller deletes pods first. If some are left when it looks again, it waits half their grace
+    // period before it deletes anything else, unless the namespace changes.
+    site.api.settled("newer", "", 0).await;
+    site.api.namespace("newer", json!({"pods": "gone"})).await;
     tapline.until_routed(&newer, false).await;
     tapline.call(&older).await.ok();
     site.assert_nothing_was_forbidden();
