@@ -23,7 +23,8 @@ class StockRouter(InteropTest):
         patch = json.dumps([{"op": "replace", "path": place, "value": "http://tapline-executor.fission:8888"}])
         cluster.kubectl("patch", "--namespace=fission", "deployment/router", "--type=json", f"--patch={patch}")
         cluster.kubectl("rollout", "status", "--namespace=fission", "deployment/router")
-        until("the old pods to go", lambda: len(cluster.get("pods", "fission", "svc in (router,executor)")) == 1)
+        routers = router["spec"]["replicas"]
+        until("the old pods to go", lambda: len(cluster.get("pods", "fission", "svc in (router,executor)")) == routers)
         cls.router = cluster.address("router")
         create_environment(cluster, "python", "python-env")
 
