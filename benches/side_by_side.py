@@ -27,7 +27,8 @@ COLD_STARTS = 7
 # For a new pod to finish starting, so that it does not compete with the call that is timed.
 SETTLE_SECONDS = 1
 ROUTERS, CALLERS_EACH, PODS, CROWD_SECONDS = 3, 2, 4, 10
-STRICT = "fission.io/concurrency-enforcement=strict"
+# The router does not notice a new annotation unless the spec changes with it.
+STRICT = {"metadata": {"annotations": {"fission.io/concurrency-enforcement": "strict"}}, "spec": {"idletimeout": 3601}}
 
 Figures = dict[str, str]
 
@@ -73,7 +74,7 @@ class Installation:
     def create(self, name: str, environment: str, *flags: str) -> None:
         create_function(self.cluster, name, environment, "--idletimeout=3600", *flags)
         if self.system.strict:
-            self.cluster.kubectl("annotate", f"function/{name}", STRICT)
+            self.cluster.kubectl("patch", f"function/{name}", "--type=merge", f"--patch={json.dumps(STRICT)}")
 
     def settle(self) -> None:
         until("the pools", lambda: len(self.cluster.ready_pods("default", "managed=true")) >= 2)
