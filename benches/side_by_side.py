@@ -126,7 +126,17 @@ def warm(installation: Installation) -> Figures:
         raise RuntimeError(f"the first call failed: {reply}")
     installation.settle()
     address = f"{installation.router}:8888"
-    wrk = ["taskset", "-c", "0", "wrk", "-t1", "-c32", f"-d{ROUND_SECONDS}s", f"http://{address}/hello"]
+    wrk = [
+        "taskset",
+        "-c",
+        "0",
+        "wrk",
+        "-t1",
+        "-c32",
+        "--timeout=30s",
+        f"-d{ROUND_SECONDS}s",
+        f"http://{address}/hello",
+    ]
     open_loop = ["taskset", "-c", "0", "target/benches/open_loop", address, "/hello"]
     open_loop += [str(OPEN_LOOP_RATE), str(OPEN_LOOP_RATE * ROUND_SECONDS)]
 
@@ -142,11 +152,14 @@ def warm(installation: Installation) -> Figures:
         api_requests = installation.api_requests() - before
         memory = sum(Service(pid, 0).memory() for pid in pids)
         time.sleep(SETTLE_SECONDS)
-        tails = [float(subprocess.check_output(open_loop)) for _ in range(ROUNDS)]
+        try:
+            p99 = spread([float(subprocess.check_output(open_loop)) / 1000 for _ in range(ROUNDS)], 1)
+        except subprocess.CalledProcessError:
+            p99 = "A call failed, or took over 5 s"
     return {
         "Warm requests for each second of the router's and executor's CPU": spread(per_core, 0),
         "Warm requests/s, on their one core": spread(rates, 0),
-        f"p99 at {OPEN_LOOP_RATE} requests/s, ms": spread([tail / 1000 for tail in tails], 1),
+        f"p99 at {OPEN_LOOP_RATE} requests/s, ms": p99,
         "Memory of router and executor after that load, MiB": f"{memory / 1024:.0f}",
         "API requests for 1,000 warm calls": f"{1000 * api_requests / (sum(rates) * ROUND_SECONDS):.2g}",
     }
@@ -197,8 +210,8 @@ def crowded(installation: Installation) -> Figures:
     overlaps = Counter(int(reply.body) for reply in replies if reply.status == 200)
     served = sum(overlaps.values())
     return {
-        "Three routers: most requests at once on a pod with `requestsPerPod: 1`": str(max(overlaps)),
-        "Requests that met another there": f"{1 - overlaps[1] / served:.0%}",
+        "Three routers: most requests at once on a pod with `requestsPerPod: 1`": str(max(overlaps, default=0)),
+        "Requests that met another there": f"{(served - overlaps[1]) / max(served, 1):.0%}",
         f"Pods, with `concurrency: {PODS}`": str(len(cluster.get("pods", labels="functionName=crowded"))),
         "Calls served, and refused": f"{served:,}, {len(replies) - served:,}",
     }
