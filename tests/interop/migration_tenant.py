@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import random
-import zipfile
 from pathlib import Path
 
 from calls import first_answer
 from cluster import Cluster, Json, is_ready, until
+from setups import zip_file
 
 # It takes long enough for some call to be in flight at any moment.
 SOURCE = """import os, time, flask
@@ -125,13 +125,7 @@ class Tenant:
         return reply.body
 
     def _zip(self, files: dict[str, bytes]) -> Path:
-        path = self._cluster.folder / f"{self.namespace}-{next(self._serials)}.zip"
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, content in files.items():
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = 0o100755 << 16
-                archive.writestr(entry, content)
-        return path
+        return zip_file(self._cluster, f"{self.namespace}-{next(self._serials)}", files)
 
     def _get(self, kind: str, name: str) -> Json:
         return next(each for each in self._cluster.get(kind, self.namespace) if each["metadata"]["name"] == name)

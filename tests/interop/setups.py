@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import subprocess
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from cluster import Cluster, Json
@@ -46,3 +48,14 @@ def source_file(cluster: Cluster, name: str, text: str) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(text)
     return file
+
+
+def zip_file(cluster: Cluster, name: str, files: Mapping[str, str | bytes]) -> Path:
+    """Every entry is executable, so that a build script can run."""
+    path = cluster.folder / f"{name}.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, content in files.items():
+            entry = zipfile.ZipInfo(file)
+            entry.external_attr = 0o100755 << 16
+            archive.writestr(entry, content)
+    return path

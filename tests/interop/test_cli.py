@@ -2,11 +2,10 @@
 
 import hashlib
 import random
-import zipfile
 
 from calls import Reply, first_answer, get
 from cluster import until
-from setups import create_environment, create_function, install_moved, source_file, take_over_values
+from setups import create_environment, create_function, install_moved, source_file, take_over_values, zip_file
 from suite import InteropTest, for_each_release
 
 
@@ -26,15 +25,6 @@ class Cli(InteropTest):
         create_function(
             self.cluster, name, "python", f"--code={source_file(self.cluster, name + '.py', source)}", *flags
         )
-
-    def zip(self, name, files):
-        path = self.cluster.folder / f"{name}.zip"
-        with zipfile.ZipFile(path, "w") as archive:
-            for file, content in files.items():
-                entry = zipfile.ZipInfo(file)
-                entry.external_attr = 0o100755 << 16
-                archive.writestr(entry, content)
-        return path
 
     def package_of(self, function):
         [found] = (each for each in self.cluster.get("functions") if each["metadata"]["name"] == function)
@@ -122,7 +112,7 @@ class Cli(InteropTest):
         source = (
             "import hashlib\nmain = lambda: hashlib.sha256(open(__file__[:-7] + 'data', 'rb').read()).hexdigest()\n"
         )
-        archive = self.zip("large", {"main.py": source, "data": data})
+        archive = zip_file(self.cluster, "large", {"main.py": source, "data": data})
         for kind in ("poolmgr", "newdeploy"):
             with self.subTest(kind):
                 name = f"large-{kind}"
@@ -136,7 +126,9 @@ class Cli(InteropTest):
                 cp -r "$SRC_PKG" "$DEPLOY_PKG"
                 echo 'WORD = "{name}"' >"$DEPLOY_PKG/made.py"
                 {ending}"""
-            archive = self.zip(name, {"main.py": "import made\nmain = lambda: made.WORD\n", "build.sh": build})
+            archive = zip_file(
+                self.cluster, name, {"main.py": "import made\nmain = lambda: made.WORD\n", "build.sh": build}
+            )
             return f"--sourcearchive={archive}"
 
         def wait_for_build(status):
