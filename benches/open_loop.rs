@@ -30,7 +30,8 @@ fn main() -> Outcome<()> {
     let request = format!("GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n");
     let mut callers = (0..CONNECTIONS).map(|_| Caller::connect(address)).collect::<Outcome<Vec<_>>>()?;
 
-    let (first, gap) = (Instant::now() + Duration::from_millis(20), Duration::from_secs(1) / rate.max(1));
+    let first = Instant::now() + Duration::from_millis(20);
+    let gap = Duration::from_secs(1) / rate.max(1);
     let mut schedule = (0..count).map(|number| first + gap * number).peekable();
     let mut times = Vec::with_capacity(schedule.len());
     while schedule.peek().is_some() || callers.iter().any(|caller| caller.due.is_some()) {

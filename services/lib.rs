@@ -8,6 +8,7 @@ pub mod contract;
 mod crypto;
 mod executor;
 mod fetcher;
+mod kubernetes;
 mod net;
 mod router;
 mod signature;

@@ -19,7 +19,8 @@ pub(crate) struct Statement(String);
 impl Statement {
     /// `target` is the path and the query, as they are sent.
     pub fn new(method: &str, target: &str, body: &[u8], unix_seconds: u64) -> Self {
-        let (body, minute) = (hex::encode(digest::digest(&digest::SHA256, body)), unix_seconds - unix_seconds % 60);
+        let body = hex::encode(digest::digest(&digest::SHA256, body));
+        let minute = unix_seconds - unix_seconds % 60;
         Self(format!("{method}\n{target}\n{body}\n{minute}"))
     }
 }

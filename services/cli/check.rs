@@ -51,7 +51,8 @@ impl Check {
     }
 
     async fn check_cluster(&self) -> anyhow::Result<ExitCode> {
-        let (scope, fission) = (self.scope.resolve()?, Namespace::new(&self.fission_namespace)?);
+        let scope = self.scope.resolve()?;
+        let fission = Namespace::new(&self.fission_namespace)?;
         let client = kube::Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
         let found = tokio::time::timeout(SURVEY_LIMIT, survey(&client, &scope, &fission)).await;
         let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;

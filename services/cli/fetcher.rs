@@ -54,7 +54,8 @@ impl Fetcher {
     }
 
     async fn serve(self) -> anyhow::Result<()> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let sidecar = Sidecar::new(SidecarSettings {
             pod_uid: self.pod_uid,
             loader_key: self.loader_key,

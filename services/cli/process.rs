@@ -36,7 +36,8 @@ where
 {
     allow_more_open_files();
     block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let stop = CancellationToken::new();
         // On a worker thread, where waking another task costs no system call.
         let serving = tokio::spawn(service(stop.clone()));

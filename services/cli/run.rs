@@ -40,7 +40,8 @@ impl Run {
         let runtimes = &self.lending.runtimes;
         let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
         let executor = Executor::new(Arc::new(ProcessBackend::showing_errors(runtimes.commands())?));
-        let (http, grpc) = (self.routing.listen()?, self.lending.listen()?);
+        let http = self.routing.listen()?;
+        let grpc = self.lending.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
         let mut options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
         options.access.errors.causes = Causes::Shown;

@@ -120,8 +120,10 @@ fn tail<'a>(segments: impl Iterator<Item = Vec<Piece<'a>>>) -> Result<Tail, Temp
 
 /// Cuts at the slashes outside braces.
 fn split<'a>(path: &'a str, variables: &mut Vec<String>) -> Result<Vec<Vec<Piece<'a>>>, TemplateError> {
-    let (mut segments, mut pieces) = (Vec::new(), Vec::new());
-    let (mut start, mut depth) = (0, 0_usize);
+    let mut segments = Vec::new();
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
     for (at, character) in path.char_indices().chain([(path.len(), '/')]) {
         match (character, depth) {
             ('{' | '/', 0) => {

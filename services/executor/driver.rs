@@ -186,7 +186,8 @@ impl Driver {
             Change::Environment(environment) => self.backend.set_environment(environment),
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
             Change::Function(function) => {
-                let (route, key) = (function.route.clone(), function.route.meta.key().clone());
+                let route = function.route.clone();
+                let key = function.route.meta.key().clone();
                 let tally = state.functions.remove(&key).and_then(|listed| listed.tally);
                 state.functions.insert(
                     key.clone(),
@@ -217,7 +218,8 @@ impl Driver {
         match command {
             Command::Lease(id, event) => {
                 if let LeaseEvent::Granted(grant) = &event {
-                    let (function, resource_version) = (&grant.function, grant.function.resource_version());
+                    let function = &grant.function;
+                    let resource_version = grant.function.resource_version();
                     debug!(%function, %resource_version, lease = %id, pod = %grant.pod, "granted");
                 }
                 if state.acquires.answer(&id, &event) {

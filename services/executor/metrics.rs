@@ -86,10 +86,12 @@ struct Row {
 
 impl Metrics {
     fn read(&self) -> Vec<Row> {
-        let (mut rows, mut after) = (Vec::new(), None);
+        let mut rows = Vec::new();
+        let mut after = None;
         loop {
             rows.reserve(BATCH);
-            let (state, mut last) = (self.0.0.state.lock(), None);
+            let state = self.0.0.state.lock();
+            let mut last = None;
             for (function, now) in state.ledger.census(Instant::now(), after.as_ref()).take(BATCH) {
                 last = Some(function);
                 let Some(listed) = state.functions.get(function) else { continue };
@@ -108,7 +110,8 @@ impl Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (mut page, rows) = (Families(encoder), self.read());
+        let mut page = Families(encoder);
+        let rows = self.read();
         let rows = || rows.iter().map(|row| (function_labels(&row.function), row));
 
         let mut counter = |name, help, value: fn(&Row) -> u64| {

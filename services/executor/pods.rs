@@ -35,7 +35,8 @@ impl Driver {
         trace_id: Option<TraceId>,
         span: Span,
     ) {
-        let (function, resource_version) = (route.meta.key(), route.meta.resource_version());
+        let function = route.meta.key();
+        let resource_version = route.meta.resource_version();
         if code.is_err() {
             self.await_references(function).await;
         }
@@ -54,7 +55,8 @@ impl Driver {
         };
         match outcome {
             Ok(pod) => {
-                let (took, reason) = (format!("{:.0?}", began.elapsed()), why.to_string());
+                let took = format!("{:.0?}", began.elapsed());
+                let reason = why.to_string();
                 info!(%function, %resource_version, pod = %pod.name, %took, reason, trace_id = logged_trace, "started a pod");
                 self.event(|state, now| {
                     state.start_ended(&route, id, None);
@@ -167,7 +169,8 @@ impl Driver {
     /// Their leases were recalled unrecorded, so nothing says when they will be idle.
     pub fn retire_unplaced(&self, state: &mut State) {
         for inherited in state.unplaced.extract_if(.., |it| !state.unread.contains(&it.function.namespace)) {
-            let (function, pod) = (&inherited.function, &inherited.pod.name);
+            let function = &inherited.function;
+            let pod = &inherited.pod.name;
             let reason = RetireReason::Lost("its namespace was read too late to adopt it".to_owned());
             info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
             state.events.record(Event::new(EventKind::Retired, (&reason).into()).of(function, Some(pod)));

@@ -49,7 +49,9 @@ impl Driver {
     }
 
     fn follow(self: &Arc<Self>, function: Arc<Function>) -> AbortOnDropHandle<()> {
-        let (driver, route, is_broken) = (self.clone(), function.route.clone(), function.fault().is_some());
+        let driver = self.clone();
+        let route = function.route.clone();
+        let is_broken = function.fault().is_some();
         let mut replicas = self.backend.clone().replicate(function);
         AbortOnDropHandle::new(supervisor::spawn("replicas", async move {
             while let Some(news) = replicas.next().await {
@@ -67,7 +69,8 @@ impl Driver {
     }
 
     fn replica_ready(self: &Arc<Self>, route: &FunctionRoute, replica: StartedPod) {
-        let (function, pod) = (route.meta.key(), &replica.name);
+        let function = route.meta.key();
+        let pod = &replica.name;
         let is_new = self.event(|state, now| {
             let was_awaited = state.ledger.function(function).is_some_and(|info| info.pods == 0);
             if !self.backend.resume_replica(pod)

@@ -83,7 +83,9 @@ async fn download(
 
 /// Returns the file with its checksum.
 async fn save(url: Url, signature: &HeaderMap, folder: &Path, max_bytes: u64) -> anyhow::Result<(TempPath, String)> {
-    let (is_local, is_signed, folder) = (is_loopback(&url), !signature.is_empty(), folder.to_owned());
+    let is_local = is_loopback(&url);
+    let is_signed = !signature.is_empty();
+    let folder = folder.to_owned();
     let prepare =
         move || anyhow::Ok((client(is_local, is_signed)?, NamedTempFile::with_prefix_in("download-", folder)?));
     let (client, file) = tokio::task::spawn_blocking(prepare).await??;
@@ -93,7 +95,8 @@ async fn save(url: Url, signature: &HeaderMap, folder: &Path, max_bytes: u64) ->
     let mut response = client.get(url).headers(signature.clone()).send().await.map_err(reqwest::Error::without_url)?;
     ensure!(response.status().is_success(), "the server answered {}", response.status());
     let announced = response.content_length().unwrap_or(0);
-    let (mut received, mut digest) = (0, Sha256::new());
+    let mut received = 0;
+    let mut digest = Sha256::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         received += chunk.len() as u64;
         ensure!(received.max(announced) <= max_bytes, "it is larger than {max_bytes} bytes");
@@ -139,8 +142,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_checksummed_archive_is_downloaded_once_and_any_other_each_time() {
-        let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
-        let (downloads, url, sum) = (Downloads::new(folder.path().into()), server.url("/a"), sha256("code"));
+        let server = Server::answering(200, "code").await;
+        let folder = tempfile::tempdir().unwrap();
+        let downloads = Downloads::new(folder.path().into());
+        let url = server.url("/a");
+        let sum = sha256("code");
         let unsigned = HeaderMap::new();
         for file in futures_util::future::join_all((0..5).map(|_| downloads.get(&url, Some(&sum), &unsigned))).await {
             assert_eq!(std::fs::read_to_string(&*file.unwrap()).unwrap(), "code");
@@ -153,7 +159,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_so_many_archives_are_kept() {
-        let (server, folder) = (Server::answering(200, "code").await, tempfile::tempdir().unwrap());
+        let server = Server::answering(200, "code").await;
+        let folder = tempfile::tempdir().unwrap();
         let downloads = Downloads::new(folder.path().into());
         for number in 0..=MAX_KEPT_ARCHIVES {
             downloads.get(&server.url(&format!("/{number}")), Some(&sha256("code")), &HeaderMap::new()).await.unwrap();
@@ -164,7 +171,8 @@ mod tests {
     #[tokio::test]
     async fn failures_say_why_leave_nothing_and_show_no_secret() {
         let folder = tempfile::tempdir().unwrap();
-        let (good, missing) = (Server::answering(200, "0123456789").await, Server::answering(404, "").await);
+        let good = Server::answering(200, "0123456789").await;
+        let missing = Server::answering(404, "").await;
         let unlistening = tokio::net::TcpSocket::new_v4().unwrap();
         unlistening.bind(([127, 0, 0, 1], 0).into()).unwrap();
         for (address, sum, max_bytes, reason) in [

@@ -37,7 +37,8 @@ mod tests {
 
     #[test]
     fn only_an_archive_of_the_real_storagesvc_is_signed_for() {
-        let (signer, home) = (Signer::new(MASTER, "storagesvc"), Namespace::new("fission").unwrap());
+        let signer = Signer::new(MASTER, "storagesvc");
+        let home = Namespace::new("fission").unwrap();
         let expected = signer.sign(&Statement::new("GET", "/v1/archive?id=%2Fa", b"", 61));
         for (start, is_signed) in [
             ("storagesvc.fission/v1/archive", true),

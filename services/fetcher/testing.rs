@@ -70,7 +70,8 @@ impl Server {
         let server = Self { address: listener.local_addr().unwrap(), requests: Arc::default() };
         let requests = server.requests.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (requests, answer) = (requests.clone(), answer.clone());
+            let requests = requests.clone();
+            let answer = answer.clone();
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await.unwrap().to_bytes();

@@ -61,7 +61,8 @@ async fn a_single_file_is_named_for_the_environments_version() {
 #[tokio::test]
 async fn a_zip_is_unpacked_wherever_it_comes_from() {
     let zip = zip(&[("./bin/run", 0o700, "program"), ("data", 0o600, "text")]);
-    let (server, source) = (Server::answering(200, zip.clone()).await, Disk::new());
+    let server = Server::answering(200, zip.clone()).await;
+    let source = Disk::new();
     fs::write(source.path("code"), &zip).unwrap();
     let url = Archive::Url { url: server.url("/code"), sha256: None };
     for archive in [Archive::Literal(zip.into()), Archive::File(source.path("code")), url] {
@@ -75,7 +76,8 @@ async fn a_zip_is_unpacked_wherever_it_comes_from() {
 
 #[tokio::test]
 async fn a_kept_archive_stays_a_zip_and_replaces_an_earlier_package() {
-    let (disk, zip) = (Disk::new(), zip(&[("a", 0o644, "a")]));
+    let disk = Disk::new();
+    let zip = zip(&[("a", 0o644, "a")]);
     disk.fetch(&literal(environment("jvm"), zip.clone())).await.unwrap();
     disk.fetch(&literal(Environment { keep_archive: true, ..environment("jvm") }, zip.clone())).await.unwrap();
     assert_eq!(fs::read(disk.path("userfunc/deployarchive")).unwrap(), zip);
@@ -83,7 +85,8 @@ async fn a_kept_archive_stays_a_zip_and_replaces_an_earlier_package() {
 
 #[tokio::test]
 async fn a_tree_is_copied_and_a_missing_file_is_named() {
-    let (disk, source) = (Disk::new(), Disk::new());
+    let disk = Disk::new();
+    let source = Disk::new();
     let tree = code(Archive::Tree(Arc::new([("lib/run".into(), source.path("run"))].into())));
     let error = disk.fetch(&tree).await.unwrap_err();
     assert!(error.contains(&format!("cannot read {}", source.path("run").display())), "{error}");
@@ -221,7 +224,8 @@ async fn a_truncated_zip_is_an_error() {
 
 #[tokio::test]
 async fn secrets_and_config_maps_get_one_file_for_each_key() {
-    let (disk, mut code) = (Disk::new(), literal(environment("python"), ""));
+    let disk = Disk::new();
+    let mut code = literal(environment("python"), "");
     code.secrets = vec![data_set("db", "password", "hunter2")];
     code.config_maps = vec![data_set("site", "title", "Hello")];
     disk.fetch(&code).await.unwrap();

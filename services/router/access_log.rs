@@ -23,7 +23,8 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn begin(head: &Parts, caller: &Caller) -> Box<Self> {
-        let (method, path) = (head.method.clone(), cut(head.uri.path(), MAX_PATH_BYTES).to_owned());
+        let method = head.method.clone();
+        let path = cut(head.uri.path(), MAX_PATH_BYTES).to_owned();
         let peer = caller.address.clone();
         Box::new(Self { began: Instant::now(), peer, method, path, call: None, status: CALLER_LEFT })
     }

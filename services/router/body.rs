@@ -94,7 +94,8 @@ impl Flow {
             Ok(next) => return Some(next),
             Err(why) => why,
         };
-        let (download, reader) = (self.download.take()?, self.reader.take()?);
+        let download = self.download.take()?;
+        let reader = self.reader.take()?;
         // A stream's own limits end it as a caller that leaves does, and say nothing against the pod.
         if why == Refusal::TimedOut {
             download.slot.report(Fault::TimedOut);
@@ -211,7 +212,8 @@ impl http_body::Body for Body {
 
 /// An answer of the router's own.
 pub(super) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
-    let (mut response, text) = (Response::new(Body::default()), text.into());
+    let mut response = Response::new(Body::default());
+    let text = text.into();
     *response.status_mut() = status;
     if !text.is_empty() {
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -24,7 +24,8 @@ pub(super) enum Clock {
 
 impl Clock {
     pub fn start(slot: &Slot, default_idle: Duration) -> Self {
-        let (limits, now) = (&slot.route().limits, Instant::now());
+        let limits = &slot.route().limits;
+        let now = Instant::now();
         let Some(streaming) = limits.streaming else { return Self::Fixed(now + limits.function_timeout) };
         slot.lift_time_limit();
         let idle = Some(streaming.idle_timeout.unwrap_or(default_idle));

@@ -120,8 +120,8 @@ impl Fallback {
 
 impl Router {
     pub(super) async fn pass(&self, (to, head, body): (Fallback, Parts, Upload), peer: &HeaderValue) -> Response<Body> {
-        let (method, request_id) =
-            (head.method.clone(), headers::request_id(head.headers.get(headers::REQUEST_ID).cloned()));
+        let method = head.method.clone();
+        let request_id = headers::request_id(head.headers.get(headers::REQUEST_ID).cloned());
         let errors = self.options.access.errors.for_request(&head.headers);
         let is_health_check = method == Method::GET && head.uri.path() == "/";
         let response = to.send(head, body, peer).await.unwrap_or_else(|refusal| {

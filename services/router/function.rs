@@ -108,7 +108,8 @@ impl Slot {
     }
 
     pub fn tenure(&self, look: impl FnOnce(Tenure<'_>)) {
-        let (state, ticket) = (self.function.state.lock(), self.lent.ticket);
+        let state = self.function.state.lock();
+        let ticket = self.lent.ticket;
         if let Some((grant, requests)) = state.slots.grant(ticket) {
             look(Tenure {
                 grant,
@@ -186,7 +187,8 @@ impl Function {
         let place = self.places.clone().try_acquire_owned().map_err(|_| Refusal::QueueFull)?;
         let slot = |lent| Slot { function: self.clone(), lent, fault: None, _place: place };
         let mut waiting = {
-            let (mut state, now) = (self.state.lock(), Instant::now());
+            let mut state = self.state.lock();
+            let now = Instant::now();
             if let Some(ticket) = state.slots.take(now, Some(trace.id())) {
                 return state.lend(ticket).map(slot);
             }
@@ -272,7 +274,8 @@ impl Function {
 
     fn open_lease(self: &Arc<Self>, state: &mut State, ticket: Ticket, waiter: WaiterId) {
         let Some(link) = &state.link else { return };
-        let (function, session) = (self.clone(), link.session.number);
+        let function = self.clone();
+        let session = link.session.number;
         let acquire = Acquire {
             trace: None,
             function: state.identity.route.meta.clone(),

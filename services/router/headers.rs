@@ -31,7 +31,8 @@ pub(super) struct Identity {
 
 impl Identity {
     pub fn of(route: Arc<FunctionRoute>) -> Arc<Self> {
-        let (meta, mut lines) = (&route.meta, Head::default());
+        let meta = &route.meta;
+        let mut lines = Head::default();
         lines.add_text("X-Fission-Function-Uid", meta.uid().as_str());
         lines.add_text("X-Fission-Function-Name", meta.name().as_str());
         lines.add_text("X-Fission-Function-Namespace", meta.namespace().as_str());

@@ -55,7 +55,8 @@ fn broken(what: &str) -> Error {
 
 impl Router {
     pub(super) async fn stay_linked(&self) -> Infallible {
-        let (mut number, mut last_complaint) = (0, None);
+        let mut number = 0;
+        let mut last_complaint = None;
         let mut redial = Redial::default();
         while !self.is_leaving.load(Relaxed) {
             number += 1;

@@ -90,7 +90,8 @@ impl Router {
 
     /// A preflight is answered here, ahead of the token that a browser would not send with it.
     fn find(&self, head: &Parts, host: &str, path: &str, port: Port) -> Result<Found, Answer> {
-        let (table, preflight) = (self.table.read(), cors::preflight_method(head));
+        let table = self.table.read();
+        let preflight = cors::preflight_method(head);
         let found = match (port, table.find_internal(path)) {
             (Port::Internal, _) if preflight.is_some() => return Err(cors::forbidden().into()),
             (Port::Internal, None) => return Err(not_found().into()),

@@ -120,7 +120,8 @@ impl Pod {
         if let Some(pause) = pause {
             sleep(pause).await;
         }
-        let (began, mut was_refused) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut was_refused = false;
         loop {
             match self.connect().await {
                 Ok(Ok(None)) => return Err(DialError::Unreachable),
@@ -185,8 +186,10 @@ mod tests {
 
     #[tokio::test]
     async fn an_address_that_its_pod_does_not_vouch_for_is_unreachable() {
-        let (runtime, stranger) = (Server::answering(200, "").await, Server::answering(200, "uid-1").await);
-        let (sidecar, dead) = (testing::Pod::start("uid-2", runtime.address).await, TcpSocket::new_v4().unwrap());
+        let runtime = Server::answering(200, "").await;
+        let stranger = Server::answering(200, "uid-1").await;
+        let sidecar = testing::Pod::start("uid-2", runtime.address).await;
+        let dead = TcpSocket::new_v4().unwrap();
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
         assert!(pod(&runtime, sidecar.witness.address, "uid-2").dial(|| false).await.is_ok());
         for fetcher in [sidecar.witness.address, stranger.address, dead.local_addr().unwrap()] {
@@ -198,7 +201,8 @@ mod tests {
     #[tokio::test]
     async fn a_pod_that_broke_a_request_has_time_to_close_its_listener() {
         let runtime = Server::answering(200, "").await;
-        let (pod, began) = (Pod { confirmation: None, ..pod(&runtime, runtime.address, "uid-1") }, Instant::now());
+        let pod = Pod { confirmation: None, ..pod(&runtime, runtime.address, "uid-1") };
+        let began = Instant::now();
         pod.broke_a_request();
         assert!(pod.dial(|| false).await.is_ok());
         assert!(began.elapsed() >= PAUSE_AFTER_BREAK);
@@ -207,7 +211,8 @@ mod tests {
     #[tokio::test]
     async fn one_check_serves_the_connections_of_a_second() {
         let fetcher = Server::answering(200, "").await;
-        let (confirmation, now) = (pod(&fetcher, fetcher.address, "uid-1").confirmation.unwrap(), Instant::now());
+        let confirmation = pod(&fetcher, fetcher.address, "uid-1").confirmation.unwrap();
+        let now = Instant::now();
         join_all((0..20).map(|_| confirmation.is_same_pod(now))).await;
         assert_eq!(fetcher.requests().len(), 1);
         confirmation.is_same_pod(Instant::now() + Duration::from_secs(1)).await.unwrap();
@@ -221,7 +226,8 @@ mod tests {
         let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let pod = pod(&runtime, relay.local_addr().unwrap(), "uid-1");
         tokio::spawn(async move {
-            let (_ignored, mut router) = (relay.accept().await.unwrap(), relay.accept().await.unwrap().0);
+            let _ignored = relay.accept().await.unwrap();
+            let mut router = relay.accept().await.unwrap().0;
             let mut fetcher = TcpStream::connect(sidecar.witness.address).await.unwrap();
             let _ = tokio::io::copy_bidirectional(&mut router, &mut fetcher).await;
             drop(sidecar);

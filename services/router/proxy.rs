@@ -188,7 +188,8 @@ async fn open_stream(
     clock: Clock,
     interim_to: Option<&Caller>,
 ) -> Result<Outcome, Refusal> {
-    let (now, grace) = (Instant::now(), download.slot.route().limits.function_timeout);
+    let now = Instant::now();
+    let grace = download.slot.route().limits.function_timeout;
     let (expiry, why) = clock.expiry(now).unwrap_or((now + grace, Refusal::TimedOut));
     timeout_at(expiry, exchange(download, request, expiry + grace, interim_to)).await.map_err(|_| why)
 }
@@ -219,7 +220,8 @@ fn give_up(failure: Failure, download: Download) -> Refusal {
 
 /// The upload broke off, but the function may be running. It is shown the end of its input, and waited for.
 async fn await_reaction(Download { connection, slot }: Download) {
-    let (deadline, (mut socket, read_ahead)) = (connection.deadline(), connection.into_socket());
+    let deadline = connection.deadline();
+    let (mut socket, read_ahead) = connection.into_socket();
     if read_ahead.is_empty()
         && socket.shutdown().await.is_ok()
         && timeout_at(deadline, socket.read(&mut [0])).await.is_err()

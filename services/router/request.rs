@@ -170,10 +170,12 @@ impl Router {
             },
         };
         let Outbound { id, mut call, mut trace, errors, cors, .. } = *outbound;
-        let (function, trace_id) = (&call.function, trace.id());
+        let function = &call.function;
+        let trace_id = trace.id();
         let mut response = outcome.unwrap_or_else(|refusal| {
             trace.refused(&refusal);
-            let (function, request) = (&function.key, id.to_str().unwrap_or_default());
+            let function = &function.key;
+            let request = id.to_str().unwrap_or_default();
             match refusal {
                 Refusal::Broken(_) | Refusal::CannotDial(_) | Refusal::ConnectionRefused | Refusal::TimedOut => {
                     warn!(%function, request, %trace_id, "a request failed: {refusal}");

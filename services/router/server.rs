@@ -117,7 +117,8 @@ impl Router {
     async fn refuse(self: Arc<Self>, socket: CallerSocket) {
         let caller = socket.caller.clone();
         let service = service_fn(|request: Request<Incoming>| {
-            let (router, caller) = (self.clone(), caller.clone());
+            let router = self.clone();
+            let caller = caller.clone();
             async move {
                 let (head, body) = request.into_parts();
                 let body = CallerBody::new(&head, body);

@@ -66,7 +66,8 @@ impl<'a> RouteSync<'a> {
     }
 
     fn set_function(&mut self, route: Arc<FunctionRoute>) {
-        let (router, key) = (self.router, route.meta.key().clone());
+        let router = self.router;
+        let key = route.meta.key().clone();
         self.unconfirmed_functions.remove(&key);
         // Held throughout, so that no first call comes between.
         let mut table = router.table.write();

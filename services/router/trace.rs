@@ -68,7 +68,8 @@ impl RequestTrace {
         if caller.is_none() {
             headers::take(&mut head.headers, &TRACESTATE);
         }
-        let (method, server) = (Verb::of(&head.method), Span::inert(context));
+        let method = Verb::of(&head.method);
+        let server = Span::inert(context);
         let subject = arrival.0.zip(head.uri.path_and_query()).map(|(began, path)| Subject {
             began,
             path: path.clone(),

@@ -49,7 +49,8 @@ pub(super) async fn run(caller: OnUpgrade, Download { connection, slot }: Downlo
 }
 
 pub(super) async fn relay(one: impl AsyncRead + AsyncWrite, other: impl AsyncRead + AsyncWrite) {
-    let ((from_one, to_one), (from_other, to_other)) = (split(one), split(other));
+    let (from_one, to_one) = split(one);
+    let (from_other, to_other) = split(other);
     // After a failed write, what that peer sent before it left is still worth passing on.
     let _ = match select(pin!(pour(from_one, to_other)), pin!(pour(from_other, to_one))).await {
         Either::Left((_, rest)) => timeout(LINGER, rest).await,

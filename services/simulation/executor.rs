@@ -152,7 +152,8 @@ impl World {
                 }
             }
             Up::Acquire(ticket, function) => {
-                let (id, index) = (LeaseId::of(&session.router, ticket), index_of(function.key()));
+                let id = LeaseId::of(&session.router, ticket);
+                let index = index_of(function.key());
                 if self.bug == Some(Bug::PanicWithoutGuard) && self.rng.u8(..4) == 0 {
                     let unguarded = Acquire { function: function.clone(), holder: None, trace: None };
                     self.ledger(|ledger, now| ledger.acquire(now, unguarded, None));
@@ -236,7 +237,8 @@ impl World {
 
     pub fn kill_executor(&mut self, for_so_long: Duration) {
         let Some(ledger) = &self.executor.ledger else { return };
-        let (life, roster) = (self.executor.life + 1, ledger.routers_to_store(&self.executor.roster));
+        let life = self.executor.life + 1;
+        let roster = ledger.routers_to_store(&self.executor.roster);
         self.executor = Executor { life, roster, ..Executor::new(self.now) };
         (0..self.routers.len()).for_each(|router| self.cut(router, false));
         self.connections.iter_mut().for_each(|connection| connection.is_open_at_executor = false);
@@ -248,11 +250,12 @@ impl World {
         self.executor.ledger = Some(Ledger::new(self.now));
         (0..FUNCTIONS.len()).for_each(|function| self.read_catalog(function));
         let adoptee = |(name, Pod { route, .. }): (&PodName, &Pod)| {
-            let (revision, function_timeout) = (route.revision.clone(), route.limits.function_timeout);
+            let revision = route.revision.clone();
+            let function_timeout = route.limits.function_timeout;
             (route.meta.key().clone(), Adoptee { name: name.clone(), endpoint: endpoint(), revision, function_timeout })
         };
-        let (pods, roster) =
-            (self.pods.iter().filter(|(_, pod)| pod.stays()).map(adoptee).collect(), self.executor.roster.clone());
+        let pods = self.pods.iter().filter(|(_, pod)| pod.stays()).map(adoptee).collect();
+        let roster = self.executor.roster.clone();
         self.ledger(|ledger, now| ledger.inherit(now, roster, pods));
     }
 }

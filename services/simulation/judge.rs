@@ -44,7 +44,8 @@ impl World {
     }
 
     pub fn judge_arrival(&self, name: &PodName, request: usize) {
-        let (pod, Request { function, has_run, .. }) = (&self.pods[name], self.requests[request]);
+        let pod = &self.pods[name];
+        let Request { function, has_run, .. } = self.requests[request];
         let limits = pod.route.limits;
         assert_eq!(index_of(pod.route.meta.key()), function, "a request reaches another function");
         assert!(!has_run, "at most once: request {request} runs again");
@@ -62,7 +63,8 @@ impl World {
     }
 
     pub fn judge_start(&self, route: &FunctionRoute) {
-        let (function, limits) = (index_of(route.meta.key()), route.limits);
+        let function = index_of(route.meta.key());
+        let limits = route.limits;
         let is_sound = |pod: &&Pod| pod.stays() && !pod.is_in_doubt && pod.route.revision == route.revision;
         let pods = || self.pods.values().filter(is_sound);
         let starting = self.executor.starts.values().filter(|start| start.revision == route.revision).count();

@@ -49,7 +49,8 @@ fn verdict(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Result<u64, String>
 
 #[test]
 fn no_history_breaks_an_invariant_and_each_drains_to_nothing() {
-    let (seeds, threads) = (seeds(), thread::available_parallelism().map_or(1, usize::from));
+    let seeds = seeds();
+    let threads = thread::available_parallelism().map_or(1, usize::from);
     let is_replay = seeds.end - seeds.start == 1;
     let share = |first| {
         let run =

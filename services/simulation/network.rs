@@ -71,7 +71,8 @@ impl World {
     }
 
     fn transmit(&mut self, connection: usize, lane: Lane, event: Event) {
-        let (at, is_up) = (self.now + self.delay(), matches!(event, Event::Up(..)));
+        let at = self.now + self.delay();
+        let is_up = matches!(event, Event::Up(..));
         let last = self.connections[connection].arrivals.entry((is_up, lane)).or_insert(at);
         *last = at.max(*last);
         let pause = *last - self.now;

@@ -54,8 +54,10 @@ impl World {
 
     pub fn plan(&mut self) {
         for _ in 0..self.rng.u32(2..7) {
-            let (mut at, gap) = (self.rng.u64(500..ACTION - 5000), self.pick([1, 20, 200, 500]));
-            let (function, work) = (self.rng.usize(..FUNCTIONS.len()), self.pick([2, 30, 300]));
+            let mut at = self.rng.u64(500..ACTION - 5000);
+            let gap = self.pick([1, 20, 200, 500]);
+            let function = self.rng.usize(..FUNCTIONS.len());
+            let work = self.pick([2, 30, 300]);
             for _ in 0..self.rng.u32(1..25) {
                 at = (at + self.rng.u64(..=gap)).min(ACTION);
                 let router = self.rng.usize(..self.routers.len());
@@ -67,13 +69,15 @@ impl World {
         let faults = self.pick([0, 0, 1, 2, 4, 10]);
         self.is_calm = faults == 0;
         for _ in 0..faults {
-            let (at, fault) = (self.rng.u64(500..ACTION), self.any_fault());
+            let at = self.rng.u64(500..ACTION);
+            let fault = self.any_fault();
             self.after(millis(at), Event::Fault(fault));
         }
     }
 
     fn any_fault(&mut self) -> Fault {
-        let (router, function) = (self.rng.usize(..self.routers.len()), self.rng.usize(..FUNCTIONS.len()));
+        let router = self.rng.usize(..self.routers.len());
+        let function = self.rng.usize(..FUNCTIONS.len());
         let lasting = self.pick([100, 1500, 4000, 9000, 12_000]);
         self.pick([
             Fault::BreakConnection(router),

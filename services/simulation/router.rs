@@ -157,7 +157,8 @@ impl World {
         if self.executor.ledger.is_none() {
             return self.after(REDIAL, Event::Dial { router, life: self.routers[router].life });
         }
-        let (connection, dialer) = (self.connections.len(), &mut self.routers[router]);
+        let connection = self.connections.len();
+        let dialer = &mut self.routers[router];
         let session = Session { router: dialer.id.clone(), number: connection as u64 + 1 };
         let holdings = dialer.functions.iter().flatten().filter_map(|function| function.slots.holding()).collect();
         dialer.connection = Some(connection);
@@ -239,7 +240,9 @@ impl World {
     }
 
     pub fn arrive(&mut self, router: usize, function: usize, work: Duration, patience: Option<u64>) {
-        let (request, stage, waiting_since) = (self.requests.len(), Stage::Over(self.now), self.now);
+        let request = self.requests.len();
+        let stage = Stage::Over(self.now);
+        let waiting_since = self.now;
         let generation = self.routers[router].functions[function].as_ref().map(|ours| ours.route.meta.generation());
         self.requests.push(Request {
             router,
@@ -256,7 +259,8 @@ impl World {
     }
 
     fn seek_slot(&mut self, request: usize) {
-        let (Request { router, function, setbacks, .. }, now) = (self.requests[request], self.now);
+        let Request { router, function, setbacks, .. } = self.requests[request];
+        let now = self.now;
         let Some(ours) = &mut self.routers[router].functions[function] else { return };
         if let Some(ticket) = ours.slots.take(now, None) {
             assert!(ours.waiters.is_empty(), "fair: a newcomer overtakes those who wait");

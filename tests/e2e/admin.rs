@@ -53,7 +53,8 @@ async fn a_kept_lease_looks_idle_and_a_busy_one_names_its_trace() {
 
 #[tokio::test]
 async fn every_start_and_retirement_has_its_reason_live_and_later() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     let path = stage.specs.apply(&function);
     let other = stage.specs.apply(&Function::new("other").code("load_error", "no such luck"));
     let tapline = stage.run(&[]).await;
@@ -138,7 +139,8 @@ async fn filters_narrow_each_listing() {
     let functions = [Function::new("f"), Function::new("g"), Function::new("f").namespace("team")];
     let paths = functions.map(|function| stage.specs.apply(&function));
     let tapline = stage.run(&[]).await;
-    let (client, second_router) = (tapline.client().await, tapline.add_router(&[]).await);
+    let client = tapline.client().await;
+    let second_router = tapline.add_router(&[]).await;
     for (router, path) in [&tapline, &tapline, &second_router].into_iter().zip(&paths) {
         router.call(path).await;
     }
@@ -149,7 +151,8 @@ async fn filters_narrow_each_listing() {
         (only(|it| it.pod = Some(last.pod.clone())), [1, 1, 1]),
         (Filter::function("team", "g"), [0, 0, 0]),
     ] {
-        let (leases, pods) = (client.leases_in(&filter).await.unwrap(), client.pods(&filter).await.unwrap());
+        let leases = client.leases_in(&filter).await.unwrap();
+        let pods = client.pods(&filter).await.unwrap();
         let events = client.events(&filter, 100).await.unwrap();
         assert_eq!([leases.len(), pods.len(), events.len()], expected, "{filter:?}");
     }
@@ -185,7 +188,8 @@ async fn pages_of_one_row_add_up_to_the_whole_listing() {
             let rows = page[method.to_lowercase()].as_array().unwrap().iter();
             (rows.map(|row| row.pointer(identity).unwrap().clone()).collect::<Vec<_>>(), page["nextPageToken"].clone())
         };
-        let ((whole, _), mut token) = (page(json!({})).await, Value::Null);
+        let (whole, _) = page(json!({})).await;
+        let mut token = Value::Null;
         assert_eq!(whole.len(), count, "{method}");
         for row in whole {
             let rows;

@@ -76,7 +76,8 @@ async fn tokens_are_judged_by_signature_and_time() {
     let stage = Stage::new();
     let tapline = serve(&stage, CONFIG).await;
     let hs256 = |claims| token("HS256", hmac::HMAC_SHA256, KEY, &claims);
-    let (timeless, later) = (json!({"iss": "other"}), 40_000_000_000_u64);
+    let timeless = json!({"iss": "other"});
+    let later = 40_000_000_000_u64;
     let out_of_time = "token is either expired or not active yet";
     for (bearer, why) in [
         (hs256(json!({"exp": 1})), out_of_time),

@@ -144,7 +144,8 @@ async fn each_choice_of_namespaces_grants_what_it_needs() {
 #[tokio::test]
 #[ignore = "needs helm"]
 async fn helms_certificates_let_a_router_and_an_admin_in() {
-    let (chart, stage) = (render(json!({})).await, Stage::new());
+    let chart = render(json!({})).await;
+    let stage = Stage::new();
     let [own, routers, admins] = ["executor", "router", "admin"].map(|role| {
         let folder = tempfile::tempdir().unwrap();
         for (name, data) in chart.get("Secret", &format!("tap-{role}-tls"))["data"].as_object().unwrap() {
@@ -213,7 +214,8 @@ async fn monitoring_is_there_when_asked_for() {
     let chart = render(json!({"tls": {"source": "none"}, "monitoring": monitoring})).await;
     let monitor = chart.get("ServiceMonitor", "tap-metrics");
     assert_eq!(monitor["metadata"]["labels"]["release"], "watcher");
-    let (wanted, port) = (&monitor["spec"]["selector"]["matchLabels"], &monitor["spec"]["endpoints"][0]["port"]);
+    let wanted = &monitor["spec"]["selector"]["matchLabels"];
+    let port = &monitor["spec"]["endpoints"][0]["port"];
     let scraped = chart.all("Service").filter(|service| {
         wanted.as_object().unwrap().iter().all(|(label, value)| &service["metadata"]["labels"][label] == value)
             && service["spec"]["ports"].as_array().unwrap().iter().any(|it| &it["name"] == port)

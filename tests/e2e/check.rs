@@ -16,7 +16,8 @@ async fn assert_fails_naming(folder: &Path, culprit: &str) {
 }
 
 fn sound_folder() -> (SpecFolder, Function) {
-    let (folder, function) = (SpecFolder::new(), Function::new("f").environment("python").source("def main(): ..."));
+    let folder = SpecFolder::new();
+    let function = Function::new("f").environment("python").source("def main(): ...");
     folder.apply(&function);
     folder.route(&[Trigger::url("/f", &function)]);
     (folder, function)

@@ -98,10 +98,13 @@ async fn name_and_uid_must_match_but_resource_version_need_not() {
     let stage = Stage::new();
     let (_executor, client, meta) = serve(&stage, &one_slot()).await;
     let lease_as = async |name: &str, uid: &str, version: &str| {
-        let (name, uid, version) = (Name::new(name)?, Uid::new(uid)?, ResourceVersion::new(version)?);
+        let name = Name::new(name)?;
+        let uid = Uid::new(uid)?;
+        let version = ResourceVersion::new(version)?;
         lease(&client, &FunctionMeta::new(meta.namespace().clone(), name, uid, version, meta.generation())).await
     };
-    let (uid, version) = (meta.uid().as_str(), meta.resource_version().as_str());
+    let uid = meta.uid().as_str();
+    let version = meta.resource_version().as_str();
     assert!(matches!(client.function("default", "nobody").await, Err(Error::NotFound(_))));
     assert!(matches!(lease_as("nobody", uid, version).await, Err(Error::NotFound(_))));
     assert_eq!(lease_as("f", "another", version).await.unwrap_err(), Error::Stale(Box::new(meta.clone())));

@@ -33,7 +33,8 @@ fn words(diagnostic: &Value) -> String {
 
 /// Whether the case builds, and all that the compiler says about a place in it.
 async fn compile(case: &str) -> (bool, Vec<Diagnostic>) {
-    let (library, output) = (newest_library(), tempfile::tempdir().unwrap());
+    let library = newest_library();
+    let output = tempfile::tempdir().unwrap();
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
     rustc
         .args(["--edition=2024", "--crate-type=lib", "--emit=metadata", "--error-format=json"])

@@ -11,7 +11,8 @@ const SHOP: &str = "https://shop.test";
 const ALLOW_ORIGIN: &str = "access-control-allow-origin";
 
 fn stage() -> Stage {
-    let (stage, function) = (Stage::new(), Function::new("cart"));
+    let stage = Stage::new();
+    let function = Function::new("cart");
     stage.specs.apply(&function);
     let strict = json!({
         "allowOrigins": [SHOP], "allowHeaders": ["Authorization", "X-Cart"], "exposeHeaders": ["X-Total"],

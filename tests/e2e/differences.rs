@@ -8,7 +8,8 @@ use crate::harness::{Call, Function, Stage, Trigger, Wire, until};
 
 #[tokio::test]
 async fn a_function_without_an_executor_type_is_pooled() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("InvokeStrategy", Value::Null));
+    let stage = Stage::new();
+    let function = Function::new("f").with("InvokeStrategy", Value::Null);
     stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     assert_eq!(tapline.get(&function.path()).await.seen().function, "f");
@@ -16,7 +17,8 @@ async fn a_function_without_an_executor_type_is_pooled() {
 
 #[tokio::test]
 async fn a_capturing_group_and_a_missing_slash_are_served() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::url("/pick/{x:(a|b)}", &function), Trigger::url("bare", &function)]);
     let tapline = stage.run(&[]).await;
@@ -26,13 +28,15 @@ async fn a_capturing_group_and_a_missing_slash_are_served() {
 
 /// Two functions of one Environment with these fields, each called once. They must get a pod each.
 async fn assert_a_pod_each(fields: Value) {
-    let (stage, functions) = (Stage::new(), ["f", "g"].map(Function::new));
+    let stage = Stage::new();
+    let functions = ["f", "g"].map(Function::new);
     let mut environment = functions[0].environment_object();
     environment["spec"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let objects = functions.iter().flat_map(|function| [function.package_object(), function.function_object()]);
     stage.specs.write_objects("all", &objects.chain([environment]).collect::<Vec<_>>());
     let tapline = stage.run(&[]).await;
-    let (f, g) = (tapline.get(&functions[0].path()).await.seen(), tapline.get(&functions[1].path()).await.seen());
+    let f = tapline.get(&functions[0].path()).await.seen();
+    let g = tapline.get(&functions[1].path()).await.seen();
     assert_eq!([f.function, g.function], ["f", "g"]);
     assert_ne!(f.pod, g.pod);
 }
@@ -49,7 +53,8 @@ async fn an_environment_without_a_pool_starts_pods_on_demand() {
 
 #[tokio::test]
 async fn a_caller_cannot_invent_a_path_variable() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let call =
@@ -60,7 +65,8 @@ async fn a_caller_cannot_invent_a_path_variable() {
 
 #[tokio::test]
 async fn durations_are_histograms() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     tapline.get(&function.path()).await.ok();

@@ -9,7 +9,8 @@ use crate::{
 
 #[tokio::test]
 async fn the_version_is_in_the_shape_that_the_fission_cli_reads() {
-    let (stage, function) = (Stage::new(), Function::new("site"));
+    let stage = Stage::new();
+    let function = Function::new("site");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::prefix("/", &function)]);
     let own = concat!("tapline-", env!("CARGO_PKG_VERSION"));
@@ -49,7 +50,8 @@ async fn a_cause_is_shown_only_if_operator_and_caller_both_ask() {
         command.args(["router", "--executor", &executor.grpc_url()]);
         command.env("DEBUG_ENV", is_debugging.to_string()).env("ROUTER_STRUCTURED_ERRORS", is_structured.to_string());
         let router = Service::start(&mut command).await;
-        let (plain, asked) = (router.get(&path).await, router.get(&path).header("x-fission-debug", "true").await);
+        let plain = router.get(&path).await;
+        let asked = router.get(&path).header("x-fission-debug", "true").await;
         assert_eq!([&plain, &asked].map(|reply| reply.text().contains("a traceback")), [false, is_debugging]);
         if is_structured {
             plain.assert_refusal(500, "specialization_failed");

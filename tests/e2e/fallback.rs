@@ -34,7 +34,8 @@ fn reserved_port() -> (TcpSocket, SocketAddr) {
 
 impl Fission {
     async fn start() -> Self {
-        let (probe, (_reserved, address)) = (Probe::new(), reserved_port());
+        let probe = Probe::new();
+        let (_reserved, address) = reserved_port();
         let process =
             Process::spawn(Command::new("sh").arg("-c").arg(probe.command()).env("PORT", address.port().to_string()));
         until("the stand-in to listen", async || TcpStream::connect(address).await.is_ok()).await;
@@ -46,7 +47,9 @@ impl Fission {
 }
 
 async fn serve() -> (Stage, Fission, Service) {
-    let (stage, fission, function) = (Stage::new(), Fission::start().await, Function::new("f"));
+    let stage = Stage::new();
+    let fission = Fission::start().await;
+    let function = Function::new("f");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::prefix("/ours", &function)]);
     let tapline = stage.run(&["--fallback", &fission.url]).await;
@@ -147,7 +150,8 @@ async fn a_websocket_is_passed_on_and_outlasts_sigterm() {
 
 #[tokio::test]
 async fn a_loop_is_refused() {
-    let (stage, service) = (Stage::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let stage = Stage::new();
+    let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let tapline = stage.run(&["--fallback", &format!("http://{}", service.local_addr().unwrap())]).await;
     let router = tapline.router_address();
     tokio::spawn(async move {
@@ -166,7 +170,8 @@ async fn a_function_that_copies_its_headers_into_another_call_is_no_loop() {
 
 #[tokio::test]
 async fn a_fallback_that_is_down_is_502_but_fails_no_health_check() {
-    let (stage, (_reserved, address)) = (Stage::new(), reserved_port());
+    let stage = Stage::new();
+    let (_reserved, address) = reserved_port();
     let tapline = stage.run(&["--fallback", &format!("http://{address}")]).await;
     tapline.get("/theirs").await.assert_refusal(502, "fallback_failed");
     tapline.get("/").await.ok();
@@ -174,7 +179,8 @@ async fn a_fallback_that_is_down_is_502_but_fails_no_health_check() {
 
 #[tokio::test]
 async fn nothing_is_passed_on_before_the_routes_have_come() {
-    let (fission, (_reserved, executor)) = (Fission::start().await, reserved_port());
+    let fission = Fission::start().await;
+    let (_reserved, executor) = reserved_port();
     let mut command = tapline();
     command.args(["router", "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", "--fallback", &fission.url]);
     let mut router = Process::spawn(command.arg(format!("--executor=http://{executor}")));
@@ -194,7 +200,9 @@ async fn only_a_bare_http_url_is_taken() {
 
 #[tokio::test]
 async fn each_port_has_its_own_fallback_which_checks_tokens_itself() {
-    let (stage, public, internal) = (Stage::new(), Fission::start().await, Fission::start().await);
+    let stage = Stage::new();
+    let public = Fission::start().await;
+    let internal = Fission::start().await;
     let mut command = stage.run_command();
     command.args(["--auth", "--internal-listen=0", "--fallback", &public.url, "--internal-fallback", &internal.url]);
     let mut tapline = stage.start(command.envs(ACCOUNT).env("FISSION_INTERNAL_AUTH_SECRET", SECRET)).await;

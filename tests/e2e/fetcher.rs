@@ -22,7 +22,8 @@ async fn start(state: &Path, runtime: &TcpListener) -> (Process, SocketAddr) {
 
 #[tokio::test]
 async fn a_generic_pods_fetcher_answers_probes_and_leaves_on_sigterm() {
-    let (state, runtime) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let state = tempfile::tempdir().unwrap();
+    let runtime = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (mut process, address) = start(state.path(), &runtime).await;
     for path in ["/healthz", "/wsevent/start", "/wsevent/end", "/v1/hold"] {
         Call::new(address, "GET", path).start().reply().await.ok();
@@ -35,7 +36,8 @@ async fn a_generic_pods_fetcher_answers_probes_and_leaves_on_sigterm() {
 
 #[tokio::test]
 async fn a_specialized_pods_fetcher_stays_as_long_as_its_runtime() {
-    let (state, runtime) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let state = tempfile::tempdir().unwrap();
+    let runtime = TcpListener::bind("127.0.0.1:0").await.unwrap();
     fs::write(state.path().join("ordered"), "").unwrap();
     let (mut process, address) = start(state.path(), &runtime).await;
     process.signal(Signal::TERM);

@@ -176,8 +176,8 @@ async fn a_replica_is_shared_and_held_awake_by_one_lease() {
 }
 
 fn signature(secret: &str, channel: &str, body: &str, time: i64) -> String {
-    let (secret, info) =
-        (hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret.as_bytes()), format!("fission-internal-v1:{channel}"));
+    let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret.as_bytes());
+    let info = format!("fission-internal-v1:{channel}");
     let key = hmac::Key::from(secret.expand(&[info.as_bytes()], hmac::HMAC_SHA256).unwrap());
     let hash = hex::encode(digest::digest(&digest::SHA256, body.as_bytes()));
     hex::encode(hmac::sign(&key, format!("POST\n{LOOK_UP}\n{hash}\n{}", time / 60 * 60).as_bytes()))
@@ -192,7 +192,8 @@ async fn with_a_secret_only_signed_calls_are_taken() {
     Call::new(executor.api, "GET", "/healthz").await.ok();
     assert_eq!(executor.look_up("f").await.status, 401);
     let function = json!({"metadata": metadata("f")});
-    let (body, now) = (function.to_string(), jiff::Timestamp::now().as_second());
+    let body = function.to_string();
+    let now = jiff::Timestamp::now().as_second();
     for (secret, channel, signed, time, status) in [
         ("new", "executor", &*body, now, 200),
         ("old", "executor", &body, now, 200),

@@ -48,7 +48,8 @@ async fn grpcurl_is_told_which_field_is_missing_or_empty() {
         ("resourceVersion", "resource_version", json!("")),
         ("generation", "generation", json!(0)),
     ] {
-        let (mut without, mut blanked) = (meta.clone(), meta.clone());
+        let mut without = meta.clone();
+        let mut blanked = meta.clone();
         without.as_object_mut().unwrap().remove(key).expect(key);
         blanked[key] = blank;
         for partial in [without, blanked] {

@@ -78,7 +78,8 @@ async fn a_request_id_is_the_callers_or_else_new() {
     let named = tapline.get("/cart").header(id, "order-7").await;
     assert_eq!((named.header(id), named.seen().header(id)), (Some("order-7"), vec!["order-7"]));
 
-    let (first, second) = (tapline.get("/cart").await, tapline.get("/cart").await);
+    let first = tapline.get("/cart").await;
+    let second = tapline.get("/cart").await;
     assert_eq!(first.seen().header(id), [first.header(id).unwrap()]);
     assert_ne!(first.header(id), second.header(id));
 }

@@ -28,7 +28,8 @@ async fn http2(tapline: &Service) -> SendRequest<Bytes> {
 #[tokio::test]
 async fn http2_requests_share_a_connection_and_reach_the_function_as_http1() {
     let (stage, tapline) = serve(Function::new("f").with("requestsPerPod", 3)).await;
-    let (mut sender, large) = (http2(&tapline).await, "x".repeat(30_000));
+    let mut sender = http2(&tapline).await;
+    let large = "x".repeat(30_000);
     let mut responses = Vec::new();
     for _ in 0..3 {
         let request = Request::get("http://shop.test/f/a?hold=all").header("cookie", "a=1").header("cookie", "b=2");

@@ -35,14 +35,16 @@ async fn add_at_run_time(stage: &Stage, tapline: &Service, function: &Function) 
 
 #[tokio::test]
 async fn ten_calls_make_one_pod() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     assert_ten_calls_make_one_pod(&stage, &stage.run(&[]).await, &function).await;
 }
 
 #[tokio::test]
 async fn ten_calls_make_one_pod_in_a_namespace_added_at_run_time() {
-    let (stage, function) = (Stage::new(), Function::new("f").namespace(TENANT));
+    let stage = Stage::new();
+    let function = Function::new("f").namespace(TENANT);
     stage.specs.apply(&Function::new("older"));
     let tapline = stage.run(&[]).await;
     add_at_run_time(&stage, &tapline, &function).await;
@@ -51,7 +53,8 @@ async fn ten_calls_make_one_pod_in_a_namespace_added_at_run_time() {
 
 #[tokio::test]
 async fn ten_calls_make_one_pod_when_each_has_its_own_lease() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     assert_ten_calls_make_one_pod(&stage, &stage.run(&["--lease-keep", "0"]).await, &function).await;
 }

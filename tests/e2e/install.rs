@@ -48,7 +48,8 @@ async fn assert_runs_the_example(home: &Path) {
 }
 
 async fn from_the_package() {
-    let (home, unpacked) = (tempfile::tempdir().unwrap(), empty_folder("unpacked"));
+    let home = tempfile::tempdir().unwrap();
+    let unpacked = empty_folder("unpacked");
     cargo(&["package", "--no-verify", "--allow-dirty"]).await;
     let package = workshop().join(concat!("target/package/tapline-", env!("CARGO_PKG_VERSION"), ".crate"));
     // Without -m every file has the same old date, and cargo would take an earlier build for current.
@@ -61,7 +62,8 @@ async fn from_the_package() {
 
 /// The repository is made from the working tree, so it has uncommitted work and needs no history.
 async fn from_a_git_url() {
-    let (home, origin) = (tempfile::tempdir().unwrap(), empty_folder("origin.git"));
+    let home = tempfile::tempdir().unwrap();
+    let origin = empty_folder("origin.git");
     let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"];
     for arguments in [&["init"][..], &["add", "--all"], &["commit", "--message=Snapshot"]] {
         let mut git = Command::new("git");

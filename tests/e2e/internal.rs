@@ -48,7 +48,8 @@ const EVENTS: [Event; 3] = [
 ];
 
 fn stage() -> Stage {
-    let (stage, function) = (Stage::new(), Function::new("events").namespace("shop"));
+    let stage = Stage::new();
+    let function = Function::new("events").namespace("shop");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::prefix("/", &function)]);
     stage
@@ -120,7 +121,8 @@ async fn v1_27_events_arrive_under_the_secret_or_the_old_one() {
     assert_events_arrive(internal, Some(SECRET)).await;
     assert_events_arrive(internal, Some(OLD_SECRET)).await;
 
-    let (target, (pieces, chunks)) = (format!("{PATH}?echo"), mpsc::unbounded_channel());
+    let target = format!("{PATH}?echo");
+    let (pieces, chunks) = mpsc::unbounded_channel();
     let body: Bytes = (0..200_000_u32).map(|number| (number % 251) as u8).collect();
     let signed = || sign(Call::new(internal, "POST", &target), SECRET, now(), "POST", &target, &body);
     body.chunks(70_000).for_each(|piece| pieces.send(Bytes::copy_from_slice(piece)).unwrap());

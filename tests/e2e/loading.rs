@@ -37,7 +37,8 @@ async fn a_router_of_its_own_keeps_the_cause_from_the_caller() {
 #[tokio::test]
 async fn repeated_calls_burn_no_pool() {
     let stage = Stage::new();
-    let (path, healthy) = (stage.specs.apply(&broken()), stage.specs.apply(&Function::new("healthy")));
+    let path = stage.specs.apply(&broken());
+    let healthy = stage.specs.apply(&Function::new("healthy"));
     let tapline = stage.run(&[]).await;
     for _ in 0..5 {
         for reply in join_all((0..20).map(|_| tapline.get(&path).into_future())).await {

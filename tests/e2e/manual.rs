@@ -27,7 +27,8 @@ fn exists(module: &str, name: &str) -> bool {
 #[test]
 fn every_test_that_a_page_names_exists() {
     let pages = glob::glob(repository().join("docs/**/*.md").to_str().unwrap()).unwrap().map(Result::unwrap);
-    let (mut found, mut missing) = (0, Vec::new());
+    let mut found = 0;
+    let mut missing = Vec::new();
     for page in pages.chain([repository().join("README.md")]) {
         for (module, name) in named_tests(&fs::read_to_string(&page).unwrap()) {
             match exists(module, name) {

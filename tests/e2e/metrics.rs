@@ -28,7 +28,8 @@ async fn reaches(service: &Service, metric: &str, labels: &str, wanted: impl Int
 
 #[tokio::test]
 async fn pods_leases_and_waiters_are_counted_with_their_reasons() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("concurrency", 2).with("functionTimeout", 77));
+    let stage = Stage::new();
+    let function = Function::new("f").with("concurrency", 2).with("functionTimeout", 77);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let mut calls = Vec::new();
@@ -106,7 +107,8 @@ async fn a_websocket_is_no_stuck_slot_but_a_held_lease_is() {
 
 #[tokio::test]
 async fn callers_cannot_add_series() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     let path = stage.specs.apply(&function);
     stage.specs.apply(&Function::new("never-called"));
     stage.specs.route(&[Trigger::url("/u/{id}", &function)]);
@@ -129,8 +131,11 @@ async fn callers_cannot_add_series() {
 
 #[tokio::test]
 async fn series_outlast_a_change_of_trigger_and_go_with_their_function_or_path() {
-    let (stage, old, new) = (Stage::new(), Function::new("blue"), Function::new("green"));
-    let (internal, _) = (stage.specs.apply(&old), stage.specs.apply(&new));
+    let stage = Stage::new();
+    let old = Function::new("blue");
+    let new = Function::new("green");
+    let internal = stage.specs.apply(&old);
+    let _ = stage.specs.apply(&new);
     stage.specs.route(&[Trigger::url("/shop", &old)]);
     let tapline = stage.run(&[]).await;
     tapline.call(&internal).await;

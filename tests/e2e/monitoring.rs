@@ -30,7 +30,8 @@ struct Prometheus {
 
 impl Prometheus {
     async fn scraping(services: [&Service; 2]) -> Self {
-        let (folder, targets) = (tempfile::tempdir().unwrap(), services.map(|it| it.metrics_address().to_string()));
+        let folder = tempfile::tempdir().unwrap();
+        let targets = services.map(|it| it.metrics_address().to_string());
         let job = json!({"job_name": "tapline", "scrape_interval": "200ms", "static_configs": [{"targets": targets}]});
         fs::write(folder.path().join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
         let flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"];
@@ -68,7 +69,8 @@ async fn every_alert_fires_when_it_should_and_only_then() {
 #[tokio::test]
 #[ignore = "needs prometheus"]
 async fn prometheus_has_data_for_the_dashboard_the_alerts_and_the_canary_controller() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     let broken = stage.specs.apply(&Function::new("broken").code("load_error", "no"));
     // Its backslash must survive as a label's value.

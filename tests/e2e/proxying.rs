@@ -26,7 +26,9 @@ async fn an_upload_survives_a_retry_intact_and_is_never_held_in_memory() {
     let tapline = stage.run(&[]).await;
     for (size, count) in [(1 << 10, 1), (1 << 20, 500)] {
         spoil_pod(&tapline, &path).await;
-        let (before, mut piece, mut digest) = (peak_memory_kib(&tapline), vec![0; size], Sha256::new());
+        let before = peak_memory_kib(&tapline);
+        let mut piece = vec![0; size];
+        let mut digest = Sha256::new();
         fastrand::Rng::with_seed(1).fill(&mut piece);
         let head = format!(
             "POST {path}?digest HTTP/1.1\r\nHost: a\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -47,7 +49,8 @@ async fn an_upload_survives_a_retry_intact_and_is_never_held_in_memory() {
 
 #[tokio::test]
 async fn a_retry_neither_strips_the_path_nor_adds_a_header_twice() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::prefix("/api", &function)]);
     let tapline = stage.run(&[]).await;
@@ -63,7 +66,8 @@ async fn a_retry_neither_strips_the_path_nor_adds_a_header_twice() {
 
 #[tokio::test]
 async fn an_encoded_slash_separates_segments_unless_paths_stay_encoded() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     stage.specs.route(&[Trigger::url("/u/{id}", &function), Trigger::prefix("/api", &function)]);
     let decoding = stage.run(&[]).await;

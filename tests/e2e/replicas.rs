@@ -66,7 +66,8 @@ async fn every_replica_gets_traffic_and_so_does_the_one_that_replaces_a_dead_one
 
 #[tokio::test]
 async fn an_update_cuts_no_request_and_a_broken_one_says_why() {
-    let (stage, function) = (Stage::new(), newdeploy(1));
+    let stage = Stage::new();
+    let function = newdeploy(1);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let long = tapline.get(&format!("{path}?hold=end")).start();

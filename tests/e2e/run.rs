@@ -6,7 +6,8 @@ use crate::harness::{Function, Pid, Stage, Trigger, until};
 
 #[tokio::test]
 async fn it_prints_the_urls_to_try() {
-    let (stage, routed) = (Stage::new(), Function::new("routed"));
+    let stage = Stage::new();
+    let routed = Function::new("routed");
     stage.specs.apply(&routed);
     stage.specs.route(&[Trigger::url("/hello", &routed)]);
     let unrouted = stage.specs.apply(&Function::new("unrouted").namespace("shop"));
@@ -67,7 +68,8 @@ async fn no_worker_outlives_a_sigkill() {
     let source = "import subprocess\ndef main():\n    return str(subprocess.Popen(['sleep', '600']).pid)\n";
     let stage = Stage::new();
     let parent = stage.specs.apply(&Function::new("parent").environment("python").source(source));
-    let (idle, busy) = (stage.specs.apply(&Function::new("idle")), stage.specs.apply(&Function::new("busy")));
+    let idle = stage.specs.apply(&Function::new("idle"));
+    let busy = stage.specs.apply(&Function::new("busy"));
     let mut tapline = stage.run(&[]).await;
     let grandchild = Pid(tapline.get(&parent).await.ok().parse().unwrap());
     tapline.call(&idle).await;

@@ -45,7 +45,9 @@ async fn it_shows_every_function_and_explains_one() {
     assert_eq!([&calm["namespace"], &calm["idleSlots"], &calm["reuse"]], [&json!("team"), &json!(3), &json!(0.75)]);
 
     let lease = tapline.client().await.leases().await.unwrap().remove(0);
-    let (pod, holder, details) = (&lease.pod, &lease.holder, page(&tapline, &["default/f"]).await);
+    let pod = &lease.pod;
+    let holder = &lease.holder;
+    let details = page(&tapline, &["default/f"]).await;
     for part in [
         &format!("{pod} serving "),
         "1/1 first call\n",

@@ -6,7 +6,8 @@ use crate::harness::{Function, Stage, Wire, eventually};
 
 #[tokio::test]
 async fn during_the_delay_a_router_serves_and_ends_each_connection() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let mut router = tapline.add_router(&["--shutdown-delay", "1h"]).await;

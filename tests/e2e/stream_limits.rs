@@ -15,7 +15,8 @@ async fn a_lively_stream_outlasts_the_function_and_idle_timeouts_up_to_its_maxim
     let stage = Stage::new();
     let function = streaming(json!({"idleTimeoutSeconds": 2, "maxDurationSeconds": 4})).with("functionTimeout", 1);
     let path = stage.specs.apply(&function);
-    let (tapline, began) = (stage.run(&[]).await, Instant::now());
+    let tapline = stage.run(&[]).await;
+    let began = Instant::now();
     assert!(tapline.get(&format!("{path}?ticks")).open().await.rest().await.is_err());
     assert!(began.elapsed() >= Duration::from_secs(4));
     assert_eq!(vec![tapline.call(&path).await.pod], stage.probe.pods("f"));
@@ -58,7 +59,8 @@ async fn a_stream_that_never_begins_costs_its_pod() {
 
 #[tokio::test]
 async fn an_endless_stream_ends_after_its_function_is_deleted() {
-    let (stage, function) = (Stage::new(), streaming(json!({})).with("functionTimeout", 1));
+    let stage = Stage::new();
+    let function = streaming(json!({})).with("functionTimeout", 1);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let response = tapline.get(&format!("{path}?ticks")).open().await;

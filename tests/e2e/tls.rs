@@ -78,7 +78,8 @@ async fn is_greeted(executor: &Service, authority: &Authority, own: Option<&Temp
 
 #[tokio::test]
 async fn a_router_and_an_admin_get_in_and_the_log_says_which_of_them_asked() {
-    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let stage = Stage::new();
+    let authority = Authority::new("ours");
     let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| authority.issue(to));
     let mut executor = serve(&stage, &own).await;
     executor.add_router(&[&flag(&routers)]).await.call("/fission-function/f").await;
@@ -94,7 +95,8 @@ async fn a_router_and_an_admin_get_in_and_the_log_says_which_of_them_asked() {
 
 #[tokio::test]
 async fn only_an_admin_warms_and_drains() {
-    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let stage = Stage::new();
+    let authority = Authority::new("ours");
     let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| authority.issue(to));
     let executor = serve(&stage, &own).await;
     let url = format!("https://{}", executor.grpc_address());
@@ -115,7 +117,9 @@ async fn only_an_admin_warms_and_drains() {
 
 #[tokio::test]
 async fn nobody_else_gets_in() {
-    let (stage, ours, theirs) = (Stage::new(), Authority::new("ours"), Authority::new("theirs"));
+    let stage = Stage::new();
+    let ours = Authority::new("ours");
+    let theirs = Authority::new("theirs");
     let own = ours.issue("tapline-executor");
     let mut executor = serve(&stage, &own).await;
 
@@ -137,7 +141,8 @@ async fn nobody_else_gets_in() {
 
 #[tokio::test]
 async fn a_client_and_an_executor_that_disagree_about_tls_are_told_which_flag_to_change() {
-    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let stage = Stage::new();
+    let authority = Authority::new("ours");
     let own = authority.issue("tapline-executor");
     let with_tls = serve(&stage, &own).await;
     let refused = finish(tapline().args(["status", "--executor", &with_tls.grpc_url()])).await;
@@ -150,7 +155,8 @@ async fn a_client_and_an_executor_that_disagree_about_tls_are_told_which_flag_to
 
 #[tokio::test]
 async fn silent_callers_hold_up_nobody_and_are_dropped() {
-    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let stage = Stage::new();
+    let authority = Authority::new("ours");
     let own = authority.issue("tapline-executor");
     let mut executor = serve(&stage, &own).await;
     let mut silent = Vec::new();
@@ -166,7 +172,9 @@ async fn silent_callers_hold_up_nobody_and_are_dropped() {
 
 #[tokio::test]
 async fn certificates_and_their_authority_change_without_a_restart() {
-    let (stage, old, new) = (Stage::new(), Authority::new("old"), Authority::new("new"));
+    let stage = Stage::new();
+    let old = Authority::new("old");
+    let new = Authority::new("new");
     let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| old.issue(to));
     let mut executor = serve(&stage, &own).await;
     let router = executor.add_router(&[&flag(&routers)]).await;
@@ -206,7 +214,8 @@ async fn plaintext_outside_loopback_must_be_asked_for() {
 
 #[tokio::test]
 async fn unusable_certificates_stop_the_start_and_the_file_is_named() {
-    let (stage, authority) = (Stage::new(), Authority::new("ours"));
+    let stage = Stage::new();
+    let authority = Authority::new("ours");
     let spoiled = |name, text| {
         let folder = authority.issue("tapline-executor");
         write(&folder, name, text);

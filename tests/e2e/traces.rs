@@ -64,7 +64,8 @@ async fn assert_cold_and_warm_trees(collector: &Collector, endpoint: &str) {
     let call = hex::encode(&cold.span("router", "GET").span.span_id);
     assert_eq!(seen.header("traceparent"), [format!("00-{FIRST}-{call}-01")]);
     assert_eq!(cold.span("router", "GET").get("url.full"), format!("http://{}/", seen.header("host")[0]));
-    let (server, acquire) = (cold.span("router", "GET /items/{id}"), cold.span("executor", LEASE));
+    let server = cold.span("router", "GET /items/{id}");
+    let acquire = cold.span("executor", LEASE);
     assert_eq!(hex::encode(&server.span.parent_span_id), CALLER);
     assert_eq!(
         ["url.path", "http.response.status_code", "tapline.lease.kept"].map(|it| server.get(it)),
@@ -74,7 +75,8 @@ async fn assert_cold_and_warm_trees(collector: &Collector, endpoint: &str) {
     let meta = executor.function("f").await.meta;
     for span in [server, acquire] {
         let fields = ["namespace", "name", "uid", "resource_version", "generation"];
-        let (version, generation) = (meta.resource_version().as_str(), meta.generation().to_string());
+        let version = meta.resource_version().as_str();
+        let generation = meta.generation().to_string();
         let expected = [meta.namespace().as_str(), "f", meta.uid().as_str(), version, &generation];
         assert_eq!(fields.map(|field| span.get(&format!("tapline.function.{field}"))), expected);
         assert_eq!(span.get("faas.coldstart"), "true");
@@ -88,7 +90,8 @@ async fn assert_cold_and_warm_trees(collector: &Collector, endpoint: &str) {
     let warm = collector.expect(SECOND, &[COLD[0], COLD[9]]).await;
     let server = warm.span("router", "GET /items/{id}");
     assert_eq!(["tapline.lease.kept", "faas.coldstart"].map(|it| server.get(it)), ["true", "false"]);
-    let (link, acquire) = (&server.span.links[0], &cold.span("router", LEASE).span);
+    let link = &server.span.links[0];
+    let acquire = &cold.span("router", LEASE).span;
     assert_eq!((&link.trace_id, &link.span_id), (&acquire.trace_id, &acquire.span_id));
 }
 
@@ -106,7 +109,8 @@ async fn a_cold_and_a_warm_call_over_http() {
 
 #[tokio::test]
 async fn of_unsampled_calls_only_the_cold_one_is_exported_and_shutdown_flushes_it() {
-    let (collector, stage) = (Collector::start().await, stage(&Function::new("f").with("concurrency", 1)));
+    let collector = Collector::start().await;
+    let stage = stage(&Function::new("f").with("concurrency", 1));
     let patient = || {
         let mut command = exporting(&collector.grpc.to_string());
         command.env("OTEL_BSP_SCHEDULE_DELAY", "600000");
@@ -126,9 +130,11 @@ async fn of_unsampled_calls_only_the_cold_one_is_exported_and_shutdown_flushes_i
 
 #[tokio::test]
 async fn an_unsampled_failure_is_exported_whole_but_a_flood_of_them_is_not() {
-    let (collector, stage) = (Collector::start().await, stage(&Function::new("f").code("load_error", "no spam")));
+    let collector = Collector::start().await;
+    let stage = stage(&Function::new("f").code("load_error", "no spam"));
     let mut services = apart(&stage, || exporting(&collector.grpc.to_string())).await;
-    let (began, router) = (Instant::now(), &services[0]);
+    let began = Instant::now();
+    let router = &services[0];
     let reply = router.get("/items/7").header("traceparent", &parent(FIRST, false)).await;
     assert_eq!((reply.status, reply.json()["traceId"].as_str()), (500, Some(FIRST)));
     let went_well = |line: &str| ["queue", "fetch", "claim pod"].iter().any(|name| line.ends_with(name));
@@ -154,7 +160,8 @@ async fn an_unsampled_failure_is_exported_whole_but_a_flood_of_them_is_not() {
 
 #[tokio::test]
 async fn one_process_still_has_two_services() {
-    let (collector, stage) = (Collector::start().await, stage(&Function::new("f")));
+    let collector = Collector::start().await;
+    let stage = stage(&Function::new("f"));
     let tapline = stage.start(exporting(&collector.grpc.to_string()).arg("run").arg(stage.specs.project())).await;
     let seen = tapline.call("/items/7").await;
     collector.expect(&seen.header("traceparent")[0][3..35], &COLD).await;
@@ -162,7 +169,8 @@ async fn one_process_still_has_two_services() {
 
 #[tokio::test]
 async fn a_collector_that_never_answers_holds_up_neither_calls_nor_shutdown() {
-    let (silent, stage) = (TcpListener::bind("127.0.0.1:0").unwrap(), stage(&Function::new("f")));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let stage = stage(&Function::new("f"));
     let mut command = exporting(&silent.local_addr().unwrap().to_string());
     command.env("OTEL_EXPORTER_OTLP_TIMEOUT", "600000").env("OTEL_BSP_MAX_QUEUE_SIZE", "8");
     let mut services = [stage.start(command.arg("run").arg(stage.specs.project())).await];

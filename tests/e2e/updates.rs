@@ -10,7 +10,8 @@ async fn first_call_of_version(tapline: &Service, path: &str, version: u32) -> S
 
 #[tokio::test]
 async fn a_new_resource_version_alone_keeps_the_pod_and_the_lease() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let pod = tapline.call(&path).await.pod;
@@ -30,7 +31,8 @@ async fn a_new_resource_version_alone_keeps_the_pod_and_the_lease() {
 
 #[tokio::test]
 async fn an_update_drains_the_old_pod_without_cutting_its_request() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("requestsPerPod", 2).with("concurrency", 1));
+    let stage = Stage::new();
+    let function = Function::new("f").with("requestsPerPod", 2).with("concurrency", 1);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let under_way = tapline.get(&format!("{path}?hold=old")).start();
@@ -50,7 +52,8 @@ async fn an_update_drains_the_old_pod_without_cutting_its_request() {
 
 #[tokio::test]
 async fn a_waiter_keeps_its_place_across_an_update_and_runs_the_new_code() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("concurrency", 1));
+    let stage = Stage::new();
+    let function = Function::new("f").with("concurrency", 1);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let _under_way = tapline.get(&format!("{path}?hold=never")).start();
@@ -88,7 +91,8 @@ async fn a_waiter_is_served_although_no_load_ends_before_the_next_change() {
 
 #[tokio::test]
 async fn an_update_retires_pods_that_are_idle_or_retained() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("retainPods", 1));
+    let stage = Stage::new();
+    let function = Function::new("f").with("retainPods", 1);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let old = tapline.call(&path).await.pod;
@@ -99,7 +103,8 @@ async fn an_update_retires_pods_that_are_idle_or_retained() {
 
 #[tokio::test]
 async fn a_delete_drains_the_pod_without_cutting_its_request() {
-    let (stage, function) = (Stage::new(), Function::new("f").with("requestsPerPod", 2));
+    let stage = Stage::new();
+    let function = Function::new("f").with("requestsPerPod", 2);
     let path = stage.specs.apply(&function);
     let tapline = stage.run(&[]).await;
     let under_way = tapline.get(&format!("{path}?hold=last")).start();
@@ -115,7 +120,8 @@ async fn a_delete_drains_the_pod_without_cutting_its_request() {
 
 #[tokio::test]
 async fn a_broken_file_is_named_and_its_last_good_version_serves_on() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     let path = stage.specs.apply(&function);
     let mut tapline = stage.run(&[]).await;
     let pod = tapline.call(&path).await.pod;
@@ -130,7 +136,8 @@ async fn a_broken_file_is_named_and_its_last_good_version_serves_on() {
 
 #[tokio::test]
 async fn saving_a_source_file_reloads_its_function() {
-    let (stage, function) = (Stage::new(), Function::new("f"));
+    let stage = Stage::new();
+    let function = Function::new("f");
     let mut package = function.package_object();
     package["spec"]["deployment"] = json!({"type": "url", "url": "archive://code"});
     let upload = json!({"kind": "ArchiveUploadSpec", "name": "code", "include": ["code.json"]});

@@ -62,7 +62,8 @@ async fn a_lease_goes_back_after_lease_keep_and_its_pod_stays() {
 #[tokio::test]
 async fn fissions_counters_count_calls_errors_and_cold_starts() {
     let stage = Stage::new();
-    let (path, other) = (stage.specs.apply(&Function::new("f")), stage.specs.apply(&Function::new("other")));
+    let path = stage.specs.apply(&Function::new("f"));
+    let other = stage.specs.apply(&Function::new("other"));
     let tapline = stage.run(&[]).await;
     tapline.call(&other).await;
     for status in [200, 500, 200, 503, 201] {

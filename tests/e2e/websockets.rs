@@ -78,7 +78,8 @@ async fn of_a_streams_limits_only_the_maximum_applies() {
 #[tokio::test]
 async fn a_drain_waits_for_it_up_to_the_deadline() {
     let (_stage, mut tapline, mut socket) = connect(&single(), &["--drain-timeout", "3s"], "").await;
-    let (address, began) = (tapline.router_address(), Instant::now());
+    let address = tapline.router_address();
+    let began = Instant::now();
     tapline.process.signal(Signal::TERM);
     until("the listener to close", async || TcpStream::connect(address).await.is_err()).await;
     socket.assert_echoes().await;

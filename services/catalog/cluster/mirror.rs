@@ -56,7 +56,8 @@ impl Sighting {
         {
             return Self::gone(source, document);
         }
-        let (id, version) = (Id::read(kind, document).ok()?, Version::read(kind, document).ok()?);
+        let id = Id::read(kind, document).ok()?;
+        let version = Version::read(kind, document).ok()?;
         let object = Object::parse_stored(&id, &version, document, scope);
         let mut warnings = unsupported(kind, document);
         if matches!(object, Ok(Object::Build(Build::Failed(_)))) {
@@ -152,7 +153,8 @@ impl Mirror {
         let mut overview = Overview { unread: unread.clone(), ..Overview::default() };
         for (id, record) in self.records.iter().filter(|(id, _)| self.serves(&id.key.namespace)) {
             let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
-            let (record, problem) = (record.clone(), entry.and_then(|entry| entry.problem.clone()));
+            let record = record.clone();
+            let problem = entry.and_then(|entry| entry.problem.clone());
             match id.kind {
                 Kind::Function => {
                     overview.functions.push(Standing { record, served: self.store.function(&id.key), problem })
@@ -185,7 +187,8 @@ impl Mirror {
 
     /// What was deleted while nobody watched: all that a source held and its new list lacks.
     fn absent(&self, source: &Source, listed: &[Sighting]) -> Vec<Sighting> {
-        let (mut ids, mut namespaces) = (HashSet::new(), HashSet::new());
+        let mut ids = HashSet::new();
+        let mut namespaces = HashSet::new();
         for sighting in listed {
             match sighting {
                 Sighting::Object(id, ..) | Sighting::ObjectGone(id) | Sighting::Recorded(id, ..) => ids.insert(id),

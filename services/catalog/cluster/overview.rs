@@ -70,7 +70,8 @@ impl Record {
         if !matches!(kind, Kind::Function | Kind::Trigger) {
             return None;
         }
-        let (id, version) = (Id::read(kind, document).ok()?, Version::read(kind, document).ok()?);
+        let id = Id::read(kind, document).ok()?;
+        let version = Version::read(kind, document).ok()?;
         let metadata = &document["metadata"];
         let record = Self {
             key: id.key.clone(),

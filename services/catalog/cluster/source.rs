@@ -104,7 +104,8 @@ impl Source {
         let mut trouble = Trouble::default();
         loop {
             let mut events = pin!(watcher(api.clone(), self.config()));
-            let (mut listed, mut is_listing) = (Vec::new(), true);
+            let mut listed = Vec::new();
+            let mut is_listing = true;
             loop {
                 // Kube limits a watch, but not a list.
                 let limit = if is_listing { Duration::from_secs(REQUEST_SECONDS.into()) } else { Duration::MAX };

@@ -41,8 +41,8 @@ impl Declaration {
             Kind::Upload => Body::Upload(UploadSpec::parse(&root)?),
             _ => Body::Object(Object::parse(id, document)?),
         };
-        let (digest, spec_digest) =
-            (Digest::of(document.to_string()), Digest::of(root.get("spec")?.value().to_string()));
+        let digest = Digest::of(document.to_string());
+        let spec_digest = Digest::of(root.get("spec")?.value().to_string());
         Ok(Self { id: id.clone(), file: file.clone(), line, body, digest, spec_digest })
     }
 

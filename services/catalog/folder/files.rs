@@ -86,11 +86,13 @@ impl SpecFiles {
     }
 
     fn reread(&mut self, layout: &Layout, saved: Vec<(PathBuf, Stat)>) -> Scan {
-        let (mut pairs, mut is_rearranged) = (Vec::new(), false);
+        let mut pairs = Vec::new();
+        let mut is_rearranged = false;
         for (path, stat) in saved {
             let Some(earlier) = self.files.remove(&path) else { continue };
             self.bytes = self.bytes + weight(&stat) - weight(&earlier.stat);
-            let (was_broken, before) = (earlier.is_broken, earlier.declarations.clone());
+            let was_broken = earlier.is_broken;
+            let before = earlier.declarations.clone();
             let file = SpecFile::read(layout, &path, stat, Some(earlier));
             is_rearranged |= file.is_broken != was_broken || file.declarations.len() != before.len();
             pairs.extend(before.into_iter().zip(file.declarations.iter().cloned()));

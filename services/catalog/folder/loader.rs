@@ -103,7 +103,8 @@ impl Loader {
                     Entry::Vacant(place) => drop(place.insert(declaration.clone())),
                     Entry::Occupied(_) if file.is_broken => {}
                     Entry::Occupied(first) => {
-                        let (file, line) = (first.get().file.display(), first.get().line);
+                        let file = first.get().file.display();
+                        let line = first.get().line;
                         let message = format!("is declared twice; the one at {file}:{line} is used");
                         self.duplicates.push(declaration.problem(Severity::Error, message));
                     }

@@ -63,7 +63,8 @@ impl SpecFolder {
     /// Reads the folder once.
     pub fn check(mut self) -> Report {
         self.loader.reload(&Touched::Everything);
-        let (mut functions, mut triggers) = (Vec::new(), 0);
+        let mut functions = Vec::new();
+        let mut triggers = 0;
         for change in self.loader.take_changes() {
             match change {
                 Change::Function(function) => functions.push(function),

@@ -12,7 +12,8 @@ struct Line<'a> {
 pub(super) fn line_of(piece: &Piece, path: &str) -> usize {
     let lines: Vec<_> =
         (piece.line..).zip(piece.text.lines()).filter_map(|(number, text)| read(number, text)).collect();
-    let (mut block, mut found) = (lines.as_slice(), piece.line);
+    let mut block = lines.as_slice();
+    let mut found = piece.line;
     for step in path.split('.') {
         let name = step.split('[').next().unwrap_or(step);
         let Some(indent) = block.first().map(|line| line.indent) else { break };

@@ -79,7 +79,8 @@ impl Upload {
     }
 
     fn matches(&mut self, spec: &UploadSpec, root: &Path, excluded: &Excluded) -> Result<Vec<PathBuf>, String> {
-        let (mut matches, mut missing) = (Vec::new(), Vec::new());
+        let mut matches = Vec::new();
+        let mut missing = Vec::new();
         for glob in &spec.include {
             let found = patterns::expand(root, glob, &mut self.interest)?;
             if found.is_empty() {
@@ -129,7 +130,9 @@ impl Upload {
                 } else if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(base))
                     && let Some(other) = files.insert(name.to_owned(), path.to_owned()).filter(|other| other != path)
                 {
-                    let (path, other, name) = (path.display(), other.display(), name.display());
+                    let path = path.display();
+                    let other = other.display();
+                    let name = name.display();
                     self.warnings.push(format!("{path} replaces {other}, since both are packed as {name}"));
                 }
             }
@@ -139,7 +142,8 @@ impl Upload {
 
     fn fingerprint(&mut self, files: &BTreeMap<PathBuf, PathBuf>, touched: &Touched) -> Result<Hasher, String> {
         let known = mem::take(&mut self.digests);
-        let (mut hasher, mut bytes) = (Hasher::default(), 0);
+        let mut hasher = Hasher::default();
+        let mut bytes = 0;
         for (name, path) in files {
             let unreadable = |error: io::Error| format!("cannot read {}: {error}", path.display());
             let metadata = fs::metadata(path).map_err(unreadable)?;
@@ -166,7 +170,8 @@ fn too_many_files() -> String {
 
 fn digest_file(path: &Path) -> io::Result<Digest> {
     let mut file = File::open(path)?.take(MAX_ARCHIVE_BYTES);
-    let (mut hasher, mut chunk) = (Hasher::default(), Vec::new());
+    let mut hasher = Hasher::default();
+    let mut chunk = Vec::new();
     while file.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
         hasher.add(&chunk);
         chunk.clear();

@@ -44,7 +44,8 @@ impl Watcher {
     pub fn new() -> Self {
         let (sender, paths) = mpsc::sync_channel(QUEUED_EVENTS);
         let lost_events = Arc::new(AtomicBool::new(false));
-        let (queue, lost) = (sender.clone(), lost_events.clone());
+        let queue = sender.clone();
+        let lost = lost_events.clone();
         let handler = move |event: notify::Result<Event>| {
             let is_queued = event.is_ok_and(|event| {
                 !event.need_rescan() && event.paths.into_iter().all(|path| queue.try_send(path).is_ok())

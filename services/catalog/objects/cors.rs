@@ -15,7 +15,8 @@ pub(super) fn parse(config: &Field, trigger_methods: &[Method]) -> Parsed<Option
     if !config.is_set() {
         return Ok(None);
     }
-    let (origins, methods) = (config.get("allowOrigins")?, list(&config.get("allowMethods")?, method)?);
+    let origins = config.get("allowOrigins")?;
+    let methods = list(&config.get("allowMethods")?, method)?;
     let cors = Cors {
         origins: list(&origins, origin)?,
         methods: if methods.is_empty() { trigger_methods.to_vec() } else { methods },

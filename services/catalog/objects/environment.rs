@@ -69,7 +69,8 @@ impl EnvironmentSpec {
             Some(_) => return Err(version.error("must be 1, 2 or 3")),
         };
         let pool_size = spec.get("poolsize")?.count()?.unwrap_or(0).min(MAX_POOL_SIZE);
-        let (mut imports, mut variables) = (Vec::new(), Vec::new());
+        let mut imports = Vec::new();
+        let mut variables = Vec::new();
         for container in runtime_containers(key, &spec.get("runtime")?)? {
             for item in container.get("envFrom")?.items()? {
                 imports.push(import(&item, key.namespace.as_str())?);

@@ -92,7 +92,8 @@ fn scaling(strategy: &Field) -> Parsed<Scaling> {
 
 /// As in Fission, the limits on pods and slots are poolmgr's alone.
 fn replicated(limits: Limits, scaling: &Scaling) -> Limits {
-    let (concurrency, requests_per_pod) = (NonZeroU32::MAX, NonZeroU32::MAX);
+    let concurrency = NonZeroU32::MAX;
+    let requests_per_pod = NonZeroU32::MAX;
     Limits { concurrency, requests_per_pod, once_only: false, is_replicated: true, retain_pods: scaling.min, ..limits }
 }
 
@@ -107,7 +108,8 @@ fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> 
     let once_only = spec.get("onceOnly")?.flag()?;
     let streaming = spec.get("streaming")?;
     let stream_limit = |name| Ok(positive(streaming.get(name)?)?.map(|count: NonZeroU32| seconds(count.get())));
-    let (idle_timeout, max_duration) = (stream_limit("idleTimeoutSeconds")?, stream_limit("maxDurationSeconds")?);
+    let idle_timeout = stream_limit("idleTimeoutSeconds")?;
+    let max_duration = stream_limit("maxDurationSeconds")?;
     Ok(Limits {
         streaming: streaming.value().is_object().then_some(Streaming { idle_timeout, max_duration }),
         concurrency,

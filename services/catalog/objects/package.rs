@@ -42,7 +42,8 @@ impl PackageSpec {
 
 /// As in Fission's fetcher, `type` is not consulted and a literal wins.
 pub(super) fn payload(archive: &Field) -> Parsed<Option<Payload>> {
-    let (literal, url_field) = (archive.get("literal")?, archive.get("url")?);
+    let literal = archive.get("literal")?;
+    let url_field = archive.get("url")?;
     if literal.is_set() {
         let bytes = literal.base64()?;
         let digest = Hasher::default().add("literal").add(&bytes).finish();
@@ -62,7 +63,8 @@ pub(super) fn payload(archive: &Field) -> Parsed<Option<Payload>> {
 }
 
 fn sha256(checksum: &Field) -> Parsed<Option<String>> {
-    let (sum, algorithm) = (checksum.get("sum")?, checksum.get("type")?);
+    let sum = checksum.get("sum")?;
+    let algorithm = checksum.get("type")?;
     if !sum.is_set() {
         return Ok(None);
     }

@@ -62,7 +62,8 @@ fn short_text(field: &Field, max_bytes: usize) -> Parsed<String> {
 }
 
 fn path(spec: &Field) -> Parsed<TriggerPath> {
-    let (prefix, whole) = (spec.get("prefix")?, spec.get("relativeurl")?);
+    let prefix = spec.get("prefix")?;
+    let whole = spec.get("relativeurl")?;
     if prefix.is_set() {
         Ok(TriggerPath::Prefix { prefix: template(&prefix)?, keep: spec.get("keepPrefix")?.flag()? })
     } else if whole.is_set() {
@@ -98,7 +99,9 @@ pub(super) fn method(field: &Field) -> Parsed<Method> {
 }
 
 fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {
-    let (kind, name, weights) = (reference.get("type")?, reference.get("name")?, reference.get("functionweights")?);
+    let kind = reference.get("type")?;
+    let name = reference.get("name")?;
+    let weights = reference.get("functionweights")?;
     match kind.text()?.to_ascii_lowercase().as_str() {
         "function-weights" => weighted(&weights),
         "" if !name.is_set() && weights.is_set() => weighted(&weights),

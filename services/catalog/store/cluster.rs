@@ -124,7 +124,9 @@ impl Store {
             None => None,
         };
         let mut resolver = Resolver::new(self);
-        let (mut resolved, mut working, mut is_rebuilding) = (None, None, false);
+        let mut resolved = None;
+        let mut working = None;
+        let mut is_rebuilding = false;
         if let Some((version, spec)) = declared {
             let (function, fault) = resolver.function(key, version, &spec);
             let content = resolver.content.filter(|_| fault.is_none()).cloned();

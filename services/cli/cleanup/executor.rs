@@ -43,7 +43,8 @@ fn is_executor(container: &Container, instance: &str) -> bool {
 
 /// A flag's value, or else its variable's.
 fn setting<'a>(container: &'a Container, name: &str) -> Option<&'a str> {
-    let (flag, variable) = (format!("--{name}"), format!("TAPLINE_{}", name.to_uppercase().replace('-', "_")));
+    let flag = format!("--{name}");
+    let variable = format!("TAPLINE_{}", name.to_uppercase().replace('-', "_"));
     (words(container).find_map(|word| word.strip_prefix(&flag)?.strip_prefix('=')))
         .or_else(|| words(container).skip_while(|word| *word != flag).nth(1))
         .or_else(|| container.env.iter().flatten().find(|it| it.name == variable)?.value.as_deref())

@@ -66,7 +66,9 @@ impl Cleanup {
             self.remove(&client, &installation).await?
         };
         let outcome = if self.dry_run { "would be removed" } else { "removed" };
-        let (instance, home, plural) = (&self.instance, &self.own_namespace, if count == 1 { "" } else { "s" });
+        let instance = &self.instance;
+        let home = &self.own_namespace;
+        let plural = if count == 1 { "" } else { "s" };
         output::print(format!("{count} object{plural} of the installation {home}/{instance} {outcome}\n")).map(drop)
     }
 
@@ -78,8 +80,10 @@ impl Cleanup {
 
     /// Looks until nothing is left, since a ReplicaSet may add a pod and a terminating pod still holds quota.
     async fn remove(&self, client: &Client, installation: &Installation) -> anyhow::Result<usize> {
-        let (began, patience) = (Instant::now(), self.grace.saturating_add(*self.timeout));
-        let (mut deleted, mut deletions) = (HashMap::<Option<String>, Instant>::new(), HashMap::<String, u32>::new());
+        let began = Instant::now();
+        let patience = self.grace.saturating_add(*self.timeout);
+        let mut deleted = HashMap::<Option<String>, Instant>::new();
+        let mut deletions = HashMap::<String, u32>::new();
         loop {
             let found = self.find(client, installation).await?;
             let Some(first) = found.first() else { return Ok(deleted.len()) };

@@ -51,7 +51,8 @@ fn function(text: &str) -> Result<Filter, String> {
 
 impl Status {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let (url, mut connection) = (self.certificates.secure(self.executor.clone())?, None);
+        let url = self.certificates.secure(self.executor.clone())?;
+        let mut connection = None;
         loop {
             let report = timeout(PATIENCE, self.look(&url, &mut connection)).await;
             let report =

@@ -39,14 +39,16 @@ impl Report {
 
         let mut functions = Vec::new();
         for info in listed {
-            let (key, mut events) = (info.meta.key(), Vec::new());
+            let key = info.meta.key();
+            let mut events = Vec::new();
             if named.is_some() {
                 let own = Filter::function(key.namespace.as_str(), key.name.as_str());
                 events.extend(client.events(&own, RECENT_EVENTS).await?.into_iter().rev());
             }
             let mut pods = pods.remove(key).unwrap_or_default();
             pods.sort_by_key(|pod| pod.since);
-            let (leases, waiters) = (leases.remove(key).unwrap_or_default(), waiters.remove(key).unwrap_or_default());
+            let leases = leases.remove(key).unwrap_or_default();
+            let waiters = waiters.remove(key).unwrap_or_default();
             functions.push(Function { info, pods, leases, waiters, events });
         }
         Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions })

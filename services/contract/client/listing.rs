@@ -108,7 +108,8 @@ async fn all_pages<Wire, Typed, Fetching>(
 where
     Fetching: Future<Output = Result<(Vec<Wire>, Option<String>), tonic::Status>>,
 {
-    let (mut rows, mut token) = (Vec::new(), None);
+    let mut rows = Vec::new();
+    let mut token = None;
     loop {
         let (page, next) = fetch(token).await.map_err(Error::from_status)?;
         for row in page {

@@ -115,7 +115,8 @@ async fn connect_with_tls(endpoint: Endpoint, tls: Connector) -> Result<Channel,
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let connector = service_fn(move |uri: http::Uri| {
-        let (tcp, tls) = (tcp.clone(), tls.clone());
+        let tcp = tcp.clone();
+        let tls = tls.clone();
         async move { Ok::<_, BoxError>(TokioIo::new(tls.connect(tcp.oneshot(uri).await?.into_inner()).await?)) }
     });
     // This also bounds the channel's own redials, which no search is waiting for.

@@ -40,7 +40,8 @@ impl LeaseResponses {
         call: Call<dyn SlotGuard, LeaseEvent>,
         from_router: bool,
     ) -> Self {
-        let (events, slot) = (call.messages, Some(call.guard));
+        let events = call.messages;
+        let slot = Some(call.guard);
         Self { requests: Some(requests), events, slot, from_router, granted: false, closing: None }
     }
 

@@ -22,7 +22,8 @@ impl From<Hello> for pb::ControlRequest {
                 .map(|(ticket, pod)| pb::HeldLease { ticket: *ticket, pod: pod.to_string() })
                 .collect(),
         });
-        let (router_id, session) = (hello.session.router.to_string(), hello.session.number);
+        let router_id = hello.session.router.to_string();
+        let session = hello.session.number;
         Self { kind: Some(Request::Hello(pb::Hello { router_id, session, holdings: holdings.collect() })) }
     }
 }

@@ -141,7 +141,8 @@ pub fn code(environment: &Environment, python: &str) -> Code {
 
 pub async fn call(pod: &StartedPod) -> std::io::Result<String> {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    let (mut stream, mut answer) = (tokio::net::TcpStream::connect(pod.endpoint.address).await?, String::new());
+    let mut stream = tokio::net::TcpStream::connect(pod.endpoint.address).await?;
+    let mut answer = String::new();
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").await?;
     stream.read_to_string(&mut answer).await?;
     Ok(answer.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?.1.into())

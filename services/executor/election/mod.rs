@@ -69,7 +69,8 @@ impl Election {
     /// `address` is where standbys send callers while this executor leads.
     pub fn new(client: kube::Client, installation: Installation, address: Option<SocketAddr>) -> Self {
         let identity = format!("{}_{:016x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u64(..));
-        let (leases, name) = (Api::namespaced(client, installation.home.as_str()), installation.instance.clone());
+        let leases = Api::namespaced(client, installation.home.as_str());
+        let name = installation.instance.clone();
         Self { leases, name: name + "-leader", installation, identity, address }
     }
 
@@ -77,7 +78,8 @@ impl Election {
     pub async fn win(&self, office: &Office) -> Term {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
         let mut changes = pin!(watcher(self.leases.clone(), only_ours).default_backoff());
-        let (mut sighting, mut is_failing) = (None, false);
+        let mut sighting = None;
+        let mut is_failing = false;
         info!(identity = %self.identity, "standing by");
         loop {
             match self.try_to_win(&mut sighting, office).await {
@@ -157,11 +159,14 @@ impl Election {
 
     /// Returns the end of the term, or `None` if another write came first.
     async fn claim(&self, found: Option<Lease>) -> anyhow::Result<Option<Instant>> {
-        let (deadline, exists) = (Instant::now() + TERM, found.is_some());
-        let (name, labels) = (Some(self.name.clone()), Some(self.installation.labels()));
+        let deadline = Instant::now() + TERM;
+        let exists = found.is_some();
+        let name = Some(self.name.clone());
+        let labels = Some(self.installation.labels());
         let mut lease =
             found.unwrap_or(Lease { metadata: ObjectMeta { name, labels, ..Default::default() }, spec: None });
-        let (is_new_holder, now) = (!self.holds(&lease), Some(MicroTime(Timestamp::now())));
+        let is_new_holder = !self.holds(&lease);
+        let now = Some(MicroTime(Timestamp::now()));
         lease.annotations_mut().remove(ADDRESS);
         lease.annotations_mut().extend(self.address.map(|address| (ADDRESS.to_owned(), address.to_string())));
         let spec = lease.spec.get_or_insert_default();

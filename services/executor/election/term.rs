@@ -44,9 +44,11 @@ impl Term {
 
     /// A client that sends nothing once the term is over, whichever task still holds it.
     pub fn fence(&self, client: kube::Client) -> kube::Client {
-        let (term, namespace) = (self.clone(), client.default_namespace().to_owned());
+        let term = self.clone();
+        let namespace = client.default_namespace().to_owned();
         let send = service_fn(move |request: Request<Body>| {
-            let (term, client) = (term.clone(), client.clone());
+            let term = term.clone();
+            let client = client.clone();
             async move {
                 tokio::select! {
                     biased;

@@ -55,7 +55,8 @@ impl FissionApi {
         let first = route()?;
         let Ok(granted) = timeout(first.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT), granted).await
         else {
-            let (meta, most) = (&first.meta, first.limits.concurrency);
+            let meta = &first.meta;
+            let most = first.limits.concurrency;
             let function = format!("{}_{}_{}", meta.uid(), meta.resource_version(), meta.generation());
             let cause = format!("function '{function}' concurrency '{most}' limit reached.");
             return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, cause));
@@ -63,7 +64,8 @@ impl FissionApi {
         let (slot, grant) = granted?;
         // The untap comes at the response's head, so the body may still be under way when the pod is retired.
         self.executor.0.event(|state, _| state.ledger.allow_for_stragglers(&key, &grant.pod));
-        let (address, limits) = (grant.address, route().unwrap_or(first).limits);
+        let address = grant.address;
+        let limits = route().unwrap_or(first).limits;
         self.table.lock().insert(Held { slot, grant, limits, asked_as, last_used: Instant::now() });
         Ok(address.to_string())
     }

@@ -157,7 +157,8 @@ impl FissionApi {
     }
 
     fn tap(&self, taps: &[Tap]) -> Answer {
-        let (mut table, now) = (self.table.lock(), Instant::now());
+        let mut table = self.table.lock();
+        let now = Instant::now();
         match taps.iter().filter(|tap| !table.touch(tap, now)).count() {
             0 => Ok(String::new()),
             _ => Err(Refusal::new(StatusCode::NOT_FOUND, "Not found")),
@@ -171,7 +172,8 @@ impl FissionApi {
                 held.slot.guard.release(held.last_used.elapsed());
                 continue;
             }
-            let (function, pod) = (held.grant.function.key(), &held.grant.pod);
+            let function = held.grant.function.key();
+            let pod = &held.grant.pod;
             warn!(%function, %pod, "a slot was never untapped");
             self.expired.inc();
             // Before the slot comes back, since the request may still be running.

@@ -63,7 +63,8 @@ impl Holders {
     /// What a router was told or has reported ends with its session.
     pub fn forget_session(&mut self, router: &RouterId) {
         if let Some(holder) = self.0.get_mut(router) {
-            let (useful, queued) = (std::mem::take(&mut holder.useful), std::mem::take(&mut holder.queued));
+            let useful = std::mem::take(&mut holder.useful);
+            let queued = std::mem::take(&mut holder.queued);
             *holder = Holder { useful, queued, ..Holder::default() };
         }
     }

@@ -29,7 +29,8 @@ impl Ledger {
             let holders =
                 account.waiters_by_holder().into_iter().filter(|(holder, _)| query.filter.admits_holder(holder));
             let row = |(holder, (requests, since, trace_id)): (String, _)| {
-                let (function, reason) = (account.route.meta.clone(), account.why_they_wait());
+                let function = account.route.meta.clone();
+                let reason = account.why_they_wait();
                 (
                     holder.clone(),
                     WaiterInfo { function, holder, requests, since: clock.date_of(since), trace_id, reason },
@@ -112,7 +113,8 @@ impl Account {
         } else if !self.supply.starts.is_empty() {
             Reason::new("starting", format!("pods are starting: {}", self.supply.starts.len()))
         } else if self.counted_pods() >= limits.concurrency.get() as usize {
-            let (pods, slots) = (limits.concurrency, limits.requests_per_pod);
+            let pods = limits.concurrency;
+            let slots = limits.requests_per_pod;
             Reason::new("at_limit", format!("every slot is taken, at concurrency {pods} and requestsPerPod {slots}"))
         } else if let Some(error) = self.supply.last_error() {
             Reason::new("start_failed", format!("every slot is taken, and another pod cannot be started: {error}"))

@@ -145,7 +145,8 @@ impl Ledger {
         self.desk.now = now;
         let wanted = self.update(function, |account, desk| account.started(desk, start, pod.clone(), endpoint));
         if wanted != Some(true) {
-            let (function, reason) = (function.clone(), RetireReason::Changed);
+            let function = function.clone();
+            let reason = RetireReason::Changed;
             self.desk.commands.push(Command::Retire { function, pod, grace: pod::SHORT_GRACE, reason });
         }
     }

@@ -53,7 +53,8 @@ pub(super) enum PodState {
 
 impl Pod {
     pub fn new(origin: Origin, endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
-        let (state, leases) = (PodState::Serving, BTreeSet::new());
+        let state = PodState::Serving;
+        let leases = BTreeSet::new();
         Self {
             origin,
             endpoint,

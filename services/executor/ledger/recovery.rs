@@ -37,7 +37,8 @@ impl Ledger {
             if self.accounts.contains_key(&function) {
                 self.update(&function, |account, desk| account.adopt(desk, pod));
             } else {
-                let (grace, reason) = (pod.function_timeout, RetireReason::Deleted);
+                let grace = pod.function_timeout;
+                let reason = RetireReason::Deleted;
                 self.desk.commands.push(Command::Retire { function, pod: pod.name, grace, reason });
             }
         }

@@ -136,7 +136,8 @@ impl Account {
     }
 
     fn limit_the_wait(&mut self, desk: &mut Desk) -> Option<Instant> {
-        let (limit, since) = (self.route.limits.specialization_timeout, self.replicas.unserved_since.take());
+        let limit = self.route.limits.specialization_timeout;
+        let since = self.replicas.unserved_since.take();
         if since.is_some() || self.is_awaited() {
             self.replicas.last_used = Some(desk.now);
         }

@@ -16,7 +16,8 @@ impl Ledger {
     /// Whether one of `pods` is on its way out, now that one has been drained if need be.
     pub fn make_room(&mut self, now: Instant, function: &Key, pods: &[(Key, PodName)]) -> bool {
         self.desk.now = now;
-        let (mut is_one_leaving, mut idle) = (false, Vec::new());
+        let mut is_one_leaving = false;
+        let mut idle = Vec::new();
         for (key, name) in pods {
             // One that is unknown here was retired after the caller listed it.
             let Some((account, pod)) = self.accounts.get(key).and_then(|it| Some((it, it.pods.get(name)?))) else {

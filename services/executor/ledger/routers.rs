@@ -188,7 +188,8 @@ impl Account {
                 desk.commands.push(Command::Lease(id.clone(), LeaseEvent::Ended(Ok(()))));
             }
         } else if !desk.index.contains_key(&id) {
-            let (pod, function) = (name.clone(), self.route.meta.clone());
+            let pod = name.clone();
+            let function = self.route.meta.clone();
             let lease = Lease {
                 pod,
                 function,

@@ -202,7 +202,8 @@ impl Account {
         if let Record::Failing { retry_at, error, .. } = &self.supply.record
             && desk.now < *retry_at
         {
-            let (retry_at, refusal) = (*retry_at, refusal(error));
+            let retry_at = *retry_at;
+            let refusal = refusal(error);
             if self.serving_pods() == 0 && self.supply.starts.is_empty() {
                 self.refuse_waiters(desk, &refusal);
             }
@@ -262,7 +263,9 @@ impl Account {
 
     fn start(&mut self, desk: &mut Desk, reason: StartReason) {
         let waiter = self.queue.iter().nth(self.starting_slots()).filter(|_| reason != StartReason::Warmed);
-        let (id, cause, trace) = (desk.next_serial(), waiter.map(|it| it.id.clone()), waiter.and_then(|it| it.trace));
+        let id = desk.next_serial();
+        let cause = waiter.map(|it| it.id.clone());
+        let trace = waiter.and_then(|it| it.trace);
         self.supply.starts.insert(id, Origin { reason: reason.clone(), since: desk.now, trace });
         self.supply.queued.insert(id);
         desk.commands.push(Command::Start { id, function: self.route.clone(), reason, cause, trace });

@@ -52,7 +52,8 @@ fn repairs(executor: &Executor) -> [u64; 2] {
 
 #[tokio::test]
 async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
-    let (executor, mut suspects) = (executor(limits(1, 1)).await, BTreeSet::new());
+    let executor = executor(limits(1, 1)).await;
+    let mut suspects = BTreeSet::new();
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let ghost = StartedPod { name: PodName::new("ghost").unwrap(), endpoint, gone: Box::pin(std::future::pending()) };
     executor.0.adopt(inherited(ghost, key("f")));
@@ -72,7 +73,8 @@ async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
 
 #[tokio::test]
 async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
-    let (executor, mut suspects) = (executor(limits(1, 1)).await, BTreeSet::new());
+    let executor = executor(limits(1, 1)).await;
+    let mut suspects = BTreeSet::new();
     let unread = Key::new("unread", "f").unwrap();
     executor.0.apply(vec![Change::Unread([unread.namespace.clone()].into())]).await;
     executor.0.adopt(inherited(start_behind_the_ledger(&executor).await, unread));
@@ -89,7 +91,8 @@ async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
 
 #[tokio::test]
 async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
-    let (executor, name) = (executor(limits(1, 1)).await, PodName::new("far").unwrap());
+    let executor = executor(limits(1, 1)).await;
+    let name = PodName::new("far").unwrap();
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
     executor.0.adopt(inherited(pod, key("f")));

@@ -85,7 +85,8 @@ impl Job {
         File::create_new(self.settings.state.join(MARKER)).context("cannot record the order")?;
         let signature = headers.iter().filter(|(name, _)| SIGNATURE_HEADERS.contains(&name.as_str()));
         let signature = signature.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let (settings, fetch_took) = (self.settings.clone(), self.fetch_took.clone());
+        let settings = self.settings.clone();
+        let fetch_took = self.fetch_took.clone();
         let work = tokio::spawn(async move {
             (carry_out(&settings, &function, &code, &signature, &fetch_took).await)
                 .inspect(|()| info!(function = %function.key(), "loaded"))

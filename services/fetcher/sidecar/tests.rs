@@ -67,7 +67,8 @@ async fn an_order_is_carried_out_once_and_no_other_follows_even_after_a_restart(
 #[tokio::test]
 async fn only_the_executors_order_for_this_pod_is_taken() {
     let runtime = Server::answering(200, "").await;
-    let (pod, code) = (Pod::start("uid-1", runtime.address).await, code("code"));
+    let pod = Pod::start("uid-1", runtime.address).await;
+    let code = code("code");
     let forger = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
     assert_bad_pod(forger.load(&pod.witness, &meta("hello"), &code).await, "did not take the order");
     let predecessor = Witness { pod_uid: Uid::new("uid-0").unwrap(), ..pod.witness.clone() };
@@ -92,9 +93,11 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
     let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let relayed = Witness { address: relay.local_addr().unwrap(), ..pod.witness.clone() };
     let relaying = async {
-        let (mut executor, mut recording) = (relay.accept().await.unwrap().0, Vec::new());
+        let mut executor = relay.accept().await.unwrap().0;
+        let mut recording = Vec::new();
         let mut fetcher = TcpStream::connect(pod.witness.address).await.unwrap();
-        let (mut up, mut down) = ([0; 4096], [0; 4096]);
+        let mut up = [0; 4096];
+        let mut down = [0; 4096];
         loop {
             tokio::select! {
                 Ok(length) = executor.read(&mut up) => {
@@ -114,7 +117,9 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
         let _ = tokio::io::copy_bidirectional(&mut relay.accept().await.unwrap().0, &mut fetcher).await;
         recording
     };
-    let (loader, function, code) = (loader(), meta("hello"), code("code"));
+    let loader = loader();
+    let function = meta("hello");
+    let code = code("code");
     let (outcome, recording) = tokio::join!(loader.load(&relayed, &function, &code), relaying);
     assert_eq!(outcome, Ok(()));
     assert!(!["uid-1", "password"].iter().any(|word| String::from_utf8_lossy(&recording).contains(word)));
@@ -130,7 +135,8 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
 async fn a_late_runtime_is_waited_for_and_its_refusal_blames_the_function() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (pod, code) = (Pod::start("uid-1", socket.local_addr().unwrap()).await, code("code"));
+    let pod = Pod::start("uid-1", socket.local_addr().unwrap()).await;
+    let code = code("code");
     let (outcome, _runtime) = tokio::join!(order(&pod, &code), async {
         while !pod.root.path().join("configs/default/site/colour").exists() {
             sleep(Duration::from_millis(50)).await;
@@ -143,7 +149,8 @@ async fn a_late_runtime_is_waited_for_and_its_refusal_blames_the_function() {
 
 #[tokio::test]
 async fn a_download_carries_the_orders_signature_and_is_not_kept() {
-    let (runtime, storage) = (Server::answering(200, "").await, Server::answering(200, "stored").await);
+    let runtime = Server::answering(200, "").await;
+    let storage = Server::answering(200, "stored").await;
     let pod = Pod::start("uid-1", runtime.address).await;
     let code = Code { archive: Archive::Url { url: storage.url("/v1/archive?id=a"), sha256: None }, ..code("") };
     // The order names a server that we can reach, and the signature is made for the name that a cluster would use.
@@ -158,7 +165,8 @@ async fn a_download_carries_the_orders_signature_and_is_not_kept() {
 
 #[tokio::test]
 async fn a_signature_follows_no_redirect() {
-    let (elsewhere, root) = (Server::answering(200, "").await, tempfile::tempdir().unwrap());
+    let elsewhere = Server::answering(200, "").await;
+    let root = tempfile::tempdir().unwrap();
     let storage = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/v1/archive", storage.local_addr().unwrap());
     let code = Code { archive: Archive::Url { url, sha256: None }, ..code("") };

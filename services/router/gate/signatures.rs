@@ -98,7 +98,8 @@ impl Signatures {
         while let Some(frame) = body.frame().await {
             // Trailers are not signed.
             let Ok(piece) = frame.map_err(|_| Rejection::Broken)?.into_data() else { continue };
-            let (needed, capacity) = (held.bytes.len() + piece.len(), held.bytes.capacity());
+            let needed = held.bytes.len() + piece.len();
+            let capacity = held.bytes.capacity();
             if needed > most {
                 return Err(Rejection::TooLarge);
             }

@@ -83,7 +83,8 @@ impl Tokens {
         let signature = BASE64.decode(signature).map_err(|_| Denial::Malformed)?;
         hmac::verify(key, signed.as_bytes(), &signature).map_err(|_| Denial::Signature)?;
 
-        let (Claims { exp, nbf, iat }, now) = (decode(claims)?, now as f64);
+        let Claims { exp, nbf, iat } = decode(claims)?;
+        let now = now as f64;
         let is_early = nbf.into_iter().chain(iat).any(|start| start > now + CLOCK_SKEW_SECONDS);
         if is_early || exp.is_some_and(|end| end <= now) { Err(Denial::OutOfTime) } else { Ok(()) }
     }
@@ -131,7 +132,8 @@ mod fuzz {
         #[test]
         fn no_edit_of_a_token_is_accepted(at: Index, removed in 0..4_usize, added in "[A-Za-z0-9._=é-]{0,3}") {
             let token = tokens().issue(1000);
-            let (mut edited, at) = (token.clone(), at.index(token.len() + 1));
+            let mut edited = token.clone();
+            let at = at.index(token.len() + 1);
             edited.replace_range(at..token.len().min(at + removed), &added);
             prop_assert_eq!(tokens().verify(&edited, 1000).is_ok(), edited == token);
         }

@@ -75,7 +75,9 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
 }
 
 fn read_by_us(reply: &[u8], method: &Method, piece_bytes: usize) -> Option<Message> {
-    let (mut pieces, mut unread, mut section) = (reply.chunks(piece_bytes), BytesMut::new(), Default::default());
+    let mut pieces = reply.chunks(piece_bytes);
+    let mut unread = BytesMut::new();
+    let mut section = Default::default();
     let reply::Reply { head, mut framing, .. } = loop {
         unread.extend_from_slice(pieces.next()?);
         if let Some(reply) = reply::take(&mut section, &mut unread, method, &mut HeaderMap::new(), |_| {}).ok()? {
@@ -126,7 +128,8 @@ async fn accept(socket: DuplexStream) -> (Parts, Incoming) {
 
 /// Passes a caller's request on through a socket that takes only so many bytes at a time.
 async fn relayed(sent: &str, value: &str, room: usize) -> Option<Message> {
-    let ((mut caller, near), (mut socket, pod)) = (duplex(4096), duplex(room));
+    let (mut caller, near) = duplex(4096);
+    let (mut socket, pod) = duplex(room);
     caller.write_all(sent.as_bytes()).await.unwrap();
     let (mut head, body) = accept(near).await;
     headers::prepare_relay(&mut head.headers, &headers::text("peer"));
@@ -159,7 +162,8 @@ proptest! {
         (reply, method, piece_bytes) in replies(),
         (at, length, flaw) in (any::<prop::sample::Index>(), 0..2_usize, select(FLAWS)),
     ) {
-        let (mut reply, at) = (reply.clone().into_bytes(), at.index(reply.len()));
+        let at = at.index(reply.len());
+            let mut reply = reply.clone().into_bytes();
         reply.splice(at..at + length, flaw.bytes());
         let ours = read_by_us(&reply, &method, piece_bytes);
         prop_assert_eq!(&ours, &read_by_us(&reply, &method, usize::MAX));

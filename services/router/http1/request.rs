@@ -108,7 +108,8 @@ impl Request {
                 _ => head.copy(name, value),
             }
         }
-        let (has_body, length) = (!body.is_end_stream(), body.size_hint().exact());
+        let has_body = !body.is_end_stream();
+        let length = body.size_hint().exact();
         // As in Go. Some servers answer these methods with 411 if they have no length.
         let needs_length = matches!(method, Method::POST | Method::PUT | Method::PATCH);
         match length {
@@ -122,7 +123,8 @@ impl Request {
             None => Rest::Chunks(body, headers::names_in(&headers, &TRAILER).collect()),
         };
         headers.clear();
-        let (common_bytes, unwritten) = (head.0.len(), VecDeque::new());
+        let common_bytes = head.0.len();
+        let unwritten = VecDeque::new();
         Self { method, has_body, head, common_bytes, written_of_head: 0, unwritten, rest, spare_headers: headers }
     }
 

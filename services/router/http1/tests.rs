@@ -25,7 +25,8 @@ async fn posting(body: Vec<u8>) -> (Box<Connection>, TcpStream) {
 }
 
 async fn read(connection: &mut Connection) -> Result<(Parts, Bytes), Failure> {
-    let (head, mut body) = (poll_fn(|context| connection.poll_head(context, |_| {})).await?, Vec::new());
+    let head = poll_fn(|context| connection.poll_head(context, |_| {})).await?;
+    let mut body = Vec::new();
     while let Some(frame) = poll_fn(|context| connection.poll_frame(context)).await? {
         body.extend(frame.into_data().unwrap_or_default());
     }
@@ -34,7 +35,8 @@ async fn read(connection: &mut Connection) -> Result<(Parts, Bytes), Failure> {
 
 /// The pod reads a little, sends `reply`, and says no more.
 async fn answered(upload: Vec<u8>, reply: impl Into<Vec<u8>>) -> (Result<(Parts, Bytes), Failure>, Box<Connection>) {
-    let ((mut connection, mut pod), reply) = (posting(upload).await, reply.into());
+    let (mut connection, mut pod) = posting(upload).await;
+    let reply = reply.into();
     let pod = tokio::spawn(async move {
         pod.read_u8().await.unwrap();
         let _ = pod.write_all(&reply).await;

@@ -118,7 +118,8 @@ pub(in crate::router) struct Call {
 
 impl Call {
     pub fn begin(function: Arc<Function>, route: Option<Arc<Route>>, method: &Method) -> Self {
-        let (method, concurrency) = (Verb::of(method), function.calls.concurrency.fetch_add(1, Relaxed) + 1);
+        let method = Verb::of(method);
+        let concurrency = function.calls.concurrency.fetch_add(1, Relaxed) + 1;
         let call =
             Self { function, route, method, code: CALLER_LEFT, concurrency, began: Instant::now(), to_head: None };
         call.in_flight().fetch_add(1, Relaxed);
@@ -140,7 +141,8 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let (calls, now) = (&self.function.calls, Instant::now());
+        let calls = &self.function.calls;
+        let now = Instant::now();
         let to_end = now.duration_since(self.began);
         let mut record = calls.record.lock();
         let record = record.get_or_insert_default();
@@ -155,7 +157,8 @@ impl Drop for Call {
 
 #[test]
 fn a_peak_shows_for_one_to_two_windows() {
-    let (mut peak, start) = (Peak::default(), Instant::now());
+    let mut peak = Peak::default();
+    let start = Instant::now();
     let at = |seconds| start + Duration::from_secs(seconds);
     for (seconds, value) in [(0, 1), (59, 9), (61, 2), (62, 1)] {
         peak.note(at(seconds), value);

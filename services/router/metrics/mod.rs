@@ -36,7 +36,8 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (mut page, Reading { functions, paths }) = (Families(encoder), Reading::of(&self.0));
+        let mut page = Families(encoder);
+        let Reading { functions, paths } = Reading::of(&self.0);
         encode_calls(&mut page, &functions)?;
         encode_slots(&mut page, &functions)?;
         encode_paths(&mut page, &paths)?;
@@ -75,7 +76,8 @@ impl Reading {
                 *paths.entry(path()).or_default().in_flight.entry(method).or_default() += count;
             }
         };
-        let (mut functions, mut answers) = (Vec::new(), Vec::new());
+        let mut functions = Vec::new();
+        let mut answers = Vec::new();
         {
             // Held throughout, so that a function that is being removed is counted exactly once.
             let mut meters = router.traffic.paths.lock();
@@ -148,7 +150,9 @@ fn encode_slots(page: &mut Families<'_>, functions: &[(Arc<Function>, Record)]) 
 }
 
 fn encode_paths(page: &mut Families<'_>, paths: &BTreeMap<Arc<str>, PathReading>) -> fmt::Result {
-    let (mut counts, mut in_flight, mut durations) = (Vec::new(), Vec::new(), BTreeMap::<_, Histogram>::new());
+    let mut counts = Vec::new();
+    let mut in_flight = Vec::new();
+    let mut durations = BTreeMap::<_, Histogram>::new();
     for (path, reading) in paths {
         let labels = |method: &Verb| [("path", &**path), ("method", method.name())];
         for ((method, code), times) in &reading.answers {

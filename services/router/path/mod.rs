@@ -151,7 +151,8 @@ fn is_load_endpoint(path: &str) -> bool {
 
 /// Frameworks differ in how much a `..` or a `;` takes away, so after either any segment may turn out to be the first.
 fn names_load_endpoint(path: &[u8]) -> bool {
-    let (mut is_first, mut may_be_first) = (true, false);
+    let mut is_first = true;
+    let mut may_be_first = false;
     for segment in path.split(|byte| b"/\\".contains(byte)) {
         if (is_first || may_be_first) && before(segment, b".;?#\0").trim_ascii() == b"specialize" {
             return true;

@@ -332,7 +332,8 @@ impl Slots {
     /// Decides what becomes of a lease that has no request on it.
     fn place(&mut self, now: Instant, ticket: Ticket) {
         let Some(lease) = self.held.get(&ticket).filter(|lease| !lease.is_busy()) else { return };
-        let (is_owed, is_kept) = (self.demand.slots > 0, self.keeps(&lease.grant));
+        let is_owed = self.demand.slots > 0;
+        let is_kept = self.keeps(&lease.grant);
         let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
         if self.spent.contains(&ticket) {
             let may_release = lease.fault.is_none() || lease.recalled;
@@ -407,7 +408,8 @@ impl Slots {
             }
         }
         if self.connected && !self.stalled {
-            let (shortfall, mut waiters) = (self.shortfall(), self.waiters.keys());
+            let shortfall = self.shortfall();
+            let mut waiters = self.waiters.keys();
             let is_capped = shortfall < waiters.len();
             for _ in self.pending.len()..shortfall {
                 let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NOBODY);

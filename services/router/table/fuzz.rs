@@ -93,7 +93,8 @@ proptest! {
 
     #[test]
     fn a_template_that_parses_can_be_served(text in text_of(SYNTAX, 8), is_prefix: bool, path in text_of(PATH_PIECES, 4)) {
-        let (text, path) = (format!("/{text}"), format!("/{path}"));
+        let text = format!("/{text}");
+        let path = format!("/{path}");
         if let Ok(template) = Template::parse(&text)
             && let Ok(found) = table_of([(&*text, is_prefix)].into_iter()).find_trigger("", &Method::GET, &path)
         {

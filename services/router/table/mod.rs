@@ -136,7 +136,8 @@ impl Table {
     /// `None` if the path is not under `/fission-function/`, where no trigger is looked for.
     pub fn find_internal(&self, path: &str) -> Option<Result<Match<&Listed>, Miss>> {
         let mut segments = path.strip_prefix(INTERNAL)?.split('/');
-        let (first, second) = (segments.next()?, segments.next());
+        let first = segments.next()?;
+        let second = segments.next();
         let find = |namespace, name, length| {
             let function = self.functions.get(&Names(namespace, name))?;
             Some(Match { function, route: None, stripped: INTERNAL.len() + length })

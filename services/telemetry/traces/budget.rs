@@ -26,7 +26,8 @@ mod tests {
 
     #[test]
     fn a_flood_gets_ten_in_each_second() {
-        let (budget, began) = (Budget::default(), Instant::now());
+        let budget = Budget::default();
+        let began = Instant::now();
         assert_eq!((0..3000).filter(|&millis| budget.spend(began + Duration::from_millis(millis))).count(), 30);
     }
 }

@@ -26,7 +26,9 @@ impl Context {
         if !known.iter().zip(TEMPLATE).all(fits) || !ends_well || known.starts_with(b"ff") {
             return None;
         }
-        let (mut trace, mut span, mut flags) = ([0; 16], [0; 8], [0]);
+        let mut trace = [0; 16];
+        let mut span = [0; 8];
+        let mut flags = [0];
         hex::decode_to_slice(&known[3..35], &mut trace).ok()?;
         hex::decode_to_slice(&known[36..52], &mut span).ok()?;
         hex::decode_to_slice(&known[53..], &mut flags).ok()?;
@@ -81,8 +83,10 @@ mod tests {
     #[test]
     fn a_malformed_header_is_none() {
         let zeroed = |part: &str| GOOD.replace(part, &"0".repeat(part.len()));
-        let (no_trace, no_span) = (zeroed(&GOOD[3..35]), zeroed(&GOOD[36..52]));
-        let (longer, forbidden) = (format!("{GOOD}-more"), format!("ff{}", &GOOD[2..]));
+        let no_trace = zeroed(&GOOD[3..35]);
+        let no_span = zeroed(&GOOD[36..52]);
+        let longer = format!("{GOOD}-more");
+        let forbidden = format!("ff{}", &GOOD[2..]);
         for bad in
             ["", &GOOD[1..], &GOOD.to_uppercase(), &GOOD.replace('-', "_"), &longer, &forbidden, &no_trace, &no_span]
         {

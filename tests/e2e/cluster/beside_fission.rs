@@ -50,7 +50,8 @@ async fn fissions_pool_and_pods_are_left_alone_and_ours_escape_its_selectors() {
     let pools = site.api.list(&format!("/apis/apps/v1/namespaces/default/deployments?labelSelector={OURS}")).await;
     assert_eq!(pools.len(), 1);
     for object in pods.chain(pools) {
-        let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
+        let labels = &object["metadata"]["labels"];
+        let annotations = &object["metadata"]["annotations"];
         assert!(labels["executorType"] != "poolmgr" || labels["managed"] != "true", "{labels}");
         assert!(labels["executorInstanceId"].is_null() && annotations["executorInstanceId"].is_null(), "{object}");
     }

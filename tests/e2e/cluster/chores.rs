@@ -50,7 +50,8 @@ fn status_writes(site: &Site, resource: &str) -> usize {
 async fn ingresses_follow_their_triggers() {
     let site = Site::with_crds().await;
     site.api.namespace("team", json!({})).await;
-    let (first, second) = (Function::new("f"), Function::new("f").namespace("team"));
+    let first = Function::new("f");
+    let second = Function::new("f").namespace("team");
     let config = json!({"host": "a.test", "path": "/a", "tls": "a-cert", "annotations": {"kept": "1", "dropped": "2"}});
     site.api.apply(&exposed(&first, config)).await;
     site.api.apply(&exposed(&second, json!({"host": "*", "path": "/b"}))).await;
@@ -119,7 +120,8 @@ async fn an_ingress_that_is_refused_is_reported_and_retried() {
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn conditions_are_written_once_for_each_change() {
     let site = Site::with_crds().await;
-    let (function, late) = (Function::new("f"), Function::new("late"));
+    let function = Function::new("f");
+    let late = Function::new("late");
     let stored = site.apply(&function).await;
     let older = site.api.apply(&Trigger::url("/x/{id}", &function).object("a")).await;
     let newer = site.api.apply(&Trigger::url("/x/{name}", &function).object("b")).await;
@@ -199,7 +201,8 @@ async fn the_chart_serves_fissions_api() {
     for (namespace, selector) in [(SYSTEM, "app.kubernetes.io/component=executor"), ("default", "functionName=f")] {
         let labels = site.api.pods(namespace, selector).await[0].0["metadata"]["labels"].clone();
         let admits = |policy: &Value| {
-            let (selector, rules) = (&policy["spec"]["podSelector"]["matchLabels"], &policy["spec"]["ingress"]);
+            let selector = &policy["spec"]["podSelector"]["matchLabels"];
+            let rules = &policy["spec"]["ingress"];
             let is_for_fission = |rule: &Value| {
                 rule["from"][0]["podSelector"]["matchLabels"]["svc"] == "router" && rule["ports"][0]["port"] == 8888
             };

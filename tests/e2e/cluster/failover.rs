@@ -49,9 +49,11 @@ async fn a_standby_takes_over_from_a_stopped_and_from_a_killed_leader() {
         let cold = Function::new(name);
         tapline.deploy(&cold).await;
         site.api.settled("default", "!functionName", 1).await;
-        let (executors, leader) = (tapline.pods("executor").await, tapline.leader_after(None).await);
+        let executors = tapline.pods("executor").await;
+        let leader = tapline.leader_after(None).await;
         assert_eq!(executors.len(), 2);
-        let (process, began) = (leader.pid("executor"), Instant::now());
+        let process = leader.pid("executor");
+        let began = Instant::now();
         leader.signal("executor", signal);
         process.ended().await;
         tapline.call(&cold).await.ok();
@@ -121,7 +123,8 @@ async fn without_the_api_server_nobody_leads_and_nobody_restarts() {
     let cold = Function::new("cold");
     tapline.deploy(&cold).await;
     let mut load = Load::start(&routers, &function.path());
-    let (executors, leader) = (tapline.pods("executor").await, tapline.leader_after(None).await);
+    let executors = tapline.pods("executor").await;
+    let leader = tapline.leader_after(None).await;
     let client = connect(&leader).await;
     let up = Pid::from_raw(fs::read_to_string(site.file("pid")).unwrap().parse().unwrap()).unwrap();
 

@@ -129,7 +129,8 @@ async fn a_pod_is_replaced_when_it_is_force_deleted_restarts_or_has_an_old_secre
         let before = site.probe.calls("f").len();
         let caught = post(routers[1], "?hold=never").start();
         let old = site.probe.arrival("f", before + 1).await.pod;
-        let (pod, began) = (only_pod().await, Instant::now());
+        let pod = only_pod().await;
+        let began = Instant::now();
         match fault {
             "restarted" => pod.signal("probe", Signal::KILL),
             _ => site.api.delete(&format!("{}?gracePeriodSeconds=0", pod.path())).await,
@@ -145,7 +146,8 @@ async fn a_pod_is_replaced_when_it_is_force_deleted_restarts_or_has_an_old_secre
         assert_eq!(site.probe.calls("f").len(), before + 3, "{fault}");
     }
 
-    let (pod, load) = (only_pod().await, Load::start(&routers, &function.path()));
+    let pod = only_pod().await;
+    let load = Load::start(&routers, &function.path());
     site.api.apply(&secret("second")).await;
     site.api.until_pods("default", "functionName=f", "new", |pods| pods.len() == 1 && pods[0] != pod).await;
     load.stop().await;
@@ -178,7 +180,8 @@ async fn a_quota_is_named_and_needs_only_to_be_lifted() {
 async fn a_deleted_environments_pods_go_once_their_requests_end() {
     let site = Site::bare().await;
     let tapline = install(&site).await;
-    let (busy, loading) = (Function::new("busy"), Function::new("loading").code("load_gate", "never"));
+    let busy = Function::new("busy");
+    let loading = Function::new("loading").code("load_gate", "never");
     tapline.deploy(&busy).await;
     tapline.deploy(&loading).await;
     let held = Call::new(tapline.service, "GET", &format!("{}?hold=end", busy.path())).start();

@@ -124,7 +124,8 @@ async fn serve(fission: &Fission<'_>, served: &[&Function], unserved: &[&Functio
 async fn namespaces_move_in_outlast_fissions_upgrade_and_move_back() {
     let site = Site::with_crds().await;
     let fission = Fission(&site);
-    let (first, second) = (Function::new("f").namespace("first"), Function::new("g").namespace("second"));
+    let first = Function::new("f").namespace("first");
+    let second = Function::new("g").namespace("second");
     for namespace in [SYSTEM, "first", "second"] {
         site.api.namespace(namespace, json!({})).await;
     }

@@ -19,7 +19,8 @@ async fn may(site: &Site, component: &str, verb: &str, resource: &str, namespace
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn all_namespaces_are_served_as_they_come_and_go() {
     let site = Site::with_crds().await;
-    let (older, newer) = (Function::new("f"), Function::new("f").namespace("newer"));
+    let older = Function::new("f");
+    let newer = Function::new("f").namespace("newer");
     site.apply(&older).await;
     let tapline = site.install(json!({})).await;
     tapline.call(&older).await.ok();

@@ -33,7 +33,8 @@ async fn serving(site: &Site, function: &str, count: usize) -> Vec<Pod> {
 
 /// Returns once each of so many replicas has a request waiting at the gate.
 async fn occupy(site: &Site, tapline: &Release<'_>, function: &Function, replicas: usize, gate: &str) -> Vec<Pending> {
-    let (target, mut held) = (format!("{}?hold={gate}", function.path()), Vec::new());
+    let target = format!("{}?hold={gate}", function.path());
+    let mut held = Vec::new();
     let arrived = || site.probe.calls(&function.name).into_iter().filter(|seen| seen.target.ends_with(gate));
     until("every replica to get a request", async || {
         held.push(Call::new(tapline.service, "POST", &target).start());
@@ -143,8 +144,8 @@ async fn a_container_function_serves_on_its_own_port_and_rolls_with_its_config_m
     let tapline = site.install(json!({})).await;
     let settings = |version: u32| {
         let code = json!({"function": "web", "version": version}).to_string();
-        let (metadata, data) =
-            (json!({"namespace": "default", "name": "web"}), json!({"PROBE_CODE": code, "PROBE_HEEDS_TERM": "1"}));
+        let metadata = json!({"namespace": "default", "name": "web"});
+        let data = json!({"PROBE_CODE": code, "PROBE_HEEDS_TERM": "1"});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     };
     // No grace period, and a container that is not named after the function.

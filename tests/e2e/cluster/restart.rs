@@ -38,7 +38,8 @@ async fn killing_the_executor_under_load_loses_no_request_and_no_pod() {
     // Each router has two of the four slots: one stays busy throughout, and the other carries the load.
     let held = hold(&site, &routers, &function, "absence").await;
     let mut load = Load::start(&routers, &function.path());
-    let (executor, executors) = (tapline.executor().await, Release::selector("executor"));
+    let executor = tapline.executor().await;
+    let executors = Release::selector("executor");
     // Stopped first, so that it can neither shut down in order nor be restarted.
     executor.signal("executor", Signal::STOP);
     tapline.scale("executor", 0).await;

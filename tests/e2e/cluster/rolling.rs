@@ -20,7 +20,8 @@ async fn rolling_either_service_fails_no_request() {
     // More callers than slots, so that slots keep passing between routers.
     let mut load = Load::start(&[tapline.service; 3], &function.path());
     load.advance(5).await;
-    let (routers, executors) = (tapline.pods("router").await, tapline.pods("executor").await);
+    let routers = tapline.pods("router").await;
+    let executors = tapline.pods("executor").await;
     let addresses = tapline.routers().await;
     let mut socket = Wire::tunnel(addresses[0], &format!("{}?tunnel", long.path())).await;
     let held = hold(&site, &addresses[1..], &long, "rolled").await;

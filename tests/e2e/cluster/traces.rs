@@ -10,7 +10,8 @@ const TRACE: &str = "11111111111111111111111111111111";
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn a_cold_start_shows_the_claim_the_fetch_and_the_load() {
-    let (site, collector) = (Site::bare().await, Collector::start().await);
+    let site = Site::bare().await;
+    let collector = Collector::start().await;
     let tapline = site.install(json!({"traces": {"endpoint": collector.grpc.to_string(), "ratio": 0}})).await;
     let function = Function::new("f").environment("python").source("def main():\n    return 'hello'\n");
     tapline.deploy(&function).await;

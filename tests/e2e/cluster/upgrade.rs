@@ -23,7 +23,8 @@ async fn an_upgrade_keeps_certificates_and_specialized_pods() {
     tapline.deploy(&function).await;
     let mut load = Load::start(&[tapline.service], &function.path());
     load.advance(1).await;
-    let (pods, issued) = (site.api.settled("default", "functionName=f", 1).await, certificates(&site).await);
+    let pods = site.api.settled("default", "functionName=f", 1).await;
+    let issued = certificates(&site).await;
     assert!(!issued.is_empty());
 
     let tapline = site.install(json!({"image": {"tag": "next"}})).await;

@@ -39,7 +39,9 @@ async fn acquires(executor: &Service) -> u64 {
 /// Runs the batches, which must leave nothing behind but the one lease.
 async fn flood(executor: &Service, count: u64, mut batch: impl AsyncFnMut(u64)) {
     let held = executor.client().await.leases().await.unwrap().remove(0).lease_id;
-    let (vitals, began, mut heap) = (Vitals::at_rest(executor).await, Instant::now(), 0);
+    let vitals = Vitals::at_rest(executor).await;
+    let began = Instant::now();
+    let mut heap = 0;
     for number in 0..count / BATCH {
         batch(number).await;
         if number == 3 {
@@ -106,7 +108,8 @@ async fn reset(count: u64) {
     socket.set_nodelay(true).unwrap();
     // The guard on this side is not the one under test.
     let handshake = h2::client::Builder::new().max_local_error_reset_streams(None).handshake(socket);
-    let ((connection, driver), frame) = (handshake.await.unwrap(), acquire_frame(&meta));
+    let (connection, driver) = handshake.await.unwrap();
+    let frame = acquire_frame(&meta);
     tokio::spawn(driver);
     let (response, mut held) = open(&connection, &frame).await;
     let mut grants = response.await.unwrap().into_body();

@@ -46,7 +46,9 @@ async fn a_killed_executor_leaves_no_worker_and_the_next_serves_those_who_waited
 
 #[tokio::test]
 async fn a_long_frozen_executor_fails_no_request_and_blames_no_router() {
-    let (warm, busy, cold) = (one_slot("warm"), one_slot("busy"), one_slot("cold"));
+    let warm = one_slot("warm");
+    let busy = one_slot("busy");
+    let cold = one_slot("cold");
     let mut scene = Scene::start(&[&warm, &busy, &cold]).await;
     let pod = scene.near.call(&warm.path()).await.pod;
     let held = scene.far.get(&format!("{}?hold=thaw", busy.path())).start();
@@ -62,7 +64,8 @@ async fn a_long_frozen_executor_fails_no_request_and_blames_no_router() {
     assert_eq!(gauge(&scene.near, "tapline_router_connected").await, 0);
 
     scene.executor.process.signal(Signal::CONT);
-    let (thawed, [first_call, next_in_line]) = (Instant::now(), waiters);
+    let thawed = Instant::now();
+    let [first_call, next_in_line] = waiters;
     first_call.reply().await.ok();
     report("from SIGCONT of the executor to a cold answer", thawed);
     until("the other router", async || gauge(&scene.far, "tapline_router_connected").await == 1).await;

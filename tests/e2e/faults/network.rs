@@ -11,7 +11,8 @@ use crate::harness::{Function, Service, until};
 
 #[tokio::test]
 async fn a_silent_connection_is_replaced_and_costs_no_pod() {
-    let (busy, cold) = (one_slot("busy"), one_slot("cold"));
+    let busy = one_slot("busy");
+    let cold = one_slot("cold");
     let scene = Scene::start(&[&busy, &cold]).await;
     let held = scene.far.get(&format!("{}?hold=end", busy.path())).start();
     let pod = scene.stage.probe.arrival("busy", 1).await.pod;
@@ -72,7 +73,8 @@ async fn a_router_that_stops_between_two_sessions_still_gives_its_slot_back() {
 async fn connections_that_keep_breaking_fail_no_request_and_pass_no_limit() {
     let function = Function::new("f").with("concurrency", 2);
     let scene = Scene::start(&[&function]).await;
-    let (is_over, answered) = (Cell::new(false), Cell::new(0));
+    let is_over = Cell::new(false);
+    let answered = Cell::new(0);
     let caller = async |router: &Service| {
         while !is_over.get() {
             router.post(&function.path()).body(vec![0; 64 << 10]).await.ok();
@@ -81,7 +83,8 @@ async fn connections_that_keep_breaking_fail_no_request_and_pass_no_limit() {
     };
     let breaker = async {
         for answers_between in 0..12 {
-            let (connections, goal) = (scene.relay.connections(), answered.get() + answers_between * 3);
+            let connections = scene.relay.connections();
+            let goal = answered.get() + answers_between * 3;
             scene.relay.cut();
             until("a redial", async || scene.relay.connections() > connections && answered.get() >= goal).await;
             scene.far.post(&function.path()).await.ok();

@@ -9,7 +9,8 @@ use crate::harness::{Function, Wire, until};
 
 #[tokio::test]
 async fn a_killed_routers_pod_is_replaced_and_never_lent_again() {
-    let (function, bystander) = (one_slot("f"), one_slot("bystander"));
+    let function = one_slot("f");
+    let bystander = one_slot("bystander");
     let mut scene = Scene::start(&[&function, &bystander]).await;
     let untouched = scene.near.call(&bystander.path()).await.pod;
     let request = format!("GET {}?hold=never HTTP/1.1\r\nHost: test\r\n\r\n", function.path());
@@ -28,7 +29,8 @@ async fn a_killed_routers_pod_is_replaced_and_never_lent_again() {
 
 #[tokio::test]
 async fn a_router_that_thaws_in_time_keeps_its_request_and_its_pod() {
-    let (full, roomy) = (one_slot("full"), Function::new("roomy"));
+    let full = one_slot("full");
+    let roomy = Function::new("roomy");
     let mut scene = Scene::start(&[&full, &roomy]).await;
     let kept = scene.far.call(&roomy.path()).await.pod;
     let held = scene.far.get(&format!("{}?hold=thaw", full.path())).start();

@@ -71,7 +71,8 @@ async fn freeze(service: &mut Service, time: Duration) {
 }
 
 async fn inflict(scene: &mut Scene, random: &mut Rng, may_lose_a_router: bool) {
-    let (time, victim) = (Duration::from_millis(random.u64(50..400)), function(random.choice(FUNCTIONS).unwrap()));
+    let time = Duration::from_millis(random.u64(50..400));
+    let victim = function(random.choice(FUNCTIONS).unwrap());
     match random.u32(..if may_lose_a_router { 13 } else { 12 }) {
         0..2 => scene.relay.cut(),
         2..4 => {
@@ -121,8 +122,10 @@ async fn round(scene: &mut Scene, traffic: &Traffic, random: &mut Rng, faults: u
 
 async fn soak(faults: u32, may_lose_a_router: bool) {
     let setting = |name| env::var(name).ok().map(|text| text.parse::<u32>().expect(name));
-    let (seed, faults) = (setting("TAPLINE_SOAK_SEED").unwrap_or(1), setting("TAPLINE_SOAK_FAULTS").unwrap_or(faults));
-    let (mut random, traffic) = (Rng::with_seed(seed.into()), Traffic::default());
+    let seed = setting("TAPLINE_SOAK_SEED").unwrap_or(1);
+    let faults = setting("TAPLINE_SOAK_FAULTS").unwrap_or(faults);
+    let mut random = Rng::with_seed(seed.into());
+    let traffic = Traffic::default();
     let mut scene = Scene::start(&FUNCTIONS.map(function).each_ref()).await;
 
     until("the pool", async || !scene.stage.probe.workers().is_empty()).await;
@@ -143,7 +146,8 @@ async fn soak(faults: u32, may_lose_a_router: bool) {
             assert!(delivered.insert(seen.target.clone()), "{} came twice", seen.target);
         }
     }
-    let (sent, answered) = (traffic.sent.get() as usize, traffic.answered.take());
+    let sent = traffic.sent.get() as usize;
+    let answered = traffic.answered.take();
     println!("seed {seed}: {faults} faults, {sent} requests, {} answered with 200", answered.len());
     assert!(answered.is_subset(&delivered) && answered.len() > sent / 2);
 }

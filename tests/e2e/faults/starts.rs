@@ -38,7 +38,8 @@ async fn a_pod_whose_caller_or_router_left_is_reaped() {
 async fn pods_of_three_generations_go_with_their_function() {
     let function = Function::new("f");
     let scene = Scene::start(&[&function]).await;
-    let (probe, path) = (&scene.stage.probe, function.path());
+    let probe = &scene.stage.probe;
+    let path = function.path();
     let mut held = Vec::new();
     for (generation, next) in [(1, function.clone()), (2, function.clone().code("load_gate", "never"))] {
         held.push(scene.near.get(&format!("{path}?hold=end")).start());
@@ -63,7 +64,8 @@ async fn pods_of_three_generations_go_with_their_function() {
 async fn a_burst_stays_within_its_limits_when_a_loading_pod_dies() {
     let function = Function::new("f").with("concurrency", 3).with("requestsPerPod", 10).code("load_gate", "load");
     let scene = Scene::start(&[&function]).await;
-    let (probe, target) = (&scene.stage.probe, format!("{}?hold=full", function.path()));
+    let probe = &scene.stage.probe;
+    let target = format!("{}?hold=full", function.path());
     let burst: Vec<_> = [&scene.far, &scene.near].repeat(15).iter().map(|it| it.post(&target).start()).collect();
     scene.executor.until_function("f", "thirty waiters", |listed| listed.waiters == 30).await;
 

@@ -81,7 +81,8 @@ impl Collector {
     /// It ends with the test's runtime.
     pub async fn start() -> Self {
         let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (grpc, http) = (bind().await, bind().await);
+        let grpc = bind().await;
+        let http = bind().await;
         let this = Self { grpc: grpc.local_addr().unwrap(), http: http.local_addr().unwrap(), spans: Arc::default() };
         let service = TraceServiceServer::new(this.clone());
         tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, TcpListenerStream::new(grpc)));

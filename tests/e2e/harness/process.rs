@@ -66,7 +66,8 @@ impl Process {
     pub async fn logged(&mut self, pattern: &str) -> String {
         let regex = Regex::new(pattern).unwrap();
         eventually(&format!("{pattern:?} in the log"), async || {
-            let (exit, log) = (self.child.try_wait().unwrap(), self.log());
+            let exit = self.child.try_wait().unwrap();
+            let log = self.log();
             let found = regex.captures(&log).and_then(|groups| groups.get(1).or(groups.get(0)));
             assert!(found.is_some() || exit.is_none(), "the process ended ({exit:?}) without logging {pattern:?}");
             found.map(|found| found.as_str().to_owned())

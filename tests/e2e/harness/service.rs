@@ -35,7 +35,8 @@ impl Service {
     /// Starts `tapline run`, `executor` or `router` on ports of its own choice. A router has its routes on return.
     pub async fn start(command: &mut Command) -> Self {
         let subcommand = command.get_args().next().expect("a subcommand");
-        let (has_router, has_grpc) = (subcommand != "executor", subcommand != "router");
+        let has_router = subcommand != "executor";
+        let has_grpc = subcommand != "router";
         for (flag, wanted) in [("--listen", has_router), ("--grpc", has_grpc), ("--metrics", true)] {
             if wanted && command.get_args().all(|given| given != flag) {
                 command.args([flag, "127.0.0.1:0"]);
@@ -116,7 +117,8 @@ impl Service {
     /// The sum of a counter's series for the function of this name.
     pub async fn counter(&self, metric: &str, function: &str) -> u64 {
         let page = Call::new(self.metrics, "GET", "/metrics").await.ok();
-        let (start, label) = (format!("{metric}{{"), format!("function_name=\"{function}\""));
+        let start = format!("{metric}{{");
+        let label = format!("function_name=\"{function}\"");
         let series = page.lines().filter(|line| line.starts_with(&start) && line.contains(&label));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().expect(line)).sum()
     }

@@ -32,7 +32,8 @@ async fn a_head_that_is_too_large_or_has_too_many_headers_gets_431() {
     let stage = Stage::new();
     let (_executor, router) = serve(&stage, &[]).await;
     let head = |headers: String| format!("GET / HTTP/1.1\r\nHost: a\r\n{headers}\r\n");
-    let (large, many) = (|size| format!("A: {}\r\n", "x".repeat(size)), |count| "A: x\r\n".repeat(count));
+    let large = |size| format!("A: {}\r\n", "x".repeat(size));
+    let many = |count| "A: x\r\n".repeat(count);
     for (headers, status) in [(large(120 << 10), 200), (large(300 << 10), 431), (many(99), 200), (many(100), 431)] {
         let mut socket = connect(router.router_address()).await;
         // The refusal may come before the end is written.

@@ -16,7 +16,8 @@ async fn a_flooded_function_leaves_connections_and_files_for_its_neighbour() {
 
     // Each caller keeps its connection open after a refusal.
     let request = format!("GET {flooded}?hold=end HTTP/1.1\r\nHost: a\r\n\r\n");
-    let (mut flood, mut refused) = (FuturesUnordered::new(), Vec::new());
+    let mut flood = FuturesUnordered::new();
+    let mut refused = Vec::new();
     for count in 1..=400 {
         let mut wire = crate::harness::Wire::open(router.router_address(), &request).await;
         flood.push(async move { (wire.head().await, wire) });

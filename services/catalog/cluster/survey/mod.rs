@@ -43,7 +43,9 @@ impl Survey {
 pub(crate) async fn survey(client: &Client, scope: &Scope, fission: &Namespace) -> anyhow::Result<Survey> {
     let mut survey = Survey::default();
     let mut store = Store::for_cluster(scope.shared.clone());
-    let (mut functions, mut triggers, mut inhabited) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
+    let mut functions = BTreeSet::new();
+    let mut triggers = Vec::new();
+    let mut inhabited = BTreeSet::new();
     for Read { id, sighting, differences } in read(client, scope).await? {
         let Sighting::Object(_, version, parsed, unsupported) = sighting else { continue };
         for message in unsupported.iter().chain(&differences) {
@@ -104,7 +106,8 @@ struct Read {
 
 /// The objects of the namespaces in scope.
 async fn read(client: &Client, scope: &Scope) -> anyhow::Result<Vec<Read>> {
-    let (mut objects, mut matching) = (Vec::new(), None);
+    let mut objects = Vec::new();
+    let mut matching = None;
     for source in mirror::sources(&scope.namespaces) {
         let config = source.config();
         let selection = ListParams {

@@ -59,7 +59,8 @@ fn a_zip_that_is_not_built_yet_stops_only_its_function() {
 #[test]
 fn the_revision_follows_the_content_and_not_the_place() {
     let revision = |project: &Project| project.check().functions[0].route.revision.clone();
-    let (one, other) = (project("include: [src]"), project("include: [src]"));
+    let one = project("include: [src]");
+    let other = project("include: [src]");
     other.write("src/__pycache__/b.pyc", "compiled");
     assert_eq!(revision(&one), revision(&other));
     other.write("src/lib/b.py", "edited");

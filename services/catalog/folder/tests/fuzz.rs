@@ -44,7 +44,8 @@ proptest! {
 
     #[test]
     fn joined_documents_come_apart_with_their_lines(documents in vec((select(SEPARATORS), text_of(MARKER_LIKE, 4)), 0..6)) {
-        let (mut file, mut expected) = (String::new(), Vec::new());
+        let mut file = String::new();
+        let mut expected = Vec::new();
         for (separator, text) in documents {
             file += separator;
             expected.push((file.lines().count() + 1, json!({"block": format!("x\n{text}x\n"), "---key": "v"})));

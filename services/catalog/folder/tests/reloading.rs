@@ -206,7 +206,8 @@ fn a_label_changes_only_the_resource_version() {
 
     replace(&project, "specs/f.yaml", &inline_function("f", "").replace("metadata: {", "metadata: {labels: {a: b}, "));
     let after = only_function(&reload(&mut folder));
-    let (old, new) = (&before.route.meta, &after.route.meta);
+    let old = &before.route.meta;
+    let new = &after.route.meta;
     assert_ne!(new.resource_version(), old.resource_version());
     assert_eq!((new.uid(), new.generation()), (old.uid(), old.generation()));
     assert_eq!((&after.route.revision, &after.code), (&before.route.revision, &before.code));

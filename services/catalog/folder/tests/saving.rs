@@ -9,7 +9,8 @@ const FILES: [&str; 3] = ["specs/a.yaml", "specs/b.yaml", "specs/env.yaml"];
 
 /// Few shapes, each in a few versions, so that many saves change only a detail.
 fn content(shape: usize, version: usize) -> String {
-    let (limit, name) = (format!("concurrency: {}", version + 1), ["python", "node", "other"][version]);
+    let limit = format!("concurrency: {}", version + 1);
+    let name = ["python", "node", "other"][version];
     let padding = "\n".repeat(version);
     let documents = match shape {
         0 => vec![inline_function("f", &limit), trigger("f", &format!("/{version}"))],
@@ -39,7 +40,8 @@ proptest! {
     fn saves_end_where_a_listing_does(saves in vec((0..FILES.len(), 0..6_usize, vec(0..3_usize, 1..4)), 1..6)) {
         let project = Project::new();
         project.write("python.py", "");
-        let (mut quick, mut thorough) = (project.open(), project.open());
+        let mut quick = project.open();
+        let mut thorough = project.open();
         prop_assert_eq!(reload(&mut quick, &Touched::Everything), reload(&mut thorough, &Touched::Everything));
         for (file, shape, versions) in saves {
             for version in versions {

@@ -47,7 +47,8 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(order: &'a Order) -> Self {
-        let (function, claim) = (&order.function, Claim::new(order.shared.next_claim_id(), &order.function));
+        let function = &order.function;
+        let claim = Claim::new(order.shared.next_claim_id(), &order.function);
         let purpose =
             Purpose { function: function.meta.key().clone(), revision: function.revision.clone(), has_pod: false };
         order.shared.state.lock().space(&order.namespace).attempts.insert(claim.id.clone(), purpose);
@@ -176,7 +177,8 @@ impl<'a> Attempt<'a> {
             "annotations": annotations,
             "ownerReferences": null,
         }}));
-        let (pods, name) = (self.order.shared.api::<Pod>(&self.order.namespace), pod.name.as_str());
+        let pods = self.order.shared.api::<Pod>(&self.order.namespace);
+        let name = pod.name.as_str();
         let error = match api::call(pods.patch_metadata(name, &PatchParams::default(), &patch)).await {
             Ok(_) => return Ok(true),
             Err(error) if error.is_gone() => error,

@@ -84,7 +84,8 @@ impl Blueprint {
 
     /// A pod outside the pool, which is the function's from the start.
     pub fn claimed_pod(&self, claim: &Claim, function: &FunctionRoute) -> Pod {
-        let (mut labels, mut annotations) = (self.labels.clone(), self.annotations.clone());
+        let mut labels = self.labels.clone();
+        let mut annotations = self.annotations.clone();
         let claimed = claim.metadata(function);
         labels.extend(claimed.0);
         annotations.extend(claimed.1);

@@ -22,7 +22,8 @@ const PAGE_SIZE: u32 = 500;
 
 pub(super) async fn take(shared: Arc<Shared>) -> Census {
     let scopes: Vec<_> = shared.namespaces.as_ref().map_or(vec![None], |all| all.iter().map(Some).collect());
-    let (mut listed, mut unlisted) = (Vec::new(), Vec::new());
+    let mut listed = Vec::new();
+    let mut unlisted = Vec::new();
     for within in scopes {
         match list(&shared, within).await {
             Ok(pods) => listed.extend(pods),
@@ -38,7 +39,8 @@ pub(super) async fn take(shared: Arc<Shared>) -> Census {
     let is_unlisted = |namespace| unlisted.contains(&None) || unlisted.contains(&Some(namespace));
     let undecided = state.lent.iter().filter(|(_, namespace)| is_unlisted(*namespace));
     let undecided = undecided.filter_map(|(name, _)| PodName::new(name).ok()).collect();
-    let (mut pods, mut unwatched) = (Vec::new(), HashMap::new());
+    let mut pods = Vec::new();
+    let mut unwatched = HashMap::new();
     for (namespace, name, seen) in listed {
         let Some(claim) = seen.claim().filter(|_| seen.terminating.is_none() && !seen.has_ended()) else { continue };
         let Some((function, _)) = claim.subject() else { continue };
@@ -62,7 +64,8 @@ pub(super) async fn take(shared: Arc<Shared>) -> Census {
 async fn list(shared: &Shared, within: Option<&Namespace>) -> Result<Vec<(Namespace, PodName, SeenPod)>, ApiError> {
     let api: Api<Pod> = within.map_or_else(|| Api::all(shared.client.clone()), |within| shared.api(within));
     let selector = format!("{},{MANAGED}=false", shared.installation.selector());
-    let (mut params, mut pods) = (ListParams::default().labels(&selector).limit(PAGE_SIZE), Vec::new());
+    let mut params = ListParams::default().labels(&selector).limit(PAGE_SIZE);
+    let mut pods = Vec::new();
     loop {
         let page = shared.in_turn(api::call(api.list(&params))).await?;
         pods.extend(page.items.into_iter().filter_map(|pod| {

@@ -37,7 +37,9 @@ impl Attempt<'_> {
     /// `None` once the pod exists. While it waits for room, it may reserve a generic pod instead.
     pub async fn create(&self) -> Result<Option<Taken>, String> {
         let Order { shared, namespace, blueprint, function, .. } = self.order;
-        let (mut pauses, mut failing_since, mut has_waited) = (Pauses::default(), None, false);
+        let mut pauses = Pauses::default();
+        let mut failing_since = None;
+        let mut has_waited = false;
         loop {
             let changed = shared.changed(namespace);
             let next = self.next(shared.state.lock().space(namespace));
@@ -56,7 +58,8 @@ impl Attempt<'_> {
                 }
                 Next::Send { epoch } => epoch,
             };
-            let (pods, pod) = (shared.api::<Pod>(namespace), blueprint.claimed_pod(&self.claim, function));
+            let pods = shared.api::<Pod>(namespace);
+            let pod = blueprint.claimed_pod(&self.claim, function);
             let sent = api::call(pods.create(&PostParams::default(), &pod)).await;
             let Some(error) = sent.err().filter(|error| !error.already_exists()) else {
                 shared.change(namespace, |space| self.has_pod(space, true));
@@ -129,7 +132,8 @@ impl Attempt<'_> {
 
     pub async fn wait_for_own_pod(&self) -> Result<Taken, String> {
         let Order { shared, namespace, blueprint, obstacle, .. } = self.order;
-        let (name, mut expected_by) = (blueprint.pod_name(&self.claim), Instant::now() + APPEARANCE_PATIENCE);
+        let name = blueprint.pod_name(&self.claim);
+        let mut expected_by = Instant::now() + APPEARANCE_PATIENCE;
         *obstacle.lock() = None;
         let look = |space: &mut Space| {
             let Some(record) = space.pods.get_mut(&name).filter(|record| record.leaving.is_none()) else {

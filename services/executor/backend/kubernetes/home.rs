@@ -113,7 +113,8 @@ fn metadata(installation: &Installation, name: &str) -> ObjectMeta {
 
 /// Waits for as long as the API server is down, but not for long if it refuses.
 async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(what: &str, send: impl Fn() -> F) -> anyhow::Result<T> {
-    let (mut pauses, mut refused_since) = (Pauses::default(), None);
+    let mut pauses = Pauses::default();
+    let mut refused_since = None;
     loop {
         let error = match send().await {
             Ok(answer) => return Ok(answer),

@@ -39,7 +39,8 @@ pub(super) async fn inherit(shared: Arc<Shared>) -> anyhow::Result<Inheritance> 
 }
 
 fn adopt_all(shared: &Arc<Shared>) -> Vec<InheritedPod> {
-    let (mut state, mut adopted) = (shared.state.lock(), Vec::new());
+    let mut state = shared.state.lock();
+    let mut adopted = Vec::new();
     let State { spaces, lent, .. } = &mut *state;
     for (namespace, space) in spaces {
         for (name, record) in &mut space.pods {

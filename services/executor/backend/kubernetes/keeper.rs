@@ -31,7 +31,8 @@ const DISMISS_AGAIN_AFTER: Duration = Duration::from_secs(2);
 type Rolling = HashMap<String, Instant>;
 
 pub(super) async fn keep(shared: Arc<Shared>) {
-    let (mut rolling, mut next_round) = (Rolling::new(), Instant::now());
+    let mut rolling = Rolling::new();
+    let mut next_round = Instant::now();
     loop {
         timeout_at(next_round, shared.chores.notified()).await.ok();
         let is_round = Instant::now() >= next_round;
@@ -44,7 +45,8 @@ pub(super) async fn keep(shared: Arc<Shared>) {
 }
 
 fn pass(shared: &Arc<Shared>, rolling: &mut Rolling, is_round: bool) {
-    let (mut state, now) = (shared.state.lock(), Instant::now());
+    let mut state = shared.state.lock();
+    let now = Instant::now();
     let State { spaces, lists, lent, unread, .. } = &mut *state;
     rolling.retain(|_, since| now < *since + LONGEST_ROLL);
     for (namespace, space) in spaces.iter_mut() {
@@ -69,7 +71,8 @@ fn pass(shared: &Arc<Shared>, rolling: &mut Rolling, is_round: bool) {
 }
 
 pub(super) fn sweep(shared: &Arc<Shared>, namespace: &Namespace, space: &mut Space) {
-    let (attempts, now) = (&space.attempts, Instant::now());
+    let attempts = &space.attempts;
+    let now = Instant::now();
     let is_abandoned = |claim: &str| claim.starts_with(&shared.run_id).then(|| !attempts.contains_key(claim));
     for (name, record) in &mut space.pods {
         if let Some(grace) = record.verdict(is_abandoned, now) {
@@ -107,7 +110,8 @@ fn has_rolled(space: &Space, name: &str) -> bool {
 }
 
 async fn apply(shared: Arc<Shared>, namespace: Namespace, name: String, deployment: Deployment) {
-    let (deployments, params) = (shared.api::<Deployment>(&namespace), PatchParams::apply(FIELD_MANAGER).force());
+    let deployments = shared.api::<Deployment>(&namespace);
+    let params = PatchParams::apply(FIELD_MANAGER).force();
     let applied = shared.in_turn(api::call(deployments.patch(&name, &params, &Patch::Apply(deployment)))).await;
     let error = applied.as_ref().err().map(ToString::to_string);
     let seen = applied.ok().and_then(SeenPool::new);
@@ -138,7 +142,9 @@ fn dismiss_pools(
             space.dismissed.insert(name.clone(), now);
             let only_this = Preconditions { uid: Some(seen.uid.clone()), resource_version: None };
             let params = DeleteParams::background().preconditions(only_this);
-            let (this, namespace, name) = (shared.clone(), namespace.clone(), name.clone());
+            let this = shared.clone();
+            let namespace = namespace.clone();
+            let name = name.clone();
             shared.write(async move {
                 let deployments = this.api::<Deployment>(&namespace);
                 let deleted = this.in_turn(api::call(deployments.delete(&name, &params))).await;

@@ -94,7 +94,8 @@ impl Drop for KubernetesBackend {
 impl Backend for KubernetesBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
         let Some(workload) = &environment.workload else { return };
-        let (name, revision) = (self.0.installation.pool_name(&environment.key), &environment.revision);
+        let name = self.0.installation.pool_name(&environment.key);
+        let revision = &environment.revision;
         let blueprint = self.0.blueprint(&environment, workload).inspect_err(|problem| tracing::warn!("{problem}"));
         let known = self.0.state.lock().environments.insert(environment.key.clone(), workload.namespace.clone());
         if self.0.builder_accounts && known.is_none() {
@@ -191,7 +192,8 @@ impl Backend for KubernetesBackend {
     }
 
     fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
-        let (shared, serial) = (self.0.clone(), self.0.next_serial());
+        let shared = self.0.clone();
+        let serial = self.0.next_serial();
         Box::pin(async move { home::store_routers(&shared, routers, serial).await })
     }
 

@@ -117,7 +117,9 @@ impl Record {
     }
 
     pub fn take(&mut self, name: &str, claim: &Claim) -> Option<Taken> {
-        let (name, ip, restarts) = (PodName::new(name).ok()?, self.seen.ip?, self.seen.restarts);
+        let name = PodName::new(name).ok()?;
+        let ip = self.seen.ip?;
+        let restarts = self.seen.restarts;
         let (sender, lost) = watch::channel(None);
         self.owner = Some(Owner { claim: claim.clone(), is_lent: false, ip, restarts, lost: sender });
         let fetcher = self.seen.fetcher()?;

@@ -95,7 +95,8 @@ impl Pool {
         may_roll: impl FnOnce(bool) -> bool,
         now: Instant,
     ) -> Option<Deployment> {
-        let (blueprint, replicas) = (self.blueprint.as_ref().ok()?, self.replicas());
+        let blueprint = self.blueprint.as_ref().ok()?;
+        let replicas = self.replicas();
         let writing = &mut self.writing;
         if writing.is_busy || writing.retry_at.is_some_and(|at| now < at) {
             return None;

@@ -28,7 +28,8 @@ impl Refusal {
     /// The API server gives a quota's refusal no reason of its own, so only the message tells.
     pub fn parse(message: &str) -> Option<Self> {
         let (quota, figures) = message.split_once("exceeded quota: ")?.1.split_once(", ")?;
-        let (requested, limited) = (amounts(figures, "requested: "), amounts(figures, "limited: "));
+        let requested = amounts(figures, "requested: ");
+        let limited = amounts(figures, "limited: ");
         let could_fit = requested.iter().all(|(name, amount)| limited.get(name).is_none_or(|limit| amount <= limit));
         Some(Self { quota: quota.into(), figures: figures.into(), could_fit })
     }

@@ -74,7 +74,8 @@ pub(super) enum Health {
 
 impl SeenPod {
     pub fn new(pod: Pod) -> Option<Self> {
-        let (metadata, status) = (&pod.metadata, pod.status.unwrap_or_default());
+        let metadata = &pod.metadata;
+        let status = pod.status.unwrap_or_default();
         let spec = pod.spec.unwrap_or_default();
         let runtime = annotation(metadata, format::RUNTIME);
         let runtime = status.container_statuses.iter().flatten().find(|container| Some(&*container.name) == runtime);
@@ -178,7 +179,8 @@ pub(super) struct SeenPool {
 
 impl SeenPool {
     pub fn new(deployment: Deployment) -> Option<Self> {
-        let (metadata, status) = (&deployment.metadata, deployment.status.unwrap_or_default());
+        let metadata = &deployment.metadata;
+        let status = deployment.status.unwrap_or_default();
         let key = |name| {
             let key = annotation(metadata, name).filter(|_| label(metadata, format::FORMAT) == Some(format::VERSION));
             key?.split_once('/').and_then(|(namespace, name)| Key::new(namespace, name).ok())

@@ -34,7 +34,8 @@ pub(super) async fn start(
     hooks: StartHooks,
 ) -> Result<StartedPod, StartError> {
     let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
-    let (deadline, limit) = (Instant::now() + limit, humantime::format_duration(limit));
+    let deadline = Instant::now() + limit;
+    let limit = humantime::format_duration(limit);
     let order = order(shared, function, &code, hooks)?;
     let mut tried = 0;
     loop {
@@ -69,7 +70,8 @@ fn order(
     let environment = &code.environment;
     let workload = (environment.workload.as_ref())
         .ok_or_else(|| StartError::Load(format!("environment {} is not from a cluster", environment.key)))?;
-    let (namespace, name) = (workload.namespace.clone(), shared.installation.pool_name(&environment.key));
+    let namespace = workload.namespace.clone();
+    let name = shared.installation.pool_name(&environment.key);
     let known = {
         let mut state = shared.state.lock();
         listed(&state.lists, Feed::Pods, &namespace).map_err(StartError::NoPod)?;

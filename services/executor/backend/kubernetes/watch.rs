@@ -100,7 +100,8 @@ pub(super) async fn follow<K: Watched>(shared: Arc<Shared>, within: Option<Names
         config = config.labels(&shared.installation.selector());
     }
     let mut events = pin!(watcher::watcher(api, config));
-    let (mut listed, mut pauses) = (HashMap::new(), Pauses::default());
+    let mut listed = HashMap::new();
+    let mut pauses = Pauses::default();
     let scope = within.as_ref().map_or("all namespaces".into(), |within| format!("namespace {within}"));
     let what = format!("{} in {scope}", K::plural(&()));
     let key = (K::FEED, within.clone());

@@ -28,7 +28,9 @@ pub(super) fn delete(shared: &Arc<Shared>, namespace: &Namespace, name: &str, re
     // Only a pod that was loaded could be inherited.
     let serial = record.owner.is_some().then(|| shared.next_serial());
     shared.retiring.send_modify(|retiring| retiring.extend(serial));
-    let (this, namespace, name) = (shared.clone(), namespace.clone(), name.to_owned());
+    let this = shared.clone();
+    let namespace = namespace.clone();
+    let name = name.to_owned();
     shared.write(async move {
         let held = this.until(&namespace, |space| (!space.is_contested(Instant::now())).then_some(()));
         timeout(HOLD_PATIENCE, held).await.ok();
@@ -50,7 +52,9 @@ pub(super) async fn send_delete(shared: &Shared, namespace: &Namespace, name: &s
 pub(super) fn mark_loaded(shared: &Arc<Shared>, namespace: &Namespace, name: &str, uid: &Uid, loaded: &Loaded) {
     let annotations = json!({format::LOADED: json!(loaded).to_string()});
     let patch = Patch::Merge(json!({"metadata": {"uid": uid.as_str(), "annotations": annotations}}));
-    let (this, pods, name) = (shared.clone(), shared.api::<Pod>(namespace), name.to_owned());
+    let this = shared.clone();
+    let pods = shared.api::<Pod>(namespace);
+    let name = name.to_owned();
     let what = format!("mark pod {namespace}/{name} as loaded");
     shared.write(async move {
         // A patch that would change the UID is invalid.

@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_missing_interpreter_is_named_with_what_to_install() {
-        let (folder, php) = (tempfile::tempdir().unwrap(), Script::of(Language::Php).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let php = Script::of(Language::Php).unwrap();
         let find = || php.find_interpreter_on(folder.path().as_os_str());
         let interpreter = folder.path().join("php");
         fs::write(&interpreter, "").unwrap();

@@ -128,7 +128,8 @@ impl Launcher {
 
     async fn spawn(&self, recipe: &Recipe) -> Result<Worker, StartError> {
         let unable = |error: io::Error| StartError::NoPod(format!("cannot start a worker: {error}"));
-        let (home, port) = (Home::create(&self.scratch).await?, Port::reserve().map_err(unable)?);
+        let home = Home::create(&self.scratch).await?;
+        let port = Port::reserve().map_err(unable)?;
         let command = recipe.command(&self.scratch, &home, port.address().port())?;
         let name = pod_name(&recipe.environment).map_err(unable)?;
         let (worker, task) = Worker::spawn(name, command, home, port, self.shutdown.clone()).await.map_err(unable)?;

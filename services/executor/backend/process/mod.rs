@@ -100,7 +100,8 @@ impl ProcessBackend {
 
 impl Backend for ProcessBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
-        let (key, size) = (environment.key.clone(), environment.pool_size);
+        let key = environment.key.clone();
+        let size = environment.pool_size;
         let mut pools = self.0.pools.lock();
         if let Some(pool) = pools.get(&key).filter(|pool| *pool.revision() == environment.revision) {
             pool.resize(size);
@@ -226,8 +227,11 @@ impl Shared {
     /// Holds on to the worker until it is gone.
     fn keep(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
         let pod = replicas::started(&worker);
-        let (name, gone, shared) = (worker.name.clone(), worker.gone(), Arc::downgrade(&self));
-        let (function, function_timeout) = (function.meta.key().clone(), function.limits.function_timeout);
+        let name = worker.name.clone();
+        let gone = worker.gone();
+        let shared = Arc::downgrade(&self);
+        let function_timeout = function.limits.function_timeout;
+        let function = function.meta.key().clone();
         let counted = CountedPod { name: name.clone(), function, function_timeout };
         self.specialized.lock().insert(name.clone(), (worker, counted));
         tokio::spawn(async move {

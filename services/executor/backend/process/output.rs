@@ -37,7 +37,8 @@ impl Output {
     }
 
     async fn relay_one(&self, pod: &PodName, stream: Stream, pipe: impl AsyncRead + Unpin) {
-        let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
+        let mut pipe = BufReader::new(pipe);
+        let mut bytes = Vec::new();
         while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
             self.record(pod, stream, &printable(bytes.trim_ascii_end()));
             bytes.clear();

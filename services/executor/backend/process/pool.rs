@@ -188,7 +188,8 @@ impl Keeper {
     }
 
     fn launch(&self, urgency: Urgency) -> BoxFuture<'static, Launched> {
-        let (launcher, recipe) = (self.launcher.clone(), self.recipe.clone());
+        let launcher = self.launcher.clone();
+        let recipe = self.recipe.clone();
         Box::pin(async move { launcher.launch(&recipe, urgency).await })
     }
 }

@@ -56,7 +56,8 @@ impl Keeper {
 
     /// Those of other revisions are the ledger's to retire.
     fn living(&self) -> VecDeque<StartedPod> {
-        let (mut sets, workers) = (self.shared.replicas.lock(), self.shared.specialized.lock());
+        let mut sets = self.shared.replicas.lock();
+        let workers = self.shared.specialized.lock();
         let staying = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_staying());
         let Some(set) = sets.get_mut(self.key()) else { return VecDeque::new() };
         set.pods.retain(|(name, revision)| *revision == self.function.route.revision && staying(name).is_some());
@@ -81,7 +82,8 @@ impl Keeper {
     }
 
     async fn start(&mut self) -> Result<StartedPod, StartError> {
-        let (route, code) = (&self.function.route, self.function.code.clone().map_err(StartError::Load)?);
+        let route = &self.function.route;
+        let code = self.function.code.clone().map_err(StartError::Load)?;
         let pod = self.shared.clone().keep(self.shared.specialize(route, &code, &StartHooks::default()).await?, route);
         if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {
             set.pods.push((pod.name.clone(), route.revision.clone()));

@@ -87,7 +87,8 @@ mod tests {
 
     #[test]
     fn the_most_specific_runtime_wins() {
-        let (python, mut commands) = (environment("python"), BTreeMap::new());
+        let python = environment("python");
+        let mut commands = BTreeMap::new();
         commands.insert("other/python".to_owned(), "elsewhere".to_owned());
         assert_eq!(Runtime::of(&python, &commands), Ok(Runtime::BuiltIn(Language::Python)));
         for key in ["python", "default/python"] {

@@ -116,7 +116,9 @@ async fn supervise(
     shutdown: CancellationToken,
 ) -> String {
     let mut relay = pin!(relay.fuse());
-    let (mut kill_at, mut exited, mut shutting_down) = (None::<Instant>, false, false);
+    let mut kill_at = None::<Instant>;
+    let mut exited = false;
+    let mut shutting_down = false;
     // A stopping worker is waited for until its output ends too: a wrapping shell dies of SIGTERM at once, while the
     // runtime below it still has requests to finish.
     while !(exited && (kill_at.is_none() || relay.is_terminated())) {

@@ -91,7 +91,8 @@ fn a_full_queue_refuses_until_a_waiter_leaves() {
 
 fn meta_with(uid: &str, version: &str) -> FunctionMeta {
     let base = meta("f", 1);
-    let (uid, version) = (Uid::new(uid).unwrap(), ResourceVersion::new(version).unwrap());
+    let uid = Uid::new(uid).unwrap();
+    let version = ResourceVersion::new(version).unwrap();
     FunctionMeta::new(base.namespace().clone(), base.name().clone(), uid, version, base.generation())
 }
 

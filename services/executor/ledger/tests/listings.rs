@@ -19,7 +19,8 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
     let functions = vec![FunctionUsage { longest_wait: None, function: key("f"), waiters: 5, requests: 40, leases }];
     bench.say(&a, FromRouter::Usage { functions, reply_to: None });
 
-    let (info, lease) = (bench.info(), only(bench.leases(&everything()).rows));
+    let info = bench.info();
+    let lease = only(bench.leases(&everything()).rows);
     assert_eq!((info.pods, info.leases, info.busy_leases, info.waiters, info.requests), (1, 1, 0, 5, 40));
     assert_eq!((&*lease.lease_id, &*lease.holder, lease.state, lease.requests), ("a/1", "a", LeaseState::Idle, 40));
     assert_eq!(lease.since, SystemTime::UNIX_EPOCH + seconds(997));
@@ -34,7 +35,8 @@ fn a_draining_pod_is_counted_apart_and_its_lease_shown_as_recalled() {
     bench.cold(None);
     bench.acquire();
     bench.update(limits(1, 1));
-    let (info, lease) = (bench.info(), only(bench.leases(&everything()).rows));
+    let info = bench.info();
+    let lease = only(bench.leases(&everything()).rows);
     assert_eq!((info.pods, info.starting_pods, info.draining_pods, info.meta), (0, 1, 1, meta("f", 2)));
     assert_eq!((lease.recalled, lease.state, lease.function), (true, LeaseState::Busy, meta("f", 1)));
 }

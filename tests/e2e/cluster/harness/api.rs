@@ -61,7 +61,8 @@ impl Api {
 
     /// Returns once the quota is in force.
     pub async fn limit_pods(&self, namespace: &str, pods: u32) {
-        let (metadata, spec) = (json!({"namespace": namespace, "name": "tenant"}), json!({"hard": {"pods": pods}}));
+        let metadata = json!({"namespace": namespace, "name": "tenant"});
+        let spec = json!({"hard": {"pods": pods}});
         let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec});
         self.apply(&quota).await;
         self.until(&path_of(&quota), "its usage", |quota| quota["status"]["used"].is_object()).await;

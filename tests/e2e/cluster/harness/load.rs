@@ -21,7 +21,9 @@ impl Load {
     pub fn start(servers: &[SocketAddr], target: &str) -> Self {
         let stopping = CancellationToken::new();
         let callers = servers.iter().map(|&server| {
-            let (target, stopping, (count, answered)) = (target.to_owned(), stopping.clone(), watch::channel(0));
+            let target = target.to_owned();
+            let stopping = stopping.clone();
+            let (count, answered) = watch::channel(0);
             let caller = tokio::spawn(async move {
                 while !stopping.is_cancelled() {
                     Call::new(server, "GET", &target).await.ok();

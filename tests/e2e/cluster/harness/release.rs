@@ -40,7 +40,8 @@ impl Site {
     pub async fn install_as_given(&self, values: Value) -> Release<'_> {
         self.api.namespace(SYSTEM, json!({"pod-security.kubernetes.io/enforce": "restricted"})).await;
         fs::write(self.file("values.json"), values.to_string()).unwrap();
-        let (chart, values) = (repository().join("helm/tapline"), self.file("values.json"));
+        let chart = repository().join("helm/tapline");
+        let values = self.file("values.json");
         self.helm(&["upgrade", "--install", RELEASE, chart.to_str().unwrap(), "-f", values.to_str().unwrap()]).await;
 
         let address = |service: &Value| service["metadata"]["annotations"]["test-node/port-80"].as_str()?.parse().ok();
@@ -73,7 +74,8 @@ impl Release<'_> {
     /// Waits for the component's Deployment to roll out.
     pub async fn pods(&self, component: &str) -> Vec<Pod> {
         let rolled_out = |deployment: &Value| {
-            let (wanted, status) = (&deployment["spec"]["replicas"], &deployment["status"]);
+            let wanted = &deployment["spec"]["replicas"];
+            let status = &deployment["status"];
             status["observedGeneration"] == deployment["metadata"]["generation"]
                 && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == *wanted)
         };
@@ -121,7 +123,8 @@ impl Release<'_> {
 
     /// Starts no pod: the function's trigger is asked with a method that it does not take.
     pub async fn until_routed(&self, function: &Function, routed: bool) {
-        let (url, status) = (Site::url(function), if routed { 405 } else { 404 });
+        let url = Site::url(function);
+        let status = if routed { 405 } else { 404 };
         for router in self.routers().await {
             let answers = async || Call::new(router, "DELETE", &url).await.status == status;
             until(&format!("{url} to answer {status}"), answers).await;

@@ -73,7 +73,8 @@ impl Conditions {
 
     /// Returns whether that is the end of it.
     async fn write(&mut self, client: &Client, record: &Record, verdicts: &[Verdict]) -> bool {
-        let (kind, change) = (self.kind, json!({"status": {"conditions": merge(record, verdicts)}}));
+        let kind = self.kind;
+        let change = json!({"status": {"conditions": merge(record, verdicts)}});
         match patch(client, kind, record, Some("status"), change).await {
             Ok(Stored { status: Some(Status { conditions: Some(_) }) }) => return true,
             Ok(_) => {

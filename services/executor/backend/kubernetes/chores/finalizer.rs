@@ -19,7 +19,8 @@ pub(super) struct Finalizers(Retries<Uid>);
 impl Finalizers {
     /// Returns whether there is more to do.
     pub async fn round(&mut self, client: &Client, overview: &Overview) -> bool {
-        let (mut due, mut is_waiting) = (Vec::new(), false);
+        let mut due = Vec::new();
+        let mut is_waiting = false;
         for record in overview.functions.iter().map(|function| &function.record) {
             if let Some(deleted_at) = record.deleted_at.filter(|_| record.finalizers.iter().any(|it| it == FINALIZER)) {
                 is_waiting = true;

@@ -107,7 +107,8 @@ pub(super) fn difference(stored: &Ingress, wanted: &Ingress) -> Option<Value> {
     let has = |stored: &Option<Labels>, wanted: &Option<Labels>| {
         wanted.iter().flatten().all(|(name, value)| stored.as_ref().and_then(|all| all.get(name)) == Some(value))
     };
-    let (spec, wanted_spec) = (stored.spec.as_ref()?, wanted.spec.as_ref()?);
+    let spec = stored.spec.as_ref()?;
+    let wanted_spec = wanted.spec.as_ref()?;
     if has(&stored.metadata.labels, &wanted.metadata.labels)
         && has(&stored.metadata.annotations, &wanted.metadata.annotations)
         && (&spec.rules, &spec.tls) == (&wanted_spec.rules, &wanted_spec.tls)
@@ -117,7 +118,8 @@ pub(super) fn difference(stored: &Ingress, wanted: &Ingress) -> Option<Value> {
     let copied = annotation(stored, COPIED).unwrap_or_default().split_terminator(',');
     let mut annotations: serde_json::Map<_, _> = copied.map(|name| (name.to_owned(), Value::Null)).collect();
     annotations.extend(wanted.metadata.annotations.iter().flatten().map(|(name, value)| (name.clone(), json!(value))));
-    let (version, labels) = (&stored.metadata.resource_version, &wanted.metadata.labels);
+    let version = &stored.metadata.resource_version;
+    let labels = &wanted.metadata.labels;
     Some(json!({
         "metadata": {"resourceVersion": version, "labels": labels, "annotations": annotations},
         "spec": {"rules": wanted_spec.rules, "tls": wanted_spec.tls},

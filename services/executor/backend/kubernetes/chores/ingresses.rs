@@ -65,7 +65,8 @@ impl Ingresses {
         let has_news = Arc::new(AtomicBool::new(false));
         let news = has_news.clone();
         let watch = supervisor::spawn("Ingress watch", async move {
-            let (mut events, mut is_failing) = (pin!(events), false);
+            let mut events = pin!(events);
+            let mut is_failing = false;
             while let Some(event) = events.next().await {
                 match event {
                     Ok(watcher::Event::Init) => {}
@@ -79,7 +80,9 @@ impl Ingresses {
                 }
             }
         });
-        let (retries, failures, _watch) = (Retries::default(), HashMap::new(), AbortOnDropHandle::new(watch));
+        let retries = Retries::default();
+        let failures = HashMap::new();
+        let _watch = AbortOnDropHandle::new(watch);
         Self { api, settings, stored, has_news, retries, failures, _watch }
     }
 
@@ -92,7 +95,8 @@ impl Ingresses {
         if !matches!(self.stored.wait_until_ready().now_or_never(), Some(Ok(()))) {
             return true;
         }
-        let (mut failures, mut budget) = (HashMap::new(), WRITES_PER_ROUND);
+        let mut failures = HashMap::new();
+        let mut budget = WRITES_PER_ROUND;
         for (trigger, goal, write) in self.plan(overview, refusals) {
             let mut failure = self.failures.remove(&goal);
             // Even a write that succeeded is paced: the watch may lag, or a webhook may undo it.

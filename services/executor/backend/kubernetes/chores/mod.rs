@@ -46,7 +46,8 @@ impl Chores {
         let Some(mut overview) = self.overviews.recv().await else { return std::future::pending().await };
         let client = &self.client;
         let mut ingresses = self.ingresses.clone().map(|settings| Ingresses::watch(client, settings));
-        let (mut triggers, mut functions) = (Conditions::new(TRIGGER), Conditions::new(FUNCTION));
+        let mut triggers = Conditions::new(TRIGGER);
+        let mut functions = Conditions::new(FUNCTION);
         let mut finalizers = Finalizers::default();
         let mut has_work = true;
         loop {
@@ -84,7 +85,8 @@ async fn patch<T: serde::de::DeserializeOwned>(
     change["metadata"]["resourceVersion"] = record.resource_version.as_str().into();
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("fission.io", "v1", kind));
     let objects = Api::<DynamicObject>::namespaced_with(client.clone(), record.key.namespace.as_str(), &resource);
-    let (requests, name) = (kube::core::Request::new(objects.resource_url()), record.key.name.as_str());
+    let requests = kube::core::Request::new(objects.resource_url());
+    let name = record.key.name.as_str();
     let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
     let request = match subresource {
         Some(subresource) => requests.patch_subresource(subresource, name, &parameters, &Patch::Merge(change)),

@@ -101,7 +101,8 @@ fn conflicts(mut triggers: Vec<&Trigger>) -> HashMap<&Key, String> {
         |trigger: &Trigger| matches!(trigger.path, TriggerPath::Prefix { .. }).then(|| trigger.path.template().len());
     // The router's precedence.
     triggers.sort_by_key(|&trigger| (Reverse(prefix(trigger)), trigger.created, &trigger.key));
-    let (mut winners, mut losers) = (HashMap::new(), HashMap::new());
+    let mut winners = HashMap::new();
+    let mut losers = HashMap::new();
     for trigger in triggers {
         let place = (trigger.host.to_ascii_lowercase(), prefix(trigger).is_some(), shape(trigger.path.template()));
         for method in &trigger.methods {
@@ -121,7 +122,8 @@ fn conflicts(mut triggers: Vec<&Trigger>) -> HashMap<&Key, String> {
 
 /// The template without the names of its variables.
 fn shape(template: &str) -> String {
-    let (mut depth, mut is_in_name) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut is_in_name = false;
     let is_kept = |&character: &char| {
         let was_in_name = is_in_name;
         match character {

@@ -104,6 +104,7 @@ async fn apply<K>(place: &Place, object: Value) -> Result<K, ApiError>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug,
 {
-    let (api, params) = (place.shared.api::<K>(&place.namespace), PatchParams::apply(FIELD_MANAGER).force());
+    let api = place.shared.api::<K>(&place.namespace);
+    let params = PatchParams::apply(FIELD_MANAGER).force();
     api::call(api.patch(&place.name, &params, &Patch::Apply(object))).await
 }

@@ -39,7 +39,8 @@ pub(super) fn replicate(shared: &Arc<Shared>, function: Arc<Function>) -> Replic
     let key = function.route.meta.key().clone();
     let Some(scaling) = function.scaling.clone() else { return stream::empty().boxed() };
     let Some(workload) = &scaling.workload else { return stream::empty().boxed() };
-    let (namespace, name) = (workload.namespace.clone(), shared.installation.replicas_name(&key));
+    let namespace = workload.namespace.clone();
+    let name = shared.installation.replicas_name(&key);
     let objects = Objects::new(&shared.installation, &shared.settings, &function, &scaling, workload).map(Arc::new);
     shared.state.lock().replicated.insert(key, namespace.clone());
     let mut changed = shared.change(&namespace, |space| {
@@ -117,7 +118,8 @@ pub(super) fn tend(shared: &Arc<Shared>, namespace: &Namespace, space: &mut Spac
         }
     }
     for (name, set) in &mut space.sets {
-        let (pods, seen) = (by_set.remove(name).unwrap_or_default(), space.deployments.get(name));
+        let pods = by_set.remove(name).unwrap_or_default();
+        let seen = space.deployments.get(name);
         set.tend(
             &Place { shared: shared.clone(), namespace: namespace.clone(), name: name.clone() },
             pods,

@@ -39,7 +39,8 @@ impl Objects {
     ) -> Result<Self, String> {
         let meta = &function.route.meta;
         let timeout = format::grace_seconds(function.route.limits.function_timeout);
-        let (mut labels, mut pod_annotations) = (Labels::new(), Labels::new());
+        let mut labels = Labels::new();
+        let mut pod_annotations = Labels::new();
         let (pod, port, environment_labels) = match &own.image {
             Some(image) => {
                 let pod = pod_spec::of_image(settings, meta.key(), image, &own.resources, timeout);
@@ -118,7 +119,8 @@ impl Objects {
     }
 
     pub fn autoscaler(&self, deployment_uid: &str) -> Value {
-        let (metadata, spec) = (self.owned_by(deployment_uid), &self.autoscaler);
+        let metadata = self.owned_by(deployment_uid);
+        let spec = &self.autoscaler;
         json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": spec})
     }
 

@@ -55,7 +55,8 @@ pub(super) fn of_image(
 ) -> Result<PodSpec, Refused> {
     let fields = unsafe_fields::of_function(&serde_json::json!(image.pod_spec));
     settings.check_unsafe_fields(&format!("function {function}"), &fields)?;
-    let (mut pod, hold) = (image.pod_spec.clone(), i64::from(timeout_seconds) + NOTICE_SECONDS);
+    let mut pod = image.pod_spec.clone();
+    let hold = i64::from(timeout_seconds) + NOTICE_SECONDS;
     for container in &mut pod.containers {
         if container.name.is_empty() {
             container.name = "function".into();

@@ -131,7 +131,8 @@ impl Replica {
     }
 
     fn keep_loaded(&mut self, context: &Context, name: &str, record: &mut Record) {
-        let (Place { shared, namespace, .. }, seen) = (context.place, &record.seen);
+        let Place { shared, namespace, .. } = context.place;
+        let seen = &record.seen;
         if let (Stage::New, Role::Replica(_, Some(mark))) = (&self.stage, &seen.role)
             && context.claim().has_seal(&shared.seal_key, seen.uid.as_str(), &mark.seal)
         {
@@ -164,11 +165,15 @@ impl Replica {
 }
 
 fn load(context: &Context, name: &str, fetcher: Witness, restarts: i32) -> Stage {
-    let (place, function, claim) = (context.place.clone(), context.function.clone(), context.claim());
-    let (name, stop) = (name.to_owned(), CancellationToken::new());
+    let place = context.place.clone();
+    let function = context.function.clone();
+    let claim = context.claim();
+    let name = name.to_owned();
+    let stop = CancellationToken::new();
     let work = async move {
         let Ok(code) = &function.code else { return };
-        let (shared, limit) = (&place.shared, function.route.limits.specialization_timeout);
+        let shared = &place.shared;
+        let limit = function.route.limits.specialization_timeout;
         let order = async {
             // The pod is not Ready before it is loaded, so nothing else says that its fetcher listens.
             while !matches!(timeout(DIAL_TIMEOUT, TcpStream::connect(fetcher.address)).await, Ok(Ok(_))) {

@@ -154,9 +154,11 @@ impl Set {
         now: Instant,
     ) -> (bool, Option<StartError>) {
         let Ok(objects) = self.objects.clone() else { return (false, None) };
-        let (function, mut known) = (self.function.clone(), std::mem::take(&mut self.replicas));
+        let function = self.function.clone();
+        let mut known = std::mem::take(&mut self.replicas);
         let context = Context { place, function: &function, objects: &objects, now };
-        let (mut has_offered, mut faults) = (false, Vec::new());
+        let mut has_offered = false;
+        let mut faults = Vec::new();
         for (name, record) in pods {
             let replica = known.remove(name).filter(|replica| replica.uid == record.seen.uid);
             let mut replica = replica.unwrap_or_else(|| Replica::new(record.seen.uid.clone()));
@@ -228,7 +230,8 @@ impl Writing {
     }
 
     fn ended(&mut self, outcome: Result<Option<SeenPool>, String>) {
-        let (now, is_due) = (Instant::now(), self.is_due);
+        let now = Instant::now();
+        let is_due = self.is_due;
         match outcome {
             Ok(seen) => {
                 let last = Some((now, seen.map(|seen| (seen.uid, seen.generation))));

@@ -32,7 +32,8 @@ fn try_container_pod(pod_spec: Value, resources: Value, exec_sleep: bool) -> Res
         unsafe_specs: None,
         exec_sleep,
     };
-    let (secrets, config_maps) = (vec![Name::new("db").unwrap()], vec![Name::new("tuning").unwrap()]);
+    let secrets = vec![Name::new("db").unwrap()];
+    let config_maps = vec![Name::new("tuning").unwrap()];
     let image = Image { pod_spec: serde_json::from_value(pod_spec).unwrap(), port: 3000, secrets, config_maps };
     let function = Key::new("default", "web").unwrap();
     pod_spec::of_image(&settings, &function, &image, &serde_json::from_value(resources).unwrap(), 60)
@@ -68,7 +69,8 @@ fn a_container_gets_a_probe_a_hook_and_its_variables() {
 
 #[test]
 fn a_containers_own_probe_survives_the_renaming_of_its_port() {
-    let (ports, probe) = (json!([{"name": "web", "containerPort": 3000}]), json!({"httpGet": {"port": "web"}}));
+    let ports = json!([{"name": "web", "containerPort": 3000}]);
+    let probe = json!({"httpGet": {"port": "web"}});
     let container = json!({"name": "web", "image": "web:1", "ports": ports, "readinessProbe": probe});
     let pod = container_pod(json!({"containers": [container], "terminationGracePeriodSeconds": 360}), json!({}));
     assert_eq!(pod["containers"][0]["ports"][0]["name"], "http-env");

@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 pub(super) fn pod(base: &mut Value, patch: Value, path: &str) -> Result<(), String> {
     for (field, value) in set_fields(patch) {
-        let (target, path) = (&mut base[&field], format!("{path}.{field}"));
+        let target = &mut base[&field];
+        let path = format!("{path}.{field}");
         match (field.as_str(), value) {
             ("containers" | "initContainers", Value::Array(items)) => containers(target, items, &path)?,
             ("volumes", Value::Array(items)) => append_distinct(target, items, "name", &path)?,
@@ -36,7 +37,8 @@ pub(super) fn pod(base: &mut Value, patch: Value, path: &str) -> Result<(), Stri
 fn containers(target: &mut Value, patches: Vec<Value>, path: &str) -> Result<(), String> {
     edit_list(target, |list| {
         for (index, patch) in patches.into_iter().enumerate() {
-            let (name, path) = (&patch["name"], format!("{path}[{index}]"));
+            let name = &patch["name"];
+            let path = format!("{path}[{index}]");
             match list.iter_mut().find(|known| known["name"] == *name) {
                 Some(known) => container(known, patch, &path)?,
                 None if !is_set(name) => return Err(format!("{path}.name: it is empty")),
@@ -52,7 +54,8 @@ fn containers(target: &mut Value, patches: Vec<Value>, path: &str) -> Result<(),
 
 pub(super) fn container(base: &mut Value, patch: Value, path: &str) -> Result<(), String> {
     for (field, value) in set_fields(patch) {
-        let (target, path) = (&mut base[&field], format!("{path}.{field}"));
+        let target = &mut base[&field];
+        let path = format!("{path}.{field}");
         match (field.as_str(), value) {
             ("env" | "volumeDevices", Value::Array(items)) => append_distinct(target, items, "name", &path)?,
             // One volume may be mounted in several places.

@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn a_census_finds_what_no_watch_has_shown_and_judges_nothing_unlisted() {
-    let (bench, python) = (Bench::new().await, environment("python", 0));
+    let bench = Bench::new().await;
+    let python = environment("python", 0);
     let namespaces = Some([Namespace::new("default").unwrap()].into());
     let executor = bench.executor_with(Config { namespaces, ..config() }, Wire::default()).await;
     executor.set(&python);

@@ -21,7 +21,8 @@ async fn assert_own_pods(bench: &Bench, functions: &[&str], pods: &[Result<Start
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn a_pod_has_one_owner_and_none_is_orphaned() {
-    let (bench, python) = (Bench::new().await, environment("python", 1));
+    let bench = Bench::new().await;
+    let python = environment("python", 1);
     let executor = bench.executor().await;
     executor.set(&python);
 

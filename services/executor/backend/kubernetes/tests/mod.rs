@@ -46,7 +46,8 @@ impl Bench {
     async fn new() -> Self {
         let cluster = Cluster::start();
         let client = cluster.client().await;
-        let (pods, deployments) = (Api::default_namespaced(client.clone()), Api::default_namespaced(client.clone()));
+        let pods = Api::default_namespaced(client.clone());
+        let deployments = Api::default_namespaced(client.clone());
         Self { cluster, client, pods, deployments }
     }
 

@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn a_pool_follows_its_environment() {
-    let (bench, mut python) = (Bench::new().await, environment("python.3", 1));
+    let bench = Bench::new().await;
+    let mut python = environment("python.3", 1);
     let executor = bench.executor_with(Config { lazy_pools: true, ..config() }, Wire::default()).await;
     executor.set(&environment("unused", 1));
     executor.set(&python);

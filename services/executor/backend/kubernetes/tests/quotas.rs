@@ -17,7 +17,8 @@ async fn allow(bench: &Bench, pods: u32) {
 
 /// Gives up the pod of `victim`, as the ledger would, and notes each call.
 fn evicting(executor: &Arc<Executor>, victim: &'static str, calls: &Arc<Mutex<usize>>) -> MakeRoom {
-    let (executor, calls) = (Arc::downgrade(executor), calls.clone());
+    let executor = Arc::downgrade(executor);
+    let calls = calls.clone();
     Box::new(move |pods| {
         *calls.lock() += 1;
         let found = pods.iter().find(|(function, _)| function.name.as_str() == victim);
@@ -28,7 +29,9 @@ fn evicting(executor: &Arc<Executor>, victim: &'static str, calls: &Arc<Mutex<us
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a Kubernetes control plane"]
 async fn room_goes_to_the_start_that_asked_for_it() {
-    let (bench, python, other) = (Bench::new().await, environment("python", 1), environment("other", 2));
+    let bench = Bench::new().await;
+    let python = environment("python", 1);
+    let other = environment("other", 2);
     allow(&bench, 0).await;
     let executor = Arc::new(bench.executor().await);
     executor.set(&python);

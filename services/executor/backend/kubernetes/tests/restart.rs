@@ -17,7 +17,8 @@ fn routers(names: &[&str]) -> BTreeSet<RouterId> {
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn the_next_executor_adopts_only_what_it_can_trust() {
-    let (bench, python) = (Bench::new().await, environment("python", 1));
+    let bench = Bench::new().await;
+    let python = environment("python", 1);
     let first = bench.executor().await;
     first.set(&python);
     first.set(&Environment { image: "pause".into(), ..environment("leftover", 1) });

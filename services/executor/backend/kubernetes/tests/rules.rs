@@ -35,9 +35,11 @@ fn ready_pod(uid: &str, ip: &str) -> SeenPod {
 
 #[tokio::test]
 async fn functions_take_turns_at_a_pool() {
-    let (mut turns, served) = (Turns::default(), Mutex::new(String::new()));
+    let mut turns = Turns::default();
+    let served = Mutex::new(String::new());
     let starts = ["a", "a", "a", "a", "b", "b", "c"].map(|function| {
-        let (turn, served) = (turns.wait(&testing::key(function)), &served);
+        let turn = turns.wait(&testing::key(function));
+        let served = &served;
         async move {
             let _turn = turn.await;
             tokio::task::yield_now().await;
@@ -105,7 +107,8 @@ async fn a_new_list_ends_the_pods_that_it_lacks_in_its_own_namespace_only() {
 
 #[tokio::test]
 async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
-    let (mut python, now) = (environment("python", 2), Instant::now());
+    let mut python = environment("python", 2);
+    let now = Instant::now();
     let mut pool = Pool::new(python.revision.clone(), Ok(Arc::new(blueprint(&python))), true);
     pool.size = 2;
     let write = |pool: &mut Pool, seen: Option<&SeenPool>, epoch, may_roll| {

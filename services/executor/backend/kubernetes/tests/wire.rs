@@ -51,7 +51,8 @@ impl Wire {
     pub fn around(&self, client: kube::Client) -> kube::Client {
         let wire = self.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
-            let (client, fault) = (client.clone(), wire.note(format!("{} {}", request.method(), request.uri().path())));
+            let client = client.clone();
+            let fault = wire.note(format!("{} {}", request.method(), request.uri().path()));
             async move {
                 if let Some(Fault::Refuse(code)) = fault {
                     let status = json!({"kind": "Status", "status": "Failure", "code": code, "message": "spoiled"});

@@ -53,7 +53,8 @@ fn setting<T: FromStr>(variable: &str, default: T) -> anyhow::Result<T> {
 
 async fn serve(listener: TcpListener, userfunc: PathBuf, stop: impl Future) {
     let host = Arc::new(Host { userfunc, program: OnceLock::new() });
-    let (connections, mut stop) = (GracefulShutdown::new(), pin!(stop));
+    let connections = GracefulShutdown::new();
+    let mut stop = pin!(stop);
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,

@@ -17,8 +17,10 @@ struct Served {
 
 impl Served {
     async fn generic() -> Self {
-        let (listener, userfunc) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), tempfile::tempdir().unwrap());
-        let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let userfunc = tempfile::tempdir().unwrap();
+        let address = listener.local_addr().unwrap();
+        let (stop, stopped) = oneshot::channel();
         Self { address, stop, server: tokio::spawn(serve(listener, userfunc.path().into(), stopped)), userfunc }
     }
 

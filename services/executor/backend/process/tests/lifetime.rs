@@ -36,7 +36,9 @@ impl Traces {
 async fn retiring_kills_after_the_grace_period() {
     let bench = Bench::new(RUNTIME, 0);
     let pod = bench.start(STUBBORN).await.unwrap();
-    let (traces, began, grace) = (Traces::parse(&call(&pod).await), Instant::now(), Duration::from_millis(400));
+    let traces = Traces::parse(&call(&pod).await);
+    let began = Instant::now();
+    let grace = Duration::from_millis(400);
     bench.backend.retire(&pod.name, Duration::MAX);
     bench.backend.retire(&pod.name, grace);
     bench.backend.retire(&pod.name, Duration::MAX);
@@ -109,7 +111,8 @@ async fn nothing_outlives_an_owner_that_is_killed() {
         .kill_on_drop(true)
         .spawn()
         .unwrap();
-    let (mut lines, mut workers) = (BufReader::new(owner.stdout.take().unwrap()).lines(), Vec::new());
+    let mut lines = BufReader::new(owner.stdout.take().unwrap()).lines();
+    let mut workers = Vec::new();
     while workers.len() < 2 {
         let line = lines.next_line().await.unwrap().expect("the owner failed");
         workers.extend(line.split_once(MARK).map(|(_, answer)| Traces::parse(answer)));

@@ -99,7 +99,8 @@ pub(super) async fn until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Sends the bytes of one request, and returns the head and the body of the answer.
 pub(super) async fn exchange(address: SocketAddr, request: &[u8]) -> (String, String) {
-    let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    let mut answer = String::new();
     stream.write_all(request).await.unwrap();
     stream.read_to_string(&mut answer).await.unwrap();
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();

@@ -106,7 +106,8 @@ impl Judge {
         let taken = self.claims_on(&grant.pod).count();
         let (_, oldest) = self.waiters(grant.function.key())[0];
         assert_eq!(oldest.since, self.claims[id].since, "{id} jumped the queue");
-        let (pod, claim) = (self.pods.get_mut(&grant.pod).unwrap(), self.claims.get_mut(id).unwrap());
+        let pod = self.pods.get_mut(&grant.pod).unwrap();
+        let claim = self.claims.get_mut(id).unwrap();
         assert!(taken < slots(&pod.route), "exact: {} is lent beyond its slots", grant.pod);
         assert!(!pod.is_doomed && !pod.is_spent, "exact: {pod:?} is lent again");
         assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
@@ -203,14 +204,17 @@ fn slots(route: &FunctionRoute) -> usize {
 
 impl Claim {
     pub fn new(function: Key, since: u64, made_at: Instant) -> Self {
-        let (pod, state) = (None, Use::Needed);
+        let pod = None;
+        let state = Use::Needed;
         Self { function, pod, state, since, made_at, recalled: false, has_stream: true, is_moving: false }
     }
 }
 
 impl Router {
     pub fn new(id: &RouterId, last_heard: Instant) -> Self {
-        let (session, wanted, orphans) = (session(id.as_str(), 0), BTreeMap::new(), Vec::new());
+        let session = session(id.as_str(), 0);
+        let wanted = BTreeMap::new();
+        let orphans = Vec::new();
         Self { session, is_connected: false, is_frozen: false, last_heard, last_ticket: 0, wanted, orphans }
     }
 }

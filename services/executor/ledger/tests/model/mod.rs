@@ -63,7 +63,9 @@ fn any_limits() -> impl Strategy<Value = Limits> {
 }
 
 fn any_step() -> impl Strategy<Value = Step> {
-    let (function, router, pick) = (|| 0..FUNCTIONS.len(), || 0..ROUTERS.len(), || 0..64_usize);
+    let function = || 0..FUNCTIONS.len();
+    let router = || 0..ROUTERS.len();
+    let pick = || 0..64_usize;
     prop_oneof![
         24 => (function(), prop::option::weighted(0.8, router()))
             .prop_map(|(function, router)| Step::Acquire { function, router }),

@@ -238,7 +238,8 @@ impl World {
         let router = self.judge.routers.entry(id.clone()).or_insert_with(|| Router::new(id, self.now));
         router.session.number += 1;
         (router.is_frozen, router.last_heard) = (false, self.now);
-        let (session, orphans) = (router.session.clone(), std::mem::take(&mut router.orphans));
+        let session = router.session.clone();
+        let orphans = std::mem::take(&mut router.orphans);
         let mut held = BTreeMap::<Key, Vec<_>>::new();
         for (function, ticket, pod) in &orphans {
             held.entry(function.clone()).or_default().push((*ticket, pod.clone()));
