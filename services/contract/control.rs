@@ -1,10 +1,10 @@
-//! The messages of a `Control` stream. `control.proto` says what each means.
+//! The messages of a `Control` stream, which each router keeps open to the executor. `control.proto` documents them.
 
 use std::time::Duration;
 
 use super::{Key, PodName, Session, Ticket, TraceId};
 
-/// Unsent messages at either end. One more ends the session, and the next hello sets everything right.
+/// The most unsent messages at either end. One more ends the session, and the next hello resynchronizes both sides.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(crate) struct Holding {
     pub leases: Vec<(Ticket, PodName)>,
 }
 
-/// What a router says after its hello.
+/// A message that a router sends after its [`Hello`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FromRouter {
     Usage { functions: Vec<FunctionUsage>, reply_to: Option<u64> },
@@ -70,7 +70,7 @@ pub(crate) enum ToRouter {
     ReportUsage { serial: u64 },
 }
 
-/// The part of `Wanted` that stands until the next.
+/// How many leases the executor wants back, and how many slots are starting. It holds until the next `Wanted`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub slots: u32,

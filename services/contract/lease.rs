@@ -7,7 +7,7 @@ use super::{Error, FunctionMeta, PodName, Revision, RouterId, TraceId, Uid};
 /// The most requests that wait for one function, in a router and in the executor alike.
 pub(crate) const MAX_WAITERS: usize = 10_000;
 
-/// A holder's own number for a lease.
+/// The number that a router gives to one of its leases. It is unique within that router.
 pub(crate) type Ticket = u64;
 
 /// One control stream of one router.
@@ -20,12 +20,14 @@ pub(crate) struct Session {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Acquire {
     pub function: FunctionMeta,
+    /// `None` for a direct client: one that is not a router, such as a script.
     pub holder: Option<(Session, Ticket)>,
-    /// For listings. The server reads it from the call's `traceparent`.
+    /// Shown in listings. The server reads it from the call's `traceparent`.
     pub trace: Option<TraceId>,
 }
 
-/// A router names its own leases, so their names outlive a stream and an executor. The executor names the others.
+/// A router numbers its own leases, so that their ids survive a reconnect or a fail-over. The executor numbers those of
+/// direct clients.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LeaseId {
     pub router: Option<RouterId>,
@@ -56,10 +58,10 @@ impl FromStr for LeaseId {
     }
 }
 
-/// Who can say that an address still belongs to a pod, where addresses are reused.
+/// How a router checks that an address still belongs to the granted pod. Kubernetes reuses pod IPs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Witness {
-    /// The pod's fetcher.
+    /// The address of the pod's fetcher, which answers the check.
     pub address: SocketAddr,
     pub pod_uid: Uid,
 }
@@ -72,15 +74,18 @@ pub(crate) struct Grant {
     pub pod: PodName,
     pub revision: Revision,
     pub function: FunctionMeta,
+    /// The lease is good for one request only.
     pub once: bool,
+    /// The lease is on a replica, and carries any number of requests at once.
     pub shared: bool,
     pub cold_start: bool,
 }
 
-/// What the executor says on a lease's stream.
+/// A message from the executor on a lease's stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum LeaseEvent {
     Granted(Arc<Grant>),
+    /// The executor wants the lease back as soon as its current request has ended.
     Recalled,
     /// The executor exports this acquire's spans although they are not sampled, so the router should too.
     Traced,

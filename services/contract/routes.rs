@@ -1,4 +1,4 @@
-//! What a router knows of functions and triggers.
+//! The messages of a `WatchRoutes` stream: what a router knows about functions and triggers.
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -7,34 +7,62 @@ use super::{FunctionMeta, Key, Name, Revision};
 /// A function's limits, with every default applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
-    /// The most pods starting or serving. "No limit" is `NonZeroU32::MAX`.
-    pub concurrency: NonZeroU32,
-    /// The most requests on one pod at once; 1 for a once-only function.
-    pub requests_per_pod: NonZeroU32,
-    pub once_only: bool,
-    /// newdeploy or container: it has no limit on pods or slots, and `retain_pods` is its `MinScale`.
-    pub is_replicated: bool,
-    pub retain_pods: u32,
+    pub kind: FunctionKind,
     pub idle_timeout: Duration,
     pub function_timeout: Duration,
     pub specialization_timeout: Duration,
-    /// Takes the place of `function_timeout` for the response.
+    /// If set, it limits the response instead of `function_timeout`.
     pub streaming: Option<Streaming>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FunctionKind {
+    /// A poolmgr function. The executor loads it into pods from a pool, and grants each pod's slots one by one.
+    Pooled(PoolLimits),
+    /// A newdeploy or container function. An autoscaler adds its replicas, and each takes any number of requests.
+    Replicated { min_scale: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PoolLimits {
+    /// The most pods starting or serving. "No limit" is `NonZeroU32::MAX`.
+    pub concurrency: NonZeroU32,
+    /// The most requests on one pod at once. It is 1 for a once-only function.
+    pub requests_per_pod: NonZeroU32,
+    pub once_only: bool,
+    /// How many pods are kept however long they are idle.
+    pub retain_pods: u32,
+}
+
+impl FunctionKind {
+    /// The limits in the form that the wire uses for both kinds, where a replicated function has the largest values.
+    pub fn pool_limits(self) -> PoolLimits {
+        let unlimited = NonZeroU32::MAX;
+        match self {
+            Self::Pooled(limits) => limits,
+            Self::Replicated { min_scale } => PoolLimits {
+                concurrency: unlimited,
+                requests_per_pod: unlimited,
+                once_only: false,
+                retain_pods: min_scale,
+            },
+        }
+    }
+}
+
+impl PoolLimits {
+    /// The most requests that the function runs at once.
+    pub fn slots(&self) -> usize {
+        (self.concurrency.get() as usize).saturating_mul(self.requests_per_pod.get() as usize)
+    }
 }
 
 /// A Function's `spec.streaming`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Streaming {
-    /// `None` leaves it to the router.
+    /// `None` means the router's default.
     pub idle_timeout: Option<Duration>,
     pub max_duration: Option<Duration>,
-}
-
-impl Limits {
-    /// The most requests that the function runs at once.
-    pub fn slots(&self) -> usize {
-        (self.concurrency.get() as usize).saturating_mul(self.requests_per_pod.get() as usize)
-    }
 }
 
 /// A function as routers and the ledger see it.
@@ -107,6 +135,6 @@ pub(crate) enum RouteChange {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RouteUpdate {
     Changes(Vec<RouteChange>),
-    /// Every route has been sent; whatever was not among them is gone.
+    /// The snapshot is complete. Any route that was not in it has been removed.
     Synced,
 }

@@ -1,4 +1,6 @@
-//! `tapline.v1.Executor`: each stream holds a guard, whose drop is an event for the ledger.
+//! Implements the `tapline.v1.Executor` service.
+//!
+//! Each stream owns a guard that tells the ledger when it is dropped, so a slot is accounted for however a call ends.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -9,7 +11,8 @@ use tracing::{debug, info};
 
 use super::{
     Executor,
-    driver::{Driver, RouterLink, closed},
+    driver::{ControlStream, Driver},
+    stopping,
     trace::AcquireTrace,
 };
 use crate::{
@@ -29,71 +32,72 @@ impl ExecutorApi for Executor {
         caller: Option<Context>,
     ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
         let (sender, events) = mpsc::unbounded_channel();
-        // Made before the slot is taken, so that no panic can come between the two.
-        let mut slot = Box::new(Slot { driver: self.0.clone(), id: None });
+        // The guard exists before the slot is taken, so that a panic in between cannot leak the slot.
+        let mut guard = Box::new(LeaseStreamGuard { driver: self.driver.clone(), id: None });
         let mut trace = Some(AcquireTrace::begin(&acquire, caller));
-        let queued = self.0.event(|state, now| {
-            if state.is_closed {
-                return Err(closed());
+        let queued = self.driver.update(|state, now| {
+            if state.is_stopped {
+                return Err(stopping());
             }
-            state.count_lease_stream(acquire.function.key());
-            let id = slot.id.insert(state.ledger.acquire(now, acquire, peer)?);
-            state.streams.insert(id.clone(), sender);
+            if let Some(counters) = state.counters(acquire.function.key()) {
+                counters.totals.lease_streams += 1;
+            }
+            let id = guard.id.insert(state.ledger.acquire(now, acquire, peer)?);
+            state.lease_streams.insert(id.clone(), sender);
             if let Some(trace) = trace.take() {
                 state.acquires.insert(id, trace);
             }
             Ok::<_, Error>(())
         });
         if let Err(error) = queued {
+            // A refusal whose trace is exported goes on the stream, so that `Traced` can precede it.
             if !trace.is_some_and(|mut trace| trace.refused(&error)) {
                 return Err(error);
             }
-            return Ok(Call {
-                guard: slot,
-                messages: stream::iter([LeaseEvent::Traced, LeaseEvent::Ended(Err(error))]).boxed(),
-            });
+            let messages = stream::iter([LeaseEvent::Traced, LeaseEvent::Ended(Err(error))]).boxed();
+            return Ok(Call { guard, messages });
         }
-        Ok(Call { guard: slot, messages: UnboundedReceiverStream::new(events).boxed() })
+        Ok(Call { guard, messages: UnboundedReceiverStream::new(events).boxed() })
     }
 
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error> {
         let (sender, messages) = mpsc::channel(MAX_CONTROL_BACKLOG);
         let session = hello.session.clone();
         let leases: usize = hello.holdings.iter().map(|holding| holding.leases.len()).sum();
-        self.0.event(|state, now| {
-            if state.is_closed {
-                return Err(closed());
+        self.driver.update(|state, now| {
+            if state.is_stopped {
+                return Err(stopping());
             }
-            // First, so that the command which ends the old stream cannot hit the new one.
-            state.ledger.supersede(now, &session)?;
-            self.0.dispatch(state);
-            let link = RouterLink { session: session.clone(), messages: sender, usage_serial: state.usage_serial };
-            state.routers.insert(session.router.clone(), link);
+            // End the old session first, or the command that closes its stream would close the new one.
+            state.ledger.end_previous_session(now, &session)?;
+            self.driver.run_commands(state);
+            let stream = ControlStream { session: session.clone(), messages: sender, usage_serial: state.usage_serial };
+            state.control_streams.insert(session.router.clone(), stream);
             state.events.record(session_event(EventKind::RouterConnected, &session));
             state.ledger.hello(now, hello)
         })?;
-        let guard = Box::new(OpenSession { driver: self.0.clone(), session: session.clone() });
+        let guard = Box::new(ControlStreamGuard { driver: self.driver.clone(), session: session.clone() });
         info!(router = %session.router, leases, "a router connected");
-        // A router acquires nothing before its welcome.
-        let admitted = self.0.roster.admission(session.router).map(|()| ReceiverStream::new(messages));
-        Ok(Call { guard, messages: admitted.flatten_stream().boxed() })
+        // A router acquires nothing before its `Welcome`, which is held back until the router's id is stored.
+        let messages = self.driver.until_stored(session.router).map(|()| ReceiverStream::new(messages));
+        Ok(Call { guard, messages: messages.flatten_stream().boxed() })
     }
 
     fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {
-        Ok(self.0.state.lock().feed.subscribe())
+        Ok(self.driver.state.lock().route_watchers.subscribe())
     }
 }
 
-struct Slot {
+struct LeaseStreamGuard {
     driver: Arc<Driver>,
     id: Option<LeaseId>,
 }
 
-impl SlotGuard for Slot {
+impl SlotGuard for LeaseStreamGuard {
     fn release(mut self: Box<Self>, idle: Duration) {
         if let Some(id) = self.id.take() {
             debug!(lease = %id, "released");
-            self.driver.event(|state, now| {
+            self.driver.update(|state, now| {
                 state.acquires.withdraw(&id);
                 state.ledger.release(now, &id, idle);
             });
@@ -101,11 +105,11 @@ impl SlotGuard for Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for LeaseStreamGuard {
     fn drop(&mut self) {
         if let Some(id) = self.id.take() {
-            self.driver.event(|state, now| {
-                state.streams.remove(&id);
+            self.driver.update(|state, now| {
+                state.lease_streams.remove(&id);
                 state.acquires.withdraw(&id);
                 state.ledger.stream_ended(now, &id);
             });
@@ -113,32 +117,32 @@ impl Drop for Slot {
     }
 }
 
-struct OpenSession {
+struct ControlStreamGuard {
     driver: Arc<Driver>,
     session: Session,
 }
 
-impl SessionGuard for OpenSession {
+impl SessionGuard for ControlStreamGuard {
     fn heard(&mut self, message: FromRouter) {
-        self.driver.event(|state, now| {
+        self.driver.update(|state, now| {
             if let FromRouter::Usage { reply_to: Some(serial), .. } = message
-                && let Some(link) = state.routers.get_mut(&self.session.router)
-                && link.session == self.session
+                && let Some(stream) = state.control_streams.get_mut(&self.session.router)
+                && stream.session == self.session
             {
-                link.usage_serial = serial;
-                self.driver.usage_came.notify_waiters();
+                stream.usage_serial = serial;
+                self.driver.usage_reported.notify_waiters();
             }
-            state.ledger.heard(now, &self.session, message);
+            state.ledger.router_message(now, &self.session, message);
         });
     }
 }
 
-impl Drop for OpenSession {
+impl Drop for ControlStreamGuard {
     fn drop(&mut self) {
         info!(router = %self.session.router, "a router disconnected");
-        self.driver.event(|state, now| {
+        self.driver.update(|state, now| {
             state.events.record(session_event(EventKind::RouterDisconnected, &self.session));
-            state.ledger.session_ended(now, &self.session);
+            state.ledger.control_stream_ended(now, &self.session);
         });
     }
 }

@@ -1,4 +1,4 @@
-//! Joins the ledger to streams, the clock and the back end.
+//! Runs the ledger: holds it under a lock, passes it events and the time, and carries out its commands.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -8,213 +8,156 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, mpsc, watch},
-    task::AbortHandle,
-};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
+pub(super) use super::stopping as closed;
 use super::{
     backend::{Backend, InheritedPod, StartError},
-    election::{Progress, Term},
-    events::Events,
-    feed::Feed,
+    counters::{FunctionCounters, RepairCounters},
+    election::Term,
+    events::EventLog,
     ledger::{Command, Ledger, RetireReason, StartId},
-    metrics::Tally,
-    reconcile::Repairs,
-    replicas::Follower,
-    roster::Roster,
+    route_watch::RouteWatchers,
+    stopping,
     trace::Acquires,
 };
 use crate::{
     catalog::{Change, Function},
     contract::{
-        Error, Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter,
+        Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, PodName, RouteChange, RouterId, Session, ToRouter,
     },
-    supervisor,
 };
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the timer loop sleeps when the ledger has no deadline.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// How long to wait for the routers to answer [`State::request_usage`].
+pub(super) const USAGE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(super) struct Driver {
     pub backend: Arc<dyn Backend>,
-    /// Never held across an await or a call to the outside.
+    /// Never held across an await, or a call that can block.
     pub state: Mutex<State>,
-    /// Rung when the ledger's next deadline comes nearer.
-    alarm_moved: Notify,
-    /// Rung when a router has answered `ReportUsage`, or never will.
-    pub usage_came: Notify,
-    /// Set once the catalog and the inherited pods are in the ledger.
-    pub is_lending: watch::Sender<bool>,
-    pub roster: Roster,
-    pub repairs: Repairs,
+    /// This executor's term as leader, or `None` where there is no election.
+    pub term: Option<Term>,
+    /// Set once the catalog and the adopted pods are in the ledger.
+    pub is_ready: watch::Sender<bool>,
+    /// The routers that are on the stored list, and that no write in progress removes. See `failover`.
+    pub stored_routers: watch::Sender<BTreeSet<RouterId>>,
+    pub router_connected: Notify,
+    /// Notified when a router has answered `ReportUsage`, or has disconnected and never will.
+    pub usage_reported: Notify,
+    pub repairs: RepairCounters,
+    deadline_moved: Notify,
 }
 
 pub(super) struct State {
     pub ledger: Ledger,
-    pub feed: Feed,
-    pub events: Events,
-    pub functions: HashMap<Key, Listed>,
-    /// A lease has at most a notice, a grant, a recall and an end to send.
-    pub streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
+    pub route_watchers: RouteWatchers,
+    pub events: EventLog,
+    pub functions: HashMap<Key, FunctionEntry>,
+    /// These channels need no bound: a lease has at most one of each kind of `LeaseEvent` to send.
+    pub lease_streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
+    pub control_streams: HashMap<RouterId, ControlStream>,
+    /// The spans of the acquires that have not been answered yet.
     pub acquires: Acquires,
-    pub routers: HashMap<RouterId, RouterLink>,
+    /// Numbers the `ReportUsage` messages.
     pub usage_serial: u64,
-    pub starts: HashMap<StartId, AbortHandle>,
-    pub followers: HashMap<Key, Follower>,
-    pub unread: BTreeSet<Namespace>,
-    /// Inherited pods of those namespaces.
-    pub unplaced: Vec<InheritedPod>,
-    pub is_closed: bool,
-    /// `None` where there is no election.
-    pub term: Option<Term>,
-    pub progress: Option<Progress>,
-    alarm: Instant,
+    pub starts: HashMap<StartId, tokio::task::AbortHandle>,
+    pub replica_watches: HashMap<Key, ReplicaWatch>,
+    /// The namespaces that the catalog has not been able to list yet.
+    pub unlisted_namespaces: BTreeSet<Namespace>,
+    /// The previous executor's pods in those namespaces. They cannot be adopted without their functions.
+    pub unadopted_pods: Vec<InheritedPod>,
+    pub is_stopped: bool,
+    /// When the timer loop next wakes.
+    next_tick: Instant,
 }
 
-pub(super) struct Listed {
+/// What the executor knows about a function, beyond what the ledger needs.
+pub(super) struct FunctionEntry {
     pub function: Arc<Function>,
-    pub tally: Option<Box<Tally>>,
+    /// `None` until the function is first used.
+    pub counters: Option<Box<FunctionCounters>>,
     pub last_failure: Option<StartError>,
-    /// It is kept until the function changes, since the next pod usually starts well.
+    /// Kept until the function changes, because the next pod usually starts well and would hide the crash.
     pub last_crash: Option<String>,
     pub changed_at: Instant,
 }
 
-pub(super) struct RouterLink {
+pub(super) struct ControlStream {
     pub session: Session,
     pub messages: mpsc::Sender<ToRouter>,
-    /// The last `ReportUsage` that it answered.
+    /// The last `ReportUsage` that the router answered.
     pub usage_serial: u64,
 }
 
+/// The task that follows a replicated function's replicas. See `replicas`.
+pub(super) struct ReplicaWatch {
+    pub _task: AbortOnDropHandle<()>,
+    pub is_awake: Option<bool>,
+    /// When the function was woken, until its first replica is ready.
+    pub woken_at: Option<Instant>,
+}
+
 impl Driver {
-    pub fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+    pub fn new(backend: Arc<dyn Backend>, term: Option<Term>) -> Arc<Self> {
         let now = Instant::now();
         let state = State {
             ledger: Ledger::new(now),
-            feed: Feed::default(),
-            events: Events::default(),
+            route_watchers: RouteWatchers::default(),
+            events: EventLog::default(),
             functions: HashMap::new(),
-            streams: HashMap::new(),
+            lease_streams: HashMap::new(),
+            control_streams: HashMap::new(),
             acquires: Acquires::default(),
-            routers: HashMap::new(),
             usage_serial: 0,
             starts: HashMap::new(),
-            followers: HashMap::new(),
-            unread: BTreeSet::new(),
-            unplaced: Vec::new(),
-            is_closed: false,
-            term: None,
-            progress: None,
-            alarm: now,
+            replica_watches: HashMap::new(),
+            unlisted_namespaces: BTreeSet::new(),
+            unadopted_pods: Vec::new(),
+            is_stopped: false,
+            next_tick: now,
         };
         Arc::new(Self {
             backend,
             state: Mutex::new(state),
-            alarm_moved: Notify::new(),
-            usage_came: Notify::new(),
-            is_lending: watch::Sender::default(),
-            roster: Roster::default(),
-            repairs: Repairs::default(),
+            term,
+            is_ready: watch::Sender::default(),
+            stored_routers: watch::Sender::default(),
+            router_connected: Notify::new(),
+            usage_reported: Notify::new(),
+            repairs: RepairCounters::default(),
+            deadline_moved: Notify::new(),
         })
     }
 
-    /// The only way to change the ledger, so that no command is left undone.
-    pub fn event<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+    /// Changes the state, and then carries out the commands that result. Every change to the ledger goes through here.
+    pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state, Instant::now());
-        self.dispatch(&mut state);
+        self.run_commands(&mut state);
         result
     }
 
-    pub fn dispatch(self: &Arc<Self>, state: &mut State) {
-        let commands = state.ledger.take_commands();
-        if state.must_stop() {
-            return state.close();
-        }
-        for command in commands {
-            // Again for each, since the process can be paused anywhere.
-            if state.must_stop() {
-                return state.close();
-            }
-            self.carry_out(state, command);
-        }
-        if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.alarm) {
-            state.alarm = deadline;
-            self.alarm_moved.notify_one();
-        }
-    }
-
-    pub async fn keep_time(self: &Arc<Self>) -> Infallible {
+    pub fn run_commands(self: &Arc<Self>, state: &mut State) {
+        let mut commands = state.ledger.take_commands().into_iter();
+        // The term is checked before each command, because the process can be paused at any point and lose the lead.
         loop {
-            let alarm = self.event(|state, now| {
-                state.ledger.tick(now);
-                state.alarm = state.ledger.next_deadline().unwrap_or(now + LONGEST_SLEEP);
-                state.alarm
-            });
-            let _ = tokio::time::timeout_at(alarm.into(), self.alarm_moved.notified()).await;
+            if state.is_stopped || self.term.as_ref().is_some_and(Term::is_over) {
+                return state.stop();
+            }
+            let Some(command) = commands.next() else { break };
+            self.run_command(state, command);
+        }
+        if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.next_tick) {
+            state.next_tick = deadline;
+            self.deadline_moved.notify_one();
         }
     }
 
-    /// Takes the ledger's lock and the back end's, so that it stops when either is stuck.
-    pub async fn report_progress(&self) -> Infallible {
-        loop {
-            let Some(progress) = self.state.lock().progress.clone() else { return std::future::pending().await };
-            match self.backend.waiting_for() {
-                Some(what) => progress.wait_for(what),
-                None => progress.advance(),
-            }
-            tokio::time::sleep(PROGRESS_INTERVAL).await;
-        }
-    }
-
-    pub async fn apply(self: &Arc<Self>, changes: Vec<Change>) {
-        // A lock for each change, so that a large batch holds up no lease.
-        let mut routes = Vec::new();
-        for change in changes {
-            routes.extend(self.event(|state, now| self.apply_one(state, now, change)));
-            // The ledger's timers run in the same task.
-            tokio::task::coop::consume_budget().await;
-        }
-        self.state.lock().feed.publish(routes);
-    }
-
-    fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
-        match change {
-            Change::Environment(environment) => self.backend.set_environment(environment),
-            Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
-            Change::Function(function) => {
-                let route = function.route.clone();
-                let key = function.route.meta.key().clone();
-                let tally = state.functions.remove(&key).and_then(|listed| listed.tally);
-                state.functions.insert(
-                    key.clone(),
-                    Listed { function, tally, last_failure: None, last_crash: None, changed_at: now },
-                );
-                state.ledger.set_function(now, route.clone());
-                self.follow_replicas(state, &key);
-                return Some(RouteChange::Function(route));
-            }
-            Change::FunctionRemoved(key) => {
-                state.functions.remove(&key);
-                state.ledger.remove_function(now, &key);
-                self.follow_replicas(state, &key);
-                return Some(RouteChange::FunctionRemoved(key));
-            }
-            Change::Unread(unread) => {
-                self.backend.catalog_is_complete(&unread);
-                state.unread = unread;
-                self.retire_unplaced(state);
-            }
-            Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
-            Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
-        }
-        None
-    }
-
-    fn carry_out(self: &Arc<Self>, state: &mut State, command: Command) {
+    fn run_command(self: &Arc<Self>, state: &mut State, command: Command) {
         match command {
             Command::Lease(id, event) => {
                 if let LeaseEvent::Granted(grant) = &event {
@@ -223,86 +166,145 @@ impl Driver {
                     debug!(%function, %resource_version, lease = %id, pod = %grant.pod, "granted");
                 }
                 if state.acquires.answer(&id, &event) {
-                    state.say_traced(&id);
+                    state.send_on_lease(&id, LeaseEvent::Traced);
                 }
-                let is_last = matches!(event, LeaseEvent::Ended(_));
-                // A stream that has ended reports so by its guard.
-                let _ = state.streams.get(&id).map(|stream| stream.send(event));
-                if is_last {
-                    state.streams.remove(&id);
+                state.send_on_lease(&id, event);
+            }
+            Command::Control(router, message) => {
+                if state.control_streams.get(&router).is_some_and(|stream| stream.messages.try_send(message).is_err()) {
+                    self.end_control_stream(state, &router);
                 }
             }
-            Command::Tell(router, message) => {
-                if state.routers.get(&router).is_some_and(|link| link.messages.try_send(message).is_err()) {
-                    self.hang_up(state, &router);
-                }
-            }
-            Command::EndSession(router) => self.hang_up(state, &router),
+            Command::EndSession(router) => self.end_control_stream(state, &router),
             Command::Start { id, function, reason, trace, cause } => {
-                let (span, is_news) = state.acquires.start(cause.as_ref(), &function.meta, &reason);
-                if let Some(cause) = cause.filter(|_| is_news) {
-                    state.say_traced(&cause);
-                }
-                let trace = span.is_recording().then(|| span.context().trace_id()).or(trace);
-                let listed = state.functions.get(function.meta.key());
-                let code = listed.map_or_else(|| Err("it was deleted".to_owned()), |it| it.function.code.clone());
-                let task =
-                    supervisor::spawn("pod start", self.clone().run_pod(id, function, code, reason, trace, span));
-                state.starts.insert(id, task.abort_handle());
+                self.spawn_start(state, id, function, reason, cause, trace);
             }
+            Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(|task| task.abort()),
             Command::Scale { function, is_awake } => self.scale(state, &function, is_awake),
-            Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(AbortHandle::abort),
             Command::Retire { function, pod, grace, reason } => {
-                state.count_retirement(&function, &pod, &reason);
-                match reason {
-                    RetireReason::Idle
-                    | RetireReason::Changed
-                    | RetireReason::Deleted
-                    | RetireReason::OnceOnly
-                    | RetireReason::Evicted(_)
-                    | RetireReason::Drained(_) => {
-                        info!(%function, %pod, reason = reason.to_string(), "retiring a pod");
-                    }
-                    _ => warn!(%function, %pod, reason = reason.to_string(), "retiring a pod"),
+                if let Some(counters) = state.counters(&function) {
+                    counters.pod_retired(&pod, &reason);
                 }
-                state.events.record(Event::new(EventKind::Retired, (&reason).into()).of(&function, Some(&pod)));
-                self.backend.retire(&pod, grace);
+                self.retire(state, &function, &pod, grace, &reason);
             }
         }
     }
 
-    /// The control stream ends with its queue, and its guard then tells the ledger.
-    fn hang_up(&self, state: &mut State, router: &RouterId) {
-        state.routers.remove(router);
-        self.usage_came.notify_waiters();
+    fn retire(&self, state: &mut State, function: &Key, pod: &PodName, grace: Duration, reason: &RetireReason) {
+        let event = Event::new(EventKind::Retired, reason.into()).of(function, Some(pod));
+        if reason.is_failure() {
+            warn!(%function, %pod, reason = event.reason.text, "retiring a pod");
+        } else {
+            info!(%function, %pod, reason = event.reason.text, "retiring a pod");
+        }
+        state.events.record(event);
+        self.backend.retire(pod, grace);
     }
 
-    /// Lends nothing more and leaves every pod as it is, for the next executor.
-    pub fn close(&self) {
-        self.state.lock().close();
+    /// Dropping the sender ends the stream, and the stream's guard in `api` then tells the ledger.
+    fn end_control_stream(&self, state: &mut State, router: &RouterId) {
+        state.control_streams.remove(router);
+        self.usage_reported.notify_waiters();
+    }
+
+    /// Calls the ledger's `tick` at each of its deadlines.
+    pub async fn run_timers(self: &Arc<Self>) -> Infallible {
+        loop {
+            let next_tick = self.update(|state, now| {
+                state.ledger.tick(now);
+                state.next_tick = state.ledger.next_deadline().unwrap_or(now + LONGEST_SLEEP);
+                state.next_tick
+            });
+            let _ = tokio::time::timeout_at(next_tick.into(), self.deadline_moved.notified()).await;
+        }
+    }
+
+    /// Applies a batch of catalog changes, and then sends the new routes to the routers.
+    pub async fn apply(self: &Arc<Self>, changes: Vec<Change>) {
+        let mut routes = Vec::new();
+        for change in changes {
+            // The lock is taken for each change, so that a large batch does not hold up leases.
+            routes.extend(self.update(|state, now| self.apply_one(state, now, change)));
+            // Yield now and then, because `run_timers` is polled by the same task.
+            tokio::task::coop::consume_budget().await;
+        }
+        self.state.lock().route_watchers.publish(routes);
+    }
+
+    fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
+        match change {
+            Change::Environment(environment) => self.backend.set_environment(environment),
+            Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
+            Change::Function(function) => {
+                let route = function.route.clone();
+                let key = route.meta.key();
+                let counters = state.functions.remove(key).and_then(|entry| entry.counters);
+                let entry = FunctionEntry { function, counters, last_failure: None, last_crash: None, changed_at: now };
+                state.functions.insert(key.clone(), entry);
+                state.ledger.set_function(now, route.clone());
+                self.restart_replica_watch(state, key);
+                return Some(RouteChange::Function(route));
+            }
+            Change::FunctionRemoved(key) => {
+                state.functions.remove(&key);
+                state.ledger.remove_function(now, &key);
+                self.restart_replica_watch(state, &key);
+                return Some(RouteChange::FunctionRemoved(key));
+            }
+            Change::Unread(namespaces) => {
+                self.backend.catalog_is_complete(&namespaces);
+                state.unlisted_namespaces = namespaces;
+                self.retire_unadopted_pods(state);
+            }
+            Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
+            Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
+        }
+        None
     }
 }
 
 impl State {
-    fn must_stop(&self) -> bool {
-        self.is_closed || self.term.as_ref().is_some_and(Term::is_over)
-    }
-
-    fn close(&mut self) {
-        self.is_closed = true;
-        self.routers.clear();
-        self.followers.clear();
-        self.starts.drain().for_each(|(_, start)| start.abort());
-        for (_, stream) in self.streams.drain() {
-            let _ = stream.send(LeaseEvent::Ended(Err(closed())));
+    /// Ends every stream and start. The pods are left as they are, for the next executor to adopt.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+        self.control_streams.clear();
+        self.replica_watches.clear();
+        self.starts.drain().for_each(|(_, task)| task.abort());
+        for (_, stream) in self.lease_streams.drain() {
+            let _ = stream.send(LeaseEvent::Ended(Err(stopping())));
         }
     }
 
-    fn say_traced(&self, lease: &LeaseId) {
-        let _ = self.streams.get(lease).map(|stream| stream.send(LeaseEvent::Traced));
+    pub fn send_on_lease(&mut self, id: &LeaseId, event: LeaseEvent) {
+        let is_last = matches!(event, LeaseEvent::Ended(_));
+        // A failed send means that the stream has ended, and its guard in `api` tells the ledger that.
+        let _ = self.lease_streams.get(id).map(|stream| stream.send(event));
+        if is_last {
+            self.lease_streams.remove(id);
+        }
     }
-}
 
-pub(super) fn closed() -> Error {
-    Error::Unreachable("the executor is stopping".to_owned())
+    pub fn counters(&mut self, function: &Key) -> Option<&mut FunctionCounters> {
+        Some(self.functions.get_mut(function)?.counters.get_or_insert_default())
+    }
+
+    /// Records how the last start went, and returns whether that differs from the one before. At a full quota the same
+    /// failure comes again and again, and is only worth reporting once.
+    pub fn set_last_failure(&mut self, function: &Key, failure: Option<StartError>) -> bool {
+        let Some(entry) = self.functions.get_mut(function) else { return true };
+        std::mem::replace(&mut entry.last_failure, failure) != entry.last_failure
+    }
+
+    /// Asks every router which of its leases are busy. Returns the number to pass to [`Self::has_usage`].
+    pub fn request_usage(&mut self) -> u64 {
+        self.usage_serial += 1;
+        for stream in self.control_streams.values() {
+            let _ = stream.messages.try_send(ToRouter::ReportUsage { serial: self.usage_serial });
+        }
+        self.usage_serial
+    }
+
+    pub fn has_usage(&self, serial: u64) -> bool {
+        self.control_streams.values().all(|stream| stream.usage_serial >= serial)
+    }
 }

@@ -1,4 +1,4 @@
-//! What has happened lately, for listings and for those who watch.
+//! Keeps the most recent events about pods and routers, for the `Admin` service to list and stream.
 
 use std::collections::VecDeque;
 
@@ -8,30 +8,30 @@ use tokio_stream::wrappers::BroadcastStream;
 
 use crate::contract::{Error, Event, EventQuery, Filter};
 
-const KEPT: usize = 10_000;
-/// A watcher that falls further behind is cut off.
+const MAX_EVENTS: usize = 10_000;
+/// A watcher that falls more than this many events behind is disconnected.
 const MAX_LAG: usize = 1024;
-/// A traceback in each kept event would add up.
+/// Only the end of a long error is kept, because a whole traceback in each event would take too much memory.
 const MAX_ERROR_BYTES: usize = 2000;
 
-pub(super) struct Events {
+pub(super) struct EventLog {
     recent: VecDeque<Event>,
     live: broadcast::Sender<Event>,
 }
 
-impl Default for Events {
+impl Default for EventLog {
     fn default() -> Self {
         Self { recent: VecDeque::new(), live: broadcast::Sender::new(MAX_LAG) }
     }
 }
 
-impl Events {
+impl EventLog {
     pub fn record(&mut self, mut event: Event) {
         event.serial = self.recent.back().map_or(1, |last| last.serial + 1);
-        event.error = event
-            .error
-            .map(|error| error[error.ceil_char_boundary(error.len().saturating_sub(MAX_ERROR_BYTES))..].into());
-        if self.recent.len() == KEPT {
+        let keep_end =
+            |text: String| text[text.ceil_char_boundary(text.len().saturating_sub(MAX_ERROR_BYTES))..].into();
+        event.error = event.error.map(keep_end);
+        if self.recent.len() == MAX_EVENTS {
             self.recent.pop_front();
         }
         if self.live.receiver_count() > 0 {
@@ -40,7 +40,7 @@ impl Events {
         self.recent.push_back(event);
     }
 
-    /// Also says whether more follow.
+    /// Returns one page, newest first, and whether there are more.
     pub fn page(&self, EventQuery { filter, size, before }: &EventQuery) -> (Vec<Event>, bool) {
         let earlier = self.recent.iter().rev().skip_while(|event| before.is_some_and(|before| event.serial >= before));
         let mut matching = earlier.filter(|event| filter.admits_event(event));
@@ -68,8 +68,8 @@ mod tests {
 
     #[test]
     fn only_the_newest_are_kept_and_pages_go_back_in_time() {
-        let mut events = Events::default();
-        (0..KEPT + 10).for_each(|number| events.record(event(["f", "g"][number % 2])));
+        let mut events = EventLog::default();
+        (0..MAX_EVENTS + 10).for_each(|number| events.record(event(["f", "g"][number % 2])));
         let serials = |before| {
             let (page, has_more) =
                 events.page(&EventQuery { filter: Filter::function("default", "f"), size: 2, before });
@@ -81,7 +81,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_slow_watcher_is_told_that_it_missed_some() {
-        let mut events = Events::default();
+        let mut events = EventLog::default();
         let mut watcher = events.watch(Filter::default());
         (0..=MAX_LAG).for_each(|_| events.record(event("f")));
         assert!(watcher.next().await.unwrap().unwrap_err().to_string().contains("behind"));

@@ -1,26 +1,31 @@
-//! Lends slots on pods.
+//! The executor service: it grants slots on pods to routers, and starts and retires those pods.
 //!
-//! The `ledger` decides, and everything here only carries events in and commands out.
+//! The `ledger` makes every decision. The `driver` passes it events and carries out its commands on a `backend`.
+//!
+//! - A cold start: `api` receives an acquire, the ledger commands a start, `pod_lifecycle` runs it on the back end and
+//!   reports the pod to the ledger, and the driver sends the resulting grant on the acquire's stream.
+//! - A fail-over: `election` makes this executor the leader, and `failover` adopts the previous leader's pods.
 
 mod admin;
 mod api;
 pub(crate) mod backend;
+mod counters;
 mod driver;
 pub(crate) mod election;
 mod events;
-mod feed;
+mod failover;
 pub(crate) mod fission_api;
 pub(crate) mod ledger;
 mod metrics;
-mod pods;
+mod pod_lifecycle;
 mod reconcile;
 mod replicas;
-mod roster;
+mod route_watch;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use prometheus_client::registry::Registry;
@@ -31,27 +36,32 @@ use self::{
     driver::Driver,
     election::{Progress, Term},
 };
-use crate::{catalog::Change, contract::server};
+use crate::{
+    catalog::Change,
+    contract::{Error, server},
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Executor(Arc<Driver>);
+pub(crate) struct Executor {
+    driver: Arc<Driver>,
+    progress: Option<Progress>,
+}
 
 impl Executor {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self(Driver::new(backend))
+        Self { driver: Driver::new(backend, None), progress: None }
     }
 
-    /// One that carries out nothing once the term is over.
+    /// An elected executor, which stops acting when its term as leader is over.
     pub fn for_term(backend: Arc<dyn Backend>, term: Term, progress: Progress) -> Self {
-        let executor = Self::new(backend);
-        executor.0.state.lock().term = Some(term);
-        executor.0.state.lock().progress = Some(progress);
-        executor
+        Self { driver: Driver::new(backend, Some(term)), progress: Some(progress) }
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
-        self.0.repairs.register(registry);
-        registry.register_collector(Box::new(metrics::Metrics(self.clone())));
+        self.driver.repairs.register(registry);
+        registry.register_collector(Box::new(metrics::Metrics(self.driver.clone())));
     }
 
     /// Serves until the future is dropped.
@@ -60,43 +70,58 @@ impl Executor {
         self.lend(catalog, server::serve(listener, api.clone(), api)).await
     }
 
-    /// `answer` is first polled when the ledger is ready for calls.
+    /// Fills the ledger from the catalog and the existing pods. Then runs `server` and the background loops.
     async fn lend(
         &self,
         mut catalog: mpsc::Receiver<Vec<Change>>,
-        answer: impl Future<Output = anyhow::Result<()>>,
+        server: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
-        let inheritance = self.0.backend.inherit().await.context("cannot read what an earlier executor left")?;
-        let stored_routers = inheritance.routers.clone();
-        // An answer given before the first batch would tell routers that every function is gone.
-        self.0.apply(catalog.recv().await.context("the catalog could not be read")?).await;
-        self.0.adopt(inheritance);
-        self.0.is_lending.send_replace(true);
-        let follow = async {
+        let driver = &self.driver;
+        let inherited = driver.backend.inherit().await.context("cannot read what an earlier executor left")?;
+        let stored_routers = inherited.routers.clone();
+        // The first batch is the whole catalog. Serving before it would tell routers that every function is gone.
+        driver.apply(catalog.recv().await.context("the catalog could not be read")?).await;
+        driver.adopt(inherited);
+        driver.is_ready.send_replace(true);
+        let follow_catalog = async {
             while let Some(changes) = catalog.recv().await {
-                self.0.apply(changes).await;
+                driver.apply(changes).await;
             }
             anyhow::bail!("the catalog stopped")
         };
         tokio::select! {
-            result = answer => result,
-            result = follow => result,
-            never = self.0.reconcile(reconcile::INTERVAL) => match never {},
-            never = self.0.report_crashes() => match never {},
-            never = self.0.report_progress() => match never {},
-            never = self.0.keep_time() => match never {},
-            never = self.0.keep_roster(stored_routers) => match never {},
+            result = server => result,
+            result = follow_catalog => result,
+            never = driver.run_timers() => match never {},
+            never = driver.store_routers(stored_routers) => match never {},
+            never = driver.reconcile(reconcile::INTERVAL) => match never {},
+            never = driver.report_crashes() => match never {},
+            never = self.report_progress() => match never {},
         }
     }
 
-    async fn until_lending(&self) {
-        // The sender lives as long as `self`.
-        let _ = self.0.is_lending.subscribe().wait_for(|is_lending| *is_lending).await;
+    /// Shows the election that this leader still works. It takes the ledger's lock and the back end's, so that the
+    /// reports stop if either is stuck.
+    async fn report_progress(&self) -> Infallible {
+        let Some(progress) = &self.progress else { return std::future::pending().await };
+        loop {
+            drop(self.driver.state.lock());
+            match self.driver.backend.waiting_for() {
+                Some(what) => progress.wait_for(what),
+                None => progress.advance(),
+            }
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+        }
     }
 
-    /// Ends whatever must not outlive the executor.
+    /// Stops granting. Local workers end, while pods on Kubernetes are left for the next executor.
     pub async fn shutdown(&self) {
-        self.0.close();
-        self.0.backend.shutdown().await;
+        self.driver.state.lock().stop();
+        self.driver.backend.shutdown().await;
     }
+}
+
+/// The answer to calls that the executor's shutdown cuts short.
+fn stopping() -> Error {
+    Error::Unreachable("the executor is stopping".to_owned())
 }

@@ -1,6 +1,6 @@
 //! Compares the ledger with the pods that really exist, and repairs what differs.
 //!
-//! Nothing relies on it: a repair means that news of a pod was lost, or that Tapline has a bug.
+//! This is only a safety net. A repair means that an event about a pod was lost, or that Tapline has a bug.
 
 #[cfg(test)]
 mod tests;
@@ -12,10 +12,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
 use tracing::warn;
 
 use super::{
@@ -25,7 +21,7 @@ use super::{
 };
 use crate::contract::{Event, EventKind, Key, PodName, Reason};
 
-/// Between two looks. Any news that was under way at the first has arrived by the second.
+/// The time between two passes. It is long enough for any event that was in flight at one to arrive before the next.
 pub(super) const INTERVAL: Duration = Duration::from_secs(30);
 const MISSING: &str = "the ledger had it, but it does not exist";
 const UNTRACKED: &str = "it exists, but the ledger does not have it";
@@ -33,47 +29,29 @@ const UNTRACKED: &str = "it exists, but the ledger does not have it";
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Difference {
     Missing(Key, PodName),
-    /// With the time for which a request may still run on it.
+    /// Holds the grace period that a request on the pod may need.
     Untracked(Key, PodName, Duration),
-}
-
-#[derive(Default)]
-pub(super) struct Repairs(Family<[(&'static str, &'static str); 1], Counter>);
-
-impl Repairs {
-    pub fn register(&self, registry: &mut Registry) {
-        // Both series exist from the start, so that the first repair shows as an increase.
-        for kind in ["missing", "untracked"] {
-            self.of(kind);
-        }
-        let help = "Differences between the ledger and the real pods";
-        registry.register("tapline_reconciler_repairs", help, self.0.clone());
-    }
-
-    fn of(&self, kind: &'static str) -> Counter {
-        self.0.get_or_create(&[("kind", kind)]).clone()
-    }
 }
 
 impl Driver {
     pub async fn reconcile(self: &Arc<Self>, interval: Duration) -> Infallible {
-        let mut suspects = BTreeSet::new();
+        let mut seen_once = BTreeSet::new();
         loop {
             tokio::time::sleep(interval).await;
-            self.look(&mut suspects).await;
+            self.reconcile_once(&mut seen_once).await;
         }
     }
 
-    /// The census and the ledger are read at different moments, so only what the last look found too is repaired.
-    async fn look(self: &Arc<Self>, suspects: &mut BTreeSet<Difference>) {
-        let census = self.backend.census().await;
-        self.event(|state, now| {
-            let earlier = std::mem::take(suspects);
-            for difference in differences(state, census) {
+    /// The pods and the ledger are read at different moments, so a difference is repaired only if two passes see it.
+    async fn reconcile_once(self: &Arc<Self>, seen_once: &mut BTreeSet<Difference>) {
+        let running = self.backend.census().await;
+        self.update(|state, now| {
+            let earlier = std::mem::take(seen_once);
+            for difference in differences(state, running) {
                 if earlier.contains(&difference) {
                     self.repair(state, now, &difference);
                 } else {
-                    suspects.insert(difference);
+                    seen_once.insert(difference);
                 }
             }
         });
@@ -98,12 +76,12 @@ impl Driver {
 
 fn differences(state: &State, Census { pods, undecided }: Census) -> Vec<Difference> {
     let mut real: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect();
-    for set_aside in &state.unplaced {
-        real.remove(&set_aside.pod.name);
+    for unadopted in &state.unadopted_pods {
+        real.remove(&unadopted.pod.name);
     }
     let mut found = Vec::new();
-    for (function, pod, may_be_absent) in state.ledger.pod_names() {
-        if real.remove(pod).is_none() && !may_be_absent && !undecided.contains(pod) {
+    for (function, pod, must_be_listed) in state.ledger.pod_names() {
+        if real.remove(pod).is_none() && must_be_listed && !undecided.contains(pod) {
             found.push(Difference::Missing(function.clone(), pod.clone()));
         }
     }

@@ -106,12 +106,12 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let pods = Arc::new(Pods::default());
     let executor = Executor::new(pods.clone());
     let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
-    executor.0.apply(vec![Change::Function(Arc::new(function))]).await;
+    executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
     tokio::spawn(server::serve(server::Listener::new(listener, None), faulty.clone(), Arc::new(executor.clone())));
-    tokio::spawn(async move { executor.0.keep_time().await });
+    tokio::spawn(async move { executor.driver.run_timers().await });
     (Client::connect(&url).await.unwrap(), pods, faulty)
 }
 
@@ -143,7 +143,7 @@ async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
     let (client, _, faulty) = serve(1).await;
     let set = async |generation, code| {
         let function = Function { route: route("f", generation, limits(1, 1)), code, scaling: None };
-        faulty.executor.0.apply(vec![Change::Function(Arc::new(function))]).await;
+        faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
     set(2, Err("Environment default/python does not exist".into())).await;
     let arrive = async {
@@ -158,5 +158,5 @@ async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
 async fn a_large_batch_of_changes_lets_other_work_run() {
     let executor = Executor::new(Arc::new(Pods::default()));
     let changes = vec![crate::testing::key("f"); 1000].into_iter().map(Change::FunctionRemoved).collect();
-    assert!(executor.0.apply(changes).now_or_never().is_none());
+    assert!(executor.driver.apply(changes).now_or_never().is_none());
 }

@@ -15,10 +15,12 @@ use super::{
     world::{Event, World, millis},
 };
 use crate::{
-    contract::{Acquire, FromRouter, FunctionRoute, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter},
+    contract::{
+        Acquire, FromRouter, FunctionKind, FunctionRoute, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter,
+    },
     executor::{
         backend::{Endpoint, StartError},
-        ledger::{Adoptee, Command, Ledger, RetireReason, StartId},
+        ledger::{AdoptedPod, Command, Ledger, RetireReason, StartId},
     },
     testing::key,
 };
@@ -100,7 +102,7 @@ impl World {
                 }
                 self.send_down(connection, Down::Lease(function, id.ticket, event));
             }
-            Command::Tell(router, message) => {
+            Command::Control(router, message) => {
                 if let ToRouter::Recalled { ticket, .. } = message {
                     self.judge_lease_news(&LeaseId::of(&router, ticket), &LeaseEvent::Recalled);
                 }
@@ -136,7 +138,7 @@ impl World {
         let session = heard.session.clone();
         match message {
             Up::Hello(hello) => {
-                if self.ledger(|ledger, now| ledger.supersede(now, &session)) != Some(Ok(())) {
+                if self.ledger(|ledger, now| ledger.end_previous_session(now, &session)) != Some(Ok(())) {
                     return self.send_down(connection, Down::Closed);
                 }
                 self.executor.sessions.insert(session.router.clone(), connection);
@@ -144,7 +146,7 @@ impl World {
                 self.ledger(|ledger, now| ledger.hello(now, hello).unwrap());
             }
             Up::Control(FromRouter::Released { .. }) | Up::Release(..) if self.bug == Some(Bug::ReleaseMisses) => {}
-            Up::Control(message) => drop(self.ledger(|ledger, now| ledger.heard(now, &session, message))),
+            Up::Control(message) => drop(self.ledger(|ledger, now| ledger.router_message(now, &session, message))),
             Up::WatchRoutes => {
                 self.connections[connection].watches_routes = true;
                 for (function, route) in self.executor.routes.clone().into_iter().enumerate() {
@@ -178,7 +180,7 @@ impl World {
                 for guard in guards {
                     self.ledger(|ledger, now| match guard {
                         Some(lease) => ledger.stream_ended(now, &lease),
-                        None => ledger.session_ended(now, &session),
+                        None => ledger.control_stream_ended(now, &session),
                     });
                 }
             }
@@ -189,12 +191,13 @@ impl World {
         let route = self.catalog[function].route.clone();
         self.executor.routes[function].clone_from(&route);
         let mut believed = route.clone();
-        match (self.bug, believed.as_mut().map(|route| &mut Arc::make_mut(route).limits)) {
-            (Some(Bug::OneSlotTooMany), Some(limits)) => {
-                limits.requests_per_pod = limits.requests_per_pod.saturating_add(1)
+        if let Some(FunctionKind::Pooled(limits)) = believed.as_mut().map(|route| &mut Arc::make_mut(route).limits.kind)
+        {
+            match self.bug {
+                Some(Bug::OneSlotTooMany) => limits.requests_per_pod = limits.requests_per_pod.saturating_add(1),
+                Some(Bug::OnePodTooMany) => limits.concurrency = limits.concurrency.saturating_add(1),
+                _ => {}
             }
-            (Some(Bug::OnePodTooMany), Some(limits)) => limits.concurrency = limits.concurrency.saturating_add(1),
-            _ => {}
         }
         self.ledger(|ledger, now| match believed {
             Some(route) => ledger.set_function(now, route),
@@ -226,7 +229,7 @@ impl World {
         } else {
             let name = PodName::new(format!("pod-{}", self.pods.len())).unwrap();
             self.pods.insert(name.clone(), Pod::new(route.clone()));
-            self.ledger(|ledger, now| ledger.started(now, function, start, name, endpoint()));
+            self.ledger(|ledger, now| ledger.pod_started(now, function, start, name, endpoint()));
         }
     }
 
@@ -249,13 +252,15 @@ impl World {
     pub fn boot(&mut self) {
         self.executor.ledger = Some(Ledger::new(self.now));
         (0..FUNCTIONS.len()).for_each(|function| self.read_catalog(function));
-        let adoptee = |(name, Pod { route, .. }): (&PodName, &Pod)| {
-            let revision = route.revision.clone();
-            let function_timeout = route.limits.function_timeout;
-            (route.meta.key().clone(), Adoptee { name: name.clone(), endpoint: endpoint(), revision, function_timeout })
+        let adopt = |(name, Pod { route, .. }): (&PodName, &Pod)| AdoptedPod {
+            function: route.meta.key().clone(),
+            name: name.clone(),
+            endpoint: endpoint(),
+            revision: route.revision.clone(),
+            function_timeout: route.limits.function_timeout,
         };
-        let pods = self.pods.iter().filter(|(_, pod)| pod.stays()).map(adoptee).collect();
+        let pods = self.pods.iter().filter(|(_, pod)| pod.stays()).map(adopt).collect();
         let roster = self.executor.roster.clone();
-        self.ledger(|ledger, now| ledger.inherit(now, roster, pods));
+        self.ledger(|ledger, now| ledger.begin_recovery(now, roster, pods));
     }
 }

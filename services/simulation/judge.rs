@@ -46,7 +46,7 @@ impl World {
     pub fn judge_arrival(&self, name: &PodName, request: usize) {
         let pod = &self.pods[name];
         let Request { function, has_run, .. } = self.requests[request];
-        let limits = pod.route.limits;
+        let limits = pod.route.limits.kind.pool_limits();
         assert_eq!(index_of(pod.route.meta.key()), function, "a request reaches another function");
         assert!(!has_run, "at most once: request {request} runs again");
         // That a pod was draining for a request past its time is forgotten with the executor.
@@ -64,7 +64,7 @@ impl World {
 
     pub fn judge_start(&self, route: &FunctionRoute) {
         let function = index_of(route.meta.key());
-        let limits = route.limits;
+        let limits = route.limits.kind.pool_limits();
         let is_sound = |pod: &&Pod| pod.stays() && !pod.is_in_doubt && pod.route.revision == route.revision;
         let pods = || self.pods.values().filter(is_sound);
         let starting = self.executor.starts.values().filter(|start| start.revision == route.revision).count();
@@ -139,7 +139,7 @@ impl World {
         FUNCTIONS.iter().zip(&self.catalog).find_map(|(name, entry)| {
             let pods =
                 self.pods.values().filter(|pod| !pod.is_dead && *pod.route.meta.key() == key(name)).count() as u32;
-            let retained = entry.route.as_ref().map_or(0, |route| route.limits.retain_pods);
+            let retained = entry.route.as_ref().map_or(0, |route| route.limits.kind.pool_limits().retain_pods);
             let booked = ledger
                 .function(&key(name))
                 .map(|it| [it.pods, it.starting_pods, it.draining_pods, it.leases, it.waiters]);

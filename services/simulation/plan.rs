@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::world::{Event, World, millis};
-use crate::{contract::Limits, testing::limits};
+use crate::{
+    contract::{Limits, PoolLimits},
+    testing::{pool, pooled},
+};
 
 pub const FUNCTIONS: [&str; 2] = ["f", "g"];
 pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -39,13 +42,11 @@ pub enum Fault {
 impl World {
     pub fn any_limits(&mut self) -> Limits {
         let once_only = self.rng.u8(..8) == 0;
-        Limits {
-            once_only,
-            retain_pods: self.rng.u32(..4) / 3,
-            idle_timeout: millis(self.pick([0, 300, 3000, 8000])),
-            function_timeout: millis(self.pick([2000, 15_000])),
-            ..limits(self.rng.u32(1..4), if once_only { 1 } else { self.rng.u32(1..4) })
-        }
+        let retain_pods = self.rng.u32(..4) / 3;
+        let idle_timeout = millis(self.pick([0, 300, 3000, 8000]));
+        let function_timeout = millis(self.pick([2000, 15_000]));
+        let pool = pool(self.rng.u32(1..4), if once_only { 1 } else { self.rng.u32(1..4) });
+        Limits { idle_timeout, function_timeout, ..pooled(PoolLimits { once_only, retain_pods, ..pool }) }
     }
 
     pub fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {

@@ -13,7 +13,10 @@ use proptest::{
 
 use crate::{
     catalog::Code,
-    contract::{FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, ResourceVersion, Revision, Uid},
+    contract::{
+        FunctionKind, FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, PoolLimits,
+        ResourceVersion, Revision, Uid,
+    },
     fetcher::testing::{environment, literal},
 };
 
@@ -31,13 +34,23 @@ pub fn meta(name: &str, generation: i64) -> FunctionMeta {
     )
 }
 
-pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
-    Limits {
+pub fn pool(concurrency: u32, requests_per_pod: u32) -> PoolLimits {
+    PoolLimits {
         concurrency: NonZeroU32::new(concurrency).unwrap(),
         requests_per_pod: NonZeroU32::new(requests_per_pod).unwrap(),
         once_only: false,
-        is_replicated: false,
         retain_pods: 0,
+    }
+}
+
+/// The limits of a pooled function, with Fission's default timeouts.
+pub fn limits(concurrency: u32, requests_per_pod: u32) -> Limits {
+    pooled(pool(concurrency, requests_per_pod))
+}
+
+pub fn pooled(pool: PoolLimits) -> Limits {
+    Limits {
+        kind: FunctionKind::Pooled(pool),
         idle_timeout: Duration::from_secs(120),
         function_timeout: Duration::from_secs(60),
         streaming: None,
@@ -59,7 +72,7 @@ pub fn fuzzing(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-/// Up to `most` of the pieces, in any order and as often as they come.
+/// Generates text by joining up to `most` of the pieces, in any order and with repeats.
 pub fn text_of(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..=most).prop_map(|pieces| pieces.concat())
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 use super::field::{Field, FieldError, Parsed};
 use crate::{
     catalog::Scaling,
-    contract::{Key, Limits, Streaming},
+    contract::{FunctionKind, Key, Limits, PoolLimits, Streaming},
 };
 
 /// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
@@ -39,14 +39,17 @@ impl FunctionSpec {
         let namespace = key.namespace.as_str();
         let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
         let executor = strategy.get("ExecutorType")?;
-        let (is_replicated, is_container) = match executor.text()?.to_ascii_lowercase().as_str() {
-            "" | "poolmgr" => (false, false),
-            "newdeploy" => (true, false),
-            "container" => (true, true),
+        let (scaling, is_container) = match executor.text()?.to_ascii_lowercase().as_str() {
+            "" | "poolmgr" => (None, false),
+            "newdeploy" => (Some(scaling(&strategy)?), false),
+            "container" => (Some(scaling(&strategy)?), true),
             _ => return Err(executor.error("must be poolmgr, newdeploy or container")),
         };
-        let scaling = is_replicated.then(|| scaling(&strategy)).transpose()?;
-        let limits = limits(spec, &strategy, is_container)?;
+        let mut limits = limits(spec, &strategy, is_container)?;
+        // As in Fission, the limits on pods and slots apply only to poolmgr functions.
+        if let Some(scaling) = &scaling {
+            limits.kind = FunctionKind::Replicated { min_scale: scaling.min };
+        }
         Ok(Self {
             is_container,
             environment: reference(&spec.get("environment")?, namespace)?,
@@ -54,7 +57,7 @@ impl FunctionSpec {
             entry_point: spec.get("package.functionName")?.text()?,
             secrets: references(&spec.get("secrets")?, namespace)?,
             config_maps: references(&spec.get("configmaps")?, namespace)?,
-            limits: scaling.as_ref().map_or(limits, |scaling| replicated(limits, scaling)),
+            limits,
             scaling: scaling.map(Arc::new),
             unimplemented: unimplemented(spec)?,
         })
@@ -90,13 +93,6 @@ fn scaling(strategy: &Field) -> Parsed<Scaling> {
     Ok(Scaling { min, max: strategy.get("MaxScale")?.count()?.unwrap_or(0).max(min).max(1), workload: None })
 }
 
-/// As in Fission, the limits on pods and slots are poolmgr's alone.
-fn replicated(limits: Limits, scaling: &Scaling) -> Limits {
-    let concurrency = NonZeroU32::MAX;
-    let requests_per_pod = NonZeroU32::MAX;
-    Limits { concurrency, requests_per_pod, once_only: false, is_replicated: true, retain_pods: scaling.min, ..limits }
-}
-
 fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> {
     let seconds = |count: u32| Duration::from_secs(count.min(MAX_SECONDS).into());
     let positive = |field: Field| Ok(field.count()?.and_then(NonZeroU32::new));
@@ -112,11 +108,12 @@ fn limits(spec: &Field, strategy: &Field, is_container: bool) -> Parsed<Limits> 
     let max_duration = stream_limit("maxDurationSeconds")?;
     Ok(Limits {
         streaming: streaming.value().is_object().then_some(Streaming { idle_timeout, max_duration }),
-        concurrency,
-        requests_per_pod: positive(spec.get("requestsPerPod")?)?.filter(|_| !once_only).unwrap_or(NonZeroU32::MIN),
-        once_only,
-        is_replicated: false,
-        retain_pods: spec.get("retainPods")?.count()?.unwrap_or(0),
+        kind: FunctionKind::Pooled(PoolLimits {
+            concurrency,
+            requests_per_pod: positive(spec.get("requestsPerPod")?)?.filter(|_| !once_only).unwrap_or(NonZeroU32::MIN),
+            once_only,
+            retain_pods: spec.get("retainPods")?.count()?.unwrap_or(0),
+        }),
         idle_timeout: seconds(spec.get("idletimeout")?.count()?.unwrap_or(if is_container { 60 } else { 120 })),
         function_timeout: seconds(positive(spec.get("functionTimeout")?)?.map_or(60, NonZeroU32::get)),
         specialization_timeout: seconds(positive(strategy.get("SpecializationTimeout")?)?.map_or(120, NonZeroU32::get)),

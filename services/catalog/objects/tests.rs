@@ -41,8 +41,8 @@ fn absent_null_and_zero_limits_take_fissions_defaults() {
 #[test]
 fn limits_keep_their_special_cases() {
     assert_eq!(limits("idletimeout: 0").idle_timeout, Duration::ZERO);
-    assert_eq!(limits("concurrency: -1").concurrency.get(), u32::MAX);
-    assert_eq!(limits("onceOnly: 'yes', requestsPerPod: 9").requests_per_pod.get(), 1);
+    assert_eq!(limits("concurrency: -1").kind.pool_limits().concurrency.get(), u32::MAX);
+    assert_eq!(limits("onceOnly: 'yes', requestsPerPod: 9").kind.pool_limits().requests_per_pod.get(), 1);
     assert_eq!(limits("functionTimeout: 1e30").function_timeout, Duration::from_secs(365 * 24 * 60 * 60));
 }
 

@@ -1,12 +1,12 @@
-//! `Control` messages to and from the wire.
+//! Converts the messages of a `Control` stream to and from their protobuf types.
 
-use super::why::{decode_trace, encode_trace};
 use super::{
     duration, each,
     lease::session,
     millis,
     pb::{self, control_request::Kind as Request, control_response::Kind as Response},
     positive,
+    why::{decode_trace, encode_trace},
 };
 use crate::contract::{
     Answer, Demand, Fault, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage, PodName, ToRouter,
@@ -14,13 +14,10 @@ use crate::contract::{
 
 impl From<Hello> for pb::ControlRequest {
     fn from(hello: Hello) -> Self {
+        let held = |(ticket, pod): (_, PodName)| pb::HeldLease { ticket, pod: pod.to_string() };
         let holdings = hello.holdings.into_iter().map(|holding| pb::Holding {
             function: (&holding.function).into(),
-            leases: holding
-                .leases
-                .iter()
-                .map(|(ticket, pod)| pb::HeldLease { ticket: *ticket, pod: pod.to_string() })
-                .collect(),
+            leases: holding.leases.into_iter().map(held).collect(),
         });
         let router_id = hello.session.router.to_string();
         let session = hello.session.number;
@@ -79,7 +76,7 @@ impl From<FromRouter> for pb::ControlRequest {
 }
 
 impl pb::ControlRequest {
-    /// `None` for a kind from a later release.
+    /// Returns `None` for a kind of message that a later release added.
     pub fn typed(self) -> Result<Option<FromRouter>, InvalidField> {
         let Some(kind) = self.kind else { return Ok(None) };
         Ok(Some(match kind {
@@ -136,11 +133,11 @@ impl TryFrom<pb::FunctionUsage> for FunctionUsage {
             requests: lease.requests(),
             trace: decode_trace(lease.trace_id.as_deref()),
         });
+        let trace = decode_trace(usage.longest_wait_trace_id.as_deref());
         Ok(Self {
             leases: leases.collect(),
             waiters: usage.waiters(),
-            longest_wait: (usage.longest_wait_millis)
-                .map(|millis| (duration(millis), decode_trace(usage.longest_wait_trace_id.as_deref()))),
+            longest_wait: usage.longest_wait_millis.map(|millis| (duration(millis), trace)),
             requests: usage.requests(),
             function: usage.function.try_into()?,
         })
@@ -167,7 +164,7 @@ impl From<ToRouter> for pb::ControlResponse {
 }
 
 impl pb::ControlResponse {
-    /// `None` for a kind from a later release.
+    /// Returns `None` for a kind of message that a later release added.
     pub fn typed(self) -> Result<Option<ToRouter>, InvalidField> {
         let Some(kind) = self.kind else { return Ok(None) };
         Ok(Some(match kind {

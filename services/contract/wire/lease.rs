@@ -1,4 +1,4 @@
-//! `Lease` messages to and from the wire.
+//! Converts the messages of a `Lease` stream to and from their protobuf types.
 
 use std::time::Duration;
 
@@ -47,6 +47,8 @@ impl pb::LeaseRequest {
 
 impl From<&Grant> for pb::Granted {
     fn from(grant: &Grant) -> Self {
+        let encode_witness =
+            |it: &Witness| pb::Witness { address: it.address.to_string(), pod_uid: it.pod_uid.to_string() };
         Self {
             lease_id: grant.lease_id.clone(),
             address: grant.address.to_string(),
@@ -56,10 +58,7 @@ impl From<&Grant> for pb::Granted {
             shared: grant.shared.then_some(true),
             once: grant.once.then_some(true),
             cold_start: Some(grant.cold_start),
-            witness: (grant.witness.as_ref()).map(|witness| pb::Witness {
-                address: witness.address.to_string(),
-                pod_uid: witness.pod_uid.to_string(),
-            }),
+            witness: grant.witness.as_ref().map(encode_witness),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `WatchRoutes` messages to and from the wire.
+//! Converts the messages of a `WatchRoutes` stream to and from their protobuf types.
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -7,8 +7,8 @@ use super::{
     pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
-    Cors, FunctionRoute, InvalidField, Limits, Name, Revision, RouteChange, RouteUpdate, Streaming, Trigger,
-    TriggerPath,
+    Cors, FunctionKind, FunctionRoute, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange, RouteUpdate,
+    Streaming, Trigger, TriggerPath,
 };
 
 impl From<RouteUpdate> for pb::WatchRoutesResponse {
@@ -24,7 +24,7 @@ impl From<RouteUpdate> for pb::WatchRoutesResponse {
 }
 
 impl pb::WatchRoutesResponse {
-    /// `None` for a kind from a later release.
+    /// Returns `None` for a kind of message that a later release added.
     pub fn typed(self) -> Result<Option<RouteUpdate>, InvalidField> {
         Ok(match self.kind {
             Some(Update::Changes(batch)) => {
@@ -64,14 +64,15 @@ impl TryFrom<Change> for RouteChange {
 
 impl From<&FunctionRoute> for pb::FunctionRoute {
     fn from(FunctionRoute { meta, revision, limits }: &FunctionRoute) -> Self {
+        let pool = limits.kind.pool_limits();
         Self {
             meta: encode_meta(meta),
             revision: revision.to_string(),
-            concurrency: limits.concurrency.get(),
-            requests_per_pod: limits.requests_per_pod.get(),
-            once_only: Some(limits.once_only),
-            replicated: Some(limits.is_replicated),
-            retain_pods: Some(limits.retain_pods),
+            concurrency: pool.concurrency.get(),
+            requests_per_pod: pool.requests_per_pod.get(),
+            once_only: Some(pool.once_only),
+            replicated: Some(matches!(limits.kind, FunctionKind::Replicated { .. })),
+            retain_pods: Some(pool.retain_pods),
             idle_timeout_millis: millis(limits.idle_timeout),
             function_timeout_millis: millis(limits.function_timeout),
             specialization_timeout_millis: millis(limits.specialization_timeout),
@@ -88,12 +89,15 @@ impl TryFrom<pb::FunctionRoute> for FunctionRoute {
 
     fn try_from(route: pb::FunctionRoute) -> Result<Self, InvalidField> {
         let count = |field, number| NonZeroU32::new(number).ok_or(InvalidField::missing(field));
-        let limits = Limits {
+        let pool = PoolLimits {
             concurrency: count("concurrency", route.concurrency)?,
             requests_per_pod: count("requests_per_pod", route.requests_per_pod)?,
             once_only: route.once_only(),
-            is_replicated: route.replicated(),
             retain_pods: route.retain_pods(),
+        };
+        let replicated = FunctionKind::Replicated { min_scale: pool.retain_pods };
+        let limits = Limits {
+            kind: if route.replicated() { replicated } else { FunctionKind::Pooled(pool) },
             idle_timeout: duration(route.idle_timeout_millis),
             function_timeout: duration(route.function_timeout_millis),
             specialization_timeout: duration(route.specialization_timeout_millis),
@@ -135,9 +139,10 @@ impl TryFrom<pb::Trigger> for Trigger {
             host: trigger.host().to_owned(),
             methods: decode_methods(&trigger.methods, "methods")?.into(),
             functions: functions.collect::<Result<_, InvalidField>>()?,
-            path: match trigger.prefix() {
-                true => TriggerPath::Prefix { keep: trigger.keep_prefix(), prefix: trigger.path },
-                false => TriggerPath::Whole(trigger.path),
+            path: if trigger.prefix() {
+                TriggerPath::Prefix { keep: trigger.keep_prefix(), prefix: trigger.path }
+            } else {
+                TriggerPath::Whole(trigger.path)
             },
             key: trigger.key.try_into()?,
             cors: trigger.cors.map(Cors::try_from).transpose()?.map(Box::new),

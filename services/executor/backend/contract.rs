@@ -1,4 +1,4 @@
-//! What every back end must do. Each runs [`check`] from its own tests.
+//! The tests that every back end must pass. Each runs [`check`] from its own tests.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ const NEVER_LOADS: &str = "import time\ntime.sleep(600)";
 pub struct Subject<'a> {
     pub backend: &'a dyn Backend,
     pub environment: Environment,
-    /// How many pods have been given a function and still exist, by the back end's own world and not its books.
+    /// How many pods have been given a function and still exist, counted directly and not from the back end's records.
     pub specialized: &'a (dyn Fn() -> BoxFuture<'a, usize> + Sync),
 }
 
@@ -33,7 +33,7 @@ pub async fn check(mut subject: Subject<'_>) {
     a_start_ends_within_its_time_limit_and_leaves_no_pod(&subject).await;
     a_dropped_start_leaves_no_pod(&subject).await;
     a_runtime_that_ends_is_reported(&subject).await;
-    a_census_has_no_pod_that_starts_or_leaves(&subject).await;
+    starting_and_terminating_pods_are_not_listed(&subject).await;
     a_specialized_pod_outlives_its_environment(&mut subject).await;
 }
 
@@ -80,7 +80,7 @@ async fn a_runtime_that_ends_is_reported(subject: &Subject<'_>) {
     subject.backend.retire(&PodName::new("never-was").unwrap(), AT_ONCE);
 }
 
-async fn a_census_has_no_pod_that_starts_or_leaves(subject: &Subject<'_>) {
+async fn starting_and_terminating_pods_are_not_listed(subject: &Subject<'_>) {
     let counted = async || subject.backend.census().await.pods;
     tokio::select! {
         _ = subject.start(NEVER_LOADS, 2 * PATIENCE) => panic!("the start ended"),

@@ -1,4 +1,6 @@
-//! Where pods come from. The back end is chosen once, at start; nothing above it asks which one it is.
+//! The [`Backend`] trait, which runs functions as Kubernetes pods or as local processes.
+//!
+//! The back end is chosen once, at start-up, and the rest of the executor never asks which one it is.
 
 #[cfg(test)]
 pub(super) mod contract;
@@ -14,7 +16,7 @@ use futures_util::{
 
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{FunctionRoute, Key, Namespace, PodName, Revision, RouterId, Witness},
+    contract::{Error, FunctionRoute, Key, Namespace, PodName, Revision, RouterId, Witness},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +49,16 @@ pub(crate) enum StartError {
     NoPod(String),
 }
 
-/// Something that a function's owner should hear of.
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Load(cause) => Self::LoadFailed(cause),
+            StartError::NoPod(cause) => Self::NoPod(cause),
+        }
+    }
+}
+
+/// The kind of problem that [`Backend::warn`] reports to a function's owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Warning {
     LoadFailed,
@@ -73,11 +84,11 @@ pub(crate) struct Crash {
     pub cause: String,
 }
 
-/// What an earlier executor left.
+/// The pods and the list of routers that the previous executor left.
 #[derive(Default)]
 pub(crate) struct Inheritance {
     pub pods: Vec<InheritedPod>,
-    /// Those that may hold leases on the pods.
+    /// The routers that may hold leases on the pods.
     pub routers: BTreeSet<RouterId>,
 }
 
@@ -85,16 +96,16 @@ pub(crate) struct InheritedPod {
     pub pod: StartedPod,
     pub function: Key,
     pub revision: Revision,
-    /// That of its own revision: how long a request on it may still run.
+    /// How long a request on it may still run: the timeout of the revision that it loaded.
     pub function_timeout: Duration,
 }
 
 /// The specialized pods that really exist.
 #[derive(Debug, Default)]
 pub(crate) struct Census {
-    /// Without those that are starting or leaving.
+    /// Pods that are starting or terminating are left out.
     pub pods: Vec<CountedPod>,
-    /// Pods that the ledger was given, in places that could not be looked at.
+    /// The ledger's pods in namespaces that could not be listed. They may or may not exist.
     pub undecided: BTreeSet<PodName>,
 }
 
@@ -102,31 +113,31 @@ pub(crate) struct Census {
 pub(crate) struct CountedPod {
     pub name: PodName,
     pub function: Key,
-    /// That of its own revision.
+    /// The timeout of the revision that it loaded.
     pub function_timeout: Duration,
 }
 
-/// Asks the ledger to free one of these specialized pods, given with their functions, for the start that it came with.
+/// Asks the ledger to evict one of these specialized pods, so that a start fits into a full quota.
 ///
-/// True if one of them is on its way out, so that the start should wait and then ask again. False if the function has
-/// a pod to queue for, or none can be spared.
+/// Returns true if one of them is on its way out: the start should wait and then ask again. Returns false if the
+/// function already has a pod that its callers can queue for, or if no pod can be evicted.
 pub(crate) type MakeRoom = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 
-/// How a start calls back. Both take the ledger's lock, and so must be called with none of the back end's held.
+/// A start's callbacks into the ledger. Both take the ledger's lock, so the back end must not hold any of its own.
 pub(crate) struct StartHooks {
     pub make_room: MakeRoom,
-    /// Says that the start has taken a pod, or is about to make one. Until then it is cancelled if nobody waits.
+    /// Reports that the start has claimed a pod or is about to create one. Until then it is cancelled if nobody waits.
     pub began: Box<dyn Fn() + Send + Sync>,
 }
 
-/// For a start that the ledger did not ask for.
+/// Hooks that do nothing, for a start that the ledger did not ask for.
 impl Default for StartHooks {
     fn default() -> Self {
         Self { make_room: Box::new(|_| false), began: Box::new(|| ()) }
     }
 }
 
-/// The plain methods are called under the ledger's lock: they only hand work over, and never block.
+/// Methods that return no future are called under the ledger's lock. They must only hand work over, and never block.
 pub(crate) trait Backend: Send + Sync + 'static {
     /// Keeps a pool of generic pods for the environment, replacing those of another revision.
     fn set_environment(&self, environment: Arc<Environment>);
@@ -137,7 +148,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Takes a generic pod and loads the function into it.
     ///
     /// The future ends within the function's specialization timeout, plus a few seconds to find out why a load failed.
-    /// If it fails or is dropped, the back end removes the pod that it spoiled.
+    /// If it fails or is dropped, the back end removes the half-loaded pod.
     fn start(
         &self,
         function: Arc<FunctionRoute>,
@@ -148,20 +159,20 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
 
-    /// Makes or updates what runs a newdeploy or container function, and yields each replica of this revision when it
-    /// can serve, those that already can too. While none can be had for a known cause, it yields that about once a
+    /// Creates or updates the replicas of a newdeploy or container function. The stream yields each replica of this
+    /// revision that is or becomes ready. While there is none for a known cause, it yields that error about once a
     /// second. Dropping the stream removes nothing, and does not resolve a replica's `gone`.
     fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
         let cause = format!("this back end cannot run {} as replicas", function.route.meta);
         Box::pin(stream::iter([Err(StartError::Load(cause))]))
     }
 
-    /// Called before the ledger takes a replica, which it may have retired earlier. False if it must not be lent.
+    /// Called before the ledger adds a replica, which it may have retired earlier. Returns false if it must not be used.
     fn resume_replica(&self, _pod: &PodName) -> bool {
         true
     }
 
-    /// The crashes from now on. A pod may have been retired before the cause of its end is known.
+    /// Streams the crashes from now on. A pod may have been retired before the cause of its end is known.
     fn crashes(&self) -> BoxStream<'static, Crash> {
         Box::pin(stream::pending())
     }
@@ -169,32 +180,33 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Shows the message to the function's owner, who may have no access to the executor's log.
     fn warn(&self, _function: &FunctionRoute, _warning: Warning, _message: &str) {}
 
-    /// Awake, it has at least one replica; asleep, its `MinScale`. Until the first call it is left as it is.
+    /// An awake function has at least one replica, and a sleeping one its `MinScale`. Until the first call, the
+    /// function's scale is left as it is.
     fn scale(&self, _function: &Key, _is_awake: bool) {}
 
-    /// The function was deleted, or is poolmgr's now.
+    /// Called when the function has been deleted, or has become a pooled one.
     fn remove_replicas(&self, _function: &Key) {}
 
-    /// How far the news of one object may lag behind that of another which was applied with it.
+    /// How much later the catalog may see one object than another that was applied together with it.
     fn catalog_lag(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// What the back end cannot work without, and is waiting for.
+    /// Names something that the back end cannot work without and is still waiting for, if there is any.
     fn waiting_for(&self) -> Option<String> {
         None
     }
 
-    /// Looks at the world itself, not at what was reported of it. Any pod that it finds can then be retired.
+    /// Lists the pods that really exist, without relying on a watch or cache. Any pod that it finds can be retired.
     fn census(&self) -> BoxFuture<'static, Census>;
 
-    /// Called once, before all else. Pods that were half specialized, or have lost their code, are removed here.
+    /// Called once, before any other method. It removes pods that were half specialized or have lost their code.
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
         Box::pin(future::ok(Inheritance::default()))
     }
 
-    /// Every environment outside `unread` has been set, so any other pool there is a leftover.
-    fn catalog_is_complete(&self, _unread: &BTreeSet<Namespace>) {}
+    /// Every environment outside the `unlisted` namespaces has been set, so any other pool there can be deleted.
+    fn catalog_is_complete(&self, _unlisted: &BTreeSet<Namespace>) {}
 
     /// Stores the routers that the next executor must wait for. Calls do not overlap, and a failed one is repeated.
     ///

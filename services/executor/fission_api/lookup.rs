@@ -1,7 +1,9 @@
-//! `getServiceForFunction`. A caller that leaves drops the future, and with it the place in the queue.
+//! Answers `getServiceForFunction` with the address of a leased pod. If the caller disconnects, the future is dropped,
+//! and that withdraws its acquire.
 
 use std::{
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -11,62 +13,67 @@ use tokio::time::timeout;
 
 use super::{
     FissionApi,
-    table::Held,
-    wire::{Answer, Metadata, Refusal},
+    table::HeldLease,
+    wire::{ApiError, Metadata},
 };
 use crate::{
-    contract::{Acquire, Error, Key, LeaseEvent, server::ExecutorApi},
-    executor::driver::closed,
+    contract::{Acquire, Error, FunctionRoute, Key, LeaseEvent, server::ExecutorApi},
+    executor::stopping,
 };
 
-/// On top of the time that a cold start may take.
+/// How long a lookup may wait for a slot, on top of the time that a cold start may take.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl FissionApi {
-    pub(super) async fn look_up(&self, asked_as: Metadata, peer: SocketAddr) -> Answer {
-        let key = Key::new(&asked_as.namespace, &asked_as.name).map_err(Error::from)?;
-        if !asked_as.is_bounded() {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "uid or resourceVersion is too long"));
+    pub(super) async fn look_up(&self, requested: Metadata, peer: SocketAddr) -> Result<String, ApiError> {
+        let key = Key::new(&requested.namespace, &requested.name).map_err(Error::from)?;
+        if requested.is_too_long() {
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, "uid or resourceVersion is too long"));
         }
-        let route = || {
-            let route = self.executor.0.state.lock().functions.get(&key).map(|listed| listed.function.route.clone());
-            route.ok_or_else(|| Error::no_function(&key))
-        };
-        let granted = async {
+        let route = self.route(&key)?;
+        let acquire = async {
             loop {
-                let acquire = Acquire { function: route()?.meta.clone(), holder: None, trace: None };
-                let error = match self.executor.acquire(acquire, Some(peer), None) {
-                    Ok(mut slot) => loop {
-                        match slot.messages.next().await {
-                            Some(LeaseEvent::Granted(grant)) => return Ok((slot, grant)),
-                            Some(LeaseEvent::Ended(Err(error))) => break error,
-                            Some(LeaseEvent::Ended(Ok(()))) | None => break closed(),
-                            Some(_) => {}
-                        }
-                    },
-                    Err(error) => error,
+                let acquire = Acquire { function: self.route(&key)?.meta.clone(), holder: None, trace: None };
+                let mut call = match self.executor.acquire(acquire, Some(peer), None) {
+                    // The function changed between reading its route and acquiring.
+                    Err(Error::Stale(_)) => {
+                        tokio::task::yield_now().await;
+                        continue;
+                    }
+                    call => call?,
                 };
-                if !matches!(error, Error::Stale(_)) {
-                    return Err(error);
+                loop {
+                    match call.messages.next().await {
+                        Some(LeaseEvent::Granted(grant)) => return Ok((call, grant)),
+                        Some(LeaseEvent::Ended(Err(error))) => return Err(error),
+                        Some(LeaseEvent::Ended(Ok(()))) | None => return Err(stopping()),
+                        Some(LeaseEvent::Recalled | LeaseEvent::Traced) => {}
+                    }
                 }
-                tokio::task::yield_now().await;
             }
         };
-        let first = route()?;
-        let Ok(granted) = timeout(first.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT), granted).await
-        else {
-            let meta = &first.meta;
-            let most = first.limits.concurrency;
-            let function = format!("{}_{}_{}", meta.uid(), meta.resource_version(), meta.generation());
-            let cause = format!("function '{function}' concurrency '{most}' limit reached.");
-            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, cause));
-        };
-        let (slot, grant) = granted?;
-        // The untap comes at the response's head, so the body may still be under way when the pod is retired.
-        self.executor.0.event(|state, _| state.ledger.allow_for_stragglers(&key, &grant.pod));
+        let limit = route.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT);
+        let (call, grant) = timeout(limit, acquire).await.map_err(|_| limit_reached(&route))??;
+        // The router untaps when it has the response's headers, so the body may still be streaming after the release.
+        self.executor.driver.update(|state, _| state.ledger.extend_grace_period(&key, &grant.pod));
         let address = grant.address;
-        let limits = route().unwrap_or(first).limits;
-        self.table.lock().insert(Held { slot, grant, limits, asked_as, last_used: Instant::now() });
+        let limits = self.route(&key).unwrap_or(route).limits;
+        self.table.lock().insert(HeldLease { call, grant, limits, requested, last_used: Instant::now() });
         Ok(address.to_string())
     }
+
+    fn route(&self, key: &Key) -> Result<Arc<FunctionRoute>, Error> {
+        let state = self.executor.driver.state.lock();
+        state.functions.get(key).map(|entry| entry.function.route.clone()).ok_or_else(|| Error::no_function(key))
+    }
+}
+
+/// The answer of Fission's own executor, word for word.
+fn limit_reached(FunctionRoute { meta, limits, .. }: &FunctionRoute) -> ApiError {
+    let function = format!("{}_{}_{}", meta.uid(), meta.resource_version(), meta.generation());
+    let concurrency = limits.kind.pool_limits().concurrency;
+    ApiError::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        format!("function '{function}' concurrency '{concurrency}' limit reached."),
+    )
 }

@@ -1,16 +1,13 @@
-//! Fission's HTTP API over the ledger, for a stock router: each lookup is a plain holder's lease, kept in a table.
+//! Serves the HTTP API of Fission's executor, so that Fission's own router can use Tapline's.
+//!
+//! Each lookup takes a lease as a direct client would. The lease is kept in a table until the router gives it back.
 
 mod lookup;
 mod table;
 mod verifier;
 mod wire;
 
-use std::{
-    convert::Infallible,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
@@ -33,7 +30,7 @@ use tracing::warn;
 use self::{
     table::Table,
     verifier::Verifier,
-    wire::{Answer, Refusal, Tap, parse},
+    wire::{Answer, ApiError, Tap, parse},
 };
 use super::{Executor, ledger::RetireReason};
 use crate::net::accept;
@@ -73,8 +70,8 @@ impl FissionApi {
 
     /// Serves until the future is dropped, which ends its connections.
     pub async fn serve(self: &Arc<Self>, listener: &TcpListener) -> Infallible {
-        // Until then every function would seem not to exist.
-        self.executor.until_lending().await;
+        // Before the catalog has been read, every function would seem not to exist.
+        let _ = self.executor.driver.is_ready.subscribe().wait_for(|is_ready| *is_ready).await;
         let converse = async {
             let mut connections = JoinSet::new();
             loop {
@@ -90,7 +87,7 @@ impl FissionApi {
         let sweep = async {
             loop {
                 sleep(SWEEP_INTERVAL).await;
-                self.sweep();
+                self.expire_leases();
             }
         };
         tokio::select! {
@@ -114,7 +111,7 @@ impl FissionApi {
         }
         let body = self.read(body).await?;
         if self.verifier.as_ref().is_some_and(|verifier| !verifier.admits(&head, &body)) {
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, ""));
+            return Err(ApiError::new(StatusCode::UNAUTHORIZED, ""));
         }
         match (head.method == Method::POST, head.uri.path()) {
             (true, "/v2/getServiceForFunction") => self.look_up(parse::<wire::Function>(body)?.metadata, peer).await,
@@ -122,62 +119,59 @@ impl FissionApi {
             (true, "/v2/tapServices") => self.tap(&parse::<Option<Vec<_>>>(body)?.unwrap_or_default()),
             (true, "/v2/tapService") => Ok(String::new()),
             (false, "/v2/getServiceForFunction" | "/v2/unTapService" | "/v2/tapServices" | "/v2/tapService") => {
-                Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, ""))
+                Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, ""))
             }
             // For `/v2/ensureCapacity`, this makes a v1.27 router do a plain lookup.
-            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "404 page not found")),
+            _ => Err(ApiError::new(StatusCode::NOT_FOUND, "404 page not found")),
         }
     }
 
-    async fn read(&self, body: Incoming) -> Result<Bytes, Refusal> {
+    async fn read(&self, body: Incoming) -> Result<Bytes, ApiError> {
         let reading = async {
             let _turn = self.bodies.acquire().await;
             Limited::new(body, MAX_BODY_BYTES).collect().await
         };
         match timeout(BODY_TIMEOUT, reading).await {
             Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::new(
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("the body has more than {MAX_BODY_BYTES} bytes"),
             )),
-            Ok(Err(_)) => Err(Refusal::new(StatusCode::BAD_REQUEST, "the body was cut short")),
+            Ok(Err(_)) => Err(ApiError::new(StatusCode::BAD_REQUEST, "the body was cut short")),
             // Unlike a 408, a stock router tries this again.
-            Err(_) => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the body could not be read in time")),
+            Err(_) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the body could not be read in time")),
         }
     }
 
     fn untap(&self, tap: &Tap) -> Answer {
         if !matches!(tap.executor_type.as_str(), "" | "poolmgr") {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "only a poolmgr function can be untapped"));
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, "only a poolmgr function can be untapped"));
         }
-        let held = self.table.lock().take(tap);
-        let outcome = held.map_or("unknown", |held| if held.asked_as == tap.function { "exact" } else { "stale_key" });
+        let held = self.table.lock().untap(tap);
+        let outcome = held.map_or("unknown", |held| if held.requested == tap.function { "exact" } else { "stale_key" });
         self.untaps(outcome).inc();
         Ok(String::new())
     }
 
     fn tap(&self, taps: &[Tap]) -> Answer {
         let mut table = self.table.lock();
-        let now = Instant::now();
-        match taps.iter().filter(|tap| !table.touch(tap, now)).count() {
-            0 => Ok(String::new()),
-            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "Not found")),
-        }
+        let unknown = taps.iter().filter(|tap| !table.tap(tap)).count();
+        if unknown == 0 { Ok(String::new()) } else { Err(ApiError::new(StatusCode::NOT_FOUND, "Not found")) }
     }
 
-    fn sweep(&self) {
-        let over = self.table.lock().take_expired(Instant::now());
-        for held in over {
-            if held.limits.is_replicated {
-                held.slot.guard.release(held.last_used.elapsed());
-                continue;
-            }
-            let function = held.grant.function.key();
-            let pod = &held.grant.pod;
+    fn expire_leases(&self) {
+        let replicas = self.table.lock().take_unused_replicas();
+        for lease in replicas {
+            lease.call.guard.release(lease.last_used.elapsed());
+        }
+        let slots = self.table.lock().take_expired_slots();
+        for lease in slots {
+            let function = lease.grant.function.key();
+            let pod = &lease.grant.pod;
             warn!(%function, %pod, "a slot was never untapped");
             self.expired.inc();
-            // Before the slot comes back, since the request may still be running.
-            self.executor.0.event(|state, now| state.ledger.drain(now, function, pod, RetireReason::TimedOut));
+            // The pod is drained before the lease is dropped, because the request may still be running on it.
+            self.executor.driver.update(|state, now| state.ledger.drain(now, function, pod, RetireReason::TimedOut));
         }
     }
 

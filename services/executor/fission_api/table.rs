@@ -1,4 +1,7 @@
-//! The leases that stock routers hold, by the address that they were given. Dropping an entry frees its slot.
+//! The leases that are held on behalf of Fission's routers, indexed by the pod address that each was given.
+//!
+//! A Fission router "untaps" a pooled pod when its request is done, and "taps" a replica now and then while it uses it.
+//! Dropping an entry frees its slot.
 
 use std::{
     collections::HashMap,
@@ -15,69 +18,83 @@ use crate::contract::{
     server::{Call, SlotGuard},
 };
 
-/// For the router to connect before its own timeout starts, and for its untap to arrive.
+/// Extra time for the router to connect before its own timeout starts, and for its untap to arrive.
 const UNTAP_MARGIN: Duration = Duration::from_secs(5);
-/// A router uses a replica's address for a minute, and reports that every 5 s.
+/// A router caches a replica's address for a minute, and reports its use every 5 s.
 const TAP_MARGIN: Duration = Duration::from_secs(65);
-/// For a stream with no limit of its own. A v1.27 router holds its slot to the end.
+/// The limit for a streaming function that sets none. A v1.27 router holds its slot until the stream ends.
 const LONGEST_STREAM: Duration = Duration::from_secs(3600);
 
-pub(super) struct Held {
-    pub slot: Call<dyn SlotGuard, LeaseEvent>,
+pub(super) struct HeldLease {
+    pub call: Call<dyn SlotGuard, LeaseEvent>,
     pub grant: Arc<Grant>,
     pub limits: Limits,
-    pub asked_as: Metadata,
+    /// The function as the router named it in its lookup.
+    pub requested: Metadata,
     pub last_used: Instant,
 }
 
-impl Held {
-    fn is_over(&mut self, now: Instant) -> bool {
-        let longest = (self.limits.streaming)
-            .map_or(self.limits.function_timeout, |streaming| streaming.max_duration.unwrap_or(LONGEST_STREAM));
-        let margin = if self.limits.is_replicated { TAP_MARGIN } else { UNTAP_MARGIN };
-        now.saturating_duration_since(self.last_used) >= longest.saturating_add(margin)
-            // A replica's lease only keeps it awake, and nobody will untap it.
-            || self.limits.is_replicated && self.is_recalled()
+impl HeldLease {
+    fn has_expired(&self, margin: Duration) -> bool {
+        let longest_request = match self.limits.streaming {
+            Some(streaming) => streaming.max_duration.unwrap_or(LONGEST_STREAM),
+            None => self.limits.function_timeout,
+        };
+        self.last_used.elapsed() >= longest_request.saturating_add(margin)
     }
 
     fn is_recalled(&mut self) -> bool {
-        !matches!(self.slot.messages.next().now_or_never(), None | Some(Some(LeaseEvent::Traced)))
+        !matches!(self.call.messages.next().now_or_never(), None | Some(Some(LeaseEvent::Traced)))
     }
 }
 
-/// Each list is oldest first, and is bounded by its pod's slots.
+type ByAddress = HashMap<SocketAddr, Vec<HeldLease>>;
+
 #[derive(Default)]
-pub(super) struct Table(HashMap<SocketAddr, Vec<Held>>);
+pub(super) struct Table {
+    /// One lease for each request on a pooled pod, oldest first. The pod's slots bound each list.
+    slots: ByAddress,
+    /// One lease for each replica, shared by all callers. It only keeps the function awake.
+    replicas: ByAddress,
+}
 
 impl Table {
-    pub fn insert(&mut self, held: Held) {
-        let at_address = self.0.entry(held.grant.address).or_default();
-        // One lease on a replica does for all callers.
-        at_address.retain(|other| !(other.limits.is_replicated && other.grant.pod == held.grant.pod));
-        at_address.push(held);
+    pub fn insert(&mut self, lease: HeldLease) {
+        if lease.grant.shared {
+            let leases = self.replicas.entry(lease.grant.address).or_default();
+            leases.retain(|other| other.grant.pod != lease.grant.pod);
+            leases.push(lease);
+        } else {
+            self.slots.entry(lease.grant.address).or_default().push(lease);
+        }
     }
 
-    /// An untap does not say which request ended. Taking the oldest slot expires none whose request is within its time.
-    /// The name is compared because an address passes to other pods.
-    pub fn take(&mut self, tap: &Tap) -> Option<Held> {
-        let at_address = self.0.get_mut(&tap.address()?)?;
-        let is_meant = |held: &Held| !held.limits.is_replicated && tap.function.may_be(&held.asked_as);
-        at_address.iter().position(is_meant).map(|index| at_address.remove(index))
+    /// An untap does not say which request ended. The oldest slot is taken, so that a slot never expires while its
+    /// request is within its time limit. The function's name is compared too, because addresses are reused.
+    pub fn untap(&mut self, tap: &Tap) -> Option<HeldLease> {
+        let leases = self.slots.get_mut(&tap.address()?)?;
+        leases.iter().position(|lease| tap.function.matches(&lease.requested)).map(|index| leases.remove(index))
     }
 
-    /// Returns whether the address is known.
-    pub fn touch(&mut self, tap: &Tap, now: Instant) -> bool {
-        let Some(at_address) = tap.address().and_then(|address| self.0.get_mut(&address)) else { return false };
-        at_address.iter_mut().filter(|held| held.limits.is_replicated).for_each(|held| held.last_used = now);
-        !at_address.is_empty()
+    /// Renews the lease on a replica. Returns whether any lease is held at the address.
+    pub fn tap(&mut self, tap: &Tap) -> bool {
+        let Some(address) = tap.address() else { return false };
+        self.replicas.get_mut(&address).into_iter().flatten().for_each(|lease| lease.last_used = Instant::now());
+        self.replicas.contains_key(&address) || self.slots.get(&address).is_some_and(|leases| !leases.is_empty())
     }
 
-    pub fn take_expired(&mut self, now: Instant) -> Vec<Held> {
-        let mut expired = Vec::new();
-        self.0.retain(|_, at_address| {
-            expired.extend(at_address.extract_if(.., |held| held.is_over(now)));
-            !at_address.is_empty()
-        });
-        expired
+    pub fn take_expired_slots(&mut self) -> Vec<HeldLease> {
+        take_if(&mut self.slots, |lease| lease.has_expired(UNTAP_MARGIN))
     }
+
+    /// Includes the recalled ones, because no untap will ever end them.
+    pub fn take_unused_replicas(&mut self) -> Vec<HeldLease> {
+        take_if(&mut self.replicas, |lease| lease.has_expired(TAP_MARGIN) || lease.is_recalled())
+    }
+}
+
+fn take_if(table: &mut ByAddress, matches: fn(&mut HeldLease) -> bool) -> Vec<HeldLease> {
+    let taken = table.values_mut().flat_map(|leases| leases.extract_if(.., matches)).collect();
+    table.retain(|_, leases| !leases.is_empty());
+    taken
 }

@@ -1,4 +1,4 @@
-//! Fission v1.23 and later's signatures, on the channel `executor`.
+//! Verifies the HMAC signatures that routers of Fission v1.23 and later put on their calls to the executor.
 
 use std::env;
 
@@ -9,7 +9,7 @@ use crate::signature::{Claim, Signer, Statement};
 pub(super) struct Verifier(Vec<Signer>);
 
 impl Verifier {
-    /// `None` without a secret. The old one counts only beside it.
+    /// Returns `None` if no secret is set. During a rotation the old secret is accepted too, but never on its own.
     pub fn from_environment() -> Option<Self> {
         let signer = |variable| {
             let secret = env::var_os(variable).filter(|secret| !secret.is_empty())?;

@@ -1,4 +1,4 @@
-//! What a stock router sends, and how it is answered.
+//! The JSON bodies that Fission's router sends, and the errors that it is answered with.
 
 use std::net::SocketAddr;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::contract::Error;
 
-/// The spec is not read: only the catalog says what a function is.
+/// The posted spec is ignored, because only the catalog defines what a function is.
 #[derive(Deserialize)]
 pub(super) struct Function {
     pub metadata: Metadata,
@@ -26,13 +26,13 @@ pub(super) struct Metadata {
 }
 
 impl Metadata {
-    /// The lengths that a table entry may keep.
-    pub fn is_bounded(&self) -> bool {
-        self.uid.len().max(self.resource_version.len()) <= 253
+    /// Limits the memory that a table entry takes.
+    pub fn is_too_long(&self) -> bool {
+        self.uid.len().max(self.resource_version.len()) > 253
     }
 
-    /// Whether it names no other function than this one.
-    pub fn may_be(&self, other: &Self) -> bool {
+    /// Compares namespace and name. A field that is empty here matches anything.
+    pub fn matches(&self, other: &Self) -> bool {
         let fits = |said: &str, actual: &str| said.is_empty() || said == actual;
         fits(&self.namespace, &other.namespace) && fits(&self.name, &other.name)
     }
@@ -54,17 +54,17 @@ impl Tap {
     }
 }
 
-pub(super) type Answer = Result<String, Refusal>;
+pub(super) type Answer = Result<String, ApiError>;
 
-pub(super) struct Refusal(StatusCode, String);
+pub(super) struct ApiError(StatusCode, String);
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, cause: impl ToString) -> Self {
         Self(status, cause.to_string())
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -76,16 +76,16 @@ impl From<Error> for Refusal {
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(body: Bytes) -> Result<T, Refusal> {
-    let refusal = |error| Refusal::new(StatusCode::BAD_REQUEST, format!("Failed to parse request: {error}"));
+pub(super) fn parse<T: DeserializeOwned>(body: Bytes) -> Result<T, ApiError> {
+    let refusal = |error| ApiError::new(StatusCode::BAD_REQUEST, format!("Failed to parse request: {error}"));
     serde_json::from_slice(&body).map_err(refusal)
 }
 
 pub(super) fn response(answer: Answer) -> Response<Full<Bytes>> {
     let (status, text) = match answer {
         Ok(text) => (StatusCode::OK, text),
-        Err(Refusal(status, cause)) if cause.is_empty() => (status, cause),
-        Err(Refusal(status, cause)) => (status, cause + "\n"),
+        Err(ApiError(status, cause)) if cause.is_empty() => (status, cause),
+        Err(ApiError(status, cause)) => (status, cause + "\n"),
     };
     let mut response = Response::new(text.into());
     *response.status_mut() = status;

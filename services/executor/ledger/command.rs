@@ -1,4 +1,4 @@
-//! What the ledger wants done, and why.
+//! The ledger's output: commands for the driver, and the reasons why pods start and stop.
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -11,36 +11,29 @@ pub(crate) enum Command {
     /// Send this on the lease's stream.
     Lease(LeaseId, LeaseEvent),
     /// Send this on the router's control stream.
-    Tell(RouterId, ToRouter),
-    /// End the router's control stream, so that it says hello again.
+    Control(RouterId, ToRouter),
+    /// End the router's control stream, so that it reconnects and lists its leases again.
     EndSession(RouterId),
-    /// Report the outcome to `started` or `start_failed`.
+    /// Start a pod, and report the outcome to `pod_started` or `start_failed`. `cause` is the acquire that needs it.
     Start {
         id: StartId,
         function: Arc<FunctionRoute>,
         reason: StartReason,
-        /// The acquire on whose behalf it is started.
         cause: Option<LeaseId>,
         trace: Option<TraceId>,
     },
+    /// Abort a start. It may finish all the same.
     CancelStart(StartId),
-    /// For a replicated function.
-    Scale {
-        function: Key,
-        is_awake: bool,
-    },
-    Retire {
-        function: Key,
-        pod: PodName,
-        grace: Duration,
-        reason: RetireReason,
-    },
+    /// Scale a replicated function up to at least one replica, or down to its `MinScale`.
+    Scale { function: Key, is_awake: bool },
+    /// Delete the pod with this grace period. The ledger has already forgotten it.
+    Retire { function: Key, pod: PodName, grace: Duration, reason: RetireReason },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StartReason {
     FirstCall,
-    /// With the number of slots that each holder had.
+    /// Lists how many slots each holder had.
     AllBusy(Vec<(String, u32)>),
     Changed,
     PodLost,
@@ -58,34 +51,48 @@ pub(crate) enum RetireReason {
     Changed,
     Deleted,
     OnceOnly,
-    /// With the back end's account of it.
+    /// Holds the cause as the back end reported it.
     Lost(String),
     Unreachable,
     TimedOut,
     RouterLost(RouterId),
-    /// Routers claim more of its slots than it has.
     Overbooked,
-    /// For this function, at a full quota.
+    /// Names the function that needed the pod's share of the quota.
     Evicted(Key),
-    /// With who asked.
+    /// Names who asked for the drain.
     Drained(String),
 }
 
 impl StartReason {
-    /// As `why.proto` lists them.
+    /// The code that `why.proto` lists, and the text for people.
+    fn describe(&self) -> (&'static str, String) {
+        let (code, text) = match self {
+            Self::FirstCall => ("first_call", "first call"),
+            Self::AllBusy(by) if by.is_empty() => ("all_busy", "more requests wait than the starting pods can take"),
+            Self::AllBusy(by) => {
+                let holders: Vec<_> = by.iter().map(|(holder, slots)| format!("{slots} by {holder}")).collect();
+                return ("all_busy", format!("all slots busy ({})", holders.join(", ")));
+            }
+            Self::Changed => ("changed", "the function changed"),
+            Self::PodLost => ("pod_lost", "its pod was lost"),
+            Self::Reaped => ("reaped", "its pod was reaped earlier"),
+            Self::Evicted => ("evicted", "its pod gave way to another function"),
+            Self::Warmed => ("warmed", "warmed by hand"),
+            Self::Adopted => ("adopted", "an earlier executor left it"),
+            Self::Scaled => ("scaled", "the function runs as replicas"),
+            Self::OnceOnly => ("once_only", "the function is once-only"),
+        };
+        (code, text.to_owned())
+    }
+
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::FirstCall => "first_call",
-            Self::AllBusy(_) => "all_busy",
-            Self::Changed => "changed",
-            Self::PodLost => "pod_lost",
-            Self::Reaped => "reaped",
-            Self::Evicted => "evicted",
-            Self::Warmed => "warmed",
-            Self::Adopted => "adopted",
-            Self::Scaled => "scaled",
-            Self::OnceOnly => "once_only",
-        }
+        self.describe().0
+    }
+}
+
+impl fmt::Display for StartReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe().1)
     }
 }
 
@@ -95,82 +102,44 @@ impl From<&StartReason> for Reason {
     }
 }
 
-impl From<&RetireReason> for Reason {
-    fn from(reason: &RetireReason) -> Self {
-        Self::new(reason.code(), reason)
-    }
-}
-
 impl RetireReason {
-    /// As `why.proto` lists them.
-    pub fn code(&self) -> &'static str {
+    /// The code that `why.proto` lists, and the text for people.
+    pub fn describe(&self) -> (&'static str, String) {
         match self {
-            Self::Idle => "idle",
-            Self::Changed => "changed",
-            Self::Deleted => "deleted",
-            Self::OnceOnly => "once_only",
-            Self::Lost(_) => "lost",
-            Self::Unreachable => "unreachable",
-            Self::TimedOut => "timed_out",
-            Self::RouterLost(_) => "router_lost",
-            Self::Overbooked => "overbooked",
-            Self::Evicted(_) => "evicted",
-            Self::Drained(_) => "drained",
+            Self::Idle => ("idle", "idle".into()),
+            Self::Changed => ("changed", "the function changed".into()),
+            Self::Deleted => ("deleted", "the function was deleted".into()),
+            Self::OnceOnly => ("once_only", "it served its one request".into()),
+            Self::Lost(cause) => ("lost", cause.clone()),
+            Self::Unreachable => ("unreachable", "it takes no connections".into()),
+            Self::TimedOut => ("timed_out", "a request passed the function's timeout".into()),
+            Self::RouterLost(router) => ("router_lost", format!("router {router} was lost while it held a slot")),
+            Self::Overbooked => ("overbooked", "routers claim more slots than it has".into()),
+            Self::Evicted(function) => ("evicted", format!("the quota is full, and {function} has no pod")),
+            Self::Drained(requester) => ("drained", format!("drained by {requester}")),
         }
     }
 
-    /// Why the function needs a pod again after its last one went for this reason.
-    pub(super) fn sequel(&self) -> StartReason {
+    /// Whether something went wrong, as opposed to the ordinary end of a pod.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Unreachable | Self::TimedOut | Self::RouterLost(_) | Self::Overbooked)
+    }
+
+    /// The reason to give for the next cold start, if the function's last pod was retired for this reason.
+    pub(super) fn next_start_reason(&self) -> StartReason {
         match self {
             Self::Idle => StartReason::Reaped,
             Self::Evicted(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,
-            Self::Lost(_)
-            | Self::Unreachable
-            | Self::TimedOut
-            | Self::RouterLost(_)
-            | Self::Overbooked
-            | Self::Drained(_) => StartReason::PodLost,
+            _ => StartReason::PodLost,
         }
     }
 }
 
-impl fmt::Display for StartReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::FirstCall => "first call",
-            Self::AllBusy(holders) if holders.is_empty() => "more requests wait than the starting pods can take",
-            Self::AllBusy(holders) => {
-                let holders: Vec<_> = holders.iter().map(|(holder, slots)| format!("{slots} by {holder}")).collect();
-                return write!(f, "all slots busy ({})", holders.join(", "));
-            }
-            Self::Changed => "the function changed",
-            Self::PodLost => "its pod was lost",
-            Self::Reaped => "its pod was reaped earlier",
-            Self::Evicted => "its pod gave way to another function",
-            Self::Warmed => "warmed by hand",
-            Self::Adopted => "an earlier executor left it",
-            Self::Scaled => "the function runs as replicas",
-            Self::OnceOnly => "the function is once-only",
-        })
-    }
-}
-
-impl fmt::Display for RetireReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Idle => "idle",
-            Self::Changed => "the function changed",
-            Self::Deleted => "the function was deleted",
-            Self::OnceOnly => "it served its one request",
-            Self::Lost(cause) => cause,
-            Self::Unreachable => "it takes no connections",
-            Self::TimedOut => "a request passed the function's timeout",
-            Self::RouterLost(router) => return write!(f, "router {router} was lost while it held a slot"),
-            Self::Overbooked => "routers claim more slots than it has",
-            Self::Drained(asker) => return write!(f, "drained by {asker}"),
-            Self::Evicted(function) => return write!(f, "the quota is full, and {function} has no pod"),
-        })
+impl From<&RetireReason> for Reason {
+    fn from(reason: &RetireReason) -> Self {
+        let (code, text) = reason.describe();
+        Self::new(code, text)
     }
 }

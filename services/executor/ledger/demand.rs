@@ -1,117 +1,108 @@
-//! Tells the routers that keep a function's leases how many of them are wanted.
+//! Tracks the routers that use one function, and sends them `Wanted` messages.
+//!
+//! A router keeps a lease after its request ends, to reuse it. `Wanted` asks it to give some back for other waiters.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Instant,
 };
 
-use super::{Desk, account::Account, view::count};
-use crate::contract::{Demand, LeaseId, RouterId, Ticket, ToRouter, TraceId};
-
-/// The routers that have a stake in one function.
-#[derive(Default)]
-pub(super) struct Holders(BTreeMap<RouterId, Holder>);
+use super::context::{Context, saturating_u32};
+use crate::contract::{Demand, Key, LeaseId, RouterId, Ticket, ToRouter, TraceId};
 
 #[derive(Default)]
-pub(super) struct Holder {
-    /// Its leases on serving pods: those that are of use to others.
-    useful: BTreeSet<Ticket>,
-    queued: BTreeSet<Ticket>,
-    told: Demand,
-    /// A router lowers the demand itself as it gives leases up, so the same number may be news to it.
-    must_repeat: bool,
+pub(super) struct RouterDemands(pub BTreeMap<RouterId, RouterDemand>);
+
+/// What one router holds and asks of one function.
+#[derive(Default)]
+pub(super) struct RouterDemand {
+    /// Its leases on serving pods. Only those could be granted to someone else.
+    reusable: BTreeSet<Ticket>,
+    /// Its acquires that are in the function's queue.
+    pub queued: BTreeSet<Ticket>,
+    last_sent: Demand,
+    /// A router counts the demand down as it releases leases, so after a release the same number must be sent again.
+    must_resend: bool,
     last_round: u64,
-    reported_waiters: u32,
-    oldest_waiter: Option<(Instant, Option<TraceId>)>,
+    pub reported: Option<WaitingRequests>,
 }
 
-impl Holders {
-    fn of(&mut self, id: &LeaseId) -> Option<&mut Holder> {
+/// The requests that wait at one holder, with the arrival time and trace of the oldest.
+#[derive(Clone, Copy)]
+pub(super) struct WaitingRequests {
+    pub count: u32,
+    pub since: Instant,
+    pub trace: Option<TraceId>,
+}
+
+impl RouterDemand {
+    /// Whether it has a reusable lease or a queued acquire. If so, its answer to a poll could make a start needless.
+    pub fn is_active(&self) -> bool {
+        !self.reusable.is_empty() || !self.queued.is_empty()
+    }
+
+    /// Forgets what was sent and reported in a session that has ended.
+    pub fn reset_session(&mut self) {
+        let Self { reusable, queued, .. } = std::mem::take(self);
+        *self = Self { reusable, queued, ..Self::default() };
+    }
+}
+
+impl RouterDemands {
+    /// `None` for the lease of a direct client, which has no control stream.
+    fn of(&mut self, id: &LeaseId) -> Option<&mut RouterDemand> {
         Some(self.0.entry(id.router.clone()?).or_default())
     }
 
-    pub fn waiter_came(&mut self, id: &LeaseId) {
-        self.of(id).map(|holder| holder.queued.insert(id.ticket));
+    pub fn add_waiter(&mut self, id: &LeaseId) {
+        self.of(id).map(|router| router.queued.insert(id.ticket));
     }
 
-    pub fn waiter_left(&mut self, id: &LeaseId) {
-        self.of(id).map(|holder| holder.queued.remove(&id.ticket));
+    pub fn remove_waiter(&mut self, id: &LeaseId) {
+        self.of(id).map(|router| router.queued.remove(&id.ticket));
     }
 
-    pub fn lease_began(&mut self, id: &LeaseId) {
-        self.of(id).map(|holder| holder.useful.insert(id.ticket));
+    pub fn add_lease(&mut self, id: &LeaseId) {
+        self.of(id).map(|router| router.reusable.insert(id.ticket));
     }
 
-    pub fn lease_ended(&mut self, id: &LeaseId) {
-        if let Some(holder) = self.of(id) {
-            holder.useful.remove(&id.ticket);
-            holder.must_repeat = holder.told.slots > 0;
+    pub fn remove_lease(&mut self, id: &LeaseId) {
+        if let Some(router) = self.of(id) {
+            router.reusable.remove(&id.ticket);
+            router.must_resend = router.last_sent.slots > 0;
         }
     }
 
-    pub fn report_waiters(&mut self, router: &RouterId, waiters: u32, oldest: (Instant, Option<TraceId>)) {
-        let holder = self.0.entry(router.clone()).or_default();
-        (holder.reported_waiters, holder.oldest_waiter) = (waiters, (waiters > 0).then_some(oldest));
+    /// How many requests wait inside routers without an acquire of their own in the queue.
+    pub fn unqueued_requests(&self) -> usize {
+        let unqueued = |router: &RouterDemand| (router.reported?.count as usize).checked_sub(router.queued.len());
+        self.0.values().filter_map(unqueued).sum()
     }
 
-    pub fn reported_waiters(&self) -> impl Iterator<Item = (&RouterId, (u32, Instant, Option<TraceId>))> {
-        let report =
-            |holder: &Holder| holder.oldest_waiter.map(|(since, trace)| (holder.reported_waiters, since, trace));
-        self.0.iter().filter_map(move |(router, holder)| Some((router, report(holder)?)))
-    }
-
-    /// What a router was told or has reported ends with its session.
-    pub fn forget_session(&mut self, router: &RouterId) {
-        if let Some(holder) = self.0.get_mut(router) {
-            let useful = std::mem::take(&mut holder.useful);
-            let queued = std::mem::take(&mut holder.queued);
-            *holder = Holder { useful, queued, ..Holder::default() };
-        }
-    }
-
-    pub fn has(&self, router: &RouterId) -> bool {
-        self.0.contains_key(router)
-    }
-
-    pub fn queued(&self, router: &RouterId) -> impl Iterator<Item = Ticket> {
-        self.0.get(router).into_iter().flat_map(|holder| holder.queued.iter().copied())
-    }
-
-    /// The routers whose answer could make a start needless.
-    pub fn with_a_stake(&self) -> impl Iterator<Item = &RouterId> {
-        self.0.iter().filter(|(_, holder)| holder.has_a_stake()).map(|(router, _)| router)
-    }
-
-    /// Requests that wait in routers without an acquire of their own.
-    pub fn unqueued_waiters(&self) -> usize {
-        self.0.values().map(|holder| (holder.reported_waiters as usize).saturating_sub(holder.queued.len())).sum()
-    }
-}
-
-impl Holder {
-    fn has_a_stake(&self) -> bool {
-        !self.useful.is_empty() || !self.queued.is_empty()
-    }
-}
-
-impl Account {
-    pub fn tell_holders(&mut self, desk: &mut Desk) {
-        let starting_slots = count(self.starting_slots());
-        for (router, holder) in &mut self.holders.0 {
-            let others = if self.route.limits.is_replicated { 0 } else { self.queue.len() - holder.queued.len() };
+    /// Sends `Wanted` to each router for which it has changed. `wanted_slots` is how many acquires a returned lease
+    /// could serve, and `round_for` gives the round of the open poll for a router that has yet to answer it.
+    pub fn send(
+        &mut self,
+        cx: &mut Context,
+        function: &Key,
+        wanted_slots: usize,
+        starting_slots: usize,
+        round_for: impl Fn(&RouterId) -> Option<u64>,
+    ) {
+        for (id, router) in &mut self.0 {
+            let wanted_by_others = wanted_slots.saturating_sub(router.queued.len());
             let demand = Demand {
-                slots: count(others.min(holder.useful.len())),
-                starting_slots: if holder.queued.is_empty() { 0 } else { starting_slots },
+                slots: saturating_u32(wanted_by_others.min(router.reusable.len())),
+                starting_slots: if router.queued.is_empty() { 0 } else { saturating_u32(starting_slots) },
             };
-            let round = self.supply.round_awaiting(router).filter(|&round| round != holder.last_round);
-            if (demand != holder.told || holder.must_repeat || round.is_some())
-                && desk.tell(router, ToRouter::Wanted { function: self.route.meta.key().clone(), demand, round })
-            {
-                holder.told = demand;
-                holder.must_repeat = false;
-                holder.last_round = round.unwrap_or(holder.last_round);
+            let round = round_for(id).filter(|&round| round != router.last_round);
+            let has_changed = demand != router.last_sent || router.must_resend || round.is_some();
+            if has_changed && cx.send_control(id, ToRouter::Wanted { function: function.clone(), demand, round }) {
+                router.last_sent = demand;
+                router.must_resend = false;
+                router.last_round = round.unwrap_or(router.last_round);
             }
         }
-        self.holders.0.retain(|_, holder| holder.has_a_stake() || holder.reported_waiters > 0);
+        self.0.retain(|_, router| router.is_active() || router.reported.is_some());
     }
 }

@@ -1,24 +1,28 @@
-//! Who holds which slot: a pure state machine, with no I/O and no clock of its own.
+//! Records who holds which slot on which pod, and decides when pods start and stop.
 //!
-//! Each method is one event. The caller passes the time, carries out [`Ledger::take_commands`], and calls
-//! [`Ledger::tick`] at [`Ledger::next_deadline`].
+//! The ledger is a state machine with no I/O and no clock. Each method is one event. The caller passes in the time,
+//! carries out [`Ledger::take_commands`] afterwards, and calls [`Ledger::tick`] at [`Ledger::next_deadline`].
+//!
+//! A cold start takes two events. [`Ledger::acquire`] queues a waiter, and `pooled` finds no free slot for it and
+//! emits [`Command::Start`]. [`Ledger::pod_started`] adds the pod, and `pooled` grants its slot to the oldest waiter.
+//! A fail-over is described in `recovery`.
 
-mod account;
-mod census;
 mod command;
+mod context;
 mod demand;
-mod explain;
-mod outdated;
+mod eviction;
+mod function;
+mod listings;
 mod pod;
+mod pooled;
 mod queue;
 mod recovery;
-mod replicas;
-mod room;
-mod routers;
-mod supply;
+mod replicated;
+mod sessions;
+mod state;
+mod stats;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,179 +31,186 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{account::Account, queue::Waiter, recovery::Recovery, routers::Router};
 pub(crate) use self::{
-    census::Census,
     command::{Command, RetireReason, StartId, StartReason},
-    recovery::Adoptee,
-    view::Clock,
+    listings::Clock,
+    recovery::AdoptedPod,
+    stats::FunctionStats,
+};
+use self::{
+    context::Context,
+    function::{Function, Scaler},
+    pod::SHORT_GRACE,
+    queue::Waiter,
+    recovery::Recovery,
 };
 use super::backend::{Endpoint, StartError};
-use crate::contract::{Acquire, Error, FunctionRoute, Key, LeaseId, PodName, RouterId};
+use crate::contract::{Acquire, Error, FunctionRoute, Key, LeaseId, PodName};
 
 pub(crate) struct Ledger {
-    accounts: BTreeMap<Key, Account>,
-    /// When each account next needs attention.
-    alarms: BTreeSet<(Instant, Key)>,
-    last_roll_call: Instant,
+    functions: BTreeMap<Key, Function>,
+    /// When each function must next be evaluated, even if no event comes for it.
+    deadlines: BTreeSet<(Instant, Key)>,
+    last_heartbeat_check: Instant,
+    /// `Some` after a fail-over, until the routers have reconnected.
     recovery: Option<Recovery>,
-    desk: Desk,
-}
-
-/// What all accounts share.
-struct Desk {
-    now: Instant,
-    commands: Vec<Command>,
-    /// The function of every lease and waiter. A router's entries lie side by side.
-    index: BTreeMap<LeaseId, Key>,
-    routers: BTreeMap<RouterId, Router>,
-    serial: u64,
-}
-
-impl Desk {
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
+    cx: Context,
 }
 
 impl Ledger {
     pub fn new(now: Instant) -> Self {
-        let desk = Desk { now, commands: Vec::new(), index: BTreeMap::new(), routers: BTreeMap::new(), serial: 0 };
-        Self { accounts: BTreeMap::new(), alarms: BTreeSet::new(), last_roll_call: now, recovery: None, desk }
+        let cx = Context::new(now);
+        Self { functions: BTreeMap::new(), deadlines: BTreeSet::new(), last_heartbeat_check: now, recovery: None, cx }
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
-        std::mem::take(&mut self.desk.commands)
+        std::mem::take(&mut self.cx.commands)
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.next_roll_call()).min()
+        self.deadlines.first().map(|(at, _)| *at).into_iter().chain(self.next_heartbeat_check()).min()
     }
 
     pub fn tick(&mut self, now: Instant) {
-        self.desk.now = now;
-        self.roll_call();
-        self.end_recovery_if_due();
-        let due: Vec<Key> = self.alarms.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key.clone()).collect();
-        for key in due {
-            self.update(&key, |_, _| ());
+        self.check_heartbeats(now);
+        self.end_recovery_if_due(now);
+        let due: Vec<_> = self.deadlines.iter().take_while(|(at, _)| *at <= now).cloned().collect();
+        for (_, key) in due {
+            self.update(now, &key, |_, _| ());
         }
     }
 
     pub fn set_function(&mut self, now: Instant, route: Arc<FunctionRoute>) {
-        self.desk.now = now;
         let key = route.meta.key().clone();
-        self.accounts.entry(key.clone()).or_insert_with(|| Account::new(route.clone()));
-        self.update(&key, |account, desk| account.set_route(desk, route));
+        self.functions.entry(key.clone()).or_insert_with(|| Function::new(route.clone()));
+        self.update(now, &key, |function, cx| function.set_route(cx, route));
     }
 
-    pub fn remove_function(&mut self, now: Instant, function: &Key) {
-        self.desk.now = now;
-        self.update(function, Account::close);
+    pub fn remove_function(&mut self, now: Instant, key: &Key) {
+        self.update(now, key, Function::delete);
     }
 
-    /// Queues for a slot. The grant, or a later refusal, comes as a command.
+    /// Queues a request for a slot. The grant, or a later refusal, comes as a [`Command::Lease`].
     pub fn acquire(&mut self, now: Instant, acquire: Acquire, peer: Option<SocketAddr>) -> Result<LeaseId, Error> {
-        self.desk.now = now;
         let key = acquire.function.key().clone();
         let id = match &acquire.holder {
-            Some((session, _)) if !self.desk.is_open(session) => return Err(Error::StaleSession),
+            Some((session, _)) if !self.cx.is_open(session) => return Err(Error::StaleSession),
             Some((session, ticket)) => LeaseId::of(&session.router, *ticket),
-            None => LeaseId { router: None, ticket: self.desk.next_serial() },
+            None => LeaseId { router: None, ticket: self.cx.next_serial() },
         };
-        if self.desk.index.contains_key(&id) {
+        if self.cx.function_of_lease.contains_key(&id) {
             return Err(Error::Invalid(format!("ticket {} is already in use", id.ticket)));
         }
         let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace: acquire.trace };
-        self.update(&key, |account, desk| account.enqueue(desk, waiter)).ok_or_else(|| Error::no_function(&key))??;
-        Ok(id)
+        let queued = self.update(now, &key, |function, cx| function.state.enqueue(cx, waiter));
+        queued.unwrap_or_else(|| Err(Error::no_function(&key))).map(|()| id)
     }
 
-    /// Frees a slot whose last request ended `idle` ago, or withdraws a waiter. A repeat does nothing.
+    /// Frees a slot whose last request ended `idle` ago, or withdraws a waiter. Releasing twice does nothing.
     pub fn release(&mut self, now: Instant, id: &LeaseId, idle: Duration) {
-        self.desk.now = now;
-        self.update_lease(id, |account, desk| account.end(desk, id, idle));
+        if let Some(key) = self.cx.function_of_lease.get(id).cloned() {
+            self.update(now, &key, |function, cx| function.state.release(cx, id, idle));
+        }
     }
 
-    /// A lease's stream ended without a release.
+    /// Handles a lease's stream that ended without a release.
     pub fn stream_ended(&mut self, now: Instant, id: &LeaseId) {
-        self.desk.now = now;
-        let lease = self.desk.index.get(id).and_then(|key| self.accounts.get(key)?.leases.get(id));
+        let lease = self.cx.function_of_lease.get(id).and_then(|key| self.functions.get(key)?.state.leases.get(id));
         match (&id.router, lease) {
+            // The lease has moved to the router's control stream, so its own stream was expected to end.
             (Some(_), Some(lease)) if !lease.has_stream => {}
-            // A request may still be running, and only the router's next hello can tell.
-            (Some(router), Some(_)) => self.end_session(router),
+            // A request may still be running on the slot. Make the router reconnect and list what it holds.
+            (Some(router), Some(_)) => self.end_session(now, router),
             _ => self.release(now, id, Duration::ZERO),
         }
     }
 
-    /// The start has taken a pod, or is making one. From now on it is finished even if nobody waits for it.
-    pub fn start_began(&mut self, function: &Key, start: StartId) {
-        if let Some(account) = self.accounts.get_mut(function) {
-            account.supply.note_that_it_began(start);
+    /// The start has claimed a pod or is creating one, so from now on it is finished even if nobody waits for it.
+    pub fn start_began(&mut self, key: &Key, start: StartId) {
+        if let Some(Function { scaler: Scaler::Pooled(scaler), .. }) = self.functions.get_mut(key) {
+            scaler.starts.mark_begun(start);
         }
     }
 
-    pub fn started(&mut self, now: Instant, function: &Key, start: StartId, pod: PodName, endpoint: Endpoint) {
-        self.desk.now = now;
-        let wanted = self.update(function, |account, desk| account.started(desk, start, pod.clone(), endpoint));
-        if wanted != Some(true) {
-            let function = function.clone();
+    /// Adds the pod that a start produced. If the start was cancelled meanwhile, the pod is retired instead.
+    pub fn pod_started(&mut self, now: Instant, key: &Key, start: StartId, pod: PodName, endpoint: Endpoint) {
+        let is_added = self.update(now, key, |function, cx| match &mut function.scaler {
+            Scaler::Pooled(scaler) => scaler.add_pod(&mut function.state, cx, start, pod.clone(), endpoint),
+            Scaler::Replicated(_) => false,
+        });
+        if is_added != Some(true) {
             let reason = RetireReason::Changed;
-            self.desk.commands.push(Command::Retire { function, pod, grace: pod::SHORT_GRACE, reason });
+            self.cx.commands.push(Command::Retire { function: key.clone(), pod, grace: SHORT_GRACE, reason });
         }
     }
 
-    pub fn start_failed(&mut self, now: Instant, function: &Key, start: StartId, error: StartError) {
-        self.desk.now = now;
-        self.update(function, |account, desk| account.start_failed(desk, start, error));
-    }
-
-    /// Lends the pod no more, recalls its leases, and retires it when they have ended.
-    pub fn drain(&mut self, now: Instant, function: &Key, pod: &PodName, reason: RetireReason) {
-        self.desk.now = now;
-        self.update(function, |account, desk| account.drain(desk, pod, reason));
-    }
-
-    /// The pod's holder releases before its requests end, so they get their time whenever the pod is retired.
-    pub fn allow_for_stragglers(&mut self, function: &Key, pod: &PodName) {
-        if let Some(pod) = self.accounts.get_mut(function).and_then(|account| account.pods.get_mut(pod)) {
-            pod.grace = pod.grace.max(pod.function_timeout);
-        }
-    }
-
-    /// Starts pods until the function has this many, or one fails.
-    pub fn warm(&mut self, now: Instant, function: &Key, pods: usize) -> Result<(), Error> {
-        self.desk.now = now;
-        let warmed = self.update(function, |account, desk| (!account.closed).then(|| account.warm(desk, pods)));
-        warmed.flatten().ok_or_else(|| Error::no_function(function))
-    }
-
-    pub fn is_warming(&self, function: &Key) -> bool {
-        self.accounts.get(function).is_some_and(|account| account.supply.pods_to_warm > 0)
-    }
-
-    fn update_lease(&mut self, id: &LeaseId, change: impl FnOnce(&mut Account, &mut Desk)) {
-        if let Some(key) = self.desk.index.get(id).cloned() {
-            self.update(&key, change);
-        }
-    }
-
-    /// The only way to change an account, so that every change is followed by its consequences.
-    fn update<T>(&mut self, key: &Key, change: impl FnOnce(&mut Account, &mut Desk) -> T) -> Option<T> {
-        let account = self.accounts.get_mut(key)?;
-        let result = change(account, &mut self.desk);
-        let alarm = account.settle(&mut self.desk);
-        let before = std::mem::replace(&mut account.alarm, alarm);
-        if before != alarm {
-            if let Some(at) = before {
-                self.alarms.remove(&(at, key.clone()));
+    pub fn start_failed(&mut self, now: Instant, key: &Key, start: StartId, error: StartError) {
+        self.update(now, key, |function, cx| {
+            if let Scaler::Pooled(scaler) = &mut function.scaler {
+                scaler.start_failed(cx, start, error);
             }
-            self.alarms.extend(alarm.map(|at| (at, key.clone())));
+        });
+    }
+
+    /// Adds a replica of `route`. Returns false if it is already serving, or the function has changed since.
+    pub fn replica_ready(&mut self, now: Instant, route: &FunctionRoute, pod: PodName, endpoint: Endpoint) -> bool {
+        let is_added = self.update(now, route.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
+            Scaler::Replicated(scaler) if state.is_at(route) => scaler.add_replica(state, cx, pod, endpoint),
+            _ => false,
+        });
+        is_added == Some(true)
+    }
+
+    pub fn replicas_failed(&mut self, now: Instant, route: &FunctionRoute, error: StartError) {
+        self.update(now, route.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
+            Scaler::Replicated(scaler) if state.is_at(route) => scaler.replicas_failed(state, cx, error),
+            _ => {}
+        });
+    }
+
+    /// Stops granting the pod, recalls its leases, and retires it when they have ended.
+    pub fn drain(&mut self, now: Instant, key: &Key, pod: &PodName, reason: RetireReason) {
+        self.update(now, key, |function, cx| function.state.drain(cx, pod, reason));
+    }
+
+    /// Gives the pod a grace period long enough for a request, because its holder releases slots that are still in use.
+    pub fn extend_grace_period(&mut self, key: &Key, pod: &PodName) {
+        if let Some(pod) = self.functions.get_mut(key).and_then(|function| function.state.pods.get_mut(pod)) {
+            pod.extend_grace_period();
         }
-        if account.is_finished() {
-            self.accounts.remove(key);
+    }
+
+    /// Starts pods until the function has `pods` of them, or a start fails. Returns the number that it aims for, which
+    /// is at most the function's `concurrency`. A replicated function is only woken, so there the number is one.
+    pub fn warm(&mut self, now: Instant, key: &Key, pods: usize) -> Result<usize, Error> {
+        self.update(now, key, |function, cx| function.warm(cx, pods)).flatten().ok_or_else(|| Error::no_function(key))
+    }
+
+    pub fn is_warming(&self, key: &Key) -> bool {
+        self.functions.get(key).is_some_and(Function::is_warming)
+    }
+
+    /// Changes one function, and then lets its scaler react. Every grant, start and idle timeout is decided here.
+    /// Returns `None` if there is no such function.
+    fn update<T>(
+        &mut self,
+        now: Instant,
+        key: &Key,
+        change: impl FnOnce(&mut Function, &mut Context) -> T,
+    ) -> Option<T> {
+        let function = self.functions.get_mut(key)?;
+        self.cx.now = now;
+        let result = change(function, &mut self.cx);
+        let deadline = function.evaluate(&mut self.cx);
+        let previous = std::mem::replace(&mut function.deadline, deadline);
+        if previous != deadline {
+            if let Some(at) = previous {
+                self.deadlines.remove(&(at, key.clone()));
+            }
+            self.deadlines.extend(deadline.map(|at| (at, key.clone())));
+        }
+        if function.state.is_deleted && function.state.pods.is_empty() {
+            self.functions.remove(key);
         }
         Some(result)
     }

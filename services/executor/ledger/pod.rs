@@ -1,21 +1,25 @@
-//! A specialized pod, and a slot on it.
+//! The ledger's records of one specialized pod and of one lease on it.
 
 use std::{
     collections::BTreeSet,
     net::SocketAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{RetireReason, StartReason, outdated::Outdated};
+use super::{
+    command::{RetireReason, StartReason},
+    context::Context,
+};
 use crate::{
-    contract::{FunctionMeta, LeaseId, PodName, RouterId, TraceId},
+    contract::{FunctionMeta, FunctionRoute, LeaseId, LeaseState, PodName, PoolLimits, RouterId, TraceId},
     executor::backend::Endpoint,
 };
 
-/// Nothing runs on a drained pod, and a terminating one still counts against a quota.
+/// The grace period of a drained pod. Nothing runs on it, and while it terminates it still counts against a quota.
 pub(super) const SHORT_GRACE: Duration = Duration::from_secs(2);
 
-/// Why a pod exists.
+/// Why and when a pod was started.
 pub(super) struct Origin {
     pub reason: StartReason,
     pub since: Instant,
@@ -25,76 +29,89 @@ pub(super) struct Origin {
 pub(super) struct Pod {
     pub origin: Origin,
     pub endpoint: Endpoint,
-    pub state: PodState,
-    /// The slots that are taken. No count is kept beside them.
+    pub phase: Phase,
+    /// The slots that are taken. There is no separate counter that could disagree with this set.
     pub leases: BTreeSet<LeaseId>,
-    /// When its last request ended, as far as released leases have told.
+    /// When its last request ended, as far as released leases have reported.
     pub last_used: Instant,
-    pub was_lent: bool,
-    /// Longer than `SHORT_GRACE` once a request that no lease accounts for may be running.
+    /// Until this is set, the next grant is reported as a cold start.
+    pub was_granted: bool,
+    /// The grace period with which it will be deleted.
     pub grace: Duration,
-    /// The router whose request that may be.
+    /// A router that was lost, and may still have a request running on the pod.
     pub lost_router: Option<RouterId>,
-    /// That of its own revision, which an update may have replaced.
-    pub function_timeout: Duration,
+    /// The timeout of the revision that the pod loaded. The function's may have changed since.
+    function_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum PodState {
-    /// Left by a drain, the reaper, or a once-only grant.
+pub(super) enum Phase {
+    /// Its free slots can be granted.
     Serving,
-    /// Lent for its one request. It counts against `concurrency` until that ends.
+    /// A once-only pod that has been granted for its one request. It counts against `concurrency` until that ends.
     Spent,
-    /// Its function changed while it was starting. It is retired when no acquire from before the change needs it.
-    Outdated(Outdated),
-    /// Its leases are recalled, and it is retired when the last has ended.
+    /// The function changed while the pod was starting. See `pooled::outdated`.
+    Outdated(OldRevision),
+    /// Its leases have been recalled, and it is retired when the last one ends.
     Draining(RetireReason),
+}
+
+/// A revision of a pooled function that has been replaced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct OldRevision {
+    pub route: Arc<FunctionRoute>,
+    pub limits: PoolLimits,
+    /// It may serve the waiters up to this position in the queue, who arrived before it was replaced.
+    pub last_position: u64,
 }
 
 impl Pod {
     pub fn new(origin: Origin, endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
-        let state = PodState::Serving;
-        let leases = BTreeSet::new();
         Self {
             origin,
             endpoint,
-            state,
-            leases,
+            phase: Phase::Serving,
+            leases: BTreeSet::new(),
             last_used: now,
-            was_lent: false,
+            was_granted: false,
             grace: SHORT_GRACE,
             lost_router: None,
             function_timeout,
         }
     }
 
-    pub fn may_still_serve(&mut self, lost_router: &RouterId) {
+    /// Gives a request that no lease covers the time to finish when the pod is deleted.
+    pub fn extend_grace_period(&mut self) {
         self.grace = self.grace.max(self.function_timeout);
-        self.lost_router = Some(lost_router.clone());
+    }
+
+    pub fn mark_used_by_lost_router(&mut self, router: &RouterId) {
+        self.extend_grace_period();
+        self.lost_router = Some(router.clone());
     }
 
     pub fn is_serving(&self) -> bool {
-        self.state == PodState::Serving
+        self.phase == Phase::Serving
     }
 
-    /// Whether it is on its way out.
+    /// Whether it is on its way out, and so no longer counts against `concurrency`.
     pub fn is_draining(&self) -> bool {
-        matches!(self.state, PodState::Outdated(_) | PodState::Draining(_))
+        matches!(self.phase, Phase::Outdated(_) | Phase::Draining(_))
     }
 
-    pub fn outdated(&self) -> Option<&Outdated> {
-        if let PodState::Outdated(code) = &self.state { Some(code) } else { None }
+    pub fn old_revision(&self) -> Option<&OldRevision> {
+        if let Phase::Outdated(revision) = &self.phase { Some(revision) } else { None }
     }
 }
 
 pub(super) struct Lease {
     pub pod: PodName,
-    /// As the holder named it.
+    /// The function as the holder named it in its acquire.
     pub function: FunctionMeta,
     pub peer: Option<SocketAddr>,
-    /// False once a hello has listed it.
+    /// False once its router has reconnected and listed it. Its recall and release then use the control stream.
     pub has_stream: bool,
-    // What its router last reported. Only listings read these.
+    // The rest is what its router last reported. No grant or start depends on it.
     pub busy: bool,
     pub since: Instant,
     pub requests: u64,
@@ -102,7 +119,22 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub fn holder(&self, id: &LeaseId) -> String {
-        super::queue::holder(id, self.peer)
+    pub fn new(pod: PodName, function: FunctionMeta, now: Instant) -> Self {
+        Self { pod, function, peer: None, has_stream: true, busy: true, since: now, requests: 0, trace: None }
     }
+
+    /// What the lease is doing, and since when.
+    pub fn state(&self, cx: &Context, id: &LeaseId) -> (LeaseState, Instant) {
+        match id.router.as_ref().and_then(|router| cx.routers.get(router)) {
+            Some(router) if !router.is_connected => (LeaseState::Parked, router.last_heard),
+            _ if self.busy => (LeaseState::Busy, self.since),
+            _ => (LeaseState::Idle, self.since),
+        }
+    }
+}
+
+/// How listings name the holder of a lease or waiter: by its router's id, or by the address of a direct client.
+pub(super) fn holder_name(id: &LeaseId, peer: Option<SocketAddr>) -> String {
+    let router = id.router.as_ref().map(ToString::to_string);
+    router.or_else(|| peer.map(|peer| peer.to_string())).unwrap_or_else(|| "unknown".to_owned())
 }

@@ -1,4 +1,4 @@
-//! Acquires in order of arrival, any of which can leave.
+//! A first-in, first-out queue of the acquires that wait for a slot. Any of them can be removed early.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,50 +10,49 @@ use crate::contract::{FunctionMeta, LeaseId, TraceId};
 
 pub(super) struct Waiter {
     pub id: LeaseId,
-    /// As the holder named it.
+    /// The function as the holder named it in its acquire.
     pub function: FunctionMeta,
     pub peer: Option<SocketAddr>,
     pub since: Instant,
     pub trace: Option<TraceId>,
 }
 
-impl Waiter {
-    pub fn holder(&self) -> String {
-        holder(&self.id, self.peer)
-    }
-}
-
-pub(super) fn holder(id: &LeaseId, peer: Option<SocketAddr>) -> String {
-    let router = id.router.as_ref().map(ToString::to_string);
-    router.or_else(|| peer.map(|peer| peer.to_string())).unwrap_or_else(|| "unknown".to_owned())
-}
-
+/// Each waiter gets the next position and keeps it, so a position also marks a moment: who had arrived by then.
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: BTreeMap<u64, Waiter>,
-    places: HashMap<LeaseId, u64>,
-    last_place: u64,
+    positions: HashMap<LeaseId, u64>,
+    pub last_position: u64,
 }
 
 impl Queue {
     pub fn push(&mut self, waiter: Waiter) {
-        self.last_place += 1;
-        self.places.insert(waiter.id.clone(), self.last_place);
-        self.waiters.insert(self.last_place, waiter);
+        self.last_position += 1;
+        self.positions.insert(waiter.id.clone(), self.last_position);
+        self.waiters.insert(self.last_position, waiter);
     }
 
     pub fn pop(&mut self) -> Option<Waiter> {
         let (_, waiter) = self.waiters.pop_first()?;
-        self.places.remove(&waiter.id);
+        self.positions.remove(&waiter.id);
         Some(waiter)
     }
 
     pub fn remove(&mut self, id: &LeaseId) -> Option<Waiter> {
-        self.waiters.remove(&self.places.remove(id)?)
+        self.waiters.remove(&self.positions.remove(id)?)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Waiter> {
         self.waiters.values()
+    }
+
+    /// The waiters that had arrived by `position`.
+    pub fn up_to(&self, position: u64) -> impl Iterator<Item = &Waiter> {
+        self.waiters.range(..=position).map(|(_, waiter)| waiter)
+    }
+
+    pub fn has_any_up_to(&self, position: u64) -> bool {
+        self.up_to(position).next().is_some()
     }
 
     pub fn len(&self) -> usize {
@@ -62,19 +61,5 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.waiters.is_empty()
-    }
-
-    pub fn last_place(&self) -> u64 {
-        self.last_place
-    }
-
-    /// Whether any of those who had come by `place` still waits.
-    pub fn has_any_through(&self, place: u64) -> bool {
-        self.waiters.first_key_value().is_some_and(|(first, _)| *first <= place)
-    }
-
-    /// How many of those who had come by `place` still wait.
-    pub fn len_through(&self, place: u64) -> usize {
-        self.waiters.range(..=place).count()
     }
 }

@@ -1,4 +1,11 @@
-//! Pods that an earlier executor left. Routers may be using them, so they wait until those have said what they hold.
+//! Rebuilds the ledger after a fail-over or a restart.
+//!
+//! The previous executor's pods still run and routers still use them, but its record of the leases is gone. So:
+//!
+//! 1. [`Ledger::begin_recovery`] adopts the pods and freezes their functions. It is given the stored list of routers.
+//! 2. Each router reconnects and lists its leases in its hello (see `sessions`), which fills in the pods' slots.
+//! 3. When every listed router has done so, the functions are unfrozen and their free slots are granted again.
+//! 4. If a router is still missing after `ROUTER_TIMEOUT`, the pods that it could be using are drained instead.
 
 use std::{
     collections::BTreeSet,
@@ -6,10 +13,12 @@ use std::{
 };
 
 use super::{
-    Command, Desk, Ledger, RetireReason, StartReason,
-    account::Account,
+    Ledger,
+    command::{Command, RetireReason, StartReason},
+    context::Context,
+    function::{Function, Scaler},
     pod::{Origin, Pod},
-    routers::LOST_AFTER,
+    sessions::ROUTER_TIMEOUT,
 };
 use crate::{
     contract::{Key, PodName, Revision, RouterId},
@@ -17,11 +26,14 @@ use crate::{
 };
 
 pub(super) struct Recovery {
-    pub awaited: BTreeSet<RouterId>,
+    /// The routers that may hold leases, and have not yet listed them.
+    missing_routers: BTreeSet<RouterId>,
     pub began: Instant,
 }
 
-pub(crate) struct Adoptee {
+/// A pod that the previous executor specialized.
+pub(crate) struct AdoptedPod {
+    pub function: Key,
     pub name: PodName,
     pub endpoint: Endpoint,
     pub revision: Revision,
@@ -29,80 +41,76 @@ pub(crate) struct Adoptee {
 }
 
 impl Ledger {
-    /// Comes after the catalog's first batch, and before any hello.
-    pub fn inherit(&mut self, now: Instant, routers: BTreeSet<RouterId>, pods: Vec<(Key, Adoptee)>) {
-        (self.desk.now, self.last_roll_call) = (now, now);
-        self.recovery = Some(Recovery { awaited: routers, began: now });
-        for (function, pod) in pods {
-            if self.accounts.contains_key(&function) {
-                self.update(&function, |account, desk| account.adopt(desk, pod));
+    /// Must be called after the functions have been set, and before any hello.
+    pub fn begin_recovery(&mut self, now: Instant, routers: BTreeSet<RouterId>, pods: Vec<AdoptedPod>) {
+        self.last_heartbeat_check = now;
+        self.recovery = Some(Recovery { missing_routers: routers, began: now });
+        for pod in pods {
+            if self.functions.contains_key(&pod.function) {
+                self.update(now, &pod.function.clone(), |function, cx| function.adopt(cx, pod));
             } else {
-                let grace = pod.function_timeout;
-                let reason = RetireReason::Deleted;
-                self.desk.commands.push(Command::Retire { function, pod: pod.name, grace, reason });
+                let AdoptedPod { function, name: pod, function_timeout: grace, .. } = pod;
+                self.cx.commands.push(Command::Retire { function, pod, grace, reason: RetireReason::Deleted });
             }
         }
-        self.end_recovery_if_due();
+        self.end_recovery_if_due(now);
     }
 
-    /// The routers that the next executor would have to wait for. `earlier` is the last such set.
-    pub fn routers_to_store(&self, earlier: &BTreeSet<RouterId>) -> BTreeSet<RouterId> {
-        let awaited = self.recovery.iter().flat_map(|recovery| &recovery.awaited);
-        let mut routers: BTreeSet<_> = self.desk.routers.keys().chain(awaited).cloned().collect();
-        // A lost router's request may run on a pod that has yet to drain, which the next executor would lend.
-        if !earlier.is_subset(&routers) {
-            let pods = self.accounts.values().flat_map(|account| account.pods.values());
+    pub(super) fn router_resumed(&mut self, now: Instant, router: &RouterId) {
+        if let Some(recovery) = &mut self.recovery {
+            recovery.missing_routers.remove(router);
+        }
+        self.end_recovery_if_due(now);
+    }
+
+    pub(super) fn end_recovery_if_due(&mut self, now: Instant) {
+        let is_due = |it: &mut Recovery| it.missing_routers.is_empty() || now - it.began >= ROUTER_TIMEOUT;
+        let Some(recovery) = self.recovery.take_if(is_due) else { return };
+        let frozen = self.functions.iter().filter(|(_, function)| function.state.is_recovering);
+        for key in frozen.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.update(now, &key, |function, cx| function.end_recovery(cx, recovery.missing_routers.first()));
+        }
+    }
+
+    /// The routers that the next executor would have to wait for. `stored` is the list as it is stored now.
+    pub fn routers_to_store(&self, stored: &BTreeSet<RouterId>) -> BTreeSet<RouterId> {
+        let missing = self.recovery.iter().flat_map(|recovery| &recovery.missing_routers);
+        let mut routers: BTreeSet<_> = self.cx.routers.keys().chain(missing).cloned().collect();
+        // A lost router stays listed while a pod that it may be using still exists, or the next executor would adopt
+        // that pod and grant its slots. The pods are searched only when a router is about to leave the list.
+        if !stored.is_subset(&routers) {
+            let pods = self.functions.values().flat_map(|function| function.state.pods.values());
             routers.extend(pods.filter_map(|pod| pod.lost_router.clone()));
         }
         routers
     }
-
-    /// Every pod with its function, and whether a census may lack it: it is draining, or a replica.
-    pub fn pod_names(&self) -> impl Iterator<Item = (&Key, &PodName, bool)> {
-        (self.accounts.iter()).flat_map(|(key, account)| {
-            account.pods.iter().map(move |(name, pod)| (key, name, pod.is_draining() || account.is_replicated()))
-        })
-    }
-
-    pub(super) fn end_recovery_if_due(&mut self) {
-        let now = self.desk.now;
-        let is_due = |recovery: &mut Recovery| recovery.awaited.is_empty() || now - recovery.began >= LOST_AFTER;
-        let Some(recovery) = self.recovery.take_if(is_due) else { return };
-        let waiting = self.accounts.iter().filter(|(_, account)| account.is_recovering);
-        for key in waiting.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.update(&key, |account, desk| account.recover(desk, recovery.awaited.first()));
-        }
-    }
 }
 
-impl Account {
-    fn adopt(&mut self, desk: &mut Desk, Adoptee { name, endpoint, revision, function_timeout }: Adoptee) {
-        self.is_recovering = true;
-        let origin = Origin { reason: StartReason::Adopted, since: desk.now, trace: None };
-        self.pods
-            .insert(name.clone(), Pod { was_lent: true, ..Pod::new(origin, endpoint, function_timeout, desk.now) });
-        if revision != self.route.revision || self.is_replicated() {
-            self.drain(desk, &name, RetireReason::Changed);
-        } else if self.route.limits.once_only {
-            // Nothing says whether it has had its request.
-            self.drain(desk, &name, RetireReason::OnceOnly);
-        } else {
-            self.supply.note_that_it_loads();
+impl Function {
+    fn adopt(&mut self, cx: &mut Context, AdoptedPod { name, endpoint, revision, function_timeout, .. }: AdoptedPod) {
+        let origin = Origin { reason: StartReason::Adopted, since: cx.now, trace: None };
+        let mut pod = Pod::new(origin, endpoint, function_timeout, cx.now);
+        pod.was_granted = true;
+        self.state.pods.insert(name.clone(), pod);
+        self.state.is_recovering = true;
+        let is_current = revision == self.state.route.revision;
+        match &mut self.scaler {
+            Scaler::Pooled(scaler) if is_current && !scaler.limits.once_only => scaler.starts.record_success(),
+            // There is no way to know whether it has already served its one request.
+            Scaler::Pooled(_) if is_current => self.state.drain(cx, &name, RetireReason::OnceOnly),
+            _ => self.state.drain(cx, &name, RetireReason::Changed),
         }
     }
 
-    /// With a router missing, any slot that no other has claimed may have a request on it.
-    fn recover(&mut self, desk: &mut Desk, missing: Option<&RouterId>) {
-        self.is_recovering = false;
-        let Some(router) = missing else { return };
+    /// If a router is missing, it may have a request on any slot that no other router has claimed.
+    fn end_recovery(&mut self, cx: &mut Context, missing_router: Option<&RouterId>) {
+        self.state.is_recovering = false;
+        let Some(router) = missing_router else { return };
         let slots = self.slots_per_pod();
-        let mut doubtful = Vec::new();
-        for (name, pod) in self.pods.iter_mut().filter(|(_, pod)| pod.is_draining() || pod.leases.len() < slots) {
-            pod.may_still_serve(router);
-            doubtful.push(name.clone());
+        let may_be_in_use = |pod: &Pod| pod.is_draining() || slots.is_none_or(|slots| pod.leases.len() < slots);
+        for pod in self.state.pods.values_mut().filter(|pod| may_be_in_use(pod)) {
+            pod.mark_used_by_lost_router(router);
         }
-        for name in doubtful {
-            self.drain(desk, &name, RetireReason::RouterLost(router.clone()));
-        }
+        self.state.drain_matching(cx, &RetireReason::RouterLost(router.clone()), may_be_in_use);
     }
 }

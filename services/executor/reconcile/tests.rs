@@ -31,7 +31,7 @@ fn function(generation: i64, limits: Limits) -> Function {
 
 async fn executor(limits: Limits) -> Executor {
     let executor = Executor::new(Arc::new(ProcessBackend::new(BTreeMap::new()).unwrap()));
-    executor.0.apply(vec![Change::Function(Arc::new(function(1, limits)))]).await;
+    executor.driver.apply(vec![Change::Function(Arc::new(function(1, limits)))]).await;
     executor
 }
 
@@ -41,51 +41,54 @@ fn inherited(pod: StartedPod, function: Key) -> Inheritance {
     Inheritance { pods, ..Inheritance::default() }
 }
 
-async fn start_behind_the_ledger(executor: &Executor) -> StartedPod {
+async fn start_untracked_pod(executor: &Executor) -> StartedPod {
     let Function { route, code, .. } = function(1, limits(1, 1));
-    executor.0.backend.start(route, code.unwrap(), Default::default()).await.unwrap()
+    executor.driver.backend.start(route, code.unwrap(), Default::default()).await.unwrap()
 }
 
 fn repairs(executor: &Executor) -> [u64; 2] {
-    ["missing", "untracked"].map(|kind| executor.0.repairs.of(kind).get())
+    ["missing", "untracked"].map(|kind| executor.driver.repairs.of(kind).get())
 }
 
 #[tokio::test]
-async fn both_kinds_are_repaired_at_the_second_look_and_counted_once() {
+async fn both_kinds_are_repaired_at_the_second_pass_and_counted_once() {
     let executor = executor(limits(1, 1)).await;
-    let mut suspects = BTreeSet::new();
+    let mut seen_once = BTreeSet::new();
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let ghost = StartedPod { name: PodName::new("ghost").unwrap(), endpoint, gone: Box::pin(std::future::pending()) };
-    executor.0.adopt(inherited(ghost, key("f")));
-    let stray = start_behind_the_ledger(&executor).await;
+    executor.driver.adopt(inherited(ghost, key("f")));
+    let stray = start_untracked_pod(&executor).await;
 
     for (expected, in_ledger) in [([0, 0], 1), ([1, 1], 0), ([1, 1], 0), ([1, 1], 0)] {
-        executor.0.look(&mut suspects).await;
-        assert_eq!((repairs(&executor), executor.0.state.lock().ledger.pod_names().count()), (expected, in_ledger));
+        executor.driver.reconcile_once(&mut seen_once).await;
+        assert_eq!(
+            (repairs(&executor), executor.driver.state.lock().ledger.pod_names().count()),
+            (expected, in_ledger)
+        );
     }
     assert_eq!(timeout(PATIENCE, stray.gone).await.unwrap(), "the worker was retired");
     let filter = Filter { kinds: vec![EventKind::Repaired], ..Filter::default() };
-    let (events, _) = executor.0.state.lock().events.page(&EventQuery { filter, size: 10, before: None });
+    let (events, _) = executor.driver.state.lock().events.page(&EventQuery { filter, size: 10, before: None });
     let events: Vec<_> = events.iter().map(|event| (&*event.reason.code, event.pod.as_deref().unwrap())).collect();
     assert_eq!(events, [("untracked", stray.name.as_str()), ("missing", "ghost")]);
     executor.shutdown().await;
 }
 
 #[tokio::test]
-async fn a_pod_that_is_set_aside_or_turns_up_in_the_ledger_is_left_alone() {
+async fn a_pod_that_awaits_adoption_or_turns_up_in_the_ledger_is_left_alone() {
     let executor = executor(limits(1, 1)).await;
-    let mut suspects = BTreeSet::new();
+    let mut seen_once = BTreeSet::new();
     let unread = Key::new("unread", "f").unwrap();
-    executor.0.apply(vec![Change::Unread([unread.namespace.clone()].into())]).await;
-    executor.0.adopt(inherited(start_behind_the_ledger(&executor).await, unread));
-    let late = start_behind_the_ledger(&executor).await;
-    executor.0.look(&mut suspects).await;
-    assert_eq!(suspects.len(), 1);
+    executor.driver.apply(vec![Change::Unread([unread.namespace.clone()].into())]).await;
+    executor.driver.adopt(inherited(start_untracked_pod(&executor).await, unread));
+    let late = start_untracked_pod(&executor).await;
+    executor.driver.reconcile_once(&mut seen_once).await;
+    assert_eq!(seen_once.len(), 1);
 
-    executor.0.adopt(inherited(late, key("f")));
-    executor.0.look(&mut suspects).await;
-    assert_eq!((repairs(&executor), suspects.len()), ([0, 0], 0));
-    assert_eq!(executor.0.backend.census().await.pods.len(), 2);
+    executor.driver.adopt(inherited(late, key("f")));
+    executor.driver.reconcile_once(&mut seen_once).await;
+    assert_eq!((repairs(&executor), seen_once.len()), ([0, 0], 0));
+    assert_eq!(executor.driver.backend.census().await.pods.len(), 2);
     executor.shutdown().await;
 }
 
@@ -95,8 +98,8 @@ async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
     let name = PodName::new("far").unwrap();
     let endpoint = SocketAddr::from(([127, 0, 0, 1], 1)).into();
     let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
-    executor.0.adopt(inherited(pod, key("f")));
-    let state = executor.0.state.lock();
+    executor.driver.adopt(inherited(pod, key("f")));
+    let state = executor.driver.state.lock();
     assert_eq!(differences(&state, Census::default()), [Difference::Missing(key("f"), name.clone())]);
     assert_eq!(differences(&state, Census { undecided: [name].into(), ..Census::default() }), []);
 }
@@ -113,15 +116,15 @@ async fn churn_needs_no_repair() {
     };
     let churn = async {
         for generation in 1..5 {
-            executor.0.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]).await;
+            executor.driver.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]).await;
             let held = join_all([generation; 3].map(&take_a_slot)).await;
-            assert_eq!(executor.0.backend.census().await.pods.len(), held.len());
+            assert_eq!(executor.driver.backend.census().await.pods.len(), held.len());
         }
     };
     tokio::select! {
         ended = timeout(PATIENCE, churn) => ended.unwrap(),
-        never = executor.0.reconcile(Duration::from_millis(5)) => match never {},
-        never = executor.0.keep_time() => match never {},
+        never = executor.driver.reconcile(Duration::from_millis(5)) => match never {},
+        never = executor.driver.run_timers() => match never {},
     }
     assert_eq!(repairs(&executor), [0, 0]);
     executor.shutdown().await;

@@ -391,10 +391,10 @@ impl Slots {
 
     /// How many acquires should be open: one for each waiter, but never for more slots than the function can have.
     fn shortfall(&self) -> usize {
-        if self.route.limits.is_replicated {
+        let crate::contract::FunctionKind::Pooled(limits) = self.route.limits.kind else {
             return self.awaits_a_replica().into();
-        }
-        let room = self.route.limits.slots().saturating_sub(self.held.len() - self.spent.len());
+        };
+        let room = limits.slots().saturating_sub(self.held.len() - self.spent.len());
         self.waiters.len().saturating_sub(self.early.len()).min(room)
     }
 

@@ -110,7 +110,7 @@ fn a_function_whose_rebuild_failed_still_takes_new_limits() {
     let mut bench = Bench::started(&tenant("a"));
     bench.set("Package a/f", "status.buildstatus", json!("failed"));
     bench.set("Function a/f", "spec.concurrency", json!(7));
-    assert_eq!(bench.view.functions["a/f"].route.limits.concurrency.get(), 7);
+    assert_eq!(bench.view.functions["a/f"].route.limits.kind.pool_limits().concurrency.get(), 7);
     assert_eq!(running(&bench), (&literal("a"), ""));
 }
 

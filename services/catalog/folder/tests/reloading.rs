@@ -64,7 +64,7 @@ fn only_function(changes: &[Change]) -> Arc<Function> {
 }
 
 fn concurrency(function: &Function) -> u32 {
-    function.route.limits.concurrency.get()
+    function.route.limits.kind.pool_limits().concurrency.get()
 }
 
 /// Saves as editors do that never leave half a file.

@@ -25,7 +25,7 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
     assert_eq!((&*lease.lease_id, &*lease.holder, lease.state, lease.requests), ("a/1", "a", LeaseState::Idle, 40));
     assert_eq!(lease.since, SystemTime::UNIX_EPOCH + seconds(997));
 
-    bench.ledger.session_ended(bench.now, &a);
+    bench.ledger.control_stream_ended(bench.now, &a);
     assert_eq!((only(bench.leases(&everything()).rows).state, bench.info().waiters), (LeaseState::Parked, 0));
 }
 
@@ -73,7 +73,7 @@ fn pages_of_any_size_list_each_lease_once() {
         .acquire(bench.now, Acquire { trace: None, function: meta("g", 1), holder: Some((a, 1)) }, None)
         .unwrap();
     let (start, _) = only(bench.starts());
-    bench.ledger.started(bench.now, &key("g"), start, pod_of(start), address(1).into());
+    bench.ledger.pod_started(bench.now, &key("g"), start, pod_of(start), address(1).into());
 
     for size in 1..=6 {
         let mut page = bench.leases(&Query { size, ..everything() });

@@ -23,10 +23,10 @@ use super::{Command, Ledger, RetireReason, StartId, StartReason, pod::SHORT_GRAC
 use crate::{
     contract::{
         Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
-        Limits, PodName, Query, RouterId, Session, Ticket, ToRouter,
+        Limits, PodName, PoolLimits, Query, RouterId, Session, Ticket, ToRouter,
     },
     executor::backend::StartError,
-    testing::{key, limits, meta, route},
+    testing::{key, limits, meta, pool, pooled, route},
 };
 
 fn millis(count: u64) -> Duration {
@@ -92,7 +92,7 @@ impl Bench {
         let end = self.now + time;
         while let Some(at) = self.ledger.next_deadline().filter(|at| *at <= end) {
             self.now = self.now.max(at);
-            self.beating.iter().for_each(|session| self.ledger.heard(self.now, session, heartbeat()));
+            self.beating.iter().for_each(|session| self.ledger.router_message(self.now, session, heartbeat()));
             self.ledger.tick(self.now);
             assert!(self.ledger.next_deadline().is_none_or(|next| next > self.now), "the driver would spin");
         }
@@ -120,7 +120,7 @@ impl Bench {
     }
 
     fn ready(&mut self, start: StartId) -> PodName {
-        self.ledger.started(self.now, &key("f"), start, pod_of(start), address(8888).into());
+        self.ledger.pod_started(self.now, &key("f"), start, pod_of(start), address(8888).into());
         pod_of(start)
     }
 
@@ -154,7 +154,7 @@ impl Bench {
     }
 
     fn say(&mut self, session: &Session, message: FromRouter) {
-        self.ledger.heard(self.now, session, message);
+        self.ledger.router_message(self.now, session, message);
     }
 
     fn answer(&mut self, session: &Session, round: u64, last_ticket: Ticket, tickets: &[Ticket]) {
@@ -222,7 +222,9 @@ impl Bench {
     /// The latest `Wanted` to the router, if there was one.
     fn wanted(&mut self, session: &Session) -> Option<(Demand, Option<u64>)> {
         let mut all = self.read(|command| match command {
-            Command::Tell(to, ToRouter::Wanted { demand, round, .. }) if to == session.router => Some((demand, round)),
+            Command::Control(to, ToRouter::Wanted { demand, round, .. }) if to == session.router => {
+                Some((demand, round))
+            }
             _ => None,
         });
         all.pop()

@@ -1,7 +1,7 @@
 use super::*;
 
 fn once(concurrency: u32) -> Bench {
-    Bench::new(Limits { once_only: true, retain_pods: 1, ..limits(concurrency, 1) })
+    Bench::new(pooled(PoolLimits { once_only: true, retain_pods: 1, ..pool(concurrency, 1) }))
 }
 
 #[test]

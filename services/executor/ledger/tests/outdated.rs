@@ -46,7 +46,7 @@ fn a_newer_pod_drains_an_outdated_one() {
 
 #[test]
 fn an_outdated_pod_keeps_the_limits_of_its_own_revision() {
-    let (mut bench, _, [first, _], kept) = after_two_changes(Limits { once_only: true, ..limits(1, 1) });
+    let (mut bench, _, [first, _], kept) = after_two_changes(pooled(PoolLimits { once_only: true, ..pool(1, 1) }));
     bench.update(limits(1, 5));
     let pod = bench.ready(kept);
     assert!(only(bench.grants()).1.once);

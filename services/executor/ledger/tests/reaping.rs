@@ -42,7 +42,7 @@ fn a_slot_that_is_waited_for_is_lent_and_not_reaped() {
 
 #[test]
 fn retain_pods_keeps_those_used_last() {
-    let mut bench = Bench::new(Limits { retain_pods: 2, ..limits(3, 1) });
+    let mut bench = Bench::new(pooled(PoolLimits { retain_pods: 2, ..pool(3, 1) }));
     let held = [(); 3].map(|()| bench.cold(None));
     for index in [1, 0, 2] {
         bench.release(&held[index].0);
@@ -55,7 +55,7 @@ fn retain_pods_keeps_those_used_last() {
 
 #[test]
 fn a_lent_pod_counts_as_retained() {
-    let mut bench = Bench::new(Limits { retain_pods: 1, ..limits(2, 1) });
+    let mut bench = Bench::new(pooled(PoolLimits { retain_pods: 1, ..pool(2, 1) }));
     let [(idle, pod), _] = [(); 2].map(|()| bench.cold(None));
     bench.release(&idle);
     bench.wait(seconds(120));

@@ -11,7 +11,7 @@ fn contended() -> (Bench, Session, LeaseId, PodName, LeaseId) {
 }
 
 fn recall(session: &Session, ticket: Ticket) -> Command {
-    Command::Tell(session.router.clone(), ToRouter::Recalled { function: key("f"), ticket })
+    Command::Control(session.router.clone(), ToRouter::Recalled { function: key("f"), ticket })
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn only_the_open_session_counts() {
     assert_eq!(bench.try_acquire(Some((old.clone(), 2))), Err(Error::StaleSession));
     assert_eq!(bench.try_acquire(Some((session("stranger", 1), 2))), Err(Error::StaleSession));
     bench.say(&old, FromRouter::Goodbye);
-    bench.ledger.session_ended(bench.now, &old);
+    bench.ledger.control_stream_ended(bench.now, &old);
     assert_eq!(bench.granted(), []);
     assert_eq!(bench.try_acquire(Some((new, 1))), Err(Error::Invalid("ticket 1 is already in use".into())));
 }
@@ -35,7 +35,7 @@ fn a_hello_ends_the_old_session_before_its_welcome() {
     let mut bench = Bench::new(limits(1, 1));
     let a = bench.hello("a", 1, &[]).router;
     bench.hello("a", 2, &[]);
-    let welcome = Command::Tell(a.clone(), ToRouter::Welcome);
+    let welcome = Command::Control(a.clone(), ToRouter::Welcome);
     assert_eq!(bench.ledger.take_commands(), [welcome.clone(), Command::EndSession(a), welcome]);
 }
 
@@ -52,7 +52,7 @@ fn a_broken_lease_stream_parks_the_slot_and_drops_the_routers_waiters() {
 #[test]
 fn a_hello_frees_what_it_leaves_out() {
     let (mut bench, a, _, pod, waiter) = contended();
-    bench.ledger.session_ended(bench.now, &a);
+    bench.ledger.control_stream_ended(bench.now, &a);
     bench.hello("a", 2, &[]);
     assert_eq!(bench.granted(), [(waiter, pod)]);
 }

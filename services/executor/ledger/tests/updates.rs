@@ -44,7 +44,7 @@ fn a_delete_refuses_waiters_and_lets_requests_finish() {
 
     bench.release(&held);
     assert_eq!(bench.retired(), [(pod, SHORT_GRACE, RetireReason::Deleted)]);
-    assert!(bench.ledger.accounts.is_empty());
+    assert!(bench.ledger.functions.is_empty());
 }
 
 #[test]

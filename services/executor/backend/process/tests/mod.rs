@@ -76,11 +76,7 @@ impl Bench {
 
 fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
     let limits = Limits {
-        is_replicated: false,
-        concurrency: NonZeroU32::MAX,
-        requests_per_pod: NonZeroU32::MIN,
-        once_only: false,
-        retain_pods: 0,
+        kind: crate::testing::limits(NonZeroU32::MAX.get(), 1).kind,
         idle_timeout: PATIENCE,
         function_timeout: PATIENCE,
         streaming: None,

@@ -76,14 +76,14 @@ impl Judge {
             Command::Lease(id, LeaseEvent::Granted(grant)) => self.granted(&id, &grant),
             Command::Lease(id, LeaseEvent::Recalled) => self.claims.get_mut(&id).unwrap().recalled = true,
             Command::Lease(id, LeaseEvent::Ended(outcome)) => self.ended(now, &id, outcome.is_err()),
-            Command::Tell(router, ToRouter::Recalled { ticket, .. }) => {
+            Command::Control(router, ToRouter::Recalled { ticket, .. }) => {
                 self.claims.entry(LeaseId::of(&router, ticket)).and_modify(|claim| claim.recalled = true);
             }
-            Command::Tell(router, ToRouter::Wanted { function, demand, round }) => {
+            Command::Control(router, ToRouter::Wanted { function, demand, round }) => {
                 let wanted = self.routers.get_mut(&router).unwrap().wanted.entry(function).or_default();
                 *wanted = (demand.slots, round.or(wanted.1));
             }
-            Command::Tell(router, _) => self.routers.get_mut(&router).unwrap().is_connected = true,
+            Command::Control(router, _) => self.routers.get_mut(&router).unwrap().is_connected = true,
             Command::EndSession(router) => {
                 let router = self.routers.get_mut(&router).unwrap();
                 router.is_connected = false;
@@ -113,7 +113,7 @@ impl Judge {
         assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
         let replaced_at = self.replaced_at.get(&grant.revision);
         assert!(replaced_at.is_none_or(|step| claim.since < *step), "fresh: {id} is lent old code");
-        pod.is_spent = pod.route.limits.once_only;
+        pod.is_spent = pod.route.limits.kind.pool_limits().once_only;
         (claim.pod, claim.since, claim.recalled) = (Some(grant.pod.clone()), self.step, grant.once);
     }
 
@@ -141,7 +141,10 @@ impl Judge {
         assert_eq!(*self.routes[function], *route, "old code is started");
         let starting = self.starting(function);
         let pods = starting + self.live_pods(function).count();
-        assert!(pods < route.limits.concurrency.get() as usize, "exact: more pods than the concurrency");
+        assert!(
+            pods < route.limits.kind.pool_limits().concurrency.get() as usize,
+            "exact: more pods than the concurrency"
+        );
 
         let waiters = self.waiters(function);
         let (_, waiter) = waiters.get(starting * slots(route)).expect("reuse: every waiter has a slot coming");
@@ -199,7 +202,7 @@ impl Judge {
 }
 
 fn slots(route: &FunctionRoute) -> usize {
-    route.limits.requests_per_pod.get() as usize
+    route.limits.kind.pool_limits().requests_per_pod.get() as usize
 }
 
 impl Claim {

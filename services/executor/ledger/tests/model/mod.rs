@@ -11,7 +11,7 @@ use proptest::{
 };
 
 use self::world::World;
-use super::{Limits, limits, millis, seconds};
+use super::{Limits, PoolLimits, millis, pool, pooled, seconds};
 
 const FUNCTIONS: [&str; 2] = ["f", "g"];
 const ROUTERS: [&str; 3] = ["a", "b", "c"];
@@ -52,12 +52,9 @@ enum Step {
 fn any_limits() -> impl Strategy<Value = Limits> {
     (1..5_u32, 1..4_u32, prop::bool::weighted(0.15), 0..2_u32, select(&[0, 300, 20_000][..]), 30..60_u64).prop_map(
         |(concurrency, slots, once_only, retain_pods, idle, timeout)| Limits {
-            is_replicated: false,
-            once_only,
-            retain_pods,
             idle_timeout: millis(idle),
             function_timeout: seconds(timeout),
-            ..limits(concurrency, if once_only { 1 } else { slots })
+            ..pooled(PoolLimits { once_only, retain_pods, ..pool(concurrency, if once_only { 1 } else { slots }) })
         },
     )
 }

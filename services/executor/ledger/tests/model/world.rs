@@ -54,12 +54,12 @@ impl World {
         assert!(self.judge.claims.is_empty(), "no leak: {:?}", self.judge.claims);
         for route in self.judge.routes.values() {
             let pods = self.judge.pods.values().filter(|pod| pod.route == *route).count();
-            assert!(pods <= route.limits.retain_pods as usize, "no leak: idle pods are left");
+            assert!(pods <= route.limits.kind.pool_limits().retain_pods as usize, "no leak: idle pods are left");
         }
         (0..FUNCTIONS.len()).for_each(|function| self.take(Step::Delete(function)));
         assert!(self.judge.pods.is_empty());
-        let Ledger { accounts, alarms, desk, .. } = self.ledger;
-        assert_eq!([accounts.len(), alarms.len(), desk.index.len(), desk.routers.len()], [0; 4]);
+        let Ledger { functions, deadlines, cx, .. } = self.ledger;
+        assert_eq!([functions.len(), deadlines.len(), cx.function_of_lease.len(), cx.routers.len()], [0; 4]);
     }
 
     fn settle(&mut self) {
@@ -98,7 +98,7 @@ impl World {
             }
             Step::Hello(router) => self.hello(&router_id(router)),
             Step::BreakSession(router) => {
-                self.ledger.session_ended(now, &self.judge.routers[&router_id(router)].session)
+                self.ledger.control_stream_ended(now, &self.judge.routers[&router_id(router)].session)
             }
             Step::Freeze(router) => self.judge.routers.get_mut(&router_id(router))?.is_frozen = true,
             Step::Began(pick) => {
@@ -108,7 +108,7 @@ impl World {
             Step::Started(pick) => {
                 let start = *choose(self.judge.starts.keys(), pick)?;
                 let (route, is_wanted) = self.judge.starts.remove(&start)?;
-                self.ledger.started(now, route.meta.key(), start, pod_of(start), address(1).into());
+                self.ledger.pod_started(now, route.meta.key(), start, pod_of(start), address(1).into());
                 let is_outdated = self.judge.replaced_at.contains_key(&route.revision);
                 let pod = Pod { route, is_doomed: !is_wanted, is_spent: false, is_outdated, has_orphans: false };
                 self.judge.pods.insert(pod_of(start), pod);
@@ -180,7 +180,7 @@ impl World {
         let router = self.awake(router)?;
         router.last_heard = now;
         let session = router.session.clone();
-        self.ledger.heard(now, &session, message);
+        self.ledger.router_message(now, &session, message);
         Some(())
     }
 
@@ -253,7 +253,7 @@ impl World {
         let holdings = held.into_iter().map(|(function, leases)| Holding { function, leases }).collect();
         self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
         for (_, ticket, _) in orphans {
-            self.ledger.heard(self.now, &session, FromRouter::Released { ticket, idle: Duration::ZERO });
+            self.ledger.router_message(self.now, &session, FromRouter::Released { ticket, idle: Duration::ZERO });
         }
     }
 }

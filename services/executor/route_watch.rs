@@ -1,4 +1,4 @@
-//! The routes, and the routers that watch them.
+//! Serves `WatchRoutes`: keeps the current routes, and sends each router a snapshot followed by the changes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,17 +9,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::contract::{FunctionRoute, Key, RouteChange, RouteUpdate, Trigger};
 
 const CHANGES_PER_MESSAGE: usize = 256;
-/// A watcher that falls further behind is cut off, and starts again from a snapshot.
+/// A watcher that falls more than this many messages behind is disconnected, and starts again from a snapshot.
 const MAX_LAG: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Feed {
+pub(super) struct RouteWatchers {
     functions: BTreeMap<Key, Arc<FunctionRoute>>,
     triggers: BTreeMap<Key, Arc<Trigger>>,
     watchers: Vec<mpsc::Sender<RouteUpdate>>,
 }
 
-impl Feed {
+impl RouteWatchers {
     pub fn publish(&mut self, changes: Vec<RouteChange>) {
         for change in &changes {
             match change {
@@ -58,21 +58,21 @@ mod tests {
 
     #[tokio::test]
     async fn a_watcher_gets_what_exists_in_chunks_and_then_only_changes() {
-        let mut feed = Feed::default();
-        feed.publish((0..301).map(|number| function(&format!("f{number}"))).collect());
-        feed.publish(vec![RouteChange::FunctionRemoved(key("f0"))]);
-        let watcher = feed.subscribe();
-        feed.publish(vec![function("late")]);
-        drop(feed);
+        let mut watchers = RouteWatchers::default();
+        watchers.publish((0..301).map(|number| function(&format!("f{number}"))).collect());
+        watchers.publish(vec![RouteChange::FunctionRemoved(key("f0"))]);
+        let watcher = watchers.subscribe();
+        watchers.publish(vec![function("late")]);
+        drop(watchers);
         let sizes = watcher.map(|update| if let RouteUpdate::Changes(changes) = update { changes.len() } else { 0 });
         assert_eq!(sizes.collect::<Vec<_>>().await, [256, 44, 0, 1]);
     }
 
     #[tokio::test]
     async fn a_watcher_that_does_not_read_is_cut_off_without_a_gap() {
-        let mut feed = Feed::default();
-        let watcher = feed.subscribe();
-        (0..MAX_LAG + 5).for_each(|_| feed.publish(vec![function("f")]));
+        let mut watchers = RouteWatchers::default();
+        let watcher = watchers.subscribe();
+        (0..MAX_LAG + 5).for_each(|_| watchers.publish(vec![function("f")]));
         assert_eq!(watcher.count().await, 1 + MAX_LAG);
     }
 }

@@ -1,0 +1,100 @@
+//! Takes over the previous executor's pods, and stores the list of routers that the next executor will need.
+//!
+//! Leases are not stored. A new executor waits for every router on the list to reconnect and say which leases it holds
+//! (see `ledger::recovery`). That is only safe if a router is on the stored list before it gets its first lease.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{
+    backend::{Inheritance, InheritedPod},
+    driver::{Driver, State},
+    ledger::{AdoptedPod, RetireReason, StartReason},
+};
+use crate::{
+    contract::{Event, EventKind, RouterId},
+    supervisor,
+};
+
+/// How often the stored list is compared with the ledger, and how soon a failed write is retried.
+const STORE_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Driver {
+    pub fn adopt(self: &Arc<Self>, Inheritance { pods, routers }: Inheritance) {
+        if !pods.is_empty() {
+            info!(pods = pods.len(), routers = routers.len(), "adopting pods, once their routers have resumed");
+        }
+        self.update(|state, now| {
+            let mut adopted = Vec::new();
+            for inherited in pods {
+                let key = &inherited.function;
+                if state.unlisted_namespaces.contains(&key.namespace) && !state.functions.contains_key(key) {
+                    state.unadopted_pods.push(inherited);
+                    continue;
+                }
+                let InheritedPod { pod, function, revision, function_timeout } = inherited;
+                let name = pod.name.clone();
+                let endpoint = pod.endpoint.clone();
+                let event = Event::new(EventKind::Adopted, (&StartReason::Adopted).into());
+                state.events.record(event.of(&function, Some(&name)));
+                supervisor::spawn("pod watch", self.clone().watch_pod(function.clone(), pod));
+                adopted.push(AdoptedPod { function, name, endpoint, revision, function_timeout });
+            }
+            state.ledger.begin_recovery(now, routers, adopted);
+        });
+    }
+
+    /// Retires the pods whose namespace was listed only after the recovery began. The ledger recalled their leases as
+    /// unknown and has no record of them, so the pods get a whole function timeout to finish their requests.
+    pub fn retire_unadopted_pods(&self, state: &mut State) {
+        let is_listed = |pod: &mut InheritedPod| !state.unlisted_namespaces.contains(&pod.function.namespace);
+        for InheritedPod { pod, function, function_timeout, .. } in state.unadopted_pods.extract_if(.., is_listed) {
+            let reason = RetireReason::Lost("its namespace was read too late to adopt it".to_owned());
+            let event = Event::new(EventKind::Retired, (&reason).into()).of(&function, Some(&pod.name));
+            info!(%function, pod = %pod.name, reason = event.reason.text, "retiring a pod");
+            state.events.record(event);
+            self.backend.retire(&pod.name, function_timeout);
+        }
+    }
+
+    /// Resolves once the router is on the stored list, and so may be granted leases.
+    pub fn until_stored(&self, router: RouterId) -> impl Future<Output = ()> + use<> {
+        self.router_connected.notify_one();
+        let mut stored = self.stored_routers.subscribe();
+        async move { drop(stored.wait_for(|stored| stored.contains(&router)).await) }
+    }
+
+    /// Keeps the stored list of routers up to date, starting from the one that the previous executor left.
+    pub async fn store_routers(&self, mut stored: BTreeSet<RouterId>) -> Infallible {
+        self.stored_routers.send_replace(stored.clone());
+        // A write that failed may have been applied all the same, so another must follow even if nothing changes.
+        let mut last_write_failed = false;
+        loop {
+            let wanted = self.routers_to_store(&stored);
+            if wanted == stored && !last_write_failed {
+                let _ = timeout(STORE_INTERVAL, self.router_connected.notified()).await;
+            } else if let Err(error) = self.backend.store_routers(wanted.clone()).await {
+                if !last_write_failed {
+                    warn!("new routers must wait, since the list of routers cannot be stored: {error:#}");
+                }
+                last_write_failed = true;
+                sleep(STORE_INTERVAL).await;
+            } else {
+                self.stored_routers.send_replace(wanted.clone());
+                stored = wanted;
+                last_write_failed = false;
+            }
+        }
+    }
+
+    /// Also stops counting the other routers as stored. Both happen under the ledger's lock, so that a router cannot
+    /// reconnect in between and be let in just before the write removes it.
+    fn routers_to_store(&self, stored: &BTreeSet<RouterId>) -> BTreeSet<RouterId> {
+        let state = self.state.lock();
+        let wanted = state.ledger.routers_to_store(stored);
+        self.stored_routers.send_modify(|stored| stored.retain(|router| wanted.contains(router)));
+        wanted
+    }
+}

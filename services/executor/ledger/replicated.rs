@@ -1,0 +1,163 @@
+//! Schedules a replicated (newdeploy or container) function.
+//!
+//! The back end and its autoscaler add and remove the replicas, and a replica takes any number of requests. So each
+//! router holds one shared lease on each replica, and the ledger only decides whether the function is awake (it has at
+//! least one replica) or asleep (it has its `MinScale`).
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use super::{
+    command::{Command, RetireReason, StartReason},
+    context::{Context, leases_of},
+    pod::{Origin, Phase, Pod},
+    state::FunctionState,
+};
+use crate::{
+    contract::{LeaseId, PodName},
+    executor::backend::{Endpoint, StartError},
+};
+
+/// How long a replica is not granted after a router reported a fault. Only the back end can say that it is gone.
+const EJECTION_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct ReplicatedScaler {
+    pub min_scale: u32,
+    /// What the back end was last told, if anything.
+    is_awake: Option<bool>,
+    last_used: Option<Instant>,
+    /// An operator asked for a replica, and none is ready yet.
+    pub is_warming: bool,
+    /// Since when someone has been waiting with no replica ready.
+    waiting_since: Option<Instant>,
+    ejected_until: BTreeMap<PodName, Instant>,
+    pub last_error: Option<StartError>,
+}
+
+impl ReplicatedScaler {
+    pub fn new(min_scale: u32) -> Self {
+        Self { min_scale, ..Self::default() }
+    }
+
+    /// Runs after every event. Returns when it must run again at the latest.
+    pub fn evaluate(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
+        self.ejected_until.retain(|_, until| cx.now < *until);
+        self.grant_replicas(state, cx);
+        let wait_deadline = self.time_out_waiters(state, cx);
+        let idle_deadline = self.wake_or_sleep(state, cx);
+        state.retire_drained_pods(cx);
+        // Shared leases are never wanted back. Until there is a replica, every waiter has a slot coming.
+        let starting_slots = if state.serving_pods() == 0 { usize::MAX } else { 0 };
+        state.routers.send(cx, state.route.meta.key(), 0, starting_slots, |_| None);
+        self.ejected_until.values().copied().chain(wait_deadline).chain(idle_deadline).min()
+    }
+
+    /// Returns false if the replica is already serving.
+    pub fn add_replica(&mut self, state: &mut FunctionState, cx: &Context, name: PodName, endpoint: Endpoint) -> bool {
+        self.last_error = None;
+        self.is_warming = false;
+        if let Some(pod) = state.pods.get_mut(&name) {
+            // It was unready for a while, and some of the leases that were recalled then have not ended yet.
+            pod.endpoint = endpoint;
+            return std::mem::replace(&mut pod.phase, Phase::Serving) != Phase::Serving;
+        }
+        let origin = Origin { reason: StartReason::Scaled, since: cx.now, trace: None };
+        let mut pod = Pod::new(origin, endpoint, state.route.limits.function_timeout, cx.now);
+        // A new replica is a cold start only if someone had to wait for it.
+        pod.was_granted = self.waiting_since.is_none();
+        state.cold_starts += u64::from(self.waiting_since.is_some());
+        state.pods.insert(name, pod);
+        true
+    }
+
+    pub fn replicas_failed(&mut self, state: &mut FunctionState, cx: &mut Context, error: StartError) {
+        self.refuse_waiters(state, cx, &error);
+        self.last_error = Some(error);
+    }
+
+    /// Recalls a lease whose replica failed a request, and stops granting that replica for a moment.
+    pub fn eject(&mut self, state: &mut FunctionState, cx: &mut Context, id: &LeaseId, replica: PodName) {
+        self.ejected_until.insert(replica, cx.now + EJECTION_TIME);
+        state.recall(cx, id);
+    }
+
+    pub fn warm(&mut self, state: &FunctionState) -> usize {
+        self.is_warming |= state.active_pods() == 0;
+        1
+    }
+
+    /// Gives each waiter the replica with the fewest leases, among those on which its router has none yet.
+    fn grant_replicas(&self, state: &mut FunctionState, cx: &mut Context) {
+        if state.serving_pods() == 0 {
+            return;
+        }
+        for id in state.queue.iter().map(|waiter| waiter.id.clone()).collect::<Vec<_>>() {
+            let is_held = |pod: &Pod| id.router.iter().any(|it| pod.leases.range(leases_of(it)).next().is_some());
+            let serving = state.pods.iter().filter(|(_, pod)| pod.is_serving());
+            let usable = serving.filter(|(name, pod)| !self.ejected_until.contains_key(name) && !is_held(pod));
+            let emptiest = usable.min_by_key(|(_, pod)| (pod.leases.len(), pod.last_used));
+            if let Some(name) = emptiest.map(|(name, _)| name.clone())
+                && let Some(waiter) = state.queue.remove(&id)
+            {
+                state.grant(cx, waiter, name);
+            }
+        }
+    }
+
+    fn needs_first_replica(&self, state: &FunctionState) -> bool {
+        state.serving_pods() == 0 && (!state.queue.is_empty() || self.is_warming)
+    }
+
+    fn refuse_waiters(&mut self, state: &mut FunctionState, cx: &mut Context, error: &StartError) {
+        if state.serving_pods() == 0 {
+            self.is_warming = false;
+            state.refuse_waiters(cx, &error.clone().into());
+        }
+    }
+
+    /// Refuses the waiters if no replica is ready within the specialization timeout. Returns when that will be.
+    fn time_out_waiters(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
+        let waiting_since = self.waiting_since.take();
+        // Waiting counts as use, so that the function does not go to sleep as soon as its callers give up.
+        if waiting_since.is_some() || self.needs_first_replica(state) {
+            self.last_used = Some(cx.now);
+        }
+        if !self.needs_first_replica(state) {
+            return None;
+        }
+        let since = waiting_since.unwrap_or(cx.now);
+        let limit = state.route.limits.specialization_timeout;
+        if cx.now < since + limit {
+            self.waiting_since = Some(since);
+            return Some(since + limit);
+        }
+        let error = StartError::NoPod(format!("no replica was ready within {}", humantime::format_duration(limit)));
+        self.refuse_waiters(state, cx, &error);
+        self.last_error.get_or_insert(error);
+        None
+    }
+
+    /// Wakes a function that is in use, and puts it to sleep after its idle timeout. Returns when that will be.
+    fn wake_or_sleep(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
+        let last_used =
+            state.pods.values().map(|pod| pod.last_used).fold(self.last_used.unwrap_or(cx.now), Instant::max);
+        self.last_used = Some(last_used);
+        let is_awake = !state.leases.is_empty() || !state.queue.is_empty() || self.needs_first_replica(state);
+        let idle_deadline = last_used + state.route.limits.idle_timeout;
+        if state.is_deleted || self.is_awake == Some(is_awake) {
+            return None;
+        } else if !is_awake && cx.now < idle_deadline {
+            return Some(idle_deadline);
+        }
+        self.is_awake = Some(is_awake);
+        if !is_awake && self.min_scale == 0 {
+            // The replicas are about to be removed, and must not be granted meanwhile.
+            state.drain_matching(cx, &RetireReason::Idle, |_| true);
+        }
+        cx.commands.push(Command::Scale { function: state.key().clone(), is_awake });
+        None
+    }
+}

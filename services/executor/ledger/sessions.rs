@@ -1,0 +1,226 @@
+//! Handles the routers' control streams: the hello that opens a session, later messages, and routers that go silent.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Ledger,
+    command::{Command, RetireReason},
+    context::{Context, PAUSE_THRESHOLD, Router, leases_of},
+    demand::WaitingRequests,
+    function::{Function, Scaler},
+    pod::Lease,
+};
+use crate::contract::{
+    Error, Fault, FromRouter, FunctionUsage, Hello, Holding, Key, LeaseEvent, LeaseId, PodName, RouterId, Session,
+    Ticket, ToRouter,
+};
+
+/// A router that has not been heard from for this long is declared lost.
+pub(super) const ROUTER_TIMEOUT: Duration = Duration::from_secs(10);
+const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Ledger {
+    /// Ends the router's current session in favour of `new`. Fails if `new` is not the newer of the two.
+    pub fn end_previous_session(&mut self, now: Instant, new: &Session) -> Result<(), Error> {
+        if self.cx.routers.get(&new.router).is_some_and(|known| known.session >= new.number) {
+            return Err(Error::StaleSession);
+        }
+        self.end_session(now, &new.router);
+        Ok(())
+    }
+
+    /// Opens a session. The hello lists every lease that the router holds: those continue, and its others are freed.
+    pub fn hello(&mut self, now: Instant, Hello { session, holdings }: Hello) -> Result<(), Error> {
+        self.end_previous_session(now, &session)?;
+        let router = &session.router;
+        if self.cx.routers.is_empty() {
+            // No checks ran while there were no routers, and that gap must not be taken for a pause.
+            self.last_heartbeat_check = now;
+        }
+        self.cx.routers.insert(router.clone(), Router { session: session.number, is_connected: true, last_heard: now });
+        self.cx.send_control(router, ToRouter::Welcome);
+
+        let listed: HashSet<_> = holdings.iter().flat_map(|it| &it.leases).map(|(ticket, _)| *ticket).collect();
+        self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |it| !listed.contains(it)));
+        for Holding { function: key, leases } in holdings {
+            let resumed = self.update(now, &key, |function, cx| {
+                leases.iter().for_each(|(ticket, pod)| function.resume_lease(cx, LeaseId::of(router, *ticket), pod));
+            });
+            if resumed.is_none() {
+                for (ticket, _) in leases {
+                    self.cx.send_control(router, ToRouter::Recalled { function: key.clone(), ticket });
+                }
+            }
+        }
+        self.router_resumed(now, router);
+        Ok(())
+    }
+
+    /// Handles a message that follows the hello. Any message counts as a heartbeat.
+    pub fn router_message(&mut self, now: Instant, session: &Session, message: FromRouter) {
+        if !self.cx.is_open(session) {
+            return;
+        }
+        let router = &session.router;
+        self.cx.routers.entry(router.clone()).and_modify(|router| router.last_heard = now);
+        match message {
+            FromRouter::Usage { functions, .. } => {
+                for usage in functions {
+                    self.update(now, &usage.function, |function, cx| function.record_usage(cx, router, &usage));
+                }
+            }
+            FromRouter::Answer(answer) => {
+                let held: HashSet<_> = answer.tickets.iter().collect();
+                self.update(now, &answer.function, |function, cx| {
+                    // The releases of the leases that the answer leaves out may still be on their way.
+                    function.release_if(cx, router, |ticket| *ticket <= answer.last_ticket && !held.contains(ticket));
+                    if let Scaler::Pooled(scaler) = &mut function.scaler {
+                        scaler.poll_answered(cx, router, &answer);
+                    }
+                });
+            }
+            FromRouter::PodFault { ticket, fault } => {
+                let id = LeaseId::of(router, ticket);
+                if let Some(key) = self.cx.function_of_lease.get(&id).cloned() {
+                    self.update(now, &key, |function, cx| function.pod_fault(cx, &id, fault));
+                }
+            }
+            FromRouter::Released { ticket, idle } => self.release(now, &LeaseId::of(router, ticket), idle),
+            FromRouter::Goodbye => {
+                self.end_session(now, router);
+                self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |_| true));
+                self.cx.routers.remove(router);
+            }
+        }
+    }
+
+    pub fn control_stream_ended(&mut self, now: Instant, session: &Session) {
+        if self.cx.is_open(session) {
+            self.end_session(now, &session.router);
+        }
+    }
+
+    /// Drops the router's waiters. Its leases stay taken, because its requests may still be running.
+    pub(super) fn end_session(&mut self, now: Instant, router: &RouterId) {
+        let Some(known) = self.cx.routers.get_mut(router).filter(|known| known.is_connected) else { return };
+        known.is_connected = false;
+        self.cx.commands.push(Command::EndSession(router.clone()));
+        self.update_used_by(now, router, |Function { state, .. }, cx| {
+            let Some(demand) = state.routers.0.get_mut(router) else { return };
+            demand.reset_session();
+            for ticket in demand.queued.clone() {
+                state.release(cx, &LeaseId::of(router, ticket), Duration::ZERO);
+            }
+        });
+    }
+
+    pub(super) fn next_heartbeat_check(&self) -> Option<Instant> {
+        let is_needed = !self.cx.routers.is_empty() || self.recovery.is_some();
+        is_needed.then(|| self.last_heartbeat_check + HEARTBEAT_CHECK_INTERVAL)
+    }
+
+    /// Declares routers lost that have been silent for too long.
+    pub(super) fn check_heartbeats(&mut self, now: Instant) {
+        if now - self.last_heartbeat_check >= PAUSE_THRESHOLD {
+            // The executor itself was paused and read no heartbeats, so every router gets its full time again.
+            self.cx.routers.values_mut().for_each(|router| router.last_heard = now);
+            self.recovery.iter_mut().for_each(|recovery| recovery.began = now);
+        }
+        self.last_heartbeat_check = now;
+        let silent = self.cx.routers.iter().filter(|(_, router)| now - router.last_heard >= ROUTER_TIMEOUT);
+        for router in silent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.end_session(now, &router);
+            self.update_used_by(now, &router, |function, cx| function.router_lost(cx, &router));
+            self.cx.routers.remove(&router);
+        }
+    }
+
+    /// Updates every function for which the router has a lease, an acquire or waiting requests.
+    fn update_used_by(&mut self, now: Instant, router: &RouterId, mut change: impl FnMut(&mut Function, &mut Context)) {
+        let leased = self.cx.function_of_lease.range(leases_of(router)).map(|(_, key)| key);
+        let reported = self.functions.iter().filter(|(_, function)| function.state.routers.0.contains_key(router));
+        for key in leased.chain(reported.map(|(key, _)| key)).cloned().collect::<BTreeSet<Key>>() {
+            self.update(now, &key, &mut change);
+        }
+    }
+}
+
+impl Function {
+    /// Ends those of the router's leases and waiters that match.
+    fn release_if(&mut self, cx: &mut Context, router: &RouterId, matches: impl Fn(&Ticket) -> bool) {
+        let leased = self.state.leases.range(leases_of(router)).map(|(id, _)| id.ticket);
+        let queued = self.state.routers.0.get(router).into_iter().flat_map(|demand| demand.queued.iter().copied());
+        for ticket in leased.chain(queued).filter(matches).collect::<Vec<_>>() {
+            self.state.release(cx, &LeaseId::of(router, ticket), Duration::ZERO);
+        }
+    }
+
+    /// Continues a lease that a hello listed. After a fail-over, this is how the ledger first learns of it.
+    fn resume_lease(&mut self, cx: &mut Context, id: LeaseId, pod: &PodName) {
+        let slots = self.slots_per_pod();
+        let state = &mut self.state;
+        if let Some(lease) = state.leases.get_mut(&id) {
+            // The lease now lives on the control stream, so its own stream is ended.
+            if std::mem::take(&mut lease.has_stream) {
+                cx.commands.push(Command::Lease(id.clone(), LeaseEvent::Ended(Ok(()))));
+            }
+        } else if !cx.function_of_lease.contains_key(&id) {
+            let lease = Lease::new(pod.clone(), state.route.meta.clone(), cx.now);
+            state.insert_lease(cx, id.clone(), Lease { has_stream: false, ..lease });
+        }
+        let pod = state.leases.get(&id).and_then(|lease| state.pods.get_key_value(&lease.pod));
+        match pod.filter(|(_, pod)| !pod.is_draining()) {
+            // The pod is unknown or draining. An earlier recall may have been lost with the old session.
+            None => state.recall(cx, &id),
+            Some((name, pod)) if slots.is_some_and(|slots| pod.leases.len() > slots) => {
+                state.drain(cx, &name.clone(), RetireReason::Overbooked);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn pod_fault(&mut self, cx: &mut Context, id: &LeaseId, fault: Fault) {
+        let Some(pod) = self.state.leases.get(id).map(|lease| lease.pod.clone()) else { return };
+        match (&mut self.scaler, fault) {
+            (Scaler::Pooled(_), Fault::Unreachable) => self.state.drain(cx, &pod, RetireReason::Unreachable),
+            (Scaler::Pooled(_), Fault::TimedOut) => self.state.drain(cx, &pod, RetireReason::TimedOut),
+            (Scaler::Replicated(scaler), _) => scaler.eject(&mut self.state, cx, id, pod),
+        }
+    }
+
+    /// Ends a lost router's leases. Its requests may still be running, so the pods get time to finish them, and a pod
+    /// with a limited number of slots is never granted again.
+    fn router_lost(&mut self, cx: &mut Context, router: &RouterId) {
+        let leases = self.state.leases.range(leases_of(router));
+        for (id, name) in leases.map(|(id, lease)| (id.clone(), lease.pod.clone())).collect::<Vec<_>>() {
+            if let Some(pod) = self.state.pods.get_mut(&name) {
+                pod.mark_used_by_lost_router(router);
+            }
+            if let Scaler::Pooled(_) = self.scaler {
+                // Draining first sends a recall on the lease's own stream, in case only the control stream is stuck.
+                self.state.drain(cx, &name, RetireReason::RouterLost(router.clone()));
+            }
+            self.state.release(cx, &id, Duration::ZERO);
+        }
+    }
+
+    fn record_usage(&mut self, cx: &Context, router: &RouterId, usage: &FunctionUsage) {
+        let state = &mut self.state;
+        state.requests = state.requests.saturating_add(usage.requests);
+        let (waited, trace) = usage.longest_wait.unwrap_or_default();
+        let waiting =
+            WaitingRequests { count: usage.waiters, since: cx.now.checked_sub(waited).unwrap_or(cx.now), trace };
+        state.routers.0.entry(router.clone()).or_default().reported = (usage.waiters > 0).then_some(waiting);
+        for report in &usage.leases {
+            if let Some(lease) = state.leases.get_mut(&LeaseId::of(router, report.ticket)) {
+                lease.busy = report.busy;
+                lease.since = cx.now.checked_sub(report.lasted).unwrap_or(lease.since);
+                lease.requests = report.requests;
+                lease.trace = report.trace;
+            }
+        }
+    }
+}

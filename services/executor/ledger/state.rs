@@ -1,0 +1,198 @@
+//! The pods, leases and waiters of one function, and the operations on them that both kinds of function share.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    command::{Command, RetireReason, StartReason},
+    context::Context,
+    demand::RouterDemands,
+    pod::{Lease, Phase, Pod},
+    queue::{Queue, Waiter},
+};
+use crate::contract::{
+    Error, FunctionKind, FunctionRoute, Grant, Key, LeaseEvent, LeaseId, LeaseState, MAX_WAITERS, PodName, ToRouter,
+};
+
+pub(super) struct FunctionState {
+    pub route: Arc<FunctionRoute>,
+    /// A deleted function stays in the ledger until its pods have drained.
+    pub is_deleted: bool,
+    /// It has adopted pods whose leases are not all known yet, so nothing is granted, started or retired.
+    pub is_recovering: bool,
+    pub pods: BTreeMap<PodName, Pod>,
+    pub leases: BTreeMap<LeaseId, Lease>,
+    pub queue: Queue,
+    pub routers: RouterDemands,
+    /// The reason to give for the next start, if the function has no pod by then.
+    pub next_start_reason: StartReason,
+    pub requests: u64,
+    pub cold_starts: u64,
+    pub recalls: u64,
+}
+
+impl FunctionState {
+    pub fn new(route: Arc<FunctionRoute>) -> Self {
+        Self {
+            route,
+            is_deleted: false,
+            is_recovering: false,
+            pods: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            queue: Queue::default(),
+            routers: RouterDemands::default(),
+            next_start_reason: StartReason::FirstCall,
+            requests: 0,
+            cold_starts: 0,
+            recalls: 0,
+        }
+    }
+
+    pub fn key(&self) -> &Key {
+        self.route.meta.key()
+    }
+
+    /// Whether `route` is still the function's current revision.
+    pub fn is_at(&self, route: &FunctionRoute) -> bool {
+        !self.is_deleted && self.route.revision == route.revision
+    }
+
+    pub fn serving_pods(&self) -> usize {
+        self.pods.values().filter(|pod| pod.is_serving()).count()
+    }
+
+    /// The pods that are not draining: those that serve, and once-only pods that are running their request.
+    pub fn active_pods(&self) -> usize {
+        self.pods.values().filter(|pod| !pod.is_draining()).count()
+    }
+
+    /// When the pod's last request ended, or `None` if one may be running.
+    pub fn idle_since(&self, cx: &Context, pod: &Pod) -> Option<Instant> {
+        pod.leases.iter().try_fold(pod.last_used, |latest, id| match self.leases.get(id)?.state(cx, id) {
+            (LeaseState::Idle, since) => Some(latest.max(since)),
+            _ => None,
+        })
+    }
+
+    pub fn enqueue(&mut self, cx: &mut Context, waiter: Waiter) -> Result<(), Error> {
+        if self.is_deleted {
+            return Err(Error::no_function(self.key()));
+        } else if !waiter.function.same_spec(&self.route.meta) {
+            return Err(Error::Stale(Box::new(self.route.meta.clone())));
+        } else if self.queue.len() >= MAX_WAITERS {
+            return Err(Error::QueueFull);
+        }
+        cx.function_of_lease.insert(waiter.id.clone(), self.key().clone());
+        self.routers.add_waiter(&waiter.id);
+        self.queue.push(waiter);
+        Ok(())
+    }
+
+    pub fn refuse_waiters(&mut self, cx: &mut Context, error: &Error) {
+        while let Some(waiter) = self.queue.pop() {
+            self.routers.remove_waiter(&waiter.id);
+            cx.function_of_lease.remove(&waiter.id);
+            cx.commands.push(Command::Lease(waiter.id, LeaseEvent::Ended(Err(error.clone()))));
+        }
+    }
+
+    /// Gives a slot on the pod to a waiter that has been taken from the queue.
+    pub fn grant(&mut self, cx: &mut Context, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
+        let Some(pod) = self.pods.get_mut(&name) else { return };
+        let route = pod.old_revision().map_or(&self.route, |old| &old.route);
+        let grant = Grant {
+            lease_id: id.to_string(),
+            address: pod.endpoint.address,
+            witness: pod.endpoint.witness.clone(),
+            pod: name.clone(),
+            revision: route.revision.clone(),
+            function: route.meta.clone(),
+            once: matches!(route.limits.kind, FunctionKind::Pooled(limits) if limits.once_only),
+            shared: matches!(route.limits.kind, FunctionKind::Replicated { .. }),
+            cold_start: !pod.was_granted,
+        };
+        pod.was_granted = true;
+        if grant.once && pod.is_serving() {
+            pod.phase = Phase::Spent;
+            self.next_start_reason = StartReason::OnceOnly;
+        }
+        self.routers.remove_waiter(&id);
+        // A router reports its own count, since it sends many requests on one lease.
+        self.requests += u64::from(id.router.is_none());
+        self.insert_lease(cx, id.clone(), Lease { peer, trace, ..Lease::new(name, function, cx.now) });
+        cx.commands.push(Command::Lease(id, LeaseEvent::Granted(Arc::new(grant))));
+    }
+
+    /// Does nothing if the lease's pod is unknown.
+    pub fn insert_lease(&mut self, cx: &mut Context, id: LeaseId, lease: Lease) {
+        let Some(pod) = self.pods.get_mut(&lease.pod) else { return };
+        pod.leases.insert(id.clone());
+        if pod.is_serving() {
+            self.routers.add_lease(&id);
+        }
+        cx.function_of_lease.insert(id.clone(), self.key().clone());
+        self.leases.insert(id, lease);
+    }
+
+    /// Ends a lease whose last request ended `idle` ago, or removes a waiter.
+    pub fn release(&mut self, cx: &mut Context, id: &LeaseId, idle: Duration) {
+        if self.queue.remove(id).is_some() {
+            self.routers.remove_waiter(id);
+        } else if let Some(lease) = self.leases.remove(id) {
+            self.routers.remove_lease(id);
+            if let Some(pod) = self.pods.get_mut(&lease.pod) {
+                pod.leases.remove(id);
+                pod.last_used = cx.now.checked_sub(idle).map_or(pod.last_used, |at| at.max(pod.last_used));
+            }
+        } else {
+            return;
+        }
+        cx.function_of_lease.remove(id);
+        cx.commands.push(Command::Lease(id.clone(), LeaseEvent::Ended(Ok(()))));
+    }
+
+    /// Asks the holder to release the lease as soon as its request, if any, has ended.
+    pub fn recall(&mut self, cx: &mut Context, id: &LeaseId) {
+        self.routers.remove_lease(id);
+        match &id.router {
+            Some(router) if self.leases.get(id).is_none_or(|lease| !lease.has_stream) => {
+                cx.send_control(router, ToRouter::Recalled { function: self.key().clone(), ticket: id.ticket });
+            }
+            _ => cx.commands.push(Command::Lease(id.clone(), LeaseEvent::Recalled)),
+        }
+    }
+
+    /// Stops granting the pod and recalls its leases. A pod that is already draining keeps its first reason.
+    pub fn drain(&mut self, cx: &mut Context, name: &PodName, reason: RetireReason) {
+        let Some(pod) = self.pods.get_mut(name).filter(|pod| !matches!(pod.phase, Phase::Draining(_))) else { return };
+        self.next_start_reason = reason.next_start_reason();
+        pod.phase = Phase::Draining(reason);
+        self.recalls += pod.leases.len() as u64;
+        for id in pod.leases.clone() {
+            self.recall(cx, &id);
+        }
+    }
+
+    pub fn drain_matching(&mut self, cx: &mut Context, reason: &RetireReason, matches: impl Fn(&Pod) -> bool) {
+        let names: Vec<_> = self.pods.iter().filter(|(_, pod)| matches(pod)).map(|(name, _)| name.clone()).collect();
+        for name in names {
+            self.drain(cx, &name, reason.clone());
+        }
+    }
+
+    /// Retires every pod that no longer serves and has no lease left.
+    pub fn retire_drained_pods(&mut self, cx: &mut Context) {
+        for (name, pod) in self.pods.extract_if(.., |_, pod| !pod.is_serving() && pod.leases.is_empty()) {
+            let reason = match pod.phase {
+                Phase::Draining(reason) => reason,
+                Phase::Outdated(_) => RetireReason::Changed,
+                Phase::Serving | Phase::Spent => RetireReason::OnceOnly,
+            };
+            let function = self.route.meta.key().clone();
+            cx.commands.push(Command::Retire { function, pod: name, grace: pod.grace, reason });
+        }
+    }
+}

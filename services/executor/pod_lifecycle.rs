@@ -1,0 +1,179 @@
+//! Starts pods on the back end when the ledger asks for them, and tells the ledger when they are ready or gone.
+
+use std::{
+    convert::Infallible,
+    panic::AssertUnwindSafe,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use futures_util::{FutureExt, StreamExt};
+use tracing::{error, info, warn};
+
+use super::{
+    backend::{StartError, StartHooks, StartedPod, Warning},
+    driver::{Driver, State, USAGE_TIMEOUT},
+    ledger::{RetireReason, StartId, StartReason},
+    trace,
+};
+use crate::{
+    catalog::Code,
+    contract::{Event, EventKind, FunctionRoute, Key, LeaseEvent, LeaseId, PodName, TraceId},
+    supervisor,
+    telemetry::traces::{self, Span},
+};
+
+impl Driver {
+    /// Carries out `Command::Start` in a task of its own, so that the start outlives the caller that caused it.
+    pub fn spawn_start(
+        self: &Arc<Self>,
+        state: &mut State,
+        id: StartId,
+        route: Arc<FunctionRoute>,
+        reason: StartReason,
+        cause: Option<LeaseId>,
+        trace: Option<TraceId>,
+    ) {
+        let (span, is_newly_traced) = state.acquires.start(cause.as_ref(), &route.meta, &reason);
+        if let Some(cause) = cause.filter(|_| is_newly_traced) {
+            state.send_on_lease(&cause, LeaseEvent::Traced);
+        }
+        let trace = span.is_recording().then(|| span.context().trace_id()).or(trace);
+        let code = match state.functions.get(route.meta.key()) {
+            Some(entry) => entry.function.code.clone().map_err(StartError::Load),
+            None => Err(StartError::Load("it was deleted".to_owned())),
+        };
+        let task = supervisor::spawn("pod start", self.clone().start_pod(id, route, code, reason, trace, span));
+        state.starts.insert(id, task.abort_handle());
+    }
+
+    /// Starts the pod, reports the outcome to the ledger, and then watches the pod until it is gone.
+    async fn start_pod(
+        self: Arc<Self>,
+        id: StartId,
+        route: Arc<FunctionRoute>,
+        code: Result<Code, StartError>,
+        reason: StartReason,
+        trace_id: Option<TraceId>,
+        span: Span,
+    ) {
+        let function = route.meta.key();
+        if code.is_err() {
+            self.wait_for_references(function).await;
+        }
+        let began = Instant::now();
+        let start = async { self.backend.start(route.clone(), code?, self.start_hooks(function, id)).await };
+        // A panic is caught, because a start that never reported back would count against `concurrency` for ever.
+        let (outcome, span) = traces::within(span, AssertUnwindSafe(start).catch_unwind()).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
+        trace::start_ended(span, &outcome);
+
+        let took = began.elapsed();
+        let resource_version = route.meta.resource_version();
+        let logged_trace = trace_id.map(tracing::field::display);
+        let event = |kind, pod: Option<&PodName>| {
+            Event { took: Some(took), trace_id, ..Event::new(kind, (&reason).into()) }.of(function, pod)
+        };
+        match outcome {
+            Ok(pod) => {
+                info!(
+                    %function, %resource_version, pod = %pod.name, took = %format!("{took:.0?}"),
+                    reason = reason.to_string(), trace_id = logged_trace, "started a pod"
+                );
+                self.update(|state, now| {
+                    state.finish_start(&route, id, None);
+                    state.events.record(event(EventKind::Started, Some(&pod.name)));
+                    if let Some(counters) = state.counters(function) {
+                        counters.pod_started(&pod.name, &reason, took);
+                    }
+                    state.ledger.pod_started(now, function, id, pod.name.clone(), pod.endpoint.clone());
+                });
+                self.watch_pod(function.clone(), pod).await;
+            }
+            Err(cause) => {
+                let is_new_failure = self.update(|state, now| {
+                    if let Some(counters) = state.counters(function) {
+                        counters.totals.start_errors += 1;
+                    }
+                    state.ledger.start_failed(now, function, id, cause.clone());
+                    let is_new_failure = state.finish_start(&route, id, Some(cause.clone()));
+                    if is_new_failure {
+                        let error = Some(cause.to_string());
+                        state.events.record(Event { error, ..event(EventKind::StartFailed, None) });
+                    }
+                    is_new_failure
+                });
+                if is_new_failure {
+                    error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
+                    self.backend.warn(&route, Warning::from(&cause), &cause.to_string());
+                }
+            }
+        }
+    }
+
+    /// Delays the failure of a function that has just changed, since a Package or Environment that was applied with it
+    /// may not have been seen yet. If one arrives, the function changes again and the caller's task is aborted.
+    pub async fn wait_for_references(&self, function: &Key) {
+        let changed_at = self.state.lock().functions.get(function).map(|entry| entry.changed_at);
+        if let Some(changed_at) = changed_at {
+            tokio::time::sleep_until((changed_at + self.backend.catalog_lag()).into()).await;
+        }
+    }
+
+    /// Drains the pod when the back end reports that it is gone.
+    pub async fn watch_pod(self: Arc<Self>, function: Key, pod: StartedPod) {
+        // The watch ends with the term. The process lives on, and the task would keep the old ledger in memory.
+        let cause = match &self.term {
+            Some(term) => tokio::select! {
+                cause = pod.gone => cause,
+                () = term.over() => return,
+            },
+            None => pod.gone.await,
+        };
+        self.update(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
+    }
+
+    pub async fn report_crashes(&self) -> Infallible {
+        let mut crashes = self.backend.crashes();
+        while let Some(crash) = crashes.next().await {
+            warn!(function = %crash.function, "{}", crash.cause);
+            if let Some(entry) = self.state.lock().functions.get_mut(&crash.function) {
+                self.backend.warn(&entry.function.route, crash.warning, &crash.cause);
+                entry.last_crash = Some(crash.cause);
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn start_hooks(self: &Arc<Self>, function: &Key, start: StartId) -> StartHooks {
+        let driver = self.clone();
+        let key = function.clone();
+        let began = move || driver.update(|state, _| state.ledger.start_began(&key, start));
+
+        let driver = self.clone();
+        let key = function.clone();
+        let usage_request = OnceLock::new();
+        let make_room = move |candidates: &[(Key, PodName)]| {
+            driver.update(|state, now| {
+                if !state.ledger.may_evict(&key, start) {
+                    return false;
+                }
+                // Only the routers know which pods are idle. Until they have answered, the back end asks again.
+                let &(serial, asked_at) = usage_request.get_or_init(|| (state.request_usage(), now));
+                let is_waiting = !state.has_usage(serial) && now - asked_at < USAGE_TIMEOUT;
+                is_waiting || state.ledger.evict_one(now, &key, candidates)
+            })
+        };
+        StartHooks { make_room: Box::new(make_room), began: Box::new(began) }
+    }
+}
+
+impl State {
+    /// Returns whether the outcome is worth reporting. It is not if it repeats the last, or the code has been replaced.
+    fn finish_start(&mut self, route: &FunctionRoute, start: StartId, failure: Option<StartError>) -> bool {
+        self.starts.remove(&start);
+        let function = route.meta.key();
+        let is_replaced = self.functions.get(function).is_some_and(|it| it.function.route.revision != route.revision);
+        !is_replaced && self.set_last_failure(function, failure)
+    }
+}
