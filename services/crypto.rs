@@ -1,26 +1,20 @@
-//! The one choice of TLS primitives.
+//! Cryptography that several modules share: the process's TLS provider, and key derivation.
 
 use std::sync::Arc;
 
 use ring::hkdf;
-use rustls::crypto::CryptoProvider;
 
-#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-/// For libraries that use the process's default.
+/// Makes Tapline's TLS provider the process's default, which is what `reqwest` and `kube` use.
 pub(crate) fn install() {
-    // It fails only if a provider is installed already, which serves as well.
-    let _ = Arc::unwrap_or_clone(provider()).install_default();
+    // This fails only if the provider is already installed.
+    let _ = Arc::unwrap_or_clone(crate::contract::tls::provider()).install_default();
 }
 
-/// HKDF-SHA256 without a salt.
+/// Derives a key for one `purpose` from `secret`, by HKDF-SHA256 without a salt.
 pub(crate) fn derive(secret: &[u8], purpose: &str) -> [u8; 32] {
     let mut key = [0; 32];
     let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, &[]).extract(secret);
-    (secret.expand(&[purpose.as_bytes()], hkdf::HKDF_SHA256).and_then(|output| output.fill(&mut key)))
-        .expect("the output is as long as one digest");
+    let filled = secret.expand(&[purpose.as_bytes()], hkdf::HKDF_SHA256).and_then(|output| output.fill(&mut key));
+    filled.expect("the key is as long as one digest");
     key
 }

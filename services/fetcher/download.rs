@@ -1,4 +1,4 @@
-//! Downloads archives, and keeps those that a checksum pins.
+//! Downloads archives, and caches those that have a checksum.
 
 use std::{
     collections::VecDeque,
@@ -16,21 +16,23 @@ use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::{io::AsyncWriteExt, sync::OnceCell};
 
+use crate::net;
+
 const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
 /// The least recently used archive beyond these is deleted.
-const MAX_KEPT_ARCHIVES: usize = 32;
+const MAX_CACHED_ARCHIVES: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Ends a download from a server that sends just enough not to count as silent.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Ends a download from a server that sends just often enough to avoid the read timeout.
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) struct Downloads {
     folder: PathBuf,
     /// The most recently used comes first.
-    kept: Mutex<VecDeque<Arc<Kept>>>,
+    cache: Mutex<VecDeque<Arc<CacheEntry>>>,
 }
 
-struct Kept {
+struct CacheEntry {
     url: String,
     sha256: String,
     file: OnceCell<Arc<TempPath>>,
@@ -38,7 +40,7 @@ struct Kept {
 
 impl Downloads {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, kept: Mutex::default() }
+        Self { folder, cache: Mutex::default() }
     }
 
     /// Without a checksum the content may have changed, so it is downloaded each time.
@@ -50,14 +52,14 @@ impl Downloads {
         }
     }
 
-    fn entry(&self, url: &str, sha256: &str) -> Arc<Kept> {
-        let mut kept = self.kept.lock();
-        let known = kept.iter().position(|entry| entry.url == url && entry.sha256 == sha256);
+    fn entry(&self, url: &str, sha256: &str) -> Arc<CacheEntry> {
+        let mut cache = self.cache.lock();
+        let known = cache.iter().position(|entry| entry.url == url && entry.sha256 == sha256);
         let entry = known
-            .and_then(|index| kept.remove(index))
-            .unwrap_or_else(|| Arc::new(Kept { url: url.into(), sha256: sha256.into(), file: OnceCell::new() }));
-        kept.push_front(entry.clone());
-        kept.truncate(MAX_KEPT_ARCHIVES);
+            .and_then(|index| cache.remove(index))
+            .unwrap_or_else(|| Arc::new(CacheEntry { url: url.into(), sha256: sha256.into(), file: OnceCell::new() }));
+        cache.push_front(entry.clone());
+        cache.truncate(MAX_CACHED_ARCHIVES);
         entry
     }
 }
@@ -109,17 +111,14 @@ async fn save(url: Url, signature: &HeaderMap, folder: &Path, max_bytes: u64) ->
 
 /// Blocks while it reads the system's certificates.
 fn client(is_local: bool, is_signed: bool) -> reqwest::Result<Client> {
-    crate::crypto::install();
     let builder = || {
-        let builder = Client::builder()
+        let builder = net::internet_client()
             .user_agent(concat!("tapline/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT)
-            .timeout(TOTAL_TIMEOUT)
-            // It would tell a redirect's target the query string.
-            .referer(false);
-        // A signature is for its server alone.
-        let builder = if is_signed { builder.redirect(redirect::Policy::none()) } else { builder };
+            .read_timeout(READ_TIMEOUT)
+            .timeout(TOTAL_TIMEOUT);
+        // A signature must reach only the server that it was made for, so neither a redirect's target nor a proxy.
+        let builder = if is_signed { builder } else { builder.redirect(redirect::Policy::default()) };
         if is_local || is_signed { builder.no_proxy() } else { builder }
     };
     // A system without certificates trusts no server, but can still use plain HTTP.
@@ -162,10 +161,10 @@ mod tests {
         let server = Server::answering(200, "code").await;
         let folder = tempfile::tempdir().unwrap();
         let downloads = Downloads::new(folder.path().into());
-        for number in 0..=MAX_KEPT_ARCHIVES {
+        for number in 0..=MAX_CACHED_ARCHIVES {
             downloads.get(&server.url(&format!("/{number}")), Some(&sha256("code")), &HeaderMap::new()).await.unwrap();
         }
-        assert_eq!(folder.path().read_dir().unwrap().count(), MAX_KEPT_ARCHIVES);
+        assert_eq!(folder.path().read_dir().unwrap().count(), MAX_CACHED_ARCHIVES);
     }
 
     #[tokio::test]

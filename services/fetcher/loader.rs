@@ -1,45 +1,46 @@
-//! The executor's end of an order.
+//! The executor's client for a pod's fetcher. It asks the fetcher to specialize the pod, and says when it has drained.
 
-use std::time::{Duration, SystemTime};
-
-use anyhow::{Context, anyhow, ensure};
-use bytes::Bytes;
-use http::{Request, StatusCode, header};
-use http_body_util::Full;
-use hyper_util::rt::TokioIo;
-use ring::rand::{SecureRandom, SystemRandom};
-use tokio::{
-    net::TcpStream,
-    time::{sleep, timeout},
+use std::{
+    io,
+    time::{Duration, SystemTime},
 };
-use tokio_rustls::{TlsConnector, client::TlsStream};
-use tokio_util::task::AbortOnDropHandle;
+
+use anyhow::{anyhow, ensure};
+use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use reqwest::Response;
+use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{
-    load::leading_text,
-    order::{self, FETCH_MICROS, FUNCTION_FAILED, ORDER_PATH, OrderError},
-    sidecar::DRAINED_PATH,
+    identity::{self, KeyPair, SEED_BYTES},
+    protocol::{self, DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, OrderError, SPECIALIZE_PATH},
+    runtime::leading_text,
     storage::signed_headers,
-    trust::{self, Identity, SEED_BYTES},
 };
-use crate::signature::Signer;
 use crate::{
     catalog::{Archive, Code},
     contract::{FunctionMeta, Namespace, Witness},
+    net,
+    signature::Signer,
     telemetry::traces::begin_step,
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
-/// A fetcher answers a repeated order as it did the first, so a broken connection costs no pod.
-const PAUSES_BEFORE_REPEATS: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+/// Retries after 50 and 250 ms. That is safe because a fetcher gives a repeated request the first one's answer.
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_factor(5.0).with_max_times(2);
 
+/// Loads functions into pods. A fetcher obeys only the loader whose public key is in its `--loader-key` flag.
 pub(crate) struct Loader {
-    identity: Identity,
+    keys: KeyPair,
+    /// Signs downloads from Fission's storagesvc.
     signer: Option<Signer>,
     storage_namespace: Namespace,
 }
 
 impl Loader {
+    /// Generates a private key for [`Loader::new`].
     pub fn new_key() -> anyhow::Result<Vec<u8>> {
         let mut key = vec![0; SEED_BYTES];
         SystemRandom::new().fill(&mut key).map_err(|_| anyhow!("the system gives no random numbers"))?;
@@ -49,83 +50,90 @@ impl Loader {
     /// `storage_secret` is Fission's master secret, which never leaves this process.
     pub fn new(key: &[u8], storage_secret: Option<Vec<u8>>) -> anyhow::Result<Self> {
         Ok(Self {
-            identity: Identity::from_seed(key)?,
+            keys: KeyPair::from_seed(key)?,
             signer: storage_secret.filter(|secret| !secret.is_empty()).map(|secret| Signer::new(&secret, "storagesvc")),
             storage_namespace: Namespace::new("fission")?,
         })
     }
 
-    /// Where storagesvc runs, if not in `fission`.
+    /// Sets the namespace in which storagesvc runs. The default is `fission`.
     pub fn with_storage_in(self, storage_namespace: Namespace) -> Self {
         Self { storage_namespace, ..self }
     }
 
-    /// For `tapline fetcher --loader-key`.
+    /// The value for `tapline fetcher --loader-key`.
     pub fn public_key(&self) -> String {
-        self.identity.public.to_hex()
+        hex::encode(self.keys.public.0)
     }
 
-    /// The time limit is the caller's. Dropping the future does not stop the pod from loading.
+    /// Has the fetcher specialize its pod. The caller sets the timeout. Dropping the future does not stop the fetcher.
     pub async fn load(&self, fetcher: &Witness, function: &FunctionMeta, code: &Code) -> Result<(), OrderError> {
-        let order = order::encode(&fetcher.pod_uid, function, code)
+        let request = protocol::encode(&fetcher.pod_uid, function, code)
             .map_err(|error| OrderError::Function(format!("{error:#}")))?;
-        let mut pauses = PAUSES_BEFORE_REPEATS.into_iter();
-        let problem = loop {
-            match (self.send(fetcher, order.clone(), &code.archive).await, pauses.next()) {
-                (Ok((StatusCode::OK, _)), _) => return Ok(()),
-                (Ok((FUNCTION_FAILED, reason)), _) => return Err(OrderError::Function(reason)),
-                (Ok((status, reason)), _) => break format!("{reason} ({status})"),
-                (Err(error), None) => break format!("{error:#}"),
-                (Err(_), Some(pause)) => sleep(pause).await,
-            }
+        let send = || self.send(fetcher, request.clone(), &code.archive);
+        let problem = match send.retry(RETRIES).await {
+            Ok((StatusCode::OK, _)) => return Ok(()),
+            Ok((FUNCTION_FAILED, reason)) => return Err(OrderError::Function(reason)),
+            Ok((status, reason)) => format!("{reason} ({status})"),
+            Err(error) => format!("{error:#}"),
         };
         Err(OrderError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
     }
 
-    /// Lets the runtime's preStop hook return. The time limit is the caller's.
+    /// Tells the fetcher that its pod has drained, so that the runtime's preStop hook returns.
     pub async fn end_hold(&self, fetcher: &Witness) -> anyhow::Result<()> {
-        let request = Request::post(DRAINED_PATH).header(header::HOST, fetcher.address.to_string());
-        let stream = self.connect(fetcher).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let status = sender.send_request(request.body(Full::<Bytes>::default())?).await?.status();
+        let status = self.post(fetcher, DRAINED_PATH, HeaderMap::new(), Bytes::new()).await?.status();
         ensure!(status == StatusCode::OK, "it answered {status}");
         Ok(())
     }
 
+    /// Sends a specialize request once, and returns the status and the text of the answer.
     pub(super) async fn send(
         &self,
         fetcher: &Witness,
-        order: Bytes,
+        request: Bytes,
         archive: &Archive,
     ) -> anyhow::Result<(StatusCode, String)> {
         let mut span = begin_step("load");
-        let stream = timeout(HANDSHAKE_TIMEOUT, self.connect(fetcher)).await.context("it does not answer")??;
-        let mut request =
-            Request::post(ORDER_PATH).header(header::HOST, fetcher.address.to_string()).body(Full::new(order))?;
+        let mut headers = HeaderMap::new();
         if let (Some(signer), Archive::Url { url, .. }) = (&self.signer, archive) {
-            let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
-            request.headers_mut().extend(signed_headers(signer, url, &self.storage_namespace, now));
+            headers = signed_headers(signer, url, &self.storage_namespace, SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
         }
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = sender.send_request(request).await.context("it did not take the order")?;
+        let response = self.post(fetcher, SPECIALIZE_PATH, headers, request).await?;
         let status = response.status();
-        // The sidecar exports nothing, so its part is told from its answer.
+        // The sidecar exports no spans, so the span of its fetch is made here from the time that it reports.
         match response.headers().get(FETCH_MICROS).and_then(|micros| micros.to_str().ok()?.parse().ok()) {
             Some(micros) => span.split_off("fetch", Duration::from_micros(micros)),
             None if status == FUNCTION_FAILED => span.rename("fetch"),
             None => {}
         }
-        let text = leading_text(response.into_body()).await;
+        let text = leading_text(response).await;
         span.conclude(&if status == StatusCode::OK { Ok(()) } else { Err(&text) });
         Ok((status, text))
     }
 
-    async fn connect(&self, fetcher: &Witness) -> anyhow::Result<TlsStream<TcpStream>> {
-        let connector = TlsConnector::from(trust::executor_side(&self.identity, &fetcher.pod_uid)?);
-        let socket = TcpStream::connect(fetcher.address).await.context("cannot connect")?;
-        socket.set_nodelay(true)?;
-        connector.connect(fetcher.address.ip().into(), socket).await.context("it did not prove to be this pod's")
+    /// Each call builds its own client, because each pod has its own key.
+    async fn post(&self, fetcher: &Witness, path: &str, headers: HeaderMap, body: Bytes) -> anyhow::Result<Response> {
+        let tls = identity::client_config(&self.keys, &fetcher.pod_uid)?;
+        let client = net::client().tls_backend_preconfigured(tls).connect_timeout(HANDSHAKE_TIMEOUT).build()?;
+        let request = client.post(format!("https://{}{path}", fetcher.address)).headers(headers).body(body);
+        request.send().await.map_err(explain)
     }
+}
+
+/// Says at which step a call failed, followed by the root cause.
+fn explain(error: reqwest::Error) -> anyhow::Error {
+    let is_connect = error.is_connect();
+    let is_timeout = error.is_timeout();
+    let error = anyhow::Error::from(error);
+    let cause = error.root_cause();
+    // reqwest counts the TLS handshake as connecting. Only a failure of TCP itself has an OS error as its root cause.
+    let is_os_error = cause.downcast_ref::<io::Error>().is_some_and(|cause| cause.raw_os_error().is_some());
+    let step = match (is_connect, is_timeout, is_os_error) {
+        (false, _, _) => "it did not take the order",
+        (true, true, _) => "it does not answer",
+        (true, false, true) => "cannot connect",
+        (true, false, false) => "it did not prove to be this pod's",
+    };
+    anyhow!("{step}: {cause}")
 }

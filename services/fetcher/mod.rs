@@ -1,19 +1,22 @@
-//! Puts a package, secrets and config maps on disk as Fission's runtimes expect them, and tells a runtime to load.
+//! Puts a package, Secrets and ConfigMaps on disk as Fission's runtimes expect them, and tells a runtime to load them.
+//!
+//! The process back end calls [`Fetcher`] and [`load`] directly. On Kubernetes they run in each pod's [`Sidecar`],
+//! which the executor calls through a [`Loader`].
 
 mod download;
 #[cfg(test)]
 mod fuzz;
-mod load;
+mod identity;
 mod loader;
-mod order;
 mod package;
+mod protocol;
+mod runtime;
 mod sidecar;
 mod storage;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
-mod trust;
 mod writer;
 
 use std::{
@@ -32,23 +35,13 @@ use self::{
     writer::{Mode, Quota, Writer},
 };
 pub(crate) use self::{
-    load::{LoadError, load},
+    identity::{PublicKey, testimony},
     loader::Loader,
-    order::OrderError,
+    protocol::{FETCHER_PORT, HEALTH_PATH, HOLD_PATH, LOADED_PATH, OrderError, RUNTIME_PORT, WITNESS_PATH},
+    runtime::{LoadError, load},
     sidecar::{Sidecar, SidecarSettings},
-    trust::{PublicKey, testimony},
 };
 use crate::catalog::{Archive, Code, DataSet, Environment};
-
-pub(crate) const FETCHER_PORT: u16 = 8000;
-pub(crate) const RUNTIME_PORT: u16 = 8888;
-pub(crate) const HEALTH_PATH: &str = "/healthz";
-/// Answers 200 once a function is loaded. It is a replica's readiness probe.
-pub(crate) const LOADED_PATH: &str = "/v1/loaded";
-/// Is never answered once a function is loaded. As a preStop hook it keeps SIGTERM from a request that is running.
-pub(crate) const HOLD_PATH: &str = "/v1/hold";
-/// Answers the challenge in its query with [`testimony`].
-pub(crate) const WITNESS_PATH: &str = "/v1/witness";
 
 /// The most packages being written at once, so that a burst of cold starts leaves blocking threads for others.
 const MAX_PARALLEL_WRITES: usize = 8;
@@ -80,6 +73,7 @@ fn target_name(environment: &Environment) -> &'static Path {
     Path::new(if environment.version <= 1 { "user" } else { "deployarchive" })
 }
 
+/// Downloads packages and writes a function's files.
 pub(crate) struct Fetcher {
     downloads: Downloads,
     writes: Arc<Semaphore>,
@@ -93,16 +87,13 @@ impl Fetcher {
 
     /// Writes all that `code` names into the folders, whose parents must exist. An earlier package is replaced.
     ///
-    /// Writing goes on when the future is dropped. It owns `folders` meanwhile, so a value that removes them on drop
-    /// does so after the last write.
-    pub async fn fetch<F>(&self, code: &Code, folders: F) -> anyhow::Result<F>
-    where
-        F: Borrow<Folders> + Send + 'static,
-    {
+    /// Writing continues if the future is dropped. The writer owns `folders` until it is done, so a value that deletes
+    /// the folders on drop does so after the last write.
+    pub async fn fetch<F: Borrow<Folders> + Send + 'static>(&self, code: &Code, folders: F) -> anyhow::Result<F> {
         self.fetch_signed(code, &HeaderMap::new(), folders).await
     }
 
-    /// `signature` is sent with the download, if there is one.
+    /// Like `fetch`, and sends the `signature` headers with the download if the package has to be downloaded.
     async fn fetch_signed<F>(&self, code: &Code, signature: &HeaderMap, folders: F) -> anyhow::Result<F>
     where
         F: Borrow<Folders> + Send + 'static,
@@ -116,9 +107,9 @@ impl Fetcher {
             Archive::Tree(files) => Package::Tree(files.clone()),
         };
         let code = code.clone();
-        let turn = self.writes.clone().acquire_owned().await?;
+        let permit = self.writes.clone().acquire_owned().await?;
         tokio::task::spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             write_all(&package, &code, folders.borrow()).map(|()| folders)
         })
         .await?

@@ -1,4 +1,4 @@
-//! Turns a package's content into its target: a folder for a zip or a tree, otherwise one file.
+//! Writes a package to disk: a zip or a tree of files becomes a folder, and anything else one file.
 
 use std::{
     collections::BTreeMap,
@@ -19,10 +19,10 @@ use super::writer::{Mode, Writer, contained};
 
 /// How a zip begins: with its first entry or, if it has none, with its end record.
 const ZIP_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
-/// Linux takes no longer target for a link.
+/// The longest target that Linux allows for a symbolic link.
 const MAX_LINK_BYTES: u64 = 4_096;
 
-/// An archive whose content is at hand.
+/// A package whose content is in memory or on the local disk.
 pub(super) enum Package {
     Bytes(Bytes),
     Download(Arc<TempPath>),
@@ -49,7 +49,7 @@ impl Package {
 
 fn open(path: &Path) -> anyhow::Result<(File, Mode)> {
     let unreadable = || format!("cannot read {}", path.display());
-    // Asked first, because opening a named pipe would block.
+    // Check the type before opening, because opening a named pipe would block.
     let metadata = fs::metadata(path).with_context(unreadable)?;
     ensure!(metadata.is_file(), "{} is not a regular file", path.display());
     Ok((File::open(path).with_context(unreadable)?, Mode::of(metadata.permissions().mode())))

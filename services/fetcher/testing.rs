@@ -3,10 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use http::{Request, StatusCode};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -16,6 +13,7 @@ use super::{Folders, Loader, PublicKey, Sidecar, SidecarSettings};
 use crate::{
     catalog::{Archive, Code, DataSet, Environment, Variables},
     contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid, Witness},
+    net::{self, ServerLimits},
 };
 
 pub(crate) fn environment(name: &str) -> Environment {
@@ -69,21 +67,13 @@ impl Server {
     pub fn on(listener: TcpListener, status: u16, answer: Bytes) -> Self {
         let server = Self { address: listener.local_addr().unwrap(), requests: Arc::default() };
         let requests = server.requests.clone();
-        let service = service_fn(move |request: Request<Incoming>| {
-            let requests = requests.clone();
-            let answer = answer.clone();
-            async move {
-                let (head, body) = request.into_parts();
-                let body = body.collect().await.unwrap().to_bytes();
-                requests.lock().push(Request::from_parts(head, body));
-                Response::builder().status(status).body(Full::new(answer))
-            }
-        });
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
-            }
-        });
+        let record = move |request: axum::extract::Request| async move {
+            let (head, body) = request.into_parts();
+            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+            requests.lock().push(Request::from_parts(head, body));
+            (StatusCode::from_u16(status).unwrap(), axum::body::Body::from(answer))
+        };
+        tokio::spawn(net::serve(listener, axum::Router::new().fallback(record), ServerLimits::DEFAULT));
         server
     }
 

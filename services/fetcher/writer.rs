@@ -23,13 +23,13 @@ impl Quota {
 
 const SET_GROUP_ID: u32 = 0o2000;
 
-/// The umask does not apply. A package is readable by all, because a runtime need not run as the fetcher's user.
+/// Permission bits, which the umask does not change. All may read a package, since the runtime may be another user.
 #[derive(Clone, Copy)]
 pub(super) enum Mode {
-    Plain,
-    Executable,
+    Plain = 0o644,
+    Executable = 0o755,
     /// For the fetcher's user and group alone, as Fission writes Secrets and ConfigMaps.
-    Private,
+    Private = 0o750,
 }
 
 impl Mode {
@@ -37,23 +37,13 @@ impl Mode {
         if bits & 0o111 == 0 { Self::Plain } else { Self::Executable }
     }
 
-    fn of_file(self) -> u32 {
-        match self {
-            Self::Plain => 0o644,
-            Self::Executable => 0o755,
-            Self::Private => 0o750,
-        }
-    }
-
+    /// A folder also needs its execute bits, or it cannot be entered.
     fn of_folder(self) -> u32 {
-        match self {
-            Self::Plain | Self::Executable => 0o755,
-            Self::Private => 0o750,
-        }
+        if let Self::Plain = self { Self::Executable as u32 } else { self as u32 }
     }
 }
 
-/// It follows no link, so a path without `..` or a root cannot lead outside.
+/// Writes below `root`. It never follows a symbolic link, so a relative path without `..` cannot lead outside.
 pub(super) struct Writer {
     root: PathBuf,
     quota: Quota,
@@ -104,7 +94,7 @@ impl Writer {
         let relative = contained(relative)?;
         self.folder(relative.parent().context("a file has no name")?, mode)?;
         self.count_entry()?;
-        // What is read counts, since an archive may understate its sizes.
+        // Count the bytes that are really read, since an archive may understate its sizes.
         let content = content.take(self.quota.bytes.saturating_sub(self.bytes) + 1);
         self.bytes += create_file(&self.root.join(&relative), content, mode)
             .with_context(|| format!("cannot write {relative:?}"))?;
@@ -140,10 +130,10 @@ pub(super) fn contained(path: &Path) -> anyhow::Result<PathBuf> {
         .collect()
 }
 
-/// `depth` is the number of folders between the package and the link.
+/// Refuses a link that could lead outside the package. `depth` is the number of folders between package and link.
 ///
-/// Those are real folders, so the `..` parts that a target begins with can be counted. A later one cannot: the name
-/// before it may be another link.
+/// Those are real folders, so a target's leading `..` parts can be counted against `depth`. A later `..` cannot be
+/// checked, because the name before it may be another link.
 fn check_link_target(target: &Path, depth: usize) -> anyhow::Result<()> {
     let parts: Vec<_> = target.components().filter(|part| *part != Component::CurDir).collect();
     let steps_up = parts.iter().take_while(|part| **part == Component::ParentDir).count();
@@ -161,13 +151,13 @@ fn create_folder(path: &Path, mode: Mode) -> io::Result<()> {
 
 fn create_file(path: &Path, mut content: impl Read, mode: Mode) -> io::Result<u64> {
     let mut file = match File::create_new(path) {
-        // Truncating would write through a link.
+        // Replace the file. Truncating it would write through a symbolic link.
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             fs::remove_file(path)?;
             File::create_new(path)?
         }
         created => created?,
     };
-    file.set_permissions(Permissions::from_mode(mode.of_file()))?;
+    file.set_permissions(Permissions::from_mode(mode as u32))?;
     io::copy(&mut content, &mut file)
 }

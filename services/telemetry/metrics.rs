@@ -1,12 +1,9 @@
-//! `GET /metrics` and `/healthz`, and what both services' collectors share.
+//! Serves `/metrics` and `/healthz`, and has the helpers that the router's and the executor's collectors share.
 
-use std::{collections::VecDeque, convert::Infallible, fmt, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{Response, StatusCode, Uri, header::CONTENT_TYPE};
-use http_body_util::Full;
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use axum::{Router, extract::State, response::IntoResponse, routing::any};
+use http::{StatusCode, header::CONTENT_TYPE};
 use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
@@ -14,86 +11,61 @@ use prometheus_client::{
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
-use tokio::{net::TcpListener, runtime::Handle, task::AbortHandle};
+use tokio::{net::TcpListener, runtime::Handle};
 
 use super::logs;
 use crate::{
     contract::Key,
-    net::accept,
+    net::{self, ServerLimits},
     supervisor::{self, Supervisor},
 };
 
-/// One more closes the oldest, so that silent callers can't keep a probe out.
-const MAX_CONNECTIONS: usize = 64;
-const MAX_HEAD_BYTES: usize = 32 << 10;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const LIMITS: ServerLimits = ServerLimits {
+    max_connections: 64,
+    max_head_bytes: 32 << 10,
+    head_timeout: Some(Duration::from_secs(30)),
+    keep_alive: true,
+};
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(crate) async fn serve(listener: TcpListener, registry: Arc<RwLock<Registry>>) -> Infallible {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD_BYTES);
-    let mut oldest_first = VecDeque::<AbortHandle>::new();
-    loop {
-        let (socket, _) = accept(&listener).await;
-        let registry = registry.clone();
-        let service = service_fn(move |request| answer(registry.clone(), request.uri().clone()));
-        oldest_first.retain(|connection| !connection.is_finished());
-        if oldest_first.len() >= MAX_CONNECTIONS
-            && let Some(oldest) = oldest_first.pop_front()
-        {
-            oldest.abort();
-        }
-        oldest_first.push_back(tokio::spawn(http.serve_connection(TokioIo::new(socket), service)).abort_handle());
-    }
+    let app = Router::new()
+        .route("/metrics", any(metrics))
+        .route("/healthz", any(async || health(&supervisor::PROCESS)))
+        .fallback((StatusCode::NOT_FOUND, "only /metrics and /healthz are served here\n"));
+    net::serve(listener, app.with_state(registry), LIMITS).await
 }
 
-async fn answer(registry: Arc<RwLock<Registry>>, uri: Uri) -> anyhow::Result<Response<Full<Bytes>>> {
-    if uri.path() == "/healthz" {
-        return Ok(health(&supervisor::PROCESS));
-    } else if uri.path() != "/metrics" {
-        return Ok(Response::builder()
-            .status(StatusCode::NOT_FOUND)
-            .body("only /metrics and /healthz are served here\n".into())?);
-    }
-    // With thousands of functions this takes long enough to hold up requests.
-    let page = tokio::task::spawn_blocking(move || {
+async fn metrics(State(registry): State<Arc<RwLock<Registry>>>) -> Result<impl IntoResponse, StatusCode> {
+    // With thousands of functions, encoding takes long enough to hold up requests on the same thread.
+    let encoding = tokio::task::spawn_blocking(move || {
         let mut page = String::new();
-        text::encode(&mut page, &registry.read()).map(|()| page)
+        text::encode(&mut page, &registry.read()).ok().map(|()| page)
     });
-    Ok(Response::builder().header(CONTENT_TYPE, OPEN_METRICS).body(page.await??.into())?)
+    let page = encoding.await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], page))
 }
 
-fn health(supervisor: &Supervisor) -> Response<Full<Bytes>> {
-    let Some(cause) = supervisor.failure() else { return Response::default() };
-    let mut response = Response::new(format!("{cause}\n").into());
-    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-    response
+fn health(supervisor: &Supervisor) -> Result<(), (StatusCode, String)> {
+    supervisor.failure().map_or(Ok(()), |cause| Err((StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"))))
 }
 
-/// With what every service exports.
+/// Makes a registry that already has the metrics which every service exports.
 pub(crate) fn new_registry() -> Registry {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Tasks(Handle::current())));
-    registry.register_collector(Box::new(DroppedLogLines));
+    registry.register_collector(Box::new(ProcessMetrics(Handle::current())));
     registry
 }
 
 #[derive(Debug)]
-struct Tasks(Handle);
+struct ProcessMetrics(Handle);
 
-impl Collector for Tasks {
+impl Collector for ProcessMetrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        Families(encoder).gauge("tapline_tasks", "Live asynchronous tasks", self.0.metrics().num_alive_tasks())
-    }
-}
-
-#[derive(Debug)]
-struct DroppedLogLines;
-
-impl Collector for DroppedLogLines {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut families = Families(encoder);
+        families.gauge("tapline_tasks", "Live asynchronous tasks", self.0.metrics().num_alive_tasks())?;
         let help = "Log lines dropped because stderr was not read fast enough";
-        let family = encoder.encode_descriptor("tapline_log_lines_dropped", help, None, MetricType::Counter)?;
+        let family = families.0.encode_descriptor("tapline_log_lines_dropped", help, None, MetricType::Counter)?;
         ConstCounter::new(logs::dropped_lines()).encode(family)
     }
 }
@@ -102,11 +74,11 @@ pub(crate) fn function_labels(function: &Key) -> [(&'static str, &str); 2] {
     [("function_namespace", function.namespace.as_str()), ("function_name", function.name.as_str())]
 }
 
-/// Upper bounds in seconds, from a warm request to a pod's life.
+/// The buckets' upper bounds in seconds. They range from the time of a warm request to the lifetime of a pod.
 const BOUNDS: [f64; 15] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 600.0, f64::INFINITY];
 
-/// Plain numbers under their owner's lock, where the library's histogram has a lock and two allocations of its own.
+/// A histogram that its owner's lock protects. The library's own would add a lock and two allocations for each series.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Histogram {
     buckets: [u64; BOUNDS.len()],
@@ -130,7 +102,7 @@ impl Histogram {
     }
 }
 
-/// Each method writes one family.
+/// Encodes a collector's metrics. Each method writes one metric family.
 pub(crate) struct Families<'a>(pub DescriptorEncoder<'a>);
 
 impl Families<'_> {
@@ -183,8 +155,8 @@ mod tests {
     #[test]
     fn a_process_that_has_failed_is_not_healthy() {
         let supervisor = Supervisor::new();
-        assert_eq!(health(&supervisor).status(), StatusCode::OK);
+        assert_eq!(health(&supervisor).into_response().status(), StatusCode::OK);
         supervisor.fail("the leader made no progress".into());
-        assert_eq!(health(&supervisor).status(), StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(health(&supervisor).into_response().status(), StatusCode::SERVICE_UNAVAILABLE);
     }
 }

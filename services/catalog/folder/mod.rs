@@ -19,13 +19,14 @@ mod watch;
 mod watcher;
 mod yaml;
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, thread};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use anyhow::Context as _;
 use tokio::sync::mpsc;
 
 use self::{interest::Touched, loader::Loader, locate::Layout};
 use super::{Change, Function, Problem};
+use crate::supervisor;
 
 /// Batches that may wait for the receiver. Later edits merge into one batch meanwhile.
 const QUEUED_BATCHES: usize = 4;
@@ -55,8 +56,8 @@ impl SpecFolder {
     /// Each problem is logged when it first appears.
     pub fn watch(self) -> anyhow::Result<mpsc::Receiver<Vec<Change>>> {
         let (batches, receiver) = mpsc::channel(QUEUED_BATCHES);
-        let thread = thread::Builder::new().name("spec-folder".to_owned());
-        thread.spawn(move || watch::run(self.loader, &batches)).context("cannot start watching the spec folder")?;
+        supervisor::spawn_thread("spec-folder", move || watch::run(self.loader, &batches))
+            .context("cannot start watching the spec folder")?;
         Ok(receiver)
     }
 

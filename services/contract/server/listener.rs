@@ -13,19 +13,16 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     task::{AbortHandle, JoinSet},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tracing::{debug, warn};
 
 use super::connection::{Connection, Socket};
-use crate::{
-    contract::{
-        client::redial,
-        tls::{Acceptor, Role},
-    },
-    net,
+use crate::contract::{
+    client::redial,
+    tls::{Acceptor, Role},
 };
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,6 +33,24 @@ const MAX_HANDSHAKES: usize = 256;
 /// A router needs one. One more is closed at once, since ending an older one would end its leases.
 const MAX_CONNECTIONS: usize = 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+/// Accepts the next connection, on any of Tapline's ports. After an error, such as having no file descriptor left, it
+/// pauses and tries again.
+pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, peer)) => {
+                // This fails only on a connection that is already closed.
+                let _ = socket.set_nodelay(true);
+                // A dual-stack listener sees an IPv4 peer as `::ffff:a.b.c.d`.
+                return (socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+            }
+            Err(error) => warn!("cannot accept a connection: {error}"),
+        }
+        sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+    }
+}
 
 /// Who sent a request.
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +122,7 @@ impl Listener {
     async fn next_socket(&mut self) -> (Socket, Peer) {
         loop {
             tokio::select! {
-                (socket, address) = net::accept(&self.socket) => match self.tls.clone() {
+                (socket, address) = accept(&self.socket) => match self.tls.clone() {
                     Some(tls) => self.start_handshake(tls, socket, address),
                     None => return (Either::Left(socket), Peer { address, role: None }),
                 },

@@ -11,7 +11,7 @@ use std::{future::Future, net::SocketAddr, sync::Arc, time::Duration};
 use futures_util::stream::BoxStream;
 use tonic::{service::interceptor::InterceptedService, transport::Server};
 
-pub(crate) use self::listener::{Listener, Peer};
+pub(crate) use self::listener::{Listener, Peer, accept};
 use super::{
     Acquire, Error, Event, EventQuery, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page,
     PodInfo, PodName, Query, RouteUpdate, ToRouter, WaiterInfo,

@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use rustls::{
     ClientConfig, ContentType, InvalidMessage, ServerConfig,
     client::verify_server_name,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, DnsName, ServerName},
     server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
@@ -20,12 +21,17 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::folder::{Credentials, Folder};
-use crate::crypto::provider;
 
 const ALPN: &[u8] = b"h2";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 const NO_ROLE: &str = "has none of the DNS names tapline-router, tapline-admin and tapline-executor";
+
+/// The TLS primitives that all of Tapline uses.
+#[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// Whom a certificate was issued to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

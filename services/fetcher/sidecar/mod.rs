@@ -1,42 +1,49 @@
-//! The fetcher as a pod's second container. Its one port speaks TLS to the executor, and plain HTTP to all others.
+//! The fetcher as a pod's sidecar. Its one port speaks TLS to the executor, and plain HTTP to the kubelet and routers.
 
-mod job;
+mod specialization;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::{any, post},
+};
+use futures_util::TryFutureExt;
+use http::{HeaderMap, StatusCode, Uri};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use self::job::Job;
+use self::specialization::Specialization;
 use super::{
-    Folders, HEALTH_PATH, HOLD_PATH, LOADED_PATH, WITNESS_PATH,
-    order::{FETCH_MICROS, FUNCTION_FAILED, MAX_ORDER_BYTES, ORDER_PATH, OrderError},
-    trust::{self, PublicKey, testimony},
+    Folders,
+    identity::{self, PublicKey, testimony},
+    protocol::{
+        DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, HEALTH_PATH, HOLD_PATH, LOADED_PATH, MAX_REQUEST_BYTES,
+        OrderError, SPECIALIZE_PATH, WITNESS_PATH,
+    },
 };
-use crate::{contract::Uid, net};
+use crate::{
+    contract::Uid,
+    net::{self, ConnectionTasks, ServerLimits},
+};
 
-/// The executor posts here once no request is running in a terminating pod, which ends the preStop hook.
-pub(super) const DRAINED_PATH: &str = "/v1/drained";
-/// Connections other than the executor's. One more closes the oldest, so that idle ones cannot lock a router out.
-const MAX_STRANGERS: usize = 128;
-const MAX_HEAD_BYTES: usize = 8 << 10;
-/// For each of the first byte, the handshake and the request's head.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The time allowed for each of a connection's first byte, its TLS handshake and its request's head.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const LIMITS: ServerLimits =
+    ServerLimits { max_connections: 128, max_head_bytes: 8 << 10, head_timeout: Some(READ_TIMEOUT), keep_alive: false };
+/// The first byte of every TLS connection.
 const TLS_HANDSHAKE_RECORD: u8 = 22;
-/// The kubelet calls the runtime's preStop hook as it signals us, and records a warning if nobody answers.
+/// The kubelet calls the runtime's preStop hook while it sends us SIGTERM, and records a warning if nobody answers.
 const WAIT_FOR_HOOK: Duration = Duration::from_millis(250);
 const RUNTIME_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
@@ -53,123 +60,103 @@ pub(crate) struct SidecarSettings {
 pub(crate) struct Sidecar {
     settings: Arc<SidecarSettings>,
     tls: TlsAcceptor,
-    job: Job,
+    specialization: Specialization,
+    /// Cancelled when the executor says that the pod has no request in flight.
     drained: CancellationToken,
 }
 
-type Reply = Response<Full<Bytes>>;
-
 impl Sidecar {
     pub fn new(settings: SidecarSettings) -> anyhow::Result<Arc<Self>> {
-        let tls = trust::pod_side(settings.loader_key.clone(), &settings.pod_uid)?.into();
+        let tls = identity::server_config(settings.loader_key.clone(), &settings.pod_uid)?.into();
         let settings = Arc::new(settings);
-        Ok(Arc::new(Self { job: Job::new(settings.clone())?, settings, tls, drained: CancellationToken::new() }))
+        let specialization = Specialization::new(settings.clone())?;
+        Ok(Arc::new(Self { settings, tls, specialization, drained: CancellationToken::new() }))
     }
 
-    /// Ends after `stop`, once no function can be running.
+    /// Serves until `stop` resolves, and after that for as long as a specialized runtime still accepts connections.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()>) {
         let finished = async {
             stop.await;
             sleep(WAIT_FOR_HOOK).await;
-            while self.job.may_be_serving() && TcpStream::connect(self.settings.runtime).await.is_ok() {
+            while self.specialization.may_be_serving() && TcpStream::connect(self.settings.runtime).await.is_ok() {
                 sleep(RUNTIME_CHECK_PERIOD).await;
+            }
+        };
+        let accept = async {
+            let mut tasks = ConnectionTasks::new(LIMITS);
+            loop {
+                let (socket, peer) = net::accept(&listener).await;
+                let connection = self.clone().serve_connection(socket, peer);
+                tasks.spawn(connection.map_err(move |error| debug!(%peer, "dropped a connection: {error:#}")));
             }
         };
         tokio::select! {
             () = finished => {}
-            () = self.accept(listener) => {}
+            () = accept => {}
         }
     }
 
-    async fn accept(self: &Arc<Self>, listener: TcpListener) {
-        let mut strangers = VecDeque::<AbortOnDropHandle<()>>::new();
-        loop {
-            let (socket, peer) = net::accept(&listener).await;
-            strangers.retain(|task| !task.is_finished());
-            strangers.truncate(MAX_STRANGERS - 1);
-            let greeting = self.clone().greet(socket);
-            strangers.push_front(AbortOnDropHandle::new(tokio::spawn(async move {
-                if let Err(error) = greeting.await {
-                    debug!(%peer, "dropped a connection: {error:#}");
-                }
-            })));
-        }
-    }
-
-    async fn greet(self: Arc<Self>, socket: TcpStream) -> anyhow::Result<()> {
+    async fn serve_connection(self: Arc<Self>, socket: TcpStream, peer: SocketAddr) -> anyhow::Result<()> {
         let mut first = [0];
-        timeout(GREETING_TIMEOUT, socket.peek(&mut first)).await??;
+        timeout(READ_TIMEOUT, socket.peek(&mut first)).await??;
         if first == [TLS_HANDSHAKE_RECORD] {
-            let stream = timeout(GREETING_TIMEOUT, self.tls.accept(socket)).await??;
-            tokio::spawn(async move { answer_once(stream, |request| self.answer_executor(request)).await });
+            let stream = timeout(READ_TIMEOUT, self.tls.accept(socket)).await??;
+            // The executor's connection gets a task outside the connection limit, so that no other can displace it.
+            tokio::spawn(net::serve_connection(stream, peer, &executor_routes().with_state(self), LIMITS));
         } else {
-            answer_once(socket, |request| self.answer_anyone(request)).await?;
+            net::serve_connection(socket, peer, &public_routes().with_state(self), LIMITS).await?;
         }
         Ok(())
     }
+}
 
-    /// Reads no body.
-    async fn answer_anyone(&self, request: Request<Incoming>) -> Reply {
-        match request.uri().path() {
-            // Fission's probes are answered too. A WebSocket holds its lease, so its events tell us nothing new.
-            HEALTH_PATH | "/readiness-healthz" | "/wsevent/start" | "/wsevent/end" => reply(StatusCode::OK, ""),
-            LOADED_PATH if self.job.may_be_serving() => reply(StatusCode::OK, ""),
-            LOADED_PATH => reply(StatusCode::SERVICE_UNAVAILABLE, "no function is loaded"),
-            HOLD_PATH => {
-                if self.job.may_be_serving() {
-                    self.drained.cancelled().await;
-                }
-                reply(StatusCode::OK, "")
-            }
-            WITNESS_PATH => {
-                reply(StatusCode::OK, testimony(&self.settings.pod_uid, request.uri().query().unwrap_or_default()))
-            }
-            _ => reply(StatusCode::NOT_FOUND, ""),
-        }
-    }
+type Shared = State<Arc<Sidecar>>;
 
-    async fn answer_executor(&self, request: Request<Incoming>) -> Reply {
-        match (request.method(), request.uri().path()) {
-            (&Method::POST, ORDER_PATH) => self.take_order(request).await,
-            (&Method::POST, DRAINED_PATH) => {
-                self.drained.cancel();
-                reply(StatusCode::OK, "")
-            }
-            _ => reply(StatusCode::NOT_FOUND, "this version takes no such request"),
-        }
-    }
+/// The routes for callers that are not authenticated. None of them reads a body.
+fn public_routes() -> Router<Arc<Sidecar>> {
+    Router::new()
+        .route(HEALTH_PATH, any(()))
+        .route(LOADED_PATH, any(loaded))
+        .route(HOLD_PATH, any(wait_until_drained))
+        .route(WITNESS_PATH, any(prove_identity))
+        // Fission's fetcher also has these. Its WebSocket events are ignored, since an open WebSocket holds its lease.
+        .route("/readiness-healthz", any(()))
+        .route("/wsevent/start", any(()))
+        .route("/wsevent/end", any(()))
+}
 
-    async fn take_order(&self, request: Request<Incoming>) -> Reply {
-        let (head, body) = request.into_parts();
-        let order = match Limited::new(body, MAX_ORDER_BYTES).collect().await {
-            Ok(order) => order.to_bytes(),
-            Err(error) => return reply(StatusCode::BAD_REQUEST, format!("cannot read the order: {error}")),
-        };
-        let mut answer = match self.job.take(order, &head.headers).await {
-            Ok(()) => reply(StatusCode::OK, ""),
-            Err(OrderError::Function(reason)) => reply(FUNCTION_FAILED, reason),
-            Err(OrderError::Pod(reason)) => reply(StatusCode::CONFLICT, reason),
-        };
-        if let Some(micros) = self.job.fetch_took.get().and_then(|took| u64::try_from(took.as_micros()).ok()) {
-            answer.headers_mut().insert(FETCH_MICROS, micros.into());
-        }
-        answer
+fn executor_routes() -> Router<Arc<Sidecar>> {
+    Router::new()
+        .route(SPECIALIZE_PATH, post(specialize))
+        .route(DRAINED_PATH, post(async |State(sidecar): Shared| sidecar.drained.cancel()))
+        .fallback((StatusCode::NOT_FOUND, "this version takes no such request"))
+}
+
+async fn loaded(State(sidecar): Shared) -> Result<(), (StatusCode, &'static str)> {
+    let is_loaded = sidecar.specialization.may_be_serving();
+    if is_loaded { Ok(()) } else { Err((StatusCode::SERVICE_UNAVAILABLE, "no function is loaded")) }
+}
+
+async fn wait_until_drained(State(sidecar): Shared) {
+    if sidecar.specialization.may_be_serving() {
+        sidecar.drained.cancelled().await;
     }
 }
 
-async fn answer_once<Answer: Future<Output = Reply>>(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    answer: impl Fn(Request<Incoming>) -> Answer,
-) -> hyper::Result<()> {
-    let service = service_fn(|request| futures_util::FutureExt::map(answer(request), Ok::<_, Infallible>));
-    let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(GREETING_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    server.max_header_size(MAX_HEAD_BYTES);
-    server.keep_alive(false).serve_connection(TokioIo::new(stream), service).await
+async fn prove_identity(State(sidecar): Shared, uri: Uri) -> String {
+    testimony(&sidecar.settings.pod_uid, uri.query().unwrap_or_default())
 }
 
-fn reply(status: StatusCode, text: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(text.into()));
-    *reply.status_mut() = status;
-    reply
+async fn specialize(State(sidecar): Shared, headers: HeaderMap, body: Body) -> Response {
+    let request = match to_bytes(body, MAX_REQUEST_BYTES).await {
+        Ok(request) => request,
+        Err(error) => return (StatusCode::BAD_REQUEST, format!("cannot read the order: {error}")).into_response(),
+    };
+    let (status, reason) = match sidecar.specialization.run(request, &headers).await {
+        Ok(()) => (StatusCode::OK, String::new()),
+        Err(OrderError::Function(reason)) => (FUNCTION_FAILED, reason),
+        Err(OrderError::Pod(reason)) => (StatusCode::CONFLICT, reason),
+    };
+    let fetch_time = sidecar.specialization.fetch_time.get().map(|time| [(FETCH_MICROS, time.as_micros().to_string())]);
+    (status, fetch_time, reason).into_response()
 }

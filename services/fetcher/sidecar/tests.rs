@@ -7,7 +7,7 @@ use crate::{
     catalog::{Archive, Code},
     contract::Witness,
     fetcher::{
-        Fetcher, Loader, order,
+        Fetcher, Loader, protocol,
         testing::{Pod, Server, data_set, environment, literal, loader, meta},
     },
 };
@@ -21,7 +21,7 @@ fn code(text: &'static str) -> Code {
     }
 }
 
-async fn order(pod: &Pod, code: &Code) -> Result<(), OrderError> {
+async fn ask_to_load(pod: &Pod, code: &Code) -> Result<(), OrderError> {
     loader().load(&pod.witness, &meta("hello"), code).await
 }
 
@@ -43,16 +43,16 @@ async fn answer(mut socket: TcpStream) -> String {
 }
 
 #[tokio::test]
-async fn an_order_is_carried_out_once_and_no_other_follows_even_after_a_restart() {
+async fn a_pod_is_specialized_only_once_even_after_a_restart() {
     let runtime = Server::answering(200, "").await;
     let mut pod = Pod::start("uid-1", runtime.address).await;
     let first = code("first");
-    assert_eq!(tokio::join!(order(&pod, &first), order(&pod, &first)), (Ok(()), Ok(())));
-    assert_eq!(order(&pod, &first).await, Ok(()));
-    assert_bad_pod(order(&pod, &code("second")).await, "another order");
+    assert_eq!(tokio::join!(ask_to_load(&pod, &first), ask_to_load(&pod, &first)), (Ok(()), Ok(())));
+    assert_eq!(ask_to_load(&pod, &first).await, Ok(()));
+    assert_bad_pod(ask_to_load(&pod, &code("second")).await, "another order");
     pod.restart().await;
-    assert_bad_pod(order(&pod, &first).await, "restarted");
-    assert_bad_pod(order(&pod, &code("second")).await, "restarted");
+    assert_bad_pod(ask_to_load(&pod, &first).await, "restarted");
+    assert_bad_pod(ask_to_load(&pod, &code("second")).await, "restarted");
 
     let files = ["userfunc/deployarchive", "secrets/default/db/password", "configs/default/site/colour"];
     assert_eq!(
@@ -65,7 +65,7 @@ async fn an_order_is_carried_out_once_and_no_other_follows_even_after_a_restart(
 }
 
 #[tokio::test]
-async fn only_the_executors_order_for_this_pod_is_taken() {
+async fn only_the_executors_request_for_this_pod_is_accepted() {
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;
     let code = code("code");
@@ -73,17 +73,17 @@ async fn only_the_executors_order_for_this_pod_is_taken() {
     assert_bad_pod(forger.load(&pod.witness, &meta("hello"), &code).await, "did not take the order");
     let predecessor = Witness { pod_uid: Uid::new("uid-0").unwrap(), ..pod.witness.clone() };
     assert_bad_pod(loader().load(&predecessor, &meta("hello"), &code).await, "did not prove");
-    let misdirected = order::encode(&predecessor.pod_uid, &meta("hello"), &code).unwrap();
+    let misdirected = protocol::encode(&predecessor.pod_uid, &meta("hello"), &code).unwrap();
     let (_, reason) = loader().send(&pod.witness, misdirected, &code.archive).await.unwrap();
     assert_eq!(reason, "the order is for another pod");
-    let oversized = vec![b' '; MAX_ORDER_BYTES + 1].into();
+    let oversized = vec![b' '; MAX_REQUEST_BYTES + 1].into();
     let (status, _) = loader().send(&pod.witness, oversized, &code.archive).await.unwrap();
     assert_eq!(status, StatusCode::BAD_REQUEST);
-    for path in [ORDER_PATH, "/specialize"] {
+    for path in [SPECIALIZE_PATH, "/specialize"] {
         assert!(answer(request(&pod, &format!("POST {path}")).await).await.starts_with("HTTP/1.1 404"));
     }
     assert!(runtime.requests().is_empty() && !pod.root.path().join("secrets").exists());
-    assert_eq!(order(&pod, &code).await, Ok(()));
+    assert_eq!(ask_to_load(&pod, &code).await, Ok(()));
 }
 
 #[tokio::test]
@@ -137,7 +137,7 @@ async fn a_late_runtime_is_waited_for_and_its_refusal_blames_the_function() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let pod = Pod::start("uid-1", socket.local_addr().unwrap()).await;
     let code = code("code");
-    let (outcome, _runtime) = tokio::join!(order(&pod, &code), async {
+    let (outcome, _runtime) = tokio::join!(ask_to_load(&pod, &code), async {
         while !pod.root.path().join("configs/default/site/colour").exists() {
             sleep(Duration::from_millis(50)).await;
         }
@@ -148,15 +148,15 @@ async fn a_late_runtime_is_waited_for_and_its_refusal_blames_the_function() {
 }
 
 #[tokio::test]
-async fn a_download_carries_the_orders_signature_and_is_not_kept() {
+async fn a_download_carries_the_requests_signature_and_is_not_kept() {
     let runtime = Server::answering(200, "").await;
     let storage = Server::answering(200, "stored").await;
     let pod = Pod::start("uid-1", runtime.address).await;
     let code = Code { archive: Archive::Url { url: storage.url("/v1/archive?id=a"), sha256: None }, ..code("") };
-    // The order names a server that we can reach, and the signature is made for the name that a cluster would use.
+    // The request names a server that we can reach, and the signature is made for the name that a cluster would use.
     let signed = Archive::Url { url: "http://storagesvc.fission/v1/archive?id=a".into(), sha256: None };
-    let order = order::encode(&pod.witness.pod_uid, &meta("hello"), &code).unwrap();
-    assert_eq!(loader().send(&pod.witness, order, &signed).await.unwrap().0, StatusCode::OK);
+    let body = protocol::encode(&pod.witness.pod_uid, &meta("hello"), &code).unwrap();
+    assert_eq!(loader().send(&pod.witness, body, &signed).await.unwrap().0, StatusCode::OK);
     let headers = storage.requests()[0].headers().clone();
     assert!(headers["x-fission-auth-signature"].len() == 64 && headers.contains_key("x-fission-auth-timestamp"));
     assert_eq!(fs::read_to_string(pod.root.path().join("userfunc/deployarchive")).unwrap(), "stored");
@@ -182,13 +182,13 @@ async fn a_signature_follows_no_redirect() {
 }
 
 #[tokio::test]
-async fn only_a_loaded_pod_holds_off_sigterm_and_idle_connections_lock_nobody_out() {
+async fn only_a_loaded_pod_delays_sigterm_and_idle_connections_lock_nobody_out() {
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;
     assert!(answer(request(&pod, "GET /v1/hold").await).await.starts_with("HTTP/1.1 200"));
-    order(&pod, &code("code")).await.unwrap();
+    ask_to_load(&pod, &code("code")).await.unwrap();
     let mut held = Vec::new();
-    for _ in 0..MAX_STRANGERS {
+    for _ in 0..LIMITS.max_connections {
         held.push(request(&pod, "GET /v1/hold").await);
     }
     assert!(answer(request(&pod, "GET /healthz").await).await.starts_with("HTTP/1.1 200"));
@@ -212,10 +212,10 @@ async fn a_pod_with_an_ipv6_address_is_loaded() {
 }
 
 #[tokio::test]
-async fn only_the_executor_ends_the_hold() {
+async fn only_the_executor_releases_the_pre_stop_hook() {
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;
-    order(&pod, &code("code")).await.unwrap();
+    ask_to_load(&pod, &code("code")).await.unwrap();
     let held = request(&pod, "GET /v1/hold").await;
     assert!(answer(request(&pod, &format!("POST {DRAINED_PATH}")).await).await.starts_with("HTTP/1.1 404"));
     let other_executor = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
@@ -225,4 +225,12 @@ async fn only_the_executor_ends_the_hold() {
     loader().end_hold(&pod.witness).await.unwrap();
     assert!(answer(held).await.starts_with("HTTP/1.1 200"));
     assert!(answer(request(&pod, "GET /v1/hold").await).await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
+async fn a_fetcher_that_does_not_listen_blames_the_pod() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let fetcher = Witness { address: socket.local_addr().unwrap(), pod_uid: Uid::new("uid-1").unwrap() };
+    assert_bad_pod(loader().load(&fetcher, &meta("hello"), &code("code")).await, "cannot connect: Connection refused");
 }

@@ -5,22 +5,21 @@ mod program;
 mod tests;
 
 use std::{
-    convert::Infallible,
     env,
     net::{IpAddr, Ipv4Addr},
     path::PathBuf,
-    pin::pin,
     str::FromStr,
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
 use anyhow::Context;
-use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::{rt::TokioIo, server::graceful::GracefulShutdown};
+use axum::{
+    Router,
+    extract::{Request, State},
+    response::IntoResponse,
+};
+use http::{Method, StatusCode, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 use tokio::{
     net::TcpListener,
@@ -29,11 +28,10 @@ use tokio::{
 
 use self::program::Program;
 use super::builtin::ADDRESS_VARIABLE;
+use crate::net::{self, ServerLimits};
 
 /// The most that a request's body, or a program's output, may hold. Both are kept in memory.
 const MAX_BODY_BYTES: usize = 64 << 20;
-/// After a failure to accept, which mostly means that descriptors ran out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Serves until SIGTERM, and then until the requests in flight are answered.
 pub(super) async fn run() -> anyhow::Result<()> {
@@ -53,24 +51,15 @@ fn setting<T: FromStr>(variable: &str, default: T) -> anyhow::Result<T> {
 
 async fn serve(listener: TcpListener, userfunc: PathBuf, stop: impl Future) {
     let host = Arc::new(Host { userfunc, program: OnceLock::new() });
-    let connections = GracefulShutdown::new();
-    let mut stop = pin!(stop);
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            _ = &mut stop => break,
-        };
-        let Ok((stream, _)) = accepted else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        let _ = stream.set_nodelay(true);
-        let host = host.clone();
-        let service = service_fn(move |request| host.clone().answer(request));
-        tokio::spawn(connections.watch(http1::Builder::new().serve_connection(TokioIo::new(stream), service)));
-    }
-    drop(listener);
-    connections.shutdown().await;
+    net::serve_until(listener, Router::new().fallback(answer).with_state(host), ServerLimits::DEFAULT, stop).await;
+}
+
+async fn answer(State(host): State<Arc<Host>>, request: Request) -> impl IntoResponse {
+    let (status, body) = match host.dispatch(request).await {
+        Ok(body) => (StatusCode::OK, body),
+        Err(HttpError(status, reason)) => (status, format!("{reason}\n").into()),
+    };
+    (status, [(CONTENT_TYPE, content_type(&body))], body)
 }
 
 struct Host {
@@ -85,32 +74,20 @@ struct LoadRequest {
     function_name: String,
 }
 
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
-fn bad_request(reason: impl std::fmt::Display) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, format!("{reason:#}"))
+fn bad_request(reason: impl std::fmt::Display) -> HttpError {
+    HttpError(StatusCode::BAD_REQUEST, format!("{reason:#}"))
 }
 
 impl Host {
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
-        let (status, body) = match self.dispatch(request).await {
-            Ok(body) => (StatusCode::OK, body),
-            Err(Refusal(status, reason)) => (status, format!("{reason}\n").into()),
-        };
-        let content_type = HeaderValue::from_static(content_type(&body));
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, content_type);
-        Ok(response)
-    }
-
-    async fn dispatch(&self, request: Request<Incoming>) -> Result<Vec<u8>, Refusal> {
+    async fn dispatch(&self, request: Request) -> Result<Vec<u8>, HttpError> {
         let (head, body) = request.into_parts();
         let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => {
                 let reason = format!("the body is larger than {MAX_BODY_BYTES} bytes");
-                return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, reason));
+                return Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, reason));
             }
             Err(error) => return Err(bad_request(error)),
         };
@@ -121,13 +98,13 @@ impl Host {
                 let program = self.program.get().ok_or_else(|| bad_request("not specialized"))?;
                 program.run(&head, &body).await.map_err(|error| {
                     eprintln!("{error:#}");
-                    Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("Function error: {error:#}"))
+                    HttpError(StatusCode::INTERNAL_SERVER_ERROR, format!("Function error: {error:#}"))
                 })
             }
         }
     }
 
-    async fn load(&self, body: &[u8]) -> Result<(), Refusal> {
+    async fn load(&self, body: &[u8]) -> Result<(), HttpError> {
         let request = match body {
             [] => LoadRequest { filepath: self.userfunc.join("user"), function_name: String::new() },
             json => serde_json::from_slice(json).map_err(bad_request)?,

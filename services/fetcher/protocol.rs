@@ -1,7 +1,7 @@
-//! What the executor tells a fetcher to load, as JSON.
+//! The fetcher's HTTP interface: its paths, and the JSON request with which the executor has it specialize a pod.
 //!
-//! Pods outlive an upgrade, so fields are only ever added, and unknown ones are ignored. What differs between two
-//! sendings of one order, such as a signature or a trace context, belongs in the request's headers.
+//! Pods outlive an upgrade, so paths never change, fields are only ever added, and unknown fields are ignored.
+//! A fetcher recognizes a retry by its body, so what differs between attempts, such as a signature, goes in headers.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,16 +16,30 @@ use crate::{
     contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
 };
 
-pub(super) const ORDER_PATH: &str = "/v1/order";
-pub(super) const MAX_ORDER_BYTES: usize = 16 << 20;
-/// The status which says that another pod would do no better.
+pub(crate) const FETCHER_PORT: u16 = 8000;
+pub(crate) const RUNTIME_PORT: u16 = 8888;
+pub(crate) const HEALTH_PATH: &str = "/healthz";
+/// Answers 200 once a function is loaded. It is a replica's readiness probe.
+pub(crate) const LOADED_PATH: &str = "/v1/loaded";
+/// The runtime's preStop hook. In a specialized pod it answers only once the pod has drained, which delays SIGTERM.
+pub(crate) const HOLD_PATH: &str = "/v1/hold";
+/// A router sends a random challenge in the query, and the answer proves which pod has this address.
+pub(crate) const WITNESS_PATH: &str = "/v1/witness";
+/// The executor posts a [`SpecializeRequest`] here.
+pub(super) const SPECIALIZE_PATH: &str = "/v1/order";
+/// The executor posts here once a terminating pod has no request in flight, and the preStop hook then returns.
+pub(super) const DRAINED_PATH: &str = "/v1/drained";
+
+pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
+/// The status with which a fetcher says that the function is at fault, so that another pod would fail too.
 pub(super) const FUNCTION_FAILED: StatusCode = StatusCode::UNPROCESSABLE_ENTITY;
-/// A header of the answer: how long the files took, if they were all written.
+/// A response header with the time that fetching and writing the files took. It is absent if that step failed.
 pub(super) const FETCH_MICROS: &str = "tapline-fetch-micros";
 
+/// Why a pod was not specialized.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum OrderError {
-    /// This pod is bad, and another may serve.
+    /// This pod is at fault, and another may succeed.
     #[error("{0}")]
     Pod(String),
     /// The function does not load.
@@ -34,13 +48,13 @@ pub(crate) enum OrderError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct SpecializeRequest {
     pod_uid: String,
-    function: Object,
+    function: ObjectKey,
     uid: String,
     resource_version: String,
     generation: i64,
-    environment: Object,
+    environment: ObjectKey,
     environment_revision: String,
     environment_version: u8,
     keep_archive: bool,
@@ -51,7 +65,7 @@ struct Order {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Object {
+struct ObjectKey {
     namespace: String,
     name: String,
 }
@@ -65,17 +79,17 @@ enum Package {
 
 #[derive(Serialize, Deserialize)]
 struct Files {
-    object: Object,
+    object: ObjectKey,
     base64: BTreeMap<String, String>,
 }
 
 pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow::Result<Bytes> {
-    let object = |key: &Key| Object { namespace: key.namespace.to_string(), name: key.name.to_string() };
+    let object = |key: &Key| ObjectKey { namespace: key.namespace.to_string(), name: key.name.to_string() };
     let files = |set: &Arc<DataSet>| Files {
         object: object(&set.key),
         base64: set.entries.iter().map(|(name, value)| (name.clone(), BASE64_STANDARD.encode(value))).collect(),
     };
-    let order = serde_json::to_vec(&Order {
+    let request = serde_json::to_vec(&SpecializeRequest {
         pod_uid: pod.to_string(),
         function: object(function.key()),
         uid: function.uid().to_string(),
@@ -95,28 +109,29 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
         config_maps: code.config_maps.iter().map(files).collect(),
     })?;
     ensure!(
-        order.len() <= MAX_ORDER_BYTES,
-        "the package's literal, the Secrets and the ConfigMaps take more than {MAX_ORDER_BYTES} bytes in base64"
+        request.len() <= MAX_REQUEST_BYTES,
+        "the package's literal, the Secrets and the ConfigMaps take more than {MAX_REQUEST_BYTES} bytes in base64"
     );
-    Ok(order.into())
+    Ok(request.into())
 }
 
 pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, Code)> {
-    // The parser's own words could quote a secret.
-    let order: Order = serde_json::from_slice(bytes).ok().context("the order is not one that this version reads")?;
-    ensure!(order.pod_uid == pod.as_str(), "the order is for another pod");
+    // The parser's error is dropped, because it could quote a secret.
+    let request: SpecializeRequest =
+        serde_json::from_slice(bytes).ok().context("the order is not one that this version reads")?;
+    ensure!(request.pod_uid == pod.as_str(), "the order is for another pod");
     let function = FunctionMeta::new(
-        Namespace::new(order.function.namespace)?,
-        Name::new(order.function.name)?,
-        Uid::new(order.uid)?,
-        ResourceVersion::new(order.resource_version)?,
-        Generation::new(order.generation)?,
+        Namespace::new(request.function.namespace)?,
+        Name::new(request.function.name)?,
+        Uid::new(request.uid)?,
+        ResourceVersion::new(request.resource_version)?,
+        Generation::new(request.generation)?,
     );
     let environment = Environment {
-        key: Key::new(&order.environment.namespace, &order.environment.name)?,
-        revision: Revision::new(order.environment_revision)?,
-        version: order.environment_version,
-        keep_archive: order.keep_archive,
+        key: Key::new(&request.environment.namespace, &request.environment.name)?,
+        revision: Revision::new(request.environment_revision)?,
+        version: request.environment_version,
+        keep_archive: request.keep_archive,
         pool_size: 0,
         image: String::new(),
         variables: Variables::default(),
@@ -124,13 +139,13 @@ pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, C
     };
     let code = Code {
         environment: Arc::new(environment),
-        archive: match order.package {
+        archive: match request.package {
             Package::Base64(text) => Archive::Literal(BASE64_STANDARD.decode(text)?.into()),
             Package::Download { url, sha256 } => Archive::Url { url, sha256 },
         },
-        entry_point: order.entry_point,
-        secrets: order.secrets.into_iter().map(data_set).collect::<Result<_, _>>()?,
-        config_maps: order.config_maps.into_iter().map(data_set).collect::<Result<_, _>>()?,
+        entry_point: request.entry_point,
+        secrets: request.secrets.into_iter().map(data_set).collect::<Result<_, _>>()?,
+        config_maps: request.config_maps.into_iter().map(data_set).collect::<Result<_, _>>()?,
     };
     Ok((function, code))
 }

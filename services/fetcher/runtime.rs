@@ -1,62 +1,41 @@
-//! The call that turns a generic runtime into a function's.
+//! Calls a runtime's `/specialize` endpoint, which makes a generic runtime load one function.
 
-use std::{io, net::SocketAddr};
+use std::net::SocketAddr;
 
-use bytes::Bytes;
-use http::{Request, StatusCode, header};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
+use http::{StatusCode, header};
+use reqwest::Response;
 use serde_json::json;
-use tokio::net::TcpStream;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Folders;
-use crate::{catalog::Code, contract::FunctionMeta};
+use crate::{catalog::Code, contract::FunctionMeta, net};
 
-/// How much of a refusal's body is kept.
+/// How much of an error response's body is kept.
 const MAX_REASON_BYTES: usize = 8 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LoadError {
-    /// The runtime was told nothing, so the function is not to blame.
-    #[error("cannot connect to the runtime: {0}")]
-    Unreachable(io::Error),
-    #[error("the runtime did not answer the call to load: {0:#}")]
+    /// The runtime never saw the function, so the function is not at fault.
+    #[error("cannot connect to the runtime: {}", .0.root_cause())]
+    Unreachable(anyhow::Error),
+    #[error("the runtime did not answer the call to load: {}", .0.root_cause())]
     Unanswered(anyhow::Error),
     #[error("the runtime could not load the function ({status}){}{reason}", if reason.is_empty() { "" } else { ": " })]
     Refused { status: StatusCode, reason: String },
 }
 
-/// Tells the runtime to load what was fetched into `folders`. It tries once, and the time limit is the caller's.
+impl From<reqwest::Error> for LoadError {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_connect() { Self::Unreachable(error.into()) } else { Self::Unanswered(error.into()) }
+    }
+}
+
+/// Tells the runtime to load what was fetched into `folders`. It tries once, and the caller sets the timeout.
 pub(crate) async fn load(
     runtime: SocketAddr,
     folders: &Folders,
     function: &FunctionMeta,
     code: &Code,
 ) -> Result<(), LoadError> {
-    let stream = TcpStream::connect(runtime).await.map_err(LoadError::Unreachable)?;
-    let exchange = async {
-        stream.set_nodelay(true)?;
-        // Small hand-written runtimes often look headers up as Go spells them.
-        let mut client = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) = client.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
-        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = sender.send_request(request(runtime, folders, function, code)?).await?;
-        anyhow::Ok((response.status(), leading_text(response.into_body()).await))
-    };
-    match exchange.await.map_err(LoadError::Unanswered)? {
-        (status, _) if status.is_success() => Ok(()),
-        (status, reason) => Err(LoadError::Refused { status, reason }),
-    }
-}
-
-fn request(
-    runtime: SocketAddr,
-    folders: &Folders,
-    function: &FunctionMeta,
-    code: &Code,
-) -> http::Result<Request<Full<Bytes>>> {
     let (path, content_type, body) = if code.environment.version <= 1 {
         ("/specialize", "text/plain", String::new())
     } else {
@@ -75,22 +54,27 @@ fn request(
         });
         ("/v2/specialize", "application/json", body.to_string())
     };
-    Request::post(path)
-        .header(header::HOST, runtime.to_string())
+    // Small hand-written runtimes often look headers up as Go spells them.
+    let client = net::client().http1_title_case_headers().build()?;
+    let request = client
+        .post(format!("http://{runtime}{path}"))
         .header(header::CONTENT_TYPE, content_type)
         .header(header::CONTENT_LENGTH, body.len())
-        // A runtime that serves one connection at a time must be free for the router's.
-        .header(header::CONNECTION, "close")
-        .body(body.into())
+        // A runtime that serves one connection at a time must be free to accept the router's.
+        .header(header::CONNECTION, "close");
+    let response = request.body(body).send().await?;
+    let status = response.status();
+    let reason = leading_text(response).await;
+    if status.is_success() { Ok(()) } else { Err(LoadError::Refused { status, reason }) }
 }
 
-/// The start of the body, safe to print. Line breaks stay, since it is often a traceback.
-pub(super) async fn leading_text(mut body: Incoming) -> String {
+/// Reads the start of the body, without control characters. Line breaks stay, since the text is often a traceback.
+pub(super) async fn leading_text(mut response: Response) -> String {
     let mut bytes = Vec::new();
     while bytes.len() < MAX_REASON_BYTES
-        && let Some(Ok(frame)) = body.frame().await
+        && let Ok(Some(chunk)) = response.chunk().await
     {
-        bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+        bytes.extend_from_slice(&chunk);
     }
     bytes.truncate(MAX_REASON_BYTES);
     String::from_utf8_lossy(&bytes).trim().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")

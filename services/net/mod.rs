@@ -1,20 +1,37 @@
-//! Listening sockets.
+//! Listening sockets, and the HTTP server and client that everything off the router's hot path shares.
+
+mod server;
 
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
 };
 
 use anyhow::Context;
+use reqwest::{ClientBuilder, redirect};
 use socket2::SockRef;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tracing::{info, warn};
+use tokio::net::{TcpListener, TcpSocket};
+use tracing::info;
+
+pub(crate) use self::server::{ConnectionTasks, ServerLimits, serve, serve_connection, serve_until};
+pub(crate) use crate::contract::server::accept;
 
 const BACKLOG: u32 = 4096;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// `name` says in the log what is served here, and `flag` in an error how to move it.
+/// Starts building a client for pods and other services of the cluster. It ignores the proxy variables, follows no
+/// redirect, and trusts no certificate authority, so building it reads no file.
+pub(crate) fn client() -> ClientBuilder {
+    internet_client().no_proxy().tls_certs_only([])
+}
+
+/// Like [`client`], but it obeys the proxy variables, and building it blocks while it reads the system's certificates.
+pub(crate) fn internet_client() -> ClientBuilder {
+    crate::crypto::install();
+    // If a caller turns redirects on, a `Referer` would show their target the query string, which may be a secret.
+    ClientBuilder::new().redirect(redirect::Policy::none()).referer(false)
+}
+
+/// Binds `address` and logs it under `name`. An error names `flag` as the way to choose another address.
 /// `[::]` stands for every address of both families, or of IPv4 alone on a host without IPv6.
 pub(crate) fn listen(name: &str, flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
@@ -30,37 +47,22 @@ pub(crate) fn listen(name: &str, flag: &str, address: SocketAddr) -> anyhow::Res
 
 fn socket_for(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
     if address.ip() != Ipv6Addr::UNSPECIFIED {
-        return Ok((if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?, address));
+        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        return Ok((socket, address));
     }
     let Ok(socket) = TcpSocket::new_v6() else {
         return Ok((TcpSocket::new_v4()?, (Ipv4Addr::UNSPECIFIED, address.port()).into()));
     };
-    // The default depends on the system's settings.
+    // Whether an IPv6 socket also accepts IPv4 by default depends on the system's settings.
     SockRef::from(&socket).set_only_v6(false)?;
     Ok((socket, address))
-}
-
-/// Outlasts errors, such as having no file descriptor left.
-pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((socket, peer)) => {
-                // It fails only on a connection that is already gone.
-                let _ = socket.set_nodelay(true);
-                // A dual-stack listener sees an IPv4 peer as `::ffff:a.b.c.d`.
-                return (socket, SocketAddr::new(peer.ip().to_canonical(), peer.port()));
-            }
-            Err(error) => {
-                warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-            }
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::IpAddr;
+
+    use tokio::net::TcpStream;
 
     use super::*;
 

@@ -1,0 +1,130 @@
+//! Specializes the pod: writes the function's files, then has the runtime load them. A pod does this only once.
+
+use std::{
+    fs::{self, File},
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use backon::{ConstantBuilder, Retryable};
+use bytes::Bytes;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use http::HeaderMap;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::SidecarSettings;
+use crate::{
+    catalog::Code,
+    contract::FunctionMeta,
+    fetcher::{
+        Fetcher, LoadError, load,
+        protocol::{self, OrderError},
+        storage::SIGNATURE_HEADERS,
+    },
+};
+
+/// A file in the state folder. It is created before any other, and tells a restarted container that the pod is used.
+const MARKER_FILE: &str = "ordered";
+/// How long the runtime may take to listen. The executor usually gives up sooner, at the specialization timeout.
+const RUNTIME_START_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long the runtime may take to answer. This matters only when no executor is left to delete the pod.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
+const REDIAL: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(20)).without_max_times();
+
+type Outcome = Shared<BoxFuture<'static, Result<(), OrderError>>>;
+
+pub(super) struct Specialization {
+    settings: Arc<SidecarSettings>,
+    state: Mutex<State>,
+    /// How long fetching and writing the files took.
+    pub fetch_time: Arc<OnceLock<Duration>>,
+}
+
+enum State {
+    Generic,
+    Started { request_digest: [u8; 32], outcome: Outcome },
+    StartedBeforeRestart,
+}
+
+impl Specialization {
+    pub fn new(settings: Arc<SidecarSettings>) -> anyhow::Result<Self> {
+        let was_started = fs::create_dir_all(&settings.state)
+            .and_then(|()| fs::exists(settings.state.join(MARKER_FILE)))
+            .with_context(|| format!("cannot use {} (choose another with --state)", settings.state.display()))?;
+        let state = if was_started { State::StartedBeforeRestart } else { State::Generic };
+        Ok(Self { settings, state: Mutex::new(state), fetch_time: Arc::default() })
+    }
+
+    /// Whether the pod may have loaded its function, so that routers may be sending it requests.
+    pub fn may_be_serving(&self) -> bool {
+        match &*self.state.lock() {
+            State::Generic => false,
+            State::Started { outcome, .. } => outcome.clone().now_or_never() == Some(Ok(())),
+            State::StartedBeforeRestart => true,
+        }
+    }
+
+    /// The work continues if the future is dropped, and a retry of the same request gets the same outcome.
+    pub async fn run(&self, request: Bytes, headers: &HeaderMap) -> Result<(), OrderError> {
+        self.start(request, headers).map_err(|error| OrderError::Pod(format!("{error:#}")))?.await
+    }
+
+    fn start(&self, request: Bytes, headers: &HeaderMap) -> anyhow::Result<Outcome> {
+        let digest = Sha256::digest(&request).into();
+        let mut state = self.state.lock();
+        match &*state {
+            State::Generic => {}
+            State::Started { request_digest, outcome } if *request_digest == digest => return Ok(outcome.clone()),
+            State::Started { .. } => bail!("this pod has taken another order"),
+            State::StartedBeforeRestart => bail!("this pod took an order before its fetcher restarted"),
+        }
+        let (function, code) = protocol::decode(&request, &self.settings.pod_uid)?;
+        File::create_new(self.settings.state.join(MARKER_FILE)).context("cannot record the order")?;
+        let signature = headers.iter().filter(|(name, _)| SIGNATURE_HEADERS.contains(&name.as_str()));
+        let signature = signature.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let settings = self.settings.clone();
+        let fetch_time = self.fetch_time.clone();
+        let work = tokio::spawn(async move {
+            let outcome = fetch_and_load(&settings, &function, &code, &signature, &fetch_time).await;
+            outcome
+                .inspect(|()| info!(function = %function.key(), "loaded"))
+                .inspect_err(|error| warn!(function = %function.key(), reason = ?error.to_string(), "not loaded"))
+        });
+        let outcome = work.map(|ended| ended.map_err(|error| OrderError::Pod(error.to_string()))?).boxed().shared();
+        *state = State::Started { request_digest: digest, outcome: outcome.clone() };
+        Ok(outcome)
+    }
+}
+
+async fn fetch_and_load(
+    settings: &SidecarSettings,
+    function: &FunctionMeta,
+    code: &Code,
+    signature: &HeaderMap,
+    fetch_time: &OnceLock<Duration>,
+) -> Result<(), OrderError> {
+    let began = Instant::now();
+    // The `Fetcher` is dropped at the end of this statement, which deletes its download.
+    let fetched = Fetcher::new(settings.state.clone()).fetch_signed(code, signature, settings.folders.clone()).await;
+    fetched.map_err(|error| OrderError::Function(format!("{error:#}")))?;
+    fetch_time.get_or_init(|| began.elapsed());
+
+    let began = Instant::now();
+    let attempt = || async {
+        let loaded = timeout(LOAD_TIMEOUT, load(settings.runtime, &settings.folders, function, code)).await;
+        loaded.unwrap_or_else(|elapsed| Err(LoadError::Unanswered(elapsed.into())))
+    };
+    let is_starting =
+        |error: &LoadError| matches!(error, LoadError::Unreachable(_)) && began.elapsed() < RUNTIME_START_TIMEOUT;
+    attempt.retry(REDIAL).when(is_starting).await.map_err(|error| match error {
+        LoadError::Unreachable(_) => OrderError::Pod(error.to_string()),
+        _ => OrderError::Function(error.to_string()),
+    })
+}
