@@ -1,56 +1,19 @@
-//! Tapline from outside: real processes, real sockets, and a runtime that records what it was asked to do.
+//! Tests Tapline from outside, with real processes, real sockets, and a runtime that records what it is asked to do.
 //!
-//! It is one binary so that it is linked once. `tests/full` runs the tests that are ignored for want of a tool.
+//! It is one binary so that it is linked once. `tests/full` runs the tests that are ignored because they need a tool.
 
 #![allow(clippy::unwrap_used)]
 
 mod harness;
 
-mod admin;
-mod auth;
+mod api;
 mod chart;
-mod check;
-mod client;
+mod cli;
 mod cluster;
-mod compile_fail;
-mod cors;
-mod delivery;
-mod differences;
-mod disclosure;
-mod fallback;
 mod faults;
-mod fetcher;
-mod fission_api;
-mod grpc_tools;
-mod headers;
-mod hello;
-mod hosts;
-mod http_versions;
-mod incident;
-mod install;
-mod internal;
-mod limits;
-mod load_endpoints;
-mod loading;
+mod leases;
 mod manual;
-mod metrics;
-mod monitoring;
 mod overload;
-mod pod_life;
-mod proxying;
-mod replicas;
-mod routing;
-mod run;
-mod runbook;
-mod status;
-mod statuses;
-mod stopping;
-mod stream_limits;
-mod streaming;
+mod pods;
+mod router;
 mod telemetry;
-mod tls;
-mod traces;
-mod trust;
-mod updates;
-mod warm_path;
-mod websockets;

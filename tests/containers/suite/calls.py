@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
-from .cluster import PATIENCE, expect, until
+from .cluster import WAIT_SECONDS, expect, until
 
 Address = tuple[str, int]
 
@@ -35,7 +35,7 @@ class Reply:
 def call(router: Address, path: str, method: str = "POST") -> Reply:
     """On a new connection. The default is POST, which no router sends twice."""
     began = time.time()
-    connection = HTTPConnection(*router, timeout=PATIENCE)
+    connection = HTTPConnection(*router, timeout=WAIT_SECONDS)
     try:
         connection.request(method, path)
         response = connection.getresponse()

@@ -13,7 +13,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 # Long enough for an emulated node on a busy machine. It ends a scenario that hangs, and measures nothing.
-PATIENCE = 420
+WAIT_SECONDS = 420
 POLL_SECONDS = 2
 
 
@@ -26,7 +26,7 @@ def expect(holds: object, complaint: str) -> None:
         raise Failed(complaint)
 
 
-def until(what: str, look: Callable[[], T | None], seconds: float = PATIENCE) -> T:
+def until(what: str, look: Callable[[], T | None], seconds: float = WAIT_SECONDS) -> T:
     """Returns the first result that is not empty or false."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
@@ -79,7 +79,7 @@ class Cluster:
         command = [program, f"--kubeconfig={self._kubeconfig}", *arguments]
         try:
             done = subprocess.run(
-                command, input=stdin, capture_output=True, text=True, timeout=3 * PATIENCE, check=False
+                command, input=stdin, capture_output=True, text=True, timeout=3 * WAIT_SECONDS, check=False
             )
         except subprocess.TimeoutExpired as timeout:
             raise Failed(str(timeout)) from timeout

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .calls import Address, Reply, call
-from .cluster import PATIENCE, Cluster, Json, expect, name_of, until
+from .cluster import WAIT_SECONDS, Cluster, Json, expect, name_of, until
 from .objects import Function, core, environment
 
 CHART = Path(__file__).resolve().parents[3] / "helm/tapline"
@@ -37,7 +37,7 @@ class Release:
             **more_values,
         }
         self._make_namespace(HOME, {"pod-security.kubernetes.io/enforce": "restricted"})
-        flags = (f"--namespace={HOME}", "--wait", f"--timeout={2 * PATIENCE}s", "--values=-")
+        flags = (f"--namespace={HOME}", "--wait", f"--timeout={2 * WAIT_SECONDS}s", "--values=-")
         self.cluster.helm("upgrade", "--install", NAME, str(CHART), *flags, stdin=json.dumps(values))
         self.pods("executor")
         self.pods("router")
@@ -124,7 +124,7 @@ class Release:
         (folder / "tapline.log").write_text(self.cluster.kubectl("logs", *flags, "--tail=2000"))
 
     def _until_printed(self, what: str, arguments: tuple[str, ...], phrases: tuple[str, ...]) -> None:
-        until(what, lambda: all(map(self.cluster.kubectl(*arguments).__contains__, phrases)), PATIENCE / 4)
+        until(what, lambda: all(map(self.cluster.kubectl(*arguments).__contains__, phrases)), WAIT_SECONDS / 4)
 
     def _make_namespace(self, name: str, labels: dict[str, str]) -> None:
         self.cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})

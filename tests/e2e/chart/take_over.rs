@@ -9,20 +9,20 @@ use super::{
     network::{HOME, Pod, selects},
     render,
 };
-use crate::harness::{repository, succeed};
+use crate::harness::{repository, run_ok};
 
 /// Fission's objects, and those that the post-renderer makes of them with each of these arguments.
 async fn fission<const N: usize>(values: &str, arguments: [&str; N]) -> (Rendered, [Rendered; N]) {
     let mut helm = Command::new("helm");
     helm.args(["template", "fission", "--namespace", HOME, "--set=extras=true", "--set", values]);
-    let plain = succeed(helm.arg(repository().join("tests/cluster/fission"))).await.stdout;
+    let plain = run_ok(helm.arg(repository().join("tests/cluster/fission"))).await.stdout;
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, &plain).unwrap();
     let mut results = Vec::new();
     for argument in arguments {
         let mut shell = Command::new("sh");
         shell.args(["-c", r#""$0" --release=tap $1 <"$2""#]).arg(repository().join("helm/take-over/post-render"));
-        results.push(Rendered::parse(&succeed(shell.arg(argument).arg(file.path())).await.stdout));
+        results.push(Rendered::parse(&run_ok(shell.arg(argument).arg(file.path())).await.stdout));
     }
     (Rendered::parse(&plain), results.try_into().ok().unwrap())
 }

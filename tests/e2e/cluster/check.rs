@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{Site, path_of};
+use super::harness::{TestCluster, path_of};
 use crate::harness::{Function, Process, Trigger, tapline};
 
 fn component(name: &str, variables: Value) -> Value {
@@ -13,14 +13,18 @@ fn component(name: &str, variables: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "fission", "name": name}, "spec": spec})
 }
 
-async fn versions(site: &Site) -> String {
+async fn versions(cluster: &TestCluster) -> String {
     let kinds = "functions,environments,packages,httptriggers,secrets";
-    site.cluster.kubectl(&["get", kinds, "-A", "-o", "jsonpath={.items[*].metadata.resourceVersion}"], "").await
+    cluster
+        .control_plane
+        .kubectl(&["get", kinds, "-A", "-o", "jsonpath={.items[*].metadata.resourceVersion}"], "")
+        .await
 }
 
 /// The fields of v1.27 need its definitions or the chart's, which keep any field.
-async fn has_v1_27_fields(site: &Site) -> bool {
-    let definition = site.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/packages.fission.io").await;
+async fn has_v1_27_fields(cluster: &TestCluster) -> bool {
+    let definition =
+        cluster.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/packages.fission.io").await;
     let deployment = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/deployment/properties";
     definition.pointer(deployment).is_none_or(|fields| fields["oci"].is_object())
 }
@@ -28,14 +32,14 @@ async fn has_v1_27_fields(site: &Site) -> bool {
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn it_lists_what_would_differ_and_changes_nothing() {
-    let site = Site::start_with(&["--no-node"]).await;
+    let cluster = TestCluster::start_with(&["--no-node"]).await;
     for namespace in ["fission", "late"] {
-        site.api.namespace(namespace, json!({})).await;
+        cluster.api.namespace(namespace, json!({})).await;
     }
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "default", "name": "db"}});
-    site.api.apply(&secret).await;
+    cluster.api.apply(&secret).await;
     let sound = Function::new("sound").with("secrets", json!([{"namespace": "default", "name": "db"}]));
-    site.apply(&sound).await;
+    cluster.apply(&sound).await;
     // Each is the default of some version of Fission's chart.
     let usual = json!({
         "FISSION_RESOURCE_NAMESPACES": "default",
@@ -45,25 +49,25 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
         "ADOPT_EXISTING_RESOURCES": "true",
         "ROUTER_ROUND_TRIP_MAX_IDLE_CONNS_PER_HOST": "256",
     });
-    site.api.apply(&component("executor", usual.clone())).await;
-    site.api.apply(&component("storagesvc", usual)).await;
-    let report = site.tapline("check --cluster").await;
+    cluster.api.apply(&component("executor", usual.clone())).await;
+    cluster.api.apply(&component("storagesvc", usual)).await;
+    let report = cluster.tapline("check --cluster").await;
     assert_eq!((report.code, &*report.stdout), (Some(0), "1 function, 1 trigger, 0 errors, 0 warnings\n"), "{report}");
 
     let unusual = json!({"ENABLE_ISTIO": "true", "POD_READY_TIMEOUT": "9s", "JWT_SIGNING_KEY": "hunter2"});
-    site.api.apply(&component("executor", unusual)).await;
+    cluster.api.apply(&component("executor", unusual)).await;
     let borrower = Function::new("borrower").namespace("late");
-    let stored = site.apply(&borrower).await;
-    site.api.patch(&path_of(&stored), json!({"spec": {"environment": {"namespace": "default"}}})).await;
+    let stored = cluster.apply(&borrower).await;
+    cluster.api.patch(&path_of(&stored), json!({"spec": {"environment": {"namespace": "default"}}})).await;
     let shared = json!({"allowedFunctionsPerContainer": "infinite", "runtime": {"podspec": {"containers": [], "dnsConfig": {}}}});
-    site.api.patch(&path_of(&borrower.environment_object()), json!({"spec": shared})).await;
+    cluster.api.patch(&path_of(&borrower.environment_object()), json!({"spec": shared})).await;
     for (name, trigger) in [
         ("wide", Trigger::prefix("/default", &sound)),
         ("anything", Trigger::url("/{page}", &sound)),
         ("unbalanced", Trigger::url("/a/{b", &sound)),
         ("orphan", Trigger::url("/o/p", &Function::new("absent"))),
     ] {
-        site.api.apply(&trigger.object(name)).await;
+        cluster.api.apply(&trigger.object(name)).await;
     }
     let mut expected = vec![
         "error: Deployment fission/executor: ENABLE_ISTIO is not supported",
@@ -78,19 +82,19 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
         "error: HTTPTrigger default/unbalanced: spec.relativeurl is no valid path",
         "error: HTTPTrigger default/orphan: is not served",
     ];
-    if has_v1_27_fields(&site).await {
+    if has_v1_27_fields(&cluster).await {
         let image = Function::new("image");
-        site.apply(&image).await;
+        cluster.apply(&image).await;
         let deployment = json!({"type": "oci", "literal": null, "oci": {"image": "example.com/code:1"}});
-        site.api.patch(&path_of(&image.package_object()), json!({"spec": {"deployment": deployment}})).await;
+        cluster.api.patch(&path_of(&image.package_object()), json!({"spec": {"deployment": deployment}})).await;
         let gateway = json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "edge"}]}});
-        site.api.apply(&Trigger::url("/g/w", &sound).with("routeConfig", gateway).object("gateway")).await;
+        cluster.api.apply(&Trigger::url("/g/w", &sound).with("routeConfig", gateway).object("gateway")).await;
         expected.push("error: Function default/image: Package default/image is an OCI image");
         expected.push("warning: HTTPTrigger default/gateway: spec.routeConfig");
     }
 
-    let before = versions(&site).await;
-    let report = site.tapline("check --cluster").await;
+    let before = versions(&cluster).await;
+    let report = cluster.tapline("check --cluster").await;
     for line in expected {
         assert!(report.stdout.contains(line), "expected {line:?}: {report}");
     }
@@ -98,24 +102,24 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
         report.code == Some(1) && !report.mentions("hunter2") && !report.mentions("Function default/sound"),
         "{report}"
     );
-    assert_eq!(versions(&site).await, before);
-    let report = site.tapline("check --cluster --namespaces default").await;
+    assert_eq!(versions(&cluster).await, before);
+    let report = cluster.tapline("check --cluster --namespaces default").await;
     assert!(report.mentions("default/orphan") && !report.mentions("late/"), "{report}");
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn the_executor_warns_of_an_ignored_field_once() {
-    let site = Site::start_with(&["--no-node"]).await;
+    let cluster = TestCluster::start_with(&["--no-node"]).await;
     let sized = |name| Function::new(name).with("resources.limits.cpu", "1");
-    site.apply(&sized("early")).await;
+    cluster.apply(&sized("early")).await;
     let mut executor = tapline();
-    executor.args(["executor", "--grpc=0", "--metrics=0"]).env("KUBECONFIG", &site.cluster.kubeconfig);
+    executor.args(["executor", "--grpc=0", "--metrics=0"]).env("KUBECONFIG", &cluster.control_plane.kubeconfig);
     let mut executor = Process::spawn(&mut executor);
     let warning = "Function default/early: spec.resources is ignored";
-    executor.logged(warning).await;
-    site.apply(&sized("early").with("concurrency", 7)).await;
-    site.apply(&sized("late")).await;
-    executor.logged("Function default/late: spec.resources is ignored").await;
+    executor.until_logged(warning).await;
+    cluster.apply(&sized("early").with("concurrency", 7)).await;
+    cluster.apply(&sized("late")).await;
+    executor.until_logged("Function default/late: spec.resources is ignored").await;
     assert_eq!(executor.log().matches(warning).count(), 1, "{}", executor.log());
 }

@@ -1,10 +1,10 @@
-//! What `tapline cleanup` takes and what it leaves. `moving` runs it on what a real executor made.
+//! What `tapline cleanup` deletes and what it leaves. `migration` runs it on objects that a real executor made.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::harness::{Site, path_of};
+use super::harness::{TestCluster, path_of};
 
 const KINDS: &str = "deployments,pods,services,hpa,ingresses,secrets,configmaps";
 
@@ -39,17 +39,17 @@ fn object(kind: &str, place: &str, instance: &str, owner: Value) -> Value {
     object
 }
 
-async fn names(site: &Site) -> String {
+async fn names(cluster: &TestCluster) -> String {
     let arguments = ["get", KINDS, "-A", "-l", "test=cleanup", "-o", "jsonpath={.items[*].metadata.name}"];
-    let names = site.cluster.kubectl(&arguments, "").await;
+    let names = cluster.control_plane.kubectl(&arguments, "").await;
     Vec::from_iter(names.split_whitespace().collect::<BTreeSet<_>>()).join(" ")
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn it_takes_one_installations_objects_and_says_what_stays() {
-    let site = Site::with_crds().await;
-    site.api.namespace("home", json!({})).await;
+    let cluster = TestCluster::with_crds().await;
+    cluster.api.namespace("home", json!({})).await;
     for kind in ["Deployment", "Pod", "Service", "HorizontalPodAutoscaler", "Secret", "ConfigMap", "Ingress"] {
         let label = if kind == "Ingress" { "triggerNamespace" } else { "functionNamespace" };
         for (name, instance, owner) in [
@@ -58,36 +58,36 @@ async fn it_takes_one_installations_objects_and_says_what_stays() {
             ("other-home", "away/tapline", "a"),
             ("other-instance", "home/second", "a"),
         ] {
-            site.api.apply(&object(kind, &format!("default/{name}"), instance, json!({label: owner}))).await;
+            cluster.api.apply(&object(kind, &format!("default/{name}"), instance, json!({label: owner}))).await;
         }
     }
     let mut key = object("Secret", "home/key", "home/tapline", json!({}));
     key["metadata"]["finalizers"] = json!(["example.com/hold"]);
-    site.api.apply(&key).await;
+    cluster.api.apply(&key).await;
 
-    // Its kubelet keeps the first grace period, and the hook takes all of that.
+    // A kubelet keeps the first grace period that it sees, and this pod's hook uses all of it.
     let mut terminating = object("Pod", "default/terminating", "home/tapline", json!({"functionNamespace": "a"}));
     terminating["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 360}}});
-    site.api.apply(&terminating).await;
-    site.api.until(&path_of(&terminating), "started", |pod| pod["status"]["phase"] == "Running").await;
-    site.api.delete(&path_of(&terminating)).await;
+    cluster.api.apply(&terminating).await;
+    cluster.api.until(&path_of(&terminating), "started", |pod| pod["status"]["phase"] == "Running").await;
+    cluster.api.delete(&path_of(&terminating)).await;
 
-    let report = site.tapline("cleanup --own-namespace home --dry-run").await;
+    let report = cluster.tapline("cleanup --own-namespace home --dry-run").await;
     assert!(report.code == Some(0) && report.mentions("would remove Ingress default/of-a"), "{report}");
-    assert_eq!(names(&site).await, "key of-a of-b other-home other-instance terminating");
+    assert_eq!(names(&cluster).await, "key of-a of-b other-home other-instance terminating");
 
     for namespace in ["home", "a"] {
-        let report = site.tapline(&format!("cleanup --own-namespace home --grace 1s --namespace {namespace}")).await;
+        let report = cluster.tapline(&format!("cleanup --own-namespace home --grace 1s --namespace {namespace}")).await;
         assert_eq!(report.code, Some(0), "{report}");
     }
-    assert_eq!(names(&site).await, "key of-b other-home other-instance");
+    assert_eq!(names(&cluster).await, "key of-b other-home other-instance");
 
-    let report = site.tapline("cleanup --own-namespace home --grace 1s --timeout 0s").await;
+    let report = cluster.tapline("cleanup --own-namespace home --grace 1s --timeout 0s").await;
     assert!(report.code == Some(1) && report.mentions("is still there"), "{report}");
-    site.api.patch(&path_of(&key), json!({"metadata": {"finalizers": null}})).await;
-    let report = site.tapline("cleanup --own-namespace home --grace 1s").await;
+    cluster.api.patch(&path_of(&key), json!({"metadata": {"finalizers": null}})).await;
+    let report = cluster.tapline("cleanup --own-namespace home --grace 1s").await;
     assert_eq!(report.code, Some(0), "{report}");
-    assert_eq!(names(&site).await, "other-home other-instance");
-    let left = site.cluster.kubectl(&["get", KINDS, "-A", "-l", "test=cleanup", "-o", "name"], "").await;
+    assert_eq!(names(&cluster).await, "other-home other-instance");
+    let left = cluster.control_plane.kubectl(&["get", KINDS, "-A", "-l", "test=cleanup", "-o", "name"], "").await;
     assert_eq!(left.lines().count(), 2 * KINDS.split(',').count(), "{left}");
 }

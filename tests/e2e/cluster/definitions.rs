@@ -4,33 +4,33 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::harness::{RELEASE, Site};
+use super::harness::{RELEASE, TestCluster};
 use crate::harness::repository;
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// A definition's generation also changes when its deletion begins.
-async fn identities(site: &Site) -> Vec<Value> {
+async fn identities(cluster: &TestCluster) -> Vec<Value> {
     let identity = |each: &Value| json!([each["metadata"]["uid"], each["metadata"]["generation"]]);
-    site.api.list(DEFINITIONS).await.iter().map(identity).collect()
+    cluster.api.list(DEFINITIONS).await.iter().map(identity).collect()
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn only_absent_definitions_are_added_and_none_is_removed() {
-    let site = Site::start_with(&["--no-crds"]).await;
+    let cluster = TestCluster::start_with(&["--no-crds"]).await;
     let ours = fs::read_to_string(repository().join("helm/tapline/definitions/functions.yaml")).unwrap();
     let mut theirs: Value = serde_saphyr::from_str(&ours).unwrap();
     theirs["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = "Fission's".into();
-    let theirs = site.api.apply(&theirs).await;
+    let theirs = cluster.api.apply(&theirs).await;
 
-    site.install(json!({})).await;
-    assert_eq!(site.api.get(&format!("{DEFINITIONS}/functions.fission.io")).await["spec"], theirs["spec"]);
-    let installed = identities(&site).await;
+    cluster.install(json!({})).await;
+    assert_eq!(cluster.api.get(&format!("{DEFINITIONS}/functions.fission.io")).await["spec"], theirs["spec"]);
+    let installed = identities(&cluster).await;
     assert_eq!(installed.len(), 4);
 
-    site.install(json!({})).await;
-    site.helm(&["rollback", RELEASE, "1"]).await;
-    site.helm(&["uninstall", RELEASE]).await;
-    assert_eq!(identities(&site).await, installed);
+    cluster.install(json!({})).await;
+    cluster.helm(&["rollback", RELEASE, "1"]).await;
+    cluster.helm(&["uninstall", RELEASE]).await;
+    assert_eq!(identities(&cluster).await, installed);
 }

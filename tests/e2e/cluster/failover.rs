@@ -1,39 +1,36 @@
 //! The leader is stopped, killed, frozen and cut off from the API server, under load.
 
-use std::{fs, net::SocketAddr, time::Instant};
+use std::{net::SocketAddr, time::Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::json;
 use tapline::contract::{Client, Error};
 use tokio::net::TcpStream;
 
-use super::{
-    harness::{GRPC_PORT, LEASE, Load, Pod, Release, SYSTEM, Site},
-    restart::{hold, let_go},
-};
-use crate::harness::{Call, Function, eventually, in_time, until};
+use super::harness::{GRPC_PORT, LEASE, Load, Pod, Release, SYSTEM, TestCluster, launcher_pid};
+use crate::harness::{Call, Function, eventually, until, with_timeout};
 
 const FISSION_API_PORT: u16 = 8888;
 
 /// Each router holds one of the function's two slots.
-async fn warm(site: &Site, tapline: &Release<'_>) -> (Function, Vec<SocketAddr>, Vec<Pod>) {
+async fn warm(cluster: &TestCluster, tapline: &Release<'_>) -> (Function, Vec<SocketAddr>, Vec<Pod>) {
     let function = Function::new("f").with("concurrency", 1).with("requestsPerPod", 2);
     tapline.deploy(&function).await;
     let routers = tapline.routers().await;
-    let_go(site, hold(site, &routers, &function, "warming").await, "warming").await;
-    (function, routers, site.api.settled("default", "functionName=f", 1).await)
+    cluster.finish_requests(cluster.hold_requests(&routers, &function, "warming").await, "warming").await;
+    (function, routers, cluster.api.until_ready_pods("default", "functionName=f", 1).await)
 }
 
-async fn assert_undisturbed(site: &Site, pods: &[Pod]) {
-    assert_eq!(site.api.settled("default", "functionName=f", 1).await, pods);
-    assert_eq!((site.probe.pods("f").len(), site.probe.most_at_once("f")), (1, 2));
+async fn assert_undisturbed(cluster: &TestCluster, pods: &[Pod]) {
+    assert_eq!(cluster.api.until_ready_pods("default", "functionName=f", 1).await, pods);
+    assert_eq!((cluster.probe.pods("f").len(), cluster.probe.most_at_once("f")), (1, 2));
 }
 
 async fn leads(executor: &Pod) -> bool {
     Call::new(executor.address(8080), "GET", "/metrics").await.ok().contains("\ntapline_leader 1")
 }
 
-async fn connect(executor: &Pod) -> Client {
+async fn client_of(executor: &Pod) -> Client {
     let url = executor.address(GRPC_PORT).to_string();
     eventually("a way to the leader", async || Client::connect(&url).await.ok()).await
 }
@@ -41,48 +38,48 @@ async fn connect(executor: &Pod) -> Client {
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn a_standby_takes_over_from_a_stopped_and_from_a_killed_leader() {
-    let site = Site::bare().await;
-    let tapline = site.install_as_given(json!({})).await;
-    let (function, routers, pods) = warm(&site, &tapline).await;
+    let cluster = TestCluster::start().await;
+    let tapline = cluster.install_as_given(json!({})).await;
+    let (function, routers, pods) = warm(&cluster, &tapline).await;
     let mut load = Load::start(&routers, &function.path());
     for (name, signal) in [("sigterm", Signal::TERM), ("sigkill", Signal::KILL)] {
         let cold = Function::new(name);
         tapline.deploy(&cold).await;
-        site.api.settled("default", "!functionName", 1).await;
+        cluster.api.until_ready_pods("default", "!functionName", 1).await;
         let executors = tapline.pods("executor").await;
         let leader = tapline.leader_after(None).await;
         assert_eq!(executors.len(), 2);
         let process = leader.pid("executor");
         let began = Instant::now();
         leader.signal("executor", signal);
-        process.ended().await;
+        process.until_ended().await;
         tapline.call(&cold).await.ok();
         println!("a cold request was answered {:?} after {name}", began.elapsed());
         load.advance(5).await;
-        assert_eq!((site.probe.pods(name).len(), site.probe.calls(name).len()), (1, 1));
+        assert_eq!((cluster.probe.pods(name).len(), cluster.probe.calls(name).len()), (1, 1));
     }
     load.stop().await;
-    assert_undisturbed(&site, &pods).await;
-    site.assert_nothing_was_forbidden();
+    assert_undisturbed(&cluster, &pods).await;
+    cluster.assert_nothing_was_forbidden();
 
-    site.helm(&["uninstall", "tapline"]).await;
-    site.api.settled(SYSTEM, &Release::selector("executor"), 0).await;
-    let report = site.tapline(&format!("cleanup --own-namespace {SYSTEM} --grace 1s")).await;
+    cluster.helm(&["uninstall", "tapline"]).await;
+    cluster.api.until_ready_pods(SYSTEM, &Release::selector("executor"), 0).await;
+    let report = cluster.tapline(&format!("cleanup --own-namespace {SYSTEM} --grace 1s")).await;
     assert!(report.code == Some(0) && report.mentions("removing Lease"), "{report}");
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
-async fn a_frozen_leader_wakes_as_a_standby_and_refers_its_callers() {
-    let site = Site::bare().await;
+async fn a_frozen_leader_wakes_as_a_standby_and_redirects_its_callers() {
+    let cluster = TestCluster::start().await;
     let values = json!({"tls": {"source": "none"}, "executor": {"fissionApi": {"enabled": true}}});
-    let tapline = site.install_as_given(values).await;
-    let (function, routers, pods) = warm(&site, &tapline).await;
-    let cold = Function::new("cold").with("concurrency", 1);
+    let tapline = cluster.install_as_given(values).await;
+    let (function, routers, pods) = warm(&cluster, &tapline).await;
+    let cold = Function::one_slot("cold");
     tapline.deploy(&cold).await;
     let mut load = Load::start(&routers, &function.path());
     let old = tapline.leader_after(None).await;
-    let client = connect(&old).await;
+    let client = client_of(&old).await;
     let meta = client.function("default", "cold").await.unwrap();
 
     // The acquire is in the old leader's socket when it wakes, and the function's one slot is by then busy.
@@ -92,55 +89,55 @@ async fn a_frozen_leader_wakes_as_a_standby_and_refers_its_callers() {
         let client = client.clone();
         async move { client.lease(&meta).await }
     });
-    let held = hold(&site, &routers[..1], &cold, "frozen").await;
+    let held = cluster.hold_requests(&routers[..1], &cold, "frozen").await;
     println!("a cold request arrived {:?} after SIGSTOP", began.elapsed());
     let new = tapline.leader_after(Some(&old)).await;
     old.signal("executor", Signal::CONT);
-    let refusal = in_time("a refusal", late).await.unwrap().unwrap_err();
+    let refusal = with_timeout("a refusal", late).await.unwrap().unwrap_err();
     assert!(matches!(refusal, Error::Standby(_) | Error::Unreachable(_)), "{refusal}");
 
     // Each of these knows only the old leader's address.
     eventually("the client to follow", async || client.function("default", "cold").await.ok()).await;
-    let status = site.tapline(&format!("status --executor {}", old.address(GRPC_PORT))).await;
+    let status = cluster.tapline(&format!("status --executor {}", old.address(GRPC_PORT))).await;
     assert!(status.code == Some(0) && status.mentions("cold"), "{status}");
     assert_eq!((leads(&old).await, leads(&new).await), (false, true));
     assert!(TcpStream::connect(old.address(FISSION_API_PORT)).await.is_err());
     Call::new(new.address(FISSION_API_PORT), "GET", "/healthz").await.ok();
 
-    let_go(&site, held, "frozen").await;
+    cluster.finish_requests(held, "frozen").await;
     load.advance(5).await;
     load.stop().await;
-    assert_undisturbed(&site, &pods).await;
-    assert_eq!((site.probe.pods("cold").len(), site.probe.most_at_once("cold")), (1, 1));
+    assert_undisturbed(&cluster, &pods).await;
+    assert_eq!((cluster.probe.pods("cold").len(), cluster.probe.most_at_once("cold")), (1, 1));
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn without_the_api_server_nobody_leads_and_nobody_restarts() {
-    let site = Site::bare().await;
-    let tapline = site.install_as_given(json!({"tls": {"source": "none"}})).await;
-    let (function, routers, pods) = warm(&site, &tapline).await;
+    let cluster = TestCluster::start().await;
+    let tapline = cluster.install_as_given(json!({"tls": {"source": "none"}})).await;
+    let (function, routers, pods) = warm(&cluster, &tapline).await;
     let cold = Function::new("cold");
     tapline.deploy(&cold).await;
     let mut load = Load::start(&routers, &function.path());
     let executors = tapline.pods("executor").await;
     let leader = tapline.leader_after(None).await;
-    let client = connect(&leader).await;
-    let up = Pid::from_raw(fs::read_to_string(site.file("pid")).unwrap().parse().unwrap()).unwrap();
+    let client = client_of(&leader).await;
+    let launcher = launcher_pid(&cluster.control_plane);
 
-    kill_process(up, Signal::USR1).unwrap();
-    until("the term to run out", async || !leads(&leader).await).await;
+    launcher.signal(Signal::USR1);
+    until("the leader to step down", async || !leads(&leader).await).await;
     assert_eq!(client.functions().await.unwrap_err(), Error::Standby(None));
     load.advance(20).await;
     let waiting = Call::new(routers[0], "GET", &cold.path()).start();
 
     let began = Instant::now();
-    kill_process(up, Signal::USR2).unwrap();
+    launcher.signal(Signal::USR2);
     waiting.reply().await.ok();
     println!("a cold request was answered {:?} after the API server was started", began.elapsed());
     load.advance(5).await;
     load.stop().await;
     assert!(executors.iter().all(|executor| executor.pid("executor").is_alive()));
-    assert!(site.api.get(LEASE).await["spec"]["holderIdentity"].is_string());
-    assert_undisturbed(&site, &pods).await;
+    assert!(cluster.api.get(LEASE).await["spec"]["holderIdentity"].is_string());
+    assert_undisturbed(&cluster, &pods).await;
 }

@@ -1,10 +1,10 @@
-//! The test cluster itself, where a fault would let the other tests pass for the wrong reason.
+//! Tests the test cluster itself, because a bug in it could let the other tests pass for the wrong reason.
 
-use std::{fs, time::Instant};
+use std::time::Instant;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 
-use super::harness::{Api, Cluster, Pod};
+use super::harness::{Api, Cluster, Pod, launcher_pid};
 use crate::harness::until;
 
 const PODS: &str = "
@@ -33,11 +33,6 @@ spec:
     - {name: deaf, image: pause, livenessProbe: {tcpSocket: {port: 8888}}}
 ";
 
-fn signal_up(cluster: &Cluster, signal: Signal) {
-    let pid = fs::read_to_string(cluster.kubeconfig.with_file_name("pid")).unwrap().parse().unwrap();
-    kill_process(rustix::process::Pid::from_raw(pid).unwrap(), signal).unwrap();
-}
-
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn the_node_reports_faults_honours_grace_periods_and_leaves_nothing_behind() {
@@ -53,25 +48,25 @@ async fn the_node_reports_faults_honours_grace_periods_and_leaves_nothing_behind
             && pods[0].container("deaf")["started"] == true
     };
     api.until_pods("default", "test=broken", "reported", reported).await;
-    let [stubborn, waiting] = api.settled("default", "test=running", 2).await.try_into().unwrap();
+    let [stubborn, waiting] = api.until_ready_pods("default", "test=running", 2).await.try_into().unwrap();
 
-    signal_up(&cluster, Signal::USR1);
+    launcher_pid(&cluster).signal(Signal::USR1);
     until("the API server to stop", async || api.0.apiserver_version().await.is_err()).await;
-    signal_up(&cluster, Signal::USR2);
+    launcher_pid(&cluster).signal(Signal::USR2);
     let readiness = || http::Request::get("/readyz").body(Vec::new()).unwrap();
     until("the API server to be back", async || api.0.request_text(readiness()).await.is_ok()).await;
 
     let deleted_at = Instant::now();
     api.delete(&stubborn.path()).await;
     api.delete(&format!("{}?gracePeriodSeconds=1", stubborn.path())).await;
-    api.settled("default", "test=running", 1).await;
+    api.until_ready_pods("default", "test=running", 1).await;
     // The hook takes all of the first grace period, and SIGKILL follows SIGTERM by 2 s.
     assert!(deleted_at.elapsed().as_secs() >= 5 && !stubborn.pid("main").is_alive());
     assert_eq!(api.pods("default", "test=broken").await[0].container("deaf")["ready"], false);
 
     let survivor = waiting.pid("main");
     assert!(survivor.is_alive());
-    signal_up(&cluster, Signal::KILL);
-    survivor.ended().await;
+    launcher_pid(&cluster).signal(Signal::KILL);
+    survivor.until_ended().await;
     until("the API server to end", async || api.0.apiserver_version().await.is_err()).await;
 }

@@ -1,8 +1,8 @@
-//! The chart's values reach both services, and the sidecar's work shows although it exports nothing.
+//! The chart's trace settings reach both services, and the fetcher's work appears although it exports no span itself.
 
 use serde_json::json;
 
-use super::harness::Site;
+use super::harness::TestCluster;
 use crate::harness::{Collector, Function};
 
 const TRACE: &str = "11111111111111111111111111111111";
@@ -10,9 +10,9 @@ const TRACE: &str = "11111111111111111111111111111111";
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
 async fn a_cold_start_shows_the_claim_the_fetch_and_the_load() {
-    let site = Site::bare().await;
+    let cluster = TestCluster::start().await;
     let collector = Collector::start().await;
-    let tapline = site.install(json!({"traces": {"endpoint": collector.grpc.to_string(), "ratio": 0}})).await;
+    let tapline = cluster.install(json!({"traces": {"endpoint": collector.grpc.to_string(), "ratio": 0}})).await;
     let function = Function::new("f").environment("python").source("def main():\n    return 'hello'\n");
     tapline.deploy(&function).await;
     tapline.call(&function).header("traceparent", &format!("00-{TRACE}-00000000000000aa-00")).await.ok();

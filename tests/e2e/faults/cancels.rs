@@ -1,5 +1,5 @@
-//! Floods of cancelled acquires, on the connection of a lease that must outlive them. h2 has several guards that
-//! close a whole connection, and with it every lease.
+//! Cancels many acquires on the connection of a lease, which must survive. h2 has several flood guards that close
+//! a whole connection, and that would end every lease on it.
 
 use std::time::Instant;
 
@@ -14,22 +14,22 @@ use tapline::contract::FunctionMeta;
 use tokio::{net::TcpStream, task::yield_now};
 
 use super::{
-    one_slot, report,
-    vitals::{Vitals, heap_kib},
+    print_elapsed,
+    resource_usage::{ResourceUsage, heap_kib},
 };
-use crate::harness::{Call, Service, Stage, in_time, until};
+use crate::harness::{Call, Fixture, Function, Service, until, with_timeout};
 
-/// Well over the 20 hasty resets that h2 allows, and small enough that a ping behind it is answered in time.
+/// Far more than the 20 early resets that h2 allows, but few enough that a ping behind them is answered in time.
 const BATCH: u64 = 200;
-/// Beyond what the first batches took. It is 84 bytes for each of 100,000 acquires.
+/// How much the heap may grow after the first batches. It is 84 bytes for each of 100,000 acquires.
 const GROWTH_KIB: u64 = 8 << 10;
 
-async fn serve() -> (Stage, Service, FunctionMeta) {
-    let stage = Stage::new();
-    stage.specs.apply(&one_slot("f"));
-    let executor = stage.executor(&[]).await;
+async fn serve() -> (Fixture, Service, FunctionMeta) {
+    let fixture = Fixture::new();
+    fixture.specs.apply(&Function::one_slot("f"));
+    let executor = fixture.executor(&[]).await;
     let meta = executor.function("f").await.meta;
-    (stage, executor, meta)
+    (fixture, executor, meta)
 }
 
 async fn acquires(executor: &Service) -> u64 {
@@ -39,7 +39,7 @@ async fn acquires(executor: &Service) -> u64 {
 /// Runs the batches, which must leave nothing behind but the one lease.
 async fn flood(executor: &Service, count: u64, mut batch: impl AsyncFnMut(u64)) {
     let held = executor.client().await.leases().await.unwrap().remove(0).lease_id;
-    let vitals = Vitals::at_rest(executor).await;
+    let usage = ResourceUsage::when_stable(executor).await;
     let began = Instant::now();
     let mut heap = 0;
     for number in 0..count / BATCH {
@@ -49,21 +49,21 @@ async fn flood(executor: &Service, count: u64, mut batch: impl AsyncFnMut(u64)) 
         }
     }
     executor.until_function("f", "no waiter", |listed| listed.waiters == 0).await;
-    report(&format!("{count} cancels, heap from {heap} to {} KiB", heap_kib(executor)), began);
-    vitals.come_back(executor).await;
+    print_elapsed(&format!("{count} cancels, heap from {heap} to {} KiB", heap_kib(executor)), began);
+    usage.until_restored(executor).await;
     assert!(heap_kib(executor) <= heap + GROWTH_KIB);
     let leases = executor.client().await.leases().await.unwrap();
     assert_eq!(leases.iter().map(|lease| &lease.lease_id).collect::<Vec<_>>(), [&held]);
 }
 
 async fn withdraw(count: u64) {
-    let (stage, executor, meta) = serve().await;
+    let (fixture, executor, meta) = serve().await;
     let client = executor.client().await;
-    let mut held = in_time("a lease", client.lease(&meta)).await.unwrap();
+    let mut held = with_timeout("a lease", client.lease(&meta)).await.unwrap();
     flood(&executor, count, async |number| {
         let mut waiting: Vec<_> = (0..BATCH).map(|_| Box::pin(client.lease(&meta))).collect();
         assert!(waiting.iter_mut().all(|acquire| acquire.now_or_never().is_none()));
-        // Half go before they are sent, and half from the queue.
+        // Half are dropped before they are sent, and half once they are in the queue.
         waiting.truncate(waiting.len() / 2);
         until("the batch to arrive", async || acquires(&executor).await > (number + 1) * BATCH).await;
     })
@@ -72,8 +72,8 @@ async fn withdraw(count: u64) {
     assert_eq!(held.recalled().now_or_never(), None);
     let pod = Call::new(held.address(), "GET", "/").await.seen().pod;
     drop(held);
-    in_time("the next lease", client.lease(&meta)).await.unwrap().release().await;
-    assert_eq!(stage.probe.pods("f"), [pod]);
+    with_timeout("the next lease", client.lease(&meta)).await.unwrap().release().await;
+    assert_eq!(fixture.probe.pods("f"), [pod]);
 }
 
 /// A `LeaseRequest` in its gRPC frame.
@@ -103,17 +103,17 @@ async fn open(connection: &SendRequest<Bytes>, frame: &Bytes) -> (ResponseFuture
 }
 
 async fn reset(count: u64) {
-    let (stage, executor, meta) = serve().await;
+    let (fixture, executor, meta) = serve().await;
     let socket = TcpStream::connect(executor.grpc_address()).await.unwrap();
     socket.set_nodelay(true).unwrap();
-    // The guard on this side is not the one under test.
+    // The server's limit on resets is under test, so the client's is turned off.
     let handshake = h2::client::Builder::new().max_local_error_reset_streams(None).handshake(socket);
     let (connection, driver) = handshake.await.unwrap();
     let frame = acquire_frame(&meta);
     tokio::spawn(driver);
     let (response, mut held) = open(&connection, &frame).await;
     let mut grants = response.await.unwrap().into_body();
-    in_time("a grant", grants.data()).await.unwrap().unwrap();
+    with_timeout("a grant", grants.data()).await.unwrap().unwrap();
 
     flood(&executor, count, async |_| {
         let mut streams = Vec::new();
@@ -121,12 +121,12 @@ async fn reset(count: u64) {
             streams.push(open(&connection, &frame).await);
         }
         yield_now().await;
-        // Half are reset hard on the heels of their acquire, and half from the queue.
+        // Half are reset right after their acquire is sent, and half once they are in the queue.
         for (_, mut requests) in streams.split_off(streams.len() / 2) {
             requests.send_reset(Reason::CANCEL);
         }
         for (response, mut requests) in streams {
-            let _response = in_time("a place in the queue", response).await.expect("the connection to live");
+            let _response = with_timeout("a place in the queue", response).await.expect("the connection to live");
             requests.send_reset(Reason::CANCEL);
         }
     })
@@ -136,8 +136,8 @@ async fn reset(count: u64) {
     assert!(grants.data().now_or_never().is_none(), "the held lease was recalled or ended");
     let (response, _next) = open(&connection, &frame).await;
     held.send_reset(Reason::CANCEL);
-    in_time("the next grant", response.await.unwrap().into_body().data()).await.unwrap().unwrap();
-    assert_eq!(stage.probe.pods("f").len(), 1);
+    with_timeout("the next grant", response.await.unwrap().into_body().data()).await.unwrap().unwrap();
+    assert_eq!(fixture.probe.pods("f").len(), 1);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
-//! Real faults on local processes, judged by what the functions recorded.
+//! Kills, freezes and disconnects real processes, and checks the outcome against what the functions recorded.
 
 mod relay;
-mod vitals;
+mod resource_usage;
 
 mod cancels;
 mod executor;
@@ -13,51 +13,47 @@ mod starts;
 use std::time::Instant;
 
 use self::relay::Relay;
-use crate::harness::{Function, Service, Stage, tapline};
+use crate::harness::{Fixture, Function, Service, tapline};
 
-/// Two routers, of which only `far` reaches the executor through the relay.
-struct Scene {
-    far: Service,
-    near: Service,
+/// An executor and two routers. One router connects directly, and the other through a relay that can fail.
+struct TwoRouters {
+    relayed_router: Service,
+    direct_router: Service,
     relay: Relay,
     executor: Service,
-    stage: Stage,
+    fixture: Fixture,
 }
 
-impl Scene {
+impl TwoRouters {
     async fn start(functions: &[&Function]) -> Self {
-        let stage = Stage::new();
+        let fixture = Fixture::new();
         for function in functions {
-            stage.specs.apply(function);
+            fixture.specs.apply(function);
         }
-        let executor = stage.executor(&[]).await;
+        let executor = fixture.executor(&[]).await;
         let relay = Relay::start(executor.grpc_address()).await;
-        let far = Service::start(tapline().args(["router", "--executor", &relay.url()])).await;
-        Self { far, near: executor.add_router(&[]).await, relay, executor, stage }
+        let relayed_router = Service::start(tapline().args(["router", "--executor", &relay.url()])).await;
+        Self { relayed_router, direct_router: executor.add_router(&[]).await, relay, executor, fixture }
     }
 
     fn services(&self) -> [&Service; 3] {
-        [&self.executor, &self.far, &self.near]
+        [&self.executor, &self.relayed_router, &self.direct_router]
     }
 
-    /// The executor lists just this, and of the workers that loaded the function just as many live.
-    async fn settles_at(&self, name: &str, pods: u32, leases: u32) {
+    /// Waits until the function has exactly these pods and idle leases, and only that many of its workers are alive.
+    async fn until_settled_at(&self, name: &str, pods: u32, leases: u32) {
         let what = format!("{pods} pods, {leases} leases and nothing else");
         self.executor
             .until_function(name, &what, |it| {
                 let is_still = it.starting_pods + it.draining_pods + it.waiters + it.busy_leases == 0;
-                let living = self.stage.probe.pods(name).into_iter().filter(|pod| pod.is_alive()).count();
+                let living = self.fixture.probe.pods(name).into_iter().filter(|pod| pod.is_alive()).count();
                 is_still && (it.pods, it.leases, living) == (pods, leases, pods as usize)
             })
             .await;
     }
 }
 
-fn one_slot(name: &str) -> Function {
-    Function::new(name).with("concurrency", 1)
-}
-
-/// Shown with `--nocapture`. No test depends on it.
-fn report(what: &str, since: Instant) {
+/// Prints a recovery time, which `--nocapture` shows. No assertion depends on it.
+fn print_elapsed(what: &str, since: Instant) {
     println!("{what}: {:.2?}", since.elapsed());
 }

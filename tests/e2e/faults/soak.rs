@@ -17,14 +17,14 @@ use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Scene,
-    vitals::{Vitals, gauge, heap_kib},
+    TwoRouters,
+    resource_usage::{ResourceUsage, heap_kib},
 };
 use crate::harness::{Call, Function, Service, until};
 
 /// Each function's name, `concurrency` and `requestsPerPod`.
 const FUNCTIONS: [(&str, u32, u32); 3] = [("single", 1, 1), ("pair", 2, 1), ("shared", 2, 3)];
-/// What the allocator may keep, over what the first third of the run took.
+/// How much the heap may grow after the first third of the run.
 const GROWTH_KIB: u64 = 4 << 10;
 const ANSWERS_PER_FAULT: usize = 30;
 
@@ -50,9 +50,9 @@ impl Traffic {
             };
             let target = format!("/{}{query}", self.sent.replace(self.sent.get() + 1));
             let call = Call::new(router, "POST", &format!("/fission-function/{name}{target}")).body("body");
-            let patience = if random.u32(..10) == 0 { random.u64(..10) } else { 60_000 };
-            if let Ok(reply) = timeout(Duration::from_millis(patience), call).await {
-                // A crash also takes the requests beside it and just behind it.
+            let timeout_millis = if random.u32(..10) == 0 { random.u64(..10) } else { 60_000 };
+            if let Ok(reply) = timeout(Duration::from_millis(timeout_millis), call).await {
+                // A crash also fails the other requests on that pod, and those sent to it just afterwards.
                 assert!([200, 502].contains(&reply.status), "{name}{target}: {reply:?}");
                 if reply.status == 200 {
                     assert_eq!((&*reply.seen().function, &reply.seen().target), (name, &target));
@@ -70,53 +70,53 @@ async fn freeze(service: &mut Service, time: Duration) {
     service.process.signal(Signal::CONT);
 }
 
-async fn inflict(scene: &mut Scene, random: &mut Rng, may_lose_a_router: bool) {
+async fn inject_fault(setup: &mut TwoRouters, random: &mut Rng, may_lose_a_router: bool) {
     let time = Duration::from_millis(random.u64(50..400));
     let victim = function(random.choice(FUNCTIONS).unwrap());
     match random.u32(..if may_lose_a_router { 13 } else { 12 }) {
-        0..2 => scene.relay.cut(),
+        0..2 => setup.relay.cut(),
         2..4 => {
-            scene.relay.silence();
+            setup.relay.silence();
             sleep(time).await;
-            scene.relay.resume();
+            setup.relay.resume();
         }
-        4 => freeze(&mut scene.far, time).await,
-        5 => freeze(&mut scene.near, time).await,
-        6..8 => freeze(&mut scene.executor, time).await,
-        8..10 => drop(scene.stage.specs.apply(&victim.code("version", random.u32(..)))),
+        4 => freeze(&mut setup.relayed_router, time).await,
+        5 => freeze(&mut setup.direct_router, time).await,
+        6..8 => freeze(&mut setup.executor, time).await,
+        8..10 => drop(setup.fixture.specs.apply(&victim.code("version", random.u32(..)))),
         10..12 => {
-            let client = scene.executor.client().await;
+            let client = setup.executor.client().await;
             if let Some(lease) = random.choice(client.leases().await.unwrap()) {
                 // The pod may have gone since.
                 let _ = client.drain(&lease.pod).await;
             }
         }
         _ => {
-            let mut doomed = scene.executor.add_router(&[]).await;
-            doomed.get(&victim.path()).await;
-            doomed.process.kill().await;
+            let mut extra_router = setup.executor.add_router(&[]).await;
+            extra_router.get(&victim.path()).await;
+            extra_router.process.kill().await;
         }
     }
 }
 
-/// Load and faults, and then quiet until no function has a pod or a lease, and only the pool's worker lives.
-async fn round(scene: &mut Scene, traffic: &Traffic, random: &mut Rng, faults: u32, may_lose_a_router: bool) {
+/// Injects faults under load. Then waits until no function has a pod or a lease, and only the pool's worker is left.
+async fn round(setup: &mut TwoRouters, traffic: &Traffic, random: &mut Rng, faults: u32, may_lose_a_router: bool) {
     traffic.is_paused.set(false);
-    let routers = [scene.far.router_address(), scene.near.router_address()].repeat(3);
+    let routers = [setup.relayed_router.router_address(), setup.direct_router.router_address()].repeat(3);
     let callers = join_all(routers.into_iter().map(|router| traffic.call(router, random.fork())));
     tokio::join!(callers, async {
         for _ in 0..faults {
             let goal = traffic.answered.borrow().len() + ANSWERS_PER_FAULT;
             until("the load to go on", async || traffic.answered.borrow().len() >= goal).await;
-            inflict(scene, random, may_lose_a_router).await;
+            inject_fault(setup, random, may_lose_a_router).await;
         }
         traffic.is_paused.set(true);
     });
-    until("the router to be back", async || gauge(&scene.far, "tapline_router_connected").await == 1).await;
+    until("the router to be back", async || setup.relayed_router.gauge("tapline_router_connected").await == 1).await;
     for (name, ..) in FUNCTIONS {
-        scene.settles_at(name, 0, 0).await;
+        setup.until_settled_at(name, 0, 0).await;
     }
-    let living = || scene.stage.probe.workers().into_iter().filter(|worker| worker.is_alive()).count();
+    let living = || setup.fixture.probe.workers().into_iter().filter(|worker| worker.is_alive()).count();
     until("only the pool's worker to live", async || living() == 1).await;
 }
 
@@ -126,23 +126,23 @@ async fn soak(faults: u32, may_lose_a_router: bool) {
     let faults = setting("TAPLINE_SOAK_FAULTS").unwrap_or(faults);
     let mut random = Rng::with_seed(seed.into());
     let traffic = Traffic::default();
-    let mut scene = Scene::start(&FUNCTIONS.map(function).each_ref()).await;
+    let mut setup = TwoRouters::start(&FUNCTIONS.map(function).each_ref()).await;
 
-    until("the pool", async || !scene.stage.probe.workers().is_empty()).await;
-    let baselines = join_all(scene.services().map(Vitals::at_rest)).await;
-    round(&mut scene, &traffic, &mut random, faults / 3, false).await;
-    let baselines = baselines.into_iter().zip(scene.services().map(heap_kib));
-    round(&mut scene, &traffic, &mut random, faults - faults / 3, may_lose_a_router).await;
-    for (service, (vitals, heap)) in scene.services().into_iter().zip(baselines) {
-        vitals.come_back(service).await;
-        println!("{vitals:?}, heap from {heap} to {} KiB", heap_kib(service));
+    until("the pool", async || !setup.fixture.probe.workers().is_empty()).await;
+    let baselines = join_all(setup.services().map(ResourceUsage::when_stable)).await;
+    round(&mut setup, &traffic, &mut random, faults / 3, false).await;
+    let baselines = baselines.into_iter().zip(setup.services().map(heap_kib));
+    round(&mut setup, &traffic, &mut random, faults - faults / 3, may_lose_a_router).await;
+    for (service, (usage, heap)) in setup.services().into_iter().zip(baselines) {
+        usage.until_restored(service).await;
+        println!("{usage:?}, heap from {heap} to {} KiB", heap_kib(service));
         assert!(heap_kib(service) <= heap + GROWTH_KIB);
     }
 
     let mut delivered = BTreeSet::new();
     for (name, _, requests_per_pod) in FUNCTIONS {
-        assert!((1..=requests_per_pod).contains(&scene.stage.probe.most_at_once(name)), "{name}");
-        for seen in scene.stage.probe.calls(name).into_iter().filter(|seen| seen.method == "POST") {
+        assert!((1..=requests_per_pod).contains(&setup.fixture.probe.most_at_once(name)), "{name}");
+        for seen in setup.fixture.probe.calls(name).into_iter().filter(|seen| seen.method == "POST") {
             assert!(delivered.insert(seen.target.clone()), "{} came twice", seen.target);
         }
     }

@@ -1,61 +1,62 @@
-//! Something goes away while a pod is loading.
+//! A caller, a router, a pod or a function goes away while a pod is loading.
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 
-use super::{Scene, one_slot};
-use crate::harness::{Function, Pid, Wire, eventually};
+use super::TwoRouters;
+use crate::harness::{Function, Pid, RawConnection, eventually};
 
 /// Waits for the function's load of this number, counted from 1.
-async fn load(scene: &Scene, name: &str, number: usize) -> Pid {
-    eventually("a load", async || scene.stage.probe.pods(name).get(number - 1).copied()).await
+async fn load(setup: &TwoRouters, name: &str, number: usize) -> Pid {
+    eventually("a load", async || setup.fixture.probe.pods(name).get(number - 1).copied()).await
 }
 
 #[tokio::test]
 async fn a_pod_whose_caller_or_router_left_is_reaped() {
-    let [left, lost] = ["left", "lost"].map(|name| one_slot(name).with("idletimeout", 1).code("load_gate", "load"));
-    let mut scene = Scene::start(&[&left, &lost]).await;
-    let callers = [scene.near.get(&left.path()).start(), scene.near.get(&left.path()).start()];
+    let [left, lost] =
+        ["left", "lost"].map(|name| Function::one_slot(name).with("idletimeout", 1).code("load_gate", "load"));
+    let mut setup = TwoRouters::start(&[&left, &lost]).await;
+    let callers = [setup.direct_router.get(&left.path()).start(), setup.direct_router.get(&left.path()).start()];
     let request = format!("GET {} HTTP/1.1\r\nHost: test\r\n\r\n", lost.path());
-    let _stranded = Wire::open(scene.far.router_address(), &request).await;
-    load(&scene, "left", 1).await;
-    load(&scene, "lost", 1).await;
+    let _stranded = RawConnection::open(setup.relayed_router.router_address(), &request).await;
+    load(&setup, "left", 1).await;
+    load(&setup, "lost", 1).await;
 
     for caller in callers {
         caller.hang_up().await;
     }
-    scene.far.process.kill().await;
+    setup.relayed_router.process.kill().await;
     for name in ["left", "lost"] {
-        scene.executor.until_function(name, "no waiter", |listed| listed.waiters == 0).await;
+        setup.executor.until_function(name, "no waiter", |listed| listed.waiters == 0).await;
     }
-    scene.stage.probe.open("load");
+    setup.fixture.probe.open("load");
     for name in ["left", "lost"] {
-        scene.settles_at(name, 0, 0).await;
-        assert_eq!((scene.stage.probe.pods(name).len(), scene.stage.probe.calls(name).len()), (1, 0));
+        setup.until_settled_at(name, 0, 0).await;
+        assert_eq!((setup.fixture.probe.pods(name).len(), setup.fixture.probe.calls(name).len()), (1, 0));
     }
 }
 
 #[tokio::test]
 async fn pods_of_three_generations_go_with_their_function() {
     let function = Function::new("f");
-    let scene = Scene::start(&[&function]).await;
-    let probe = &scene.stage.probe;
+    let setup = TwoRouters::start(&[&function]).await;
+    let probe = &setup.fixture.probe;
     let path = function.path();
     let mut held = Vec::new();
     for (generation, next) in [(1, function.clone()), (2, function.clone().code("load_gate", "never"))] {
-        held.push(scene.near.get(&format!("{path}?hold=end")).start());
-        probe.arrival("f", generation as usize).await;
-        scene.stage.specs.apply(&next.code("version", generation + 1));
-        scene.executor.until_function("f", "its pods draining", |it| it.draining_pods == generation).await;
+        held.push(setup.direct_router.get(&format!("{path}?hold=end")).start());
+        probe.until_request("f", generation as usize).await;
+        setup.fixture.specs.apply(&next.code("version", generation + 1));
+        setup.executor.until_function("f", "its pods draining", |it| it.draining_pods == generation).await;
     }
-    let waiter = scene.near.get(&path).start();
-    let loading = load(&scene, "f", 3).await;
+    let waiter = setup.direct_router.get(&path).start();
+    let loading = load(&setup, "f", 3).await;
 
-    scene.stage.specs.delete(&function);
+    setup.fixture.specs.delete(&function);
     assert_eq!(waiter.reply().await.status, 404);
-    loading.ended().await;
+    loading.until_ended().await;
     probe.open("end");
     for request in held {
-        request.reply().await.seen().pod.ended().await;
+        request.reply().await.seen().pod.until_ended().await;
     }
     assert_eq!(probe.pods("f").len(), 3);
 }
@@ -63,17 +64,18 @@ async fn pods_of_three_generations_go_with_their_function() {
 #[tokio::test]
 async fn a_burst_stays_within_its_limits_when_a_loading_pod_dies() {
     let function = Function::new("f").with("concurrency", 3).with("requestsPerPod", 10).code("load_gate", "load");
-    let scene = Scene::start(&[&function]).await;
-    let probe = &scene.stage.probe;
+    let setup = TwoRouters::start(&[&function]).await;
+    let probe = &setup.fixture.probe;
     let target = format!("{}?hold=full", function.path());
-    let burst: Vec<_> = [&scene.far, &scene.near].repeat(15).iter().map(|it| it.post(&target).start()).collect();
-    scene.executor.until_function("f", "thirty waiters", |listed| listed.waiters == 30).await;
+    let burst: Vec<_> =
+        [&setup.relayed_router, &setup.direct_router].repeat(15).iter().map(|it| it.post(&target).start()).collect();
+    setup.executor.until_function("f", "thirty waiters", |listed| listed.waiters == 30).await;
 
-    let doomed = load(&scene, "f", 2).await;
-    kill_process(rustix::process::Pid::from_raw(doomed.0).unwrap(), Signal::KILL).unwrap();
-    scene.executor.until_function("f", "an error", |listed| listed.last_error.is_some()).await;
+    let victim = load(&setup, "f", 2).await;
+    victim.signal(Signal::KILL);
+    setup.executor.until_function("f", "an error", |listed| listed.last_error.is_some()).await;
     probe.open("load");
-    probe.arrival("f", 30).await;
+    probe.until_request("f", 30).await;
     probe.open("full");
     for call in burst {
         call.reply().await.ok();
@@ -83,18 +85,18 @@ async fn a_burst_stays_within_its_limits_when_a_loading_pod_dies() {
 
 #[tokio::test]
 async fn a_cold_post_outlasts_a_change_of_image_and_runs_once() {
-    let function = one_slot("f").code("load_gate", "load");
-    let scene = Scene::start(&[&function]).await;
-    let cold = scene.near.post(&format!("{}?status=503", function.path())).start();
-    let old = load(&scene, "f", 1).await;
+    let function = Function::one_slot("f").code("load_gate", "load");
+    let setup = TwoRouters::start(&[&function]).await;
+    let cold = setup.direct_router.post(&format!("{}?status=503", function.path())).start();
+    let old = load(&setup, "f", 1).await;
 
     let mut environment = function.environment_object();
     environment["spec"]["runtime"]["image"] = "ghcr.io/fission/probe-env:2".into();
-    scene.stage.specs.write_objects("env-default-probe", &[environment]);
-    let new = load(&scene, "f", 2).await;
-    scene.stage.probe.open("load");
+    setup.fixture.specs.write_objects("env-default-probe", &[environment]);
+    let new = load(&setup, "f", 2).await;
+    setup.fixture.probe.open("load");
     let reply = cold.reply().await;
     assert_eq!((reply.status, &reply.json()["pod"]), (503, &new.0.into()));
-    old.ended().await;
-    assert_eq!(scene.stage.probe.calls("f").len(), 1);
+    old.until_ended().await;
+    assert_eq!(setup.fixture.probe.calls("f").len(), 1);
 }

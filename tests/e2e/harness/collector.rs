@@ -22,13 +22,13 @@ use tokio_stream::wrappers::TcpListenerStream;
 use super::eventually;
 
 #[derive(Clone, Debug)]
-pub struct Exported {
+pub struct ExportedSpan {
     pub service: String,
     pub span: Span,
 }
 
-impl Exported {
-    /// Empty if there is no such attribute.
+impl ExportedSpan {
+    /// The attribute's value, or an empty string if the span has none of this name.
     pub fn get(&self, name: &str) -> String {
         attribute(&self.span.attributes, name)
     }
@@ -44,11 +44,11 @@ fn attribute(attributes: &[KeyValue], name: &str) -> String {
 }
 
 #[derive(Debug)]
-pub struct Trace(pub Vec<Exported>);
+pub struct Trace(pub Vec<ExportedSpan>);
 
 impl Trace {
     #[track_caller]
-    pub fn span(&self, service: &str, name: &str) -> &Exported {
+    pub fn span(&self, service: &str, name: &str) -> &ExportedSpan {
         self.0.iter().find(|it| it.service.ends_with(service) && it.span.name == name).expect(name)
     }
 
@@ -61,7 +61,7 @@ impl Trace {
         let mut here: Vec<_> = self.0.iter().filter(|it| is_here(&it.span)).collect();
         here.sort_by_key(|it| it.span.start_time_unix_nano);
         let mut lines = Vec::new();
-        for Exported { service, span } in here {
+        for ExportedSpan { service, span } in here {
             let has_failed = span.status.as_ref().is_some_and(|status| status.code() == StatusCode::Error);
             lines.push(format!("{}{service}: {}{}", " ".repeat(depth), span.name, if has_failed { "!" } else { "" }));
             lines.extend(self.lines(depth + 1, &|child| child.parent_span_id == span.span_id));
@@ -74,11 +74,11 @@ impl Trace {
 pub struct Collector {
     pub grpc: SocketAddr,
     pub http: SocketAddr,
-    spans: Arc<Mutex<Vec<Exported>>>,
+    spans: Arc<Mutex<Vec<ExportedSpan>>>,
 }
 
 impl Collector {
-    /// It ends with the test's runtime.
+    /// The collector runs until the test's Tokio runtime ends.
     pub async fn start() -> Self {
         let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
         let grpc = bind().await;
@@ -109,21 +109,21 @@ impl Collector {
         for group in request.resource_spans {
             let service = attribute(&group.resource.unwrap().attributes, "service.name");
             let spans = group.scope_spans.into_iter().flat_map(|scope| scope.spans);
-            self.spans.lock().extend(spans.map(|span| Exported { service: service.clone(), span }));
+            self.spans.lock().extend(spans.map(|span| ExportedSpan { service: service.clone(), span }));
         }
     }
 
-    pub fn all(&self) -> Vec<Exported> {
+    pub fn all(&self) -> Vec<ExportedSpan> {
         self.spans.lock().clone()
     }
 
-    pub fn so_far(&self, id: &str) -> Trace {
+    pub fn trace(&self, id: &str) -> Trace {
         Trace(self.all().into_iter().filter(|it| hex::encode(&it.span.trace_id) == id).collect())
     }
 
     /// Waits for as many spans as the outline has, and asserts that they form it.
     pub async fn expect(&self, id: &str, outline: &[&str]) -> Trace {
-        let whole = async || Some(self.so_far(id)).filter(|trace| trace.0.len() >= outline.len());
+        let whole = async || Some(self.trace(id)).filter(|trace| trace.0.len() >= outline.len());
         let trace = eventually(&format!("the spans {outline:#?}"), whole).await;
         assert_eq!(trace.outline(), outline);
         trace

@@ -1,4 +1,4 @@
-//! Programs that run to their end.
+//! Runs a program to its end, and collects its output.
 
 use std::{
     fmt,
@@ -10,13 +10,13 @@ use std::{
 
 use tokio::time::timeout;
 
-const USUAL_LIMIT: Duration = Duration::from_secs(180);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The interpreter itself: `python3` is often a version manager's script, which is slow to start.
+/// The path of the real interpreter. `python3` is often a version manager's script, which is slow to start.
 pub fn python() -> &'static Path {
     static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
         let output = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
@@ -25,43 +25,43 @@ pub fn python() -> &'static Path {
     &PYTHON
 }
 
-pub struct Finished {
-    /// None after a signal.
+pub struct CommandOutput {
+    /// `None` if a signal ended the program.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Finished {
+impl CommandOutput {
     pub fn mentions(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
     }
 }
 
-impl fmt::Display for Finished {
+impl fmt::Display for CommandOutput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "exit code {:?}\n{}{}", self.code, self.stdout, self.stderr)
     }
 }
 
-pub async fn finish(command: &mut Command) -> Finished {
-    finish_within(USUAL_LIMIT, command).await
+pub async fn run_to_end(command: &mut Command) -> CommandOutput {
+    run_to_end_within(DEFAULT_TIMEOUT, command).await
 }
 
-/// Uses the command up.
-pub async fn finish_within(limit: Duration, command: &mut Command) -> Finished {
+/// Leaves an empty command in place of the given one, which therefore cannot be run again.
+pub async fn run_to_end_within(limit: Duration, command: &mut Command) -> CommandOutput {
     let program = command.get_program().display().to_string();
     let mut command = tokio::process::Command::from(std::mem::replace(command, Command::new("")));
     let output = timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     let output = output.unwrap_or_else(|_| panic!("{program} did not end"));
     let output = output.unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Finished { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    CommandOutput { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
-pub async fn succeed(command: &mut Command) -> Finished {
+pub async fn run_ok(command: &mut Command) -> CommandOutput {
     let line = format!("{command:?}");
-    let finished = finish(command).await;
-    assert_eq!(finished.code, Some(0), "{line}: {finished}");
-    finished
+    let output = run_to_end(command).await;
+    assert_eq!(output.code, Some(0), "{line}: {output}");
+    output
 }

@@ -13,7 +13,7 @@ use tokio::{net::TcpStream, sync::mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::in_time;
+use super::with_timeout;
 
 /// One request on a connection of its own. Awaiting it gives the whole reply.
 #[must_use]
@@ -43,8 +43,8 @@ impl Call {
     }
 
     /// Sends the request while the test goes on.
-    pub fn start(self) -> Pending {
-        Pending(AbortOnDropHandle::new(tokio::spawn(self.into_future())))
+    pub fn start(self) -> PendingCall {
+        PendingCall(AbortOnDropHandle::new(tokio::spawn(self.into_future())))
     }
 
     /// Returns as soon as the response's head has come.
@@ -56,7 +56,7 @@ impl Call {
         stream.set_nodelay(true).unwrap();
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = in_time(&what, sender.send_request(request)).await.expect(&what);
+        let response = with_timeout(&what, sender.send_request(request)).await.expect(&what);
         Streaming { response, _connection: connection }
     }
 }
@@ -72,9 +72,9 @@ impl IntoFuture for Call {
 
 /// A request under way.
 #[must_use = "dropping this hangs up"]
-pub struct Pending(AbortOnDropHandle<Reply>);
+pub struct PendingCall(AbortOnDropHandle<Reply>);
 
-impl Pending {
+impl PendingCall {
     pub async fn reply(self) -> Reply {
         self.0.await.unwrap()
     }
@@ -92,11 +92,11 @@ pub struct Streaming {
 }
 
 impl Streaming {
-    /// Reads up to a piece that ends a line.
+    /// Reads frames of the body until what has been read ends with a newline.
     pub async fn line(&mut self) -> String {
         let mut line = Vec::new();
         while !line.ends_with(b"\n") {
-            let frame = in_time("more of the body", self.response.frame()).await.expect("more of the body");
+            let frame = with_timeout("more of the body", self.response.frame()).await.expect("more of the body");
             line.extend(frame.unwrap().into_data().unwrap());
         }
         String::from_utf8(line).unwrap()
@@ -105,7 +105,7 @@ impl Streaming {
     /// An error means that the body was cut short.
     pub async fn rest(self) -> hyper::Result<Reply> {
         let (head, body) = self.response.into_parts();
-        let body = in_time("the end of the body", body.collect()).await?.to_bytes();
+        let body = with_timeout("the end of the body", body.collect()).await?.to_bytes();
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 }
@@ -121,7 +121,7 @@ impl Reply {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// The body of what must be a 200.
+    /// Asserts that the status is 200, and returns the body.
     #[track_caller]
     pub fn ok(&self) -> String {
         assert_eq!(self.status, 200, "{self:?}");
@@ -139,7 +139,7 @@ impl Reply {
 
     /// Asserts that the router itself answered, with this status and reason.
     #[track_caller]
-    pub fn assert_refusal(&self, status: u16, reason: &str) {
+    pub fn assert_router_error(&self, status: u16, reason: &str) {
         let body = self.json();
         assert_eq!((self.status, body["reason"].as_str()), (status, Some(reason)), "{self:?}");
         for field in ["component", "requestId", "traceId"] {

@@ -1,27 +1,35 @@
-//! What the tests share. Only `stage` ties the parts together, so another back end can reuse the rest.
+//! Helpers that all the tests share.
+//!
+//! Most tests make a `Fixture`, write a `Function` into its spec folder, start Tapline as a `Service`, and call it.
+//! The function is served by the `Probe`, a test runtime that records every load and request, so a test checks what
+//! really reached the pods and not what Tapline says about them.
 
 mod collector;
 mod command;
+mod credentials;
+mod fixture;
 mod folder;
 mod http;
 mod objects;
 mod probe;
 mod process;
+mod raw_connection;
 mod service;
-mod stage;
+mod sockets;
 mod wait;
-mod wire;
 
 pub use self::{
     collector::Collector,
-    command::{Finished, finish, finish_within, python, repository, succeed},
+    command::{CommandOutput, python, repository, run_ok, run_to_end, run_to_end_within},
+    credentials::{ACCOUNT, JWT_KEY, SECRET, log_in, now, sign, signature},
+    fixture::Fixture,
     folder::SpecFolder,
-    http::{Call, Pending, Reply},
+    http::{Call, PendingCall, Reply},
     objects::{Function, Trigger},
-    probe::{Probe, Seen},
+    probe::{Probe, SeenRequest},
     process::{Pid, Process},
+    raw_connection::RawConnection,
     service::{Service, tapline, tapline_at},
-    stage::Stage,
-    wait::{eventually, in_time, until},
-    wire::Wire,
+    sockets::{connect, http2, reserved_port, until_not_listening},
+    wait::{eventually, until, with_timeout},
 };

@@ -33,11 +33,16 @@ impl Function {
         }
     }
 
+    /// A function that can serve only one request at a time.
+    pub fn one_slot(name: &str) -> Self {
+        Self::new(name).with("concurrency", 1)
+    }
+
     pub fn namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
 
-    /// The image is named after it, so `python` gets the built-in host.
+    /// Sets the Environment's name. Its image is named after it, so `python` gets the built-in host.
     pub fn environment(self, environment: &str) -> Self {
         Self { environment: environment.into(), ..self }
     }
@@ -63,7 +68,7 @@ impl Function {
         self
     }
 
-    /// Its internal route.
+    /// The function's path under `/fission-function/`.
     pub fn path(&self) -> String {
         match self.namespace.as_str() {
             "default" => format!("/fission-function/{}", self.name),

@@ -1,4 +1,7 @@
-//! The test's end of `probe_runtime.py`: what pods were really asked to do, and the gates that hold them.
+//! The test's side of `probe_runtime.py`, a Fission runtime that records what it is asked to do.
+//!
+//! A test reads the recorded loads and requests from here. It can also make a request or a load wait at a named
+//! *gate* (`?hold=NAME`, or `load_gate` in the function's code) until it calls `Probe::open`.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -9,20 +12,20 @@ use super::{Pid, Reply, eventually, python, repository};
 
 /// A request as a pod saw it.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Seen {
+pub struct SeenRequest {
     pub pod: Pid,
     pub function: String,
     pub version: u32,
-    /// Counts the connections of its pod.
+    /// Which of its pod's connections it came on, counted from 1.
     pub connection: u32,
-    /// Requests on its pod when it came, itself included.
+    /// How many requests its pod was serving when it arrived, itself included.
     pub at_once: u32,
     pub method: String,
     pub target: String,
     headers: Vec<(String, String)>,
 }
 
-impl Seen {
+impl SeenRequest {
     /// Every value of a header, by its lower-case name.
     pub fn header(&self, name: &str) -> Vec<&str> {
         self.headers.iter().filter(|(each, _)| each == name).map(|(_, value)| value.as_str()).collect()
@@ -30,9 +33,9 @@ impl Seen {
 }
 
 impl Reply {
-    /// What a probe function says that it saw.
+    /// Parses the reply of a probe function, which describes the request that it received.
     #[track_caller]
-    pub fn seen(&self) -> Seen {
+    pub fn seen(&self) -> SeenRequest {
         serde_json::from_str(&self.ok()).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
@@ -42,7 +45,7 @@ impl Reply {
 enum Event {
     Start { pod: Pid },
     Load { pod: Pid, function: String },
-    Call(Seen),
+    Call(SeenRequest),
 }
 
 pub struct Probe {
@@ -68,7 +71,7 @@ impl Probe {
         format!("exec '{python}' -I -S -B '{script}' '{folder}'")
     }
 
-    /// Lets go whatever waits at this gate, now or later.
+    /// Opens a gate for good, so that the requests and loads that wait at it go on.
     pub fn open(&self, gate: &str) {
         fs::write(self.folder.path().join(format!("gate-{gate}")), "").unwrap();
     }
@@ -87,7 +90,7 @@ impl Probe {
     }
 
     /// Every request that reached the function, in order.
-    pub fn calls(&self, name: &str) -> Vec<Seen> {
+    pub fn calls(&self, name: &str) -> Vec<SeenRequest> {
         self.journal(|event| match event {
             Event::Call(seen) if seen.function == name => Some(seen),
             _ => None,
@@ -104,7 +107,7 @@ impl Probe {
     }
 
     /// Waits until the function has had this many requests in all, and returns the last of them.
-    pub async fn arrival(&self, name: &str, count: usize) -> Seen {
+    pub async fn until_request(&self, name: &str, count: usize) -> SeenRequest {
         eventually(&format!("request {count} to reach {name}"), async || self.calls(name).into_iter().nth(count - 1))
             .await
     }

@@ -22,7 +22,7 @@ A request is answered with what was seen of it, as JSON, unless its query says o
     echo                send each piece of the body back as it comes
     stream=GATE         send "first", then "last" once the gate is open
     ticks               send lines until the connection breaks
-    deaf                refuse connections from now on
+    stop_listening      refuse connections from now on
     digest              answer with the SHA-256 of the body
     trailer             send the request's trailer back as one
     raw=TEXT            send this text as the whole reply
@@ -122,7 +122,7 @@ class Handler(BaseHTTPRequestHandler):
         self.late = query.get("late", [""])[0].encode()
         if "echo" in query:
             return self.stream(self.body())
-        if "deaf" in query:
+        if "stop_listening" in query:
             self.server.shutdown()
             self.server.server_close()
         if "tunnel" in query:

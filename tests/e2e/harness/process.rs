@@ -1,8 +1,9 @@
-//! Programs that run beside a test, and end with it.
+//! Programs that run in the background of a test, and are killed when it ends.
 
 use std::{
     fs,
     io::Write,
+    net::SocketAddr,
     process::{Child, Command, ExitStatus, Stdio},
     thread,
 };
@@ -16,7 +17,7 @@ use super::{eventually, until};
 
 const LINES_SHOWN_ON_FAILURE: usize = 80;
 
-/// Any process, ours or not.
+/// The id of any process, which need not be a child of the test.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct Pid(pub i32);
 
@@ -29,7 +30,11 @@ impl Pid {
         (!is_zombie || has_threads()) && test_kill_process(rustix::process::Pid::from_raw(self.0).unwrap()).is_ok()
     }
 
-    pub async fn ended(self) {
+    pub fn signal(self, signal: Signal) {
+        kill_process(rustix::process::Pid::from_raw(self.0).unwrap(), signal).unwrap();
+    }
+
+    pub async fn until_ended(self) {
         until(&format!("process {} to end", self.0), async || !self.is_alive()).await;
     }
 }
@@ -55,7 +60,7 @@ impl Process {
         Pid(self.child.id() as i32)
     }
 
-    /// Whole lines only.
+    /// The output so far, without a last line that is still unfinished.
     pub fn log(&self) -> String {
         let mut log = String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned();
         log.truncate(log.rfind('\n').map_or(0, |end| end + 1));
@@ -63,7 +68,7 @@ impl Process {
     }
 
     /// Waits for the pattern in the output. Returns its first group, or without one the whole match.
-    pub async fn logged(&mut self, pattern: &str) -> String {
+    pub async fn until_logged(&mut self, pattern: &str) -> String {
         let regex = Regex::new(pattern).unwrap();
         eventually(&format!("{pattern:?} in the log"), async || {
             let exit = self.child.try_wait().unwrap();
@@ -75,14 +80,27 @@ impl Process {
         .await
     }
 
-    pub fn type_line(&mut self, line: &str) {
+    /// Waits for the log line that gives the address of Tapline's listener of this name.
+    pub async fn listener(&mut self, name: &str) -> SocketAddr {
+        self.until_logged(&format!(r#"listening.*\bon\W+{name}\W+address(?:=|":")([^\s"]+)"#)).await.parse().unwrap()
+    }
+
+    /// Reads a memory figure, such as `VmHWM`, from `/proc/PID/status`.
+    pub fn memory_kib(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).expect(field);
+        value.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    /// Writes a line to the process's stdin.
+    pub fn write_line(&mut self, line: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        // Once it has been waited for, its id may be another's.
+        // After the process has been reaped, its id may belong to another process.
         assert_eq!(self.child.try_wait().unwrap(), None, "the process has already ended");
-        kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+        self.pid().signal(signal);
     }
 
     pub async fn exit(&mut self) -> ExitStatus {

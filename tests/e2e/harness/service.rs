@@ -1,18 +1,18 @@
-//! A running `tapline`, and the listeners that it reports.
+//! A running `tapline` process, with the addresses that it listens on.
 
 use std::{env, ffi::OsStr, net::SocketAddr, process::Command};
 
 use tapline::contract::{Client, FunctionInfo};
 use tempfile::TempDir;
 
-use super::{Call, Process, Seen, eventually, in_time, until};
+use super::{Call, Process, SeenRequest, eventually, until, with_timeout};
 
 /// The binary under test.
 pub fn tapline() -> Command {
     tapline_at(env!("CARGO_BIN_EXE_tapline"))
 }
 
-/// Nothing in the developer's environment configures it.
+/// A command for this binary, without those of the developer's variables that would configure Tapline.
 pub fn tapline_at(binary: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(binary);
     let is_setting = |name: &str| ["TAPLINE_", "FISSION_", "ROUTER_", "OTEL_"].iter().any(|own| name.starts_with(own));
@@ -44,12 +44,9 @@ impl Service {
         }
         let scratch = tempfile::tempdir().unwrap();
         let mut process = Process::spawn(command.env("TMPDIR", scratch.path()));
-        let mut listener = async |name: &str| {
-            process.logged(&format!(r#"listening.*\bon\W+{name}\W+address(?:=|":")([^\s"]+)"#)).await.parse().unwrap()
-        };
-        let router = if has_router { Some(listener("router").await) } else { None };
-        let grpc = if has_grpc { Some(listener("grpc").await) } else { None };
-        let metrics = listener("metrics").await;
+        let router = if has_router { Some(process.listener("router").await) } else { None };
+        let grpc = if has_grpc { Some(process.listener("grpc").await) } else { None };
+        let metrics = process.listener("metrics").await;
         let service = Self { process, router, grpc, metrics, _scratch: scratch };
         if has_router {
             service.until_status("/readyz", 200).await;
@@ -91,7 +88,7 @@ impl Service {
     }
 
     /// Calls a probe function, which must answer 200.
-    pub async fn call(&self, target: &str) -> Seen {
+    pub async fn call(&self, target: &str) -> SeenRequest {
         self.get(target).await.seen()
     }
 
@@ -99,14 +96,21 @@ impl Service {
         until(&format!("{target} to answer {status}"), async || self.get(target).await.status == status).await;
     }
 
-    /// An executor listens before it has read its folder, and may answer later than a `Client` waits.
+    /// Retries, because an executor listens before it has read its folder and a `Client` may time out meanwhile.
     pub async fn client(&self) -> Client {
         eventually("a gRPC connection", async || Client::connect(&self.grpc_url()).await.ok()).await
     }
 
+    /// The grpcurl command that calls a method of this executor with `data` as its request.
+    pub fn grpcurl(&self, method: &str, data: &str) -> Command {
+        let mut command = Command::new("grpcurl");
+        command.args(["-plaintext", "-d", data, &self.grpc_address().to_string(), method]);
+        command
+    }
+
     /// What the executor lists for the function of this name, in whichever namespace.
     pub async fn function(&self, name: &str) -> FunctionInfo {
-        let functions = in_time("the listing", self.client().await.functions()).await.unwrap();
+        let functions = with_timeout("the listing", self.client().await.functions()).await.unwrap();
         functions.into_iter().find(|function| function.meta.name().as_str() == name).expect("a listed function")
     }
 
@@ -114,9 +118,19 @@ impl Service {
         until(&format!("{name} to have {what}"), async || holds(&self.function(name).await)).await;
     }
 
+    pub async fn metrics_page(&self) -> String {
+        Call::new(self.metrics, "GET", "/metrics").await.ok()
+    }
+
+    /// The value of a gauge that has no labels.
+    pub async fn gauge(&self, name: &str) -> usize {
+        let page = self.metrics_page().await;
+        page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).expect(name)
+    }
+
     /// The sum of a counter's series for the function of this name.
     pub async fn counter(&self, metric: &str, function: &str) -> u64 {
-        let page = Call::new(self.metrics, "GET", "/metrics").await.ok();
+        let page = self.metrics_page().await;
         let start = format!("{metric}{{");
         let label = format!("function_name=\"{function}\"");
         let series = page.lines().filter(|line| line.starts_with(&start) && line.contains(&label));

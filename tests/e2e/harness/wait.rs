@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-/// Long enough for a loaded machine: it ends a test that hangs, and measures nothing.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// This only ends a test that hangs, so it is long enough for a busy machine.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+pub async fn with_timeout<T>(what: &str, work: impl Future<Output = T>) -> T {
+    timeout(WAIT_TIMEOUT, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// Looks again and again until there is something to return.
+/// Polls until `look` returns something.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
     let polling = async {
         loop {
@@ -22,7 +22,7 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
             sleep(POLL_INTERVAL).await;
         }
     };
-    in_time(what, polling).await
+    with_timeout(what, polling).await
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -4,14 +4,14 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::Request;
 use tokio::io::AsyncWriteExt;
 
-use super::*;
-use crate::harness::{Function, until};
+use super::{serve, until_closed};
+use crate::harness::{Fixture, Function, connect, http2, until, with_timeout};
 
 #[tokio::test]
 async fn unfinished_heads_past_the_bound_are_refused_and_ordinary_requests_are_served() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f"));
-    let (_executor, router) = serve(&stage, &["--max-buffered-mib=1"]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::new("f"));
+    let (_executor, router) = serve(&fixture, &["--max-buffered-mib=1"]).await;
     let large = "x".repeat(120_000);
     let mut unfinished = FuturesUnordered::new();
     for _ in 0..20 {
@@ -37,17 +37,17 @@ async fn unfinished_heads_past_the_bound_are_refused_and_ordinary_requests_are_s
 
 #[tokio::test]
 async fn waiting_http2_uploads_of_one_function_take_half_of_the_bound() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
-    let neighbour = stage.specs.apply(&Function::new("neighbour"));
-    let (_executor, router) = serve(&stage, &["--max-buffered-mib=1"]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::one_slot("f"));
+    let neighbour = fixture.specs.apply(&Function::new("neighbour"));
+    let (_executor, router) = serve(&fixture, &["--max-buffered-mib=1"]).await;
     let _held = router.get(&format!("{path}?hold=end")).start();
-    stage.probe.arrival("f", 1).await;
+    fixture.probe.until_request("f", 1).await;
     let upload = async |path: &str| {
         let request = Request::post(format!("http://a{path}")).body(()).unwrap();
         let (response, mut body) = http2(router.router_address()).await.0.send_request(request, false).unwrap();
         body.send_data(vec![0; 1 << 20].into(), true).unwrap();
-        in_time("an answer", response).await.unwrap().status()
+        with_timeout("an answer", response).await.unwrap().status()
     };
     let mut statuses: FuturesUnordered<_> = (0..12).map(|_| upload(&path)).collect();
     // Each counts 64 KiB and its head, so seven wait.
@@ -55,6 +55,6 @@ async fn waiting_http2_uploads_of_one_function_take_half_of_the_bound() {
         assert_eq!(statuses.next().await.unwrap(), 429);
     }
     assert_eq!(upload(&neighbour).await, 200);
-    stage.probe.open("end");
+    fixture.probe.open("end");
     assert_eq!(statuses.collect::<Vec<_>>().await, [200; 7]);
 }

@@ -3,17 +3,17 @@
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use http::Request;
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::*;
-use crate::harness::{Function, Wire, until};
+use super::{serve, until_closed};
+use crate::harness::{Fixture, Function, RawConnection, connect, http2, until, with_timeout};
 
 #[tokio::test]
 async fn a_connection_past_the_limit_gets_503_and_a_websocket_counts() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f"));
-    let (_executor, router) = serve(&stage, &["--max-connections=8"]).await;
-    let tunnel = Wire::tunnel(router.router_address(), &format!("{path}?tunnel")).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::new("f"));
+    let (_executor, router) = serve(&fixture, &["--max-connections=8"]).await;
+    let tunnel = RawConnection::tunnel(router.router_address(), &format!("{path}?tunnel")).await;
     let _silent = join_all((0..7).map(|_| connect(router.router_address()))).await;
 
     let refused = router.get(&path).await;
@@ -29,8 +29,8 @@ async fn a_connection_past_the_limit_gets_503_and_a_websocket_counts() {
 
 #[tokio::test]
 async fn a_head_that_is_too_large_or_has_too_many_headers_gets_431() {
-    let stage = Stage::new();
-    let (_executor, router) = serve(&stage, &[]).await;
+    let fixture = Fixture::new();
+    let (_executor, router) = serve(&fixture, &[]).await;
     let head = |headers: String| format!("GET / HTTP/1.1\r\nHost: a\r\n{headers}\r\n");
     let large = |size| format!("A: {}\r\n", "x".repeat(size));
     let many = |count| "A: x\r\n".repeat(count);
@@ -39,20 +39,20 @@ async fn a_head_that_is_too_large_or_has_too_many_headers_gets_431() {
         // The refusal may come before the end is written.
         let _ = socket.write_all(head(headers).as_bytes()).await;
         let mut start = [0; 12];
-        in_time("an answer", socket.read_exact(&mut start)).await.unwrap();
+        with_timeout("an answer", socket.read_exact(&mut start)).await.unwrap();
         assert_eq!(String::from_utf8_lossy(&start), format!("HTTP/1.1 {status}"));
     }
 
     let (mut sender, _connection) = http2(router.router_address()).await;
     let request = Request::get("http://a/").header("a", "x".repeat(130 << 10)).body(()).unwrap();
-    let response = in_time("an answer", sender.send_request(request, true).unwrap().0).await;
+    let response = with_timeout("an answer", sender.send_request(request, true).unwrap().0).await;
     assert_eq!(response.unwrap().status(), 431);
 }
 
 #[tokio::test]
 async fn a_silent_slow_or_idle_connection_is_closed() {
-    let stage = Stage::new();
-    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let fixture = Fixture::new();
+    let (_executor, router) = serve(&fixture, &["--client-timeout=1s"]).await;
     let preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
     let starts = ["", "P", &preface[..20], preface, "GET / HTTP/1.1\r\nHo", "GET / HTTP/1.1\r\nHost: a\r\n\r\n"];
     join_all(starts.map(async |start| {
@@ -65,24 +65,24 @@ async fn a_silent_slow_or_idle_connection_is_closed() {
 
 #[tokio::test]
 async fn an_idle_http2_connection_is_closed_but_no_request_is_cut() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("requestsPerPod", 2));
-    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::new("f").with("requestsPerPod", 2));
+    let (_executor, router) = serve(&fixture, &["--client-timeout=1s"]).await;
     let mut responses = Vec::new();
     for query in ["hold=end", "stream=end"] {
         let request = Request::get(format!("http://a{path}?{query}")).body(()).unwrap();
         responses.push(http2(router.router_address()).await.0.send_request(request, true).unwrap().0);
     }
-    stage.probe.arrival("f", 2).await;
+    fixture.probe.until_request("f", 2).await;
     for _ in 0..3 {
         let (_sender, idle) = http2(router.router_address()).await;
-        let _ = in_time("the idle connection to close", idle).await;
+        let _ = with_timeout("the idle connection to close", idle).await;
     }
-    stage.probe.open("end");
+    fixture.probe.open("end");
     for response in responses {
-        let mut response = in_time("an answer", response).await.unwrap();
+        let mut response = with_timeout("an answer", response).await.unwrap();
         assert_eq!(response.status(), 200);
-        while let Some(piece) = in_time("the body", response.body_mut().data()).await {
+        while let Some(piece) = with_timeout("the body", response.body_mut().data()).await {
             piece.unwrap();
         }
     }
@@ -90,36 +90,36 @@ async fn an_idle_http2_connection_is_closed_but_no_request_is_cut() {
 
 #[tokio::test]
 async fn a_caller_that_reads_nothing_loses_its_slot_and_is_not_buffered_for() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1).with("functionTimeout", 600));
-    let (_executor, router) = serve(&stage, &["--client-timeout=1s"]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::one_slot("f").with("functionTimeout", 600));
+    let (_executor, router) = serve(&fixture, &["--client-timeout=1s"]).await;
     let mut socket = connect(router.router_address()).await;
     let head = format!("POST {path}?echo HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
     socket.write_all(head.as_bytes()).await.unwrap();
     let chunk = format!("10000\r\n{}\r\n", "x".repeat(1 << 16));
-    in_time("the connection to break", async { while socket.write_all(chunk.as_bytes()).await.is_ok() {} }).await;
+    with_timeout("the connection to break", async { while socket.write_all(chunk.as_bytes()).await.is_ok() {} }).await;
     router.call(&path).await;
 }
 
 #[tokio::test]
 async fn an_upload_that_stalls_gets_504_and_loses_its_slot() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1).with("functionTimeout", 1));
-    let (_executor, router) = serve(&stage, &[]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::one_slot("f").with("functionTimeout", 1));
+    let (_executor, router) = serve(&fixture, &[]).await;
     let start = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nx");
-    let mut stalled = Wire::open(router.router_address(), &start).await;
+    let mut stalled = RawConnection::open(router.router_address(), &start).await;
     assert!(stalled.head().await.starts_with("http/1.1 504"));
     router.until_status(&path, 200).await;
 }
 
 #[tokio::test]
 async fn a_connection_has_200_streams_and_a_function_10000_waiters() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
-    let neighbour = stage.specs.apply(&Function::new("neighbour"));
-    let (executor, router) = serve(&stage, &["--max-connections=30000"]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::one_slot("f"));
+    let neighbour = fixture.specs.apply(&Function::new("neighbour"));
+    let (executor, router) = serve(&fixture, &["--max-connections=30000"]).await;
     let _held = router.get(&format!("{path}?hold=never")).start();
-    stage.probe.arrival("f", 1).await;
+    fixture.probe.until_request("f", 1).await;
 
     let mut responses = FuturesUnordered::new();
     for _ in 0..51 {
@@ -132,7 +132,7 @@ async fn a_connection_has_200_streams_and_a_function_10000_waiters() {
         }
     }
     for _ in 0..200 {
-        assert_eq!(in_time("a refusal", responses.next()).await.unwrap().unwrap().status(), 429);
+        assert_eq!(with_timeout("a refusal", responses.next()).await.unwrap().unwrap().status(), 429);
     }
     executor.until_function("f", "a full queue", |listed| listed.waiters == 10_000).await;
     router.call(&neighbour).await;
@@ -140,16 +140,16 @@ async fn a_connection_has_200_streams_and_a_function_10000_waiters() {
 
 #[tokio::test]
 async fn a_waiting_upload_of_any_size_never_runs_once_its_caller_has_left() {
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 1));
-    let (executor, router) = serve(&stage, &[]).await;
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::one_slot("f"));
+    let (executor, router) = serve(&fixture, &[]).await;
     let held = router.get(&format!("{path}?hold=end")).start();
-    stage.probe.arrival("f", 1).await;
+    fixture.probe.until_request("f", 1).await;
     let upload = async |size: usize, waiters| {
         let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {size}\r\n\r\n");
         let mut socket = connect(router.router_address()).await;
         socket.write_all(head.as_bytes()).await.unwrap();
-        // As much as the kernels take.
+        // Write as much as the socket buffers take.
         let mut left = &vec![b'x'; size][..];
         while let Ok(count @ 1..) = socket.try_write(left) {
             left = &left[count..];
@@ -164,10 +164,10 @@ async fn a_waiting_upload_of_any_size_never_runs_once_its_caller_has_left() {
     drop((upload(1 << 20, 1).await, upload(32 << 20, 2).await));
     let body: Vec<u8> = (0..12 << 20).map(|at: u32| (at % 251) as u8).collect();
     let digest = hex::encode(Sha256::digest(&body));
-    let patient = router.post(&format!("{path}?digest")).body(body).start();
+    let staying = router.post(&format!("{path}?digest")).body(body).start();
     executor.until_function("f", "the last upload waiting", |listed| listed.waiters > 0).await;
-    stage.probe.open("end");
+    fixture.probe.open("end");
     held.reply().await.ok();
-    assert_eq!(patient.reply().await.ok(), digest);
-    assert_eq!(stage.probe.calls("f").len(), 2);
+    assert_eq!(staying.reply().await.ok(), digest);
+    assert_eq!(fixture.probe.calls("f").len(), 2);
 }

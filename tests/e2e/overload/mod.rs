@@ -1,20 +1,16 @@
-//! The limits of docs/limits.md, and what one function's trouble leaves of its neighbours.
+//! The limits in docs/limits.md hold, and one function's overload does not harm the others.
 
 mod buffers;
 mod callers;
 mod listeners;
 mod neighbours;
 
-use std::{fs, net::SocketAddr};
-
-use bytes::Bytes;
-use h2::client::SendRequest;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use tokio::{io::AsyncReadExt, net::TcpStream, task::JoinHandle};
+use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::harness::{Service, Stage, in_time};
+use crate::harness::{Fixture, Service, with_timeout};
 
-/// An allocation that takes a service so far past its size at start fails, which ends the service.
+/// How much a service may grow after its start. Beyond that an allocation fails, which ends the service.
 const MEMORY_TO_GROW: u64 = 256 << 20;
 
 fn limit(service: &Service, resource: Resource, most: u64) {
@@ -23,16 +19,14 @@ fn limit(service: &Service, resource: Resource, most: u64) {
 }
 
 fn cap_memory(service: &Service) {
-    let status = fs::read_to_string(format!("/proc/{}/status", service.process.pid().0)).unwrap();
-    let size = status.lines().find_map(|line| line.strip_prefix("VmData:")).unwrap();
-    let kibibytes: u64 = size.trim_end_matches("kB").trim().parse().unwrap();
+    let kibibytes = service.process.memory_kib("VmData");
     limit(service, Resource::Data, (kibibytes << 10) + MEMORY_TO_GROW);
 }
 
 /// An executor, and a router under a memory cap.
-async fn serve(stage: &Stage, router_flags: &[&str]) -> (Service, Service) {
+async fn serve(fixture: &Fixture, router_flags: &[&str]) -> (Service, Service) {
     allow_many_sockets();
-    let executor = stage.executor(&[]).await;
+    let executor = fixture.executor(&[]).await;
     let router = executor.add_router(router_flags).await;
     cap_memory(&router);
     (executor, router)
@@ -44,19 +38,9 @@ fn allow_many_sockets() {
     setrlimit(Resource::Nofile, Rlimit { current: current.map(|it| it.max(wanted)), maximum }).unwrap();
 }
 
-async fn connect(server: SocketAddr) -> TcpStream {
-    in_time("a connection", TcpStream::connect(server)).await.unwrap()
-}
-
-/// The task ends with the connection.
-async fn http2(server: SocketAddr) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>) {
-    let (sender, connection) = h2::client::handshake(connect(server).await).await.unwrap();
-    (sender, tokio::spawn(connection))
-}
-
 /// What came before the other end closed or reset the connection.
 async fn until_closed(socket: &mut TcpStream) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let _ = in_time("the connection to close", socket.read_to_end(&mut bytes)).await;
+    let _ = with_timeout("the connection to close", socket.read_to_end(&mut bytes)).await;
     bytes
 }

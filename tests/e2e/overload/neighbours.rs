@@ -1,17 +1,23 @@
-//! Judged by order and completion: each neighbour is served while the trouble still lasts.
+//! One function is overloaded, and another must be served while that lasts. No test here measures time.
+
+use std::fs;
 
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
-use tokio::{io::AsyncWriteExt, task::JoinSet};
+use rustix::process::Resource;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    task::JoinSet,
+};
 
-use super::*;
-use crate::harness::{Function, Service, python, repository, until};
+use super::{allow_many_sockets, limit, serve};
+use crate::harness::{Fixture, Function, RawConnection, Service, connect, python, repository, until};
 
 #[tokio::test]
 async fn a_flooded_function_leaves_connections_and_files_for_its_neighbour() {
-    let stage = Stage::new();
-    let flooded = stage.specs.apply(&Function::new("flooded").with("concurrency", 1).with("requestsPerPod", 10));
-    let neighbour = stage.specs.apply(&Function::new("neighbour"));
-    let (_executor, router) = serve(&stage, &["--max-connections=96"]).await;
+    let fixture = Fixture::new();
+    let flooded = fixture.specs.apply(&Function::new("flooded").with("concurrency", 1).with("requestsPerPod", 10));
+    let neighbour = fixture.specs.apply(&Function::new("neighbour"));
+    let (_executor, router) = serve(&fixture, &["--max-connections=96"]).await;
     limit(&router, Resource::Nofile, 256);
 
     // Each caller keeps its connection open after a refusal.
@@ -19,18 +25,18 @@ async fn a_flooded_function_leaves_connections_and_files_for_its_neighbour() {
     let mut flood = FuturesUnordered::new();
     let mut refused = Vec::new();
     for count in 1..=400 {
-        let mut wire = crate::harness::Wire::open(router.router_address(), &request).await;
-        flood.push(async move { (wire.head().await, wire) });
+        let mut connection = RawConnection::open(router.router_address(), &request).await;
+        flood.push(async move { (connection.head().await, connection) });
         if count > 48 {
-            let (head, wire) = flood.next().await.unwrap();
+            let (head, connection) = flood.next().await.unwrap();
             assert!(head.starts_with("http/1.1 429"), "{head}");
-            refused.push(wire);
+            refused.push(connection);
         }
     }
     for _ in 0..10 {
         router.call(&neighbour).await;
     }
-    stage.probe.open("end");
+    fixture.probe.open("end");
     while let Some((head, _)) = flood.next().await {
         assert!(head.starts_with("http/1.1 200"), "{head}");
     }
@@ -39,10 +45,10 @@ async fn a_flooded_function_leaves_connections_and_files_for_its_neighbour() {
 
 #[tokio::test]
 async fn a_flood_that_passes_the_connection_limit_and_reconnects_shuts_out_no_neighbour() {
-    let stage = Stage::new();
-    let flooded = stage.specs.apply(&Function::new("flooded").with("concurrency", 1));
-    let neighbour = stage.specs.apply(&Function::new("neighbour"));
-    let (_executor, router) = serve(&stage, &["--max-connections=40"]).await;
+    let fixture = Fixture::new();
+    let flooded = fixture.specs.apply(&Function::one_slot("flooded"));
+    let neighbour = fixture.specs.apply(&Function::new("neighbour"));
+    let (_executor, router) = serve(&fixture, &["--max-connections=40"]).await;
     router.call(&neighbour).await;
 
     let address = router.router_address();
@@ -58,7 +64,7 @@ async fn a_flood_that_passes_the_connection_limit_and_reconnects_shuts_out_no_ne
             }
         });
     }
-    stage.probe.arrival("flooded", 1).await;
+    fixture.probe.until_request("flooded", 1).await;
     for _ in 0..15 {
         router.call(&neighbour).await;
     }
@@ -66,11 +72,11 @@ async fn a_flood_that_passes_the_connection_limit_and_reconnects_shuts_out_no_ne
 
 #[tokio::test]
 async fn functions_that_keep_crashing_do_not_starve_their_neighbour() {
-    let stage = Stage::new();
-    let crashing = stage.specs.apply(&Function::new("crashing").with("concurrency", 3)) + "?crash";
-    let broken = stage.specs.apply(&Function::new("broken").code("load_error", "no"));
-    let neighbour = stage.specs.apply(&Function::new("neighbour"));
-    let (_executor, router) = serve(&stage, &[]).await;
+    let fixture = Fixture::new();
+    let crashing = fixture.specs.apply(&Function::new("crashing").with("concurrency", 3)) + "?crash";
+    let broken = fixture.specs.apply(&Function::new("broken").code("load_error", "no"));
+    let neighbour = fixture.specs.apply(&Function::new("neighbour"));
+    let (_executor, router) = serve(&fixture, &[]).await;
 
     let hammer = async |target: &String| {
         loop {
@@ -78,7 +84,7 @@ async fn functions_that_keep_crashing_do_not_starve_their_neighbour() {
         }
     };
     let visit = async {
-        until("both to fail twice", async || ["crashing", "broken"].iter().all(|it| stage.probe.pods(it).len() > 2))
+        until("both to fail twice", async || ["crashing", "broken"].iter().all(|it| fixture.probe.pods(it).len() > 2))
             .await;
         for _ in 0..20 {
             router.call(&neighbour).await;
@@ -88,23 +94,23 @@ async fn functions_that_keep_crashing_do_not_starve_their_neighbour() {
         _ = join_all([&crashing, &broken].into_iter().cycle().take(8).map(hammer)) => {}
         () = visit => {}
     }
-    assert_eq!(stage.probe.pods("neighbour").len(), 1);
+    assert_eq!(fixture.probe.pods("neighbour").len(), 1);
 }
 
 #[tokio::test]
-async fn scarce_workers_go_round_the_functions_in_a_burst_of_cold_starts() {
+async fn functions_take_turns_at_scarce_workers_in_a_burst_of_cold_starts() {
     const BURST: usize = 12;
-    let stage = Stage::new();
-    let [greedy, cold, warm] = ["greedy", "cold", "warm"].map(|name| stage.specs.apply(&Function::new(name)));
-    // A worker listens only once it has taken the ticket.
-    let ticket = stage.probe.folder().join("ticket");
-    let wait = format!("until rmdir '{}' 2>/dev/null; do sleep 0.1; done", ticket.display());
-    let runtime = format!("--runtime=probe={wait}; {}", stage.probe.command());
-    let tapline = Service::start(stage.run_command().arg(runtime)).await;
-    let loaded = || ["greedy", "cold", "warm"].iter().map(|name| stage.probe.pods(name).len()).sum::<usize>();
+    let fixture = Fixture::new();
+    let [greedy, cold, warm] = ["greedy", "cold", "warm"].map(|name| fixture.specs.apply(&Function::new(name)));
+    // A worker listens only once it has taken the permit.
+    let permit = fixture.probe.folder().join("permit");
+    let wait = format!("until rmdir '{}' 2>/dev/null; do sleep 0.1; done", permit.display());
+    let runtime = format!("--runtime=probe={wait}; {}", fixture.probe.command());
+    let tapline = Service::start(fixture.run_command().arg(runtime)).await;
+    let loaded = || ["greedy", "cold", "warm"].iter().map(|name| fixture.probe.pods(name).len()).sum::<usize>();
     let allow_one_worker = async || {
         let before = loaded();
-        fs::create_dir(&ticket).unwrap();
+        fs::create_dir(&permit).unwrap();
         until("a worker to be loaded", async || loaded() > before).await;
     };
 
@@ -118,23 +124,23 @@ async fn scarce_workers_go_round_the_functions_in_a_burst_of_cold_starts() {
     tapline.until_function("cold", "a start", |it| it.starting_pods == 1).await;
     tapline.call(&warm).await;
 
-    while stage.probe.pods("cold").is_empty() {
+    while fixture.probe.pods("cold").is_empty() {
         allow_one_worker().await;
     }
     late.reply().await.ok();
-    // One, unless the late start was still fetching its package.
-    let ahead = stage.probe.pods("greedy").len() - 1;
+    // Only one start of the burst goes first, unless the late start was still fetching its package.
+    let ahead = fixture.probe.pods("greedy").len() - 1;
     assert!(ahead < BURST / 2, "{ahead} starts of the burst went first");
 }
 
 #[tokio::test]
 async fn five_hundred_callers_of_a_single_threaded_pod_with_a_tiny_backlog_start_no_more_pods() {
     allow_many_sockets();
-    let stage = Stage::new();
-    let path = stage.specs.apply(&Function::new("f").with("concurrency", 50).with("requestsPerPod", 500));
+    let fixture = Fixture::new();
+    let path = fixture.specs.apply(&Function::new("f").with("concurrency", 50).with("requestsPerPod", 500));
     let script = repository().join("tests/e2e/overload/narrow_runtime.py");
     let runtime = format!("--runtime=probe=exec '{}' -I -S -B '{}'", python().display(), script.display());
-    let tapline = Service::start(stage.run_command().arg(runtime)).await;
+    let tapline = Service::start(fixture.run_command().arg(runtime)).await;
 
     let pod = tapline.get(&path).await.ok();
     for reply in join_all((0..500).map(|_| tapline.get(&path).start().reply())).await {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::Pod;
 use crate::harness::eventually;
 
-/// Keeps a waiting test from taking the processor that it waits for.
+/// The pause between polls, which leaves the processor to the cluster.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Api(pub kube::Client);
@@ -98,7 +98,7 @@ impl Api {
     }
 
     /// Waits until exactly this many pods match, all of them ready.
-    pub async fn settled(&self, namespace: &str, selector: &str, count: usize) -> Vec<Pod> {
+    pub async fn until_ready_pods(&self, namespace: &str, selector: &str, count: usize) -> Vec<Pod> {
         let holds = |pods: &[Pod]| pods.len() == count && pods.iter().all(Pod::is_ready);
         self.until_pods(namespace, selector, &format!("{count}, all ready"), holds).await
     }

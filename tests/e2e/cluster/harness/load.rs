@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::harness::{Call, in_time};
+use crate::harness::{Call, with_timeout};
 
 /// Leaves processor time for the cluster.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -40,7 +40,7 @@ impl Load {
     pub async fn advance(&mut self, answers: u32) {
         for (_, answered) in &mut self.callers {
             let goal = *answered.borrow() + answers;
-            in_time("more answers", answered.wait_for(|count| *count >= goal)).await.expect("a request failed");
+            with_timeout("more answers", answered.wait_for(|count| *count >= goal)).await.expect("a request failed");
         }
     }
 

@@ -4,7 +4,7 @@ mod api;
 mod load;
 mod pod;
 mod release;
-mod site;
+mod test_cluster;
 #[path = "../../../../services/testing/cluster.rs"]
 mod up;
 
@@ -13,6 +13,6 @@ pub use self::{
     load::Load,
     pod::Pod,
     release::{GRPC_PORT, LEASE, RELEASE, Release, SYSTEM},
-    site::Site,
+    test_cluster::{TestCluster, launcher_pid},
     up::Cluster,
 };

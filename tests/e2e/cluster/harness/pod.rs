@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::Pid;
@@ -45,11 +45,11 @@ impl Pod {
     }
 
     pub fn signal(&self, container: &str, signal: Signal) {
-        kill_process(rustix::process::Pid::from_raw(self.pid(container).0).unwrap(), signal).unwrap();
+        self.pid(container).signal(signal);
     }
 }
 
-/// The same pod, whatever has changed in it.
+/// Pods are equal if they have the same uid, whatever else has changed.
 impl PartialEq for Pod {
     fn eq(&self, other: &Self) -> bool {
         self.0["metadata"]["uid"] == other.0["metadata"]["uid"]

@@ -5,8 +5,8 @@ use std::{fs, net::SocketAddr, process::Command, time::Duration};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Pod, Site};
-use crate::harness::{Call, Function, eventually, repository, succeed, until};
+use super::{Pod, TestCluster};
+use crate::harness::{Call, Function, eventually, repository, run_ok, until};
 
 pub const RELEASE: &str = "tapline";
 /// The release's namespace.
@@ -16,16 +16,16 @@ pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/tapline-system/
 const ROUTER_PORT: u16 = 8888;
 
 pub struct Release<'a> {
-    site: &'a Site,
+    cluster: &'a TestCluster,
     /// Where the router's Service is served.
     pub service: SocketAddr,
 }
 
-impl Site {
+impl TestCluster {
     pub async fn helm(&self, arguments: &[&str]) {
         let mut helm = Command::new("helm");
-        helm.arg("--kubeconfig").arg(&self.cluster.kubeconfig).env("KUBECACHEDIR", self.file("cache"));
-        succeed(helm.args(["--namespace", SYSTEM]).args(arguments)).await;
+        helm.arg("--kubeconfig").arg(&self.control_plane.kubeconfig).env("KUBECACHEDIR", self.file("cache"));
+        run_ok(helm.args(["--namespace", SYSTEM]).args(arguments)).await;
     }
 
     /// Installs or upgrades the release, and returns once it has rolled out. Values not given are the chart's,
@@ -47,7 +47,7 @@ impl Site {
         let address = |service: &Value| service["metadata"]["annotations"]["test-node/port-80"].as_str()?.parse().ok();
         let path = format!("/api/v1/namespaces/{SYSTEM}/services/{RELEASE}-router");
         let service = self.api.until(&path, "an address", |service| address(service).is_some()).await;
-        let release = Release { site: self, service: address(&service).unwrap() };
+        let release = Release { cluster: self, service: address(&service).unwrap() };
         release.executor().await;
         release.routers().await;
         self.until_watched().await;
@@ -79,9 +79,9 @@ impl Release<'_> {
             status["observedGeneration"] == deployment["metadata"]["generation"]
                 && ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == *wanted)
         };
-        let deployment = self.site.api.until(&Self::deployment(component), "rolled out", rolled_out).await;
+        let deployment = self.cluster.api.until(&Self::deployment(component), "rolled out", rolled_out).await;
         let count = deployment["spec"]["replicas"].as_u64().unwrap().try_into().unwrap();
-        self.site.api.settled(SYSTEM, &Self::selector(component), count).await
+        self.cluster.api.until_ready_pods(SYSTEM, &Self::selector(component), count).await
     }
 
     pub async fn executor(&self) -> Pod {
@@ -91,9 +91,9 @@ impl Release<'_> {
     /// Waits for the Lease to name a pod other than this one.
     pub async fn leader_after(&self, last: Option<&Pod>) -> Pod {
         eventually("a leader", async || {
-            let lease = self.site.api.get(LEASE).await;
+            let lease = self.cluster.api.get(LEASE).await;
             let address = &lease["metadata"]["annotations"]["tapline.io/address"];
-            let pods = self.site.api.pods(SYSTEM, &Self::selector("executor")).await.into_iter();
+            let pods = self.cluster.api.pods(SYSTEM, &Self::selector("executor")).await.into_iter();
             let mut others = pods.filter(|pod| pod.is_ready() && Some(pod) != last);
             let leader = others.find(|pod| *address == pod.address(GRPC_PORT).to_string());
             sleep(Duration::from_millis(100)).await;
@@ -107,7 +107,7 @@ impl Release<'_> {
     }
 
     pub async fn scale(&self, component: &str, replicas: u32) {
-        self.site.api.patch(&Self::deployment(component), json!({"spec": {"replicas": replicas}})).await;
+        self.cluster.api.patch(&Self::deployment(component), json!({"spec": {"replicas": replicas}})).await;
     }
 
     /// Through the Service, which takes the routers in turn.
@@ -117,13 +117,13 @@ impl Release<'_> {
 
     /// Applies the function, and returns once every router has it.
     pub async fn deploy(&self, function: &Function) {
-        self.site.apply(function).await;
+        self.cluster.apply(function).await;
         self.until_routed(function, true).await;
     }
 
     /// Starts no pod: the function's trigger is asked with a method that it does not take.
     pub async fn until_routed(&self, function: &Function, routed: bool) {
-        let url = Site::url(function);
+        let url = TestCluster::url(function);
         let status = if routed { 405 } else { 404 };
         for router in self.routers().await {
             let answers = async || Call::new(router, "DELETE", &url).await.status == status;

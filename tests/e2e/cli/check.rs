@@ -1,0 +1,174 @@
+//! `tapline check` and its exit codes.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{
+    CommandOutput, Fixture, Function, Process, SpecFolder, Trigger, reserved_port, run_to_end, tapline,
+};
+
+async fn check(folder: &Path) -> CommandOutput {
+    run_to_end(tapline().arg("check").arg(folder)).await
+}
+
+async fn assert_fails_naming(folder: &Path, culprit: &str) {
+    let report = check(folder).await;
+    assert!(report.code == Some(1) && report.mentions(culprit), "expected 1 and {culprit:?}: {report}");
+}
+
+fn valid_folder() -> (SpecFolder, Function) {
+    let folder = SpecFolder::new();
+    let function = Function::new("f").environment("python").source("def main(): ...");
+    folder.apply(&function);
+    folder.route(&[Trigger::url("/f", &function)]);
+    (folder, function)
+}
+
+#[tokio::test]
+async fn a_valid_folder_passes_by_either_path() {
+    let (folder, _) = valid_folder();
+    for path in [folder.project(), folder.specs()] {
+        let report = check(&path).await;
+        assert_eq!(report.code, Some(0), "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_kind_that_cannot_run_locally_is_mentioned_and_passes() {
+    let (folder, _) = valid_folder();
+    let timer = json!({"apiVersion": "fission.io/v1", "kind": "TimeTrigger", "metadata": {"name": "nightly"}});
+    folder.write_objects("timer", &[timer]);
+    let report = check(&folder.project()).await;
+    assert!(report.code == Some(0) && report.mentions("TimeTrigger"), "{report}");
+}
+
+#[tokio::test]
+async fn a_broken_file_fails_with_its_name_and_line() {
+    let (folder, _) = valid_folder();
+    folder.write("specs/broken.yaml", "kind: Function\nmetadata: {}\nspec: a: b\n");
+    assert_fails_naming(&folder.project(), "broken.yaml:3").await;
+}
+
+#[tokio::test]
+async fn a_trigger_without_its_function_fails() {
+    let (folder, _) = valid_folder();
+    folder.route(&[Trigger::url("/f", &Function::new("absentee"))]);
+    assert_fails_naming(&folder.project(), "absentee").await;
+}
+
+#[tokio::test]
+async fn a_missing_archive_fails_with_the_files_name() {
+    let (folder, function) = valid_folder();
+    let mut package = function.package_object();
+    package["spec"]["deployment"] = json!({"type": "url", "url": "archive://built"});
+    let upload = json!({"kind": "ArchiveUploadSpec", "name": "built", "include": ["built.zip"]});
+    folder.delete(&function);
+    folder.write_objects("f", &[upload, package, function.function_object()]);
+    assert_fails_naming(&folder.project(), "built.zip").await;
+}
+
+#[tokio::test]
+async fn a_missing_folder_fails() {
+    assert_fails_naming(&SpecFolder::new().project().join("nowhere"), "nowhere").await;
+}
+
+#[tokio::test]
+async fn each_field_that_is_not_honoured_is_named_once() {
+    let (folder, function) = valid_folder();
+    let tool = json!({"description": "adds"});
+    folder.apply(&function.clone().with("tool", tool).with("resources.limits.cpu", "1").with("retainPod", 1));
+    folder.route(&[Trigger::url("/f", &function).with("routeConfig", json!({"provider": "gateway"}))]);
+    let report = check(&folder.project()).await;
+    assert_eq!(report.code, Some(0), "{report}");
+    for field in ["spec.tool ", "spec.resources ", "spec.retainPod ", "spec.routeConfig"] {
+        assert_eq!(report.stdout.matches(field).count(), 1, "{field}: {report}");
+    }
+}
+
+#[tokio::test]
+async fn the_zeros_that_the_fission_cli_writes_get_no_warning() {
+    let (folder, function) = valid_folder();
+    let strategy = json!({"ExecutorType": "poolmgr", "MinScale": 0, "MaxScale": 0, "TargetCPUPercent": 0});
+    let function = function.with("InvokeStrategy.ExecutionStrategy", strategy).with("resources", json!({}));
+    folder.apply(&function.with("retiredFlag", false));
+    let report = check(&folder.project()).await;
+    assert!(report.mentions("0 errors, 0 warnings"), "{report}");
+}
+
+#[tokio::test]
+async fn a_name_that_kubernetes_refuses_fails() {
+    let (folder, _) = valid_folder();
+    folder.apply(&Function::new("My_Function").environment("python"));
+    assert_fails_naming(&folder.project(), "Function default/My_Function: Kubernetes would refuse metadata.name").await;
+}
+
+#[tokio::test]
+async fn what_is_not_implemented_is_named_and_refused() {
+    let fixture = Fixture::new();
+    let plain = Function::new("plain");
+    let mounted = Function::new("mounted").with("configmaps", json!([{"name": "site", "mountPath": "app"}]));
+    let with_env = Function::new("with-env").with("env", json!([{"name": "A", "value": "1"}]));
+    let versioned = Function::new("versioned").with("versioning", json!({"mode": "auto"}));
+    let write_file = |function_ref: Value, last: &Function| {
+        let mut objects = Vec::new();
+        for kind in ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"] {
+            objects.push(json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "new"}}));
+        }
+        for function in [&plain, &mounted, &with_env, &versioned] {
+            objects.extend([function.package_object(), function.function_object()]);
+        }
+        objects.push(plain.environment_object());
+        objects.push(Trigger::url("/pinned", &plain).with("functionref", function_ref).object("pinned"));
+        objects.push(Trigger::url("/later", &plain).with("invocationMode", "async").object("later"));
+        objects.push(Trigger::url("/last", last).object("last"));
+        fixture.specs.write_objects("all", &objects);
+    };
+    write_file(json!({"name": "plain"}), &plain);
+    let tapline = fixture.run(&[]).await;
+    tapline.call("/pinned").await;
+    assert_eq!(tapline.get("/later").await.status, 404);
+    let reply = tapline.get(&mounted.path()).await;
+    assert_eq!(reply.status, 500);
+    assert!(reply.text().contains("spec.configmaps[0].mountPath is not implemented"), "{reply:?}");
+    assert_eq!(tapline.call(&with_env.path()).await.function, "with-env");
+
+    // The file is not held back as broken, so both edits apply.
+    write_file(json!({"name": "plain", "alias": "stable"}), &versioned);
+    tapline.until_status("/pinned", 404).await;
+    assert_eq!(tapline.call("/last").await.function, "versioned");
+
+    let report =
+        run_to_end(crate::harness::tapline().args(["check", "--runtime=probe=true"]).arg(fixture.specs.project()))
+            .await;
+    for named in [
+        "FunctionAlias default/new: skipped: this kind is not implemented",
+        "HTTPTrigger default/pinned: spec.functionref.alias is not implemented",
+        "HTTPTrigger default/later: spec.invocationMode is not implemented",
+        "Function default/versioned: spec.versioning is ignored",
+        "Function default/with-env: spec.env is ignored",
+        "3 errors, 7 warnings",
+    ] {
+        assert!(report.mentions(named), "expected {named:?}: {report}");
+    }
+}
+
+#[tokio::test]
+async fn an_api_server_that_is_down_is_named_with_what_was_asked_of_it() {
+    let (_reserved, address) = reserved_port();
+    let config = serde_json::json!({
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test"}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("http://{address}")}}],
+    });
+    let fixture = Fixture::new();
+    fixture.specs.write("kubeconfig", &config.to_string());
+    let mut command = tapline();
+    command.args(["check", "--cluster"]).env("KUBECONFIG", fixture.specs.project().join("kubeconfig"));
+    let mut check = Process::spawn(&mut command);
+    assert_eq!(check.exit().await.code(), Some(1));
+    let log = check.log();
+    let expected =
+        "error: cannot read Environments in all namespaces: the connection to the Kubernetes API server failed";
+    assert!(log.starts_with(expected) && log.lines().count() == 1, "{log}");
+}

@@ -1,0 +1,6 @@
+//! The `tapline` commands, and installing them.
+
+mod check;
+mod install;
+mod run;
+mod status;

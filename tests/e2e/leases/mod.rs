@@ -1,0 +1,5 @@
+//! How slots are shared: the limits are exact, pods are reused, and a warm request needs no executor.
+
+mod incident;
+mod limits;
+mod warm_path;

@@ -1,0 +1,8 @@
+//! How pods are loaded, updated and retired, and the programs that run in them.
+
+mod fetcher;
+mod hosts;
+mod lifecycle;
+mod loading;
+mod replicas;
+mod updates;
