@@ -4,7 +4,7 @@ use clap::Args;
 use glob::Pattern;
 
 use super::flags::boolean;
-use crate::executor::backend::kubernetes::{IngressSettings, Installation};
+use crate::{executor::backend::kubernetes::IngressSettings, kubernetes::Installation};
 
 #[derive(Args)]
 #[command(next_help_heading = "Ingresses")]
@@ -17,22 +17,12 @@ pub(super) struct Ingresses {
     #[arg(long, env = "TAPLINE_INGRESS_SERVICE", value_name = "NAME:PORT", default_value = "tapline-router:80", value_parser = service)]
     ingress_service: (String, u16),
     /// The annotations that a trigger may put on its Ingress
-    #[arg(
-        long,
-        env = "TAPLINE_INGRESS_ANNOTATIONS",
-        value_name = "GLOB,GLOB",
-        default_value = "*",
-        value_delimiter = ','
-    )]
+    #[arg(long, env = "TAPLINE_INGRESS_ANNOTATIONS", value_name = "GLOB,GLOB")]
+    #[arg(default_value = "*", value_delimiter = ',')]
     ingress_annotations: Vec<Pattern>,
     /// The TLS Secrets that a trigger may name
-    #[arg(
-        long,
-        env = "TAPLINE_INGRESS_TLS_SECRETS",
-        value_name = "GLOB,GLOB",
-        default_value = "*",
-        value_delimiter = ','
-    )]
+    #[arg(long, env = "TAPLINE_INGRESS_TLS_SECRETS", value_name = "GLOB,GLOB")]
+    #[arg(default_value = "*", value_delimiter = ',')]
     ingress_tls_secrets: Vec<Pattern>,
 }
 

@@ -1,4 +1,5 @@
-//! An executor on Kubernetes: it stands by, leads for a term, and stands by again.
+//! The fail-over loop of an executor on Kubernetes: it stands by until it acquires the Lease, leads for a term, and
+//! then stands by again.
 
 use std::{convert::Infallible, future::pending, net::SocketAddr, sync::Arc};
 
@@ -14,13 +15,15 @@ use crate::{
     contract::server::Listener,
     executor::{
         Executor,
-        backend::kubernetes::{Chores, REQUEST_TIMEOUT, with_deadline},
-        election::{Election, Office, Progress, STALL_TIMEOUT, Term},
+        backend::kubernetes::run_controllers,
+        election::{Election, LeaderGate, Progress, STALL_TIMEOUT, Term},
         fission_api::FissionApi,
     },
+    kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
     net, supervisor,
 };
 
+/// An executor that takes part in the leader election.
 pub(super) struct Candidate<'a> {
     pub scope: Scope,
     pub pods: &'a Pods,
@@ -33,24 +36,24 @@ pub(super) struct Candidate<'a> {
 
 impl Candidate<'_> {
     pub async fn serve(&self, listener: Listener, stop: &CancellationToken) -> anyhow::Result<()> {
-        let office = Arc::<Office>::default();
+        let gate = Arc::<LeaderGate>::default();
         self.reset_metrics(false);
-        let _server = AbortOnDropHandle::new(supervisor::spawn("gRPC server", serve_grpc(office.clone(), listener)));
+        let _server = AbortOnDropHandle::new(supervisor::spawn("gRPC server", serve_grpc(gate.clone(), listener)));
         let Some(client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
-        // On connections of its own. A new term's watches would take the open one, and on a busy node the renewal's
-        // handshake can outlast the term.
+        // The election has a client of its own. On a shared one, a new term's watches would take the open connection,
+        // and on a busy node the TLS handshake for the next renewal can take longer than the term.
         let Some(lease_client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
         let election = Election::new(lease_client, self.pods.installation(&client)?, self.address);
         let mut result = Ok(());
         while result.is_ok()
-            && let Some(term) = stop.run_until_cancelled(election.win(&office)).await
+            && let Some(term) = stop.run_until_cancelled(election.acquire(&gate)).await
         {
             let progress = Progress::new(STALL_TIMEOUT);
-            // A task of its own, so that a large batch of changes cannot make it late.
+            // Renewal runs in its own task, so that a large batch of changes cannot delay it.
             let renewal = hold_lease(election.clone(), term.clone(), progress.clone());
             let _renewal = AbortOnDropHandle::new(supervisor::spawn("Lease renewal", renewal));
             info!("leading");
-            result = self.lead(term.fence(client.clone()), &term, progress, &office, stop).await;
+            result = self.lead(term.fence(client.clone()), &term, progress, &gate, stop).await;
             term.end();
             self.reset_metrics(false);
         }
@@ -63,33 +66,33 @@ impl Candidate<'_> {
         let client =
             client.context("cannot find a cluster (set KUBECONFIG, or give --specs DIR to run without one)")?;
         let client = with_deadline(client, REQUEST_TIMEOUT);
-        // Bad settings must end a standby too, or a rolling update would replace the leader with it.
+        // This checks the settings. Bad ones must stop a standby too, or a rolling update would make it the leader.
         self.pods.backend(client.clone(), &self.scope).await?;
         Ok(client)
     }
 
-    /// Each term starts from nothing, as a new process would: another may have led since the last.
+    /// Leads for one term. It starts with a new catalog, back end and executor, since another process may have led
+    /// in the meantime.
     async fn lead(
         &self,
         client: kube::Client,
         term: &Term,
         progress: Progress,
-        office: &Office,
+        gate: &LeaderGate,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
         let mut started = None;
-        let lend = async {
-            let (catalog, overviews) = watch_cluster(client.clone(), self.scope.clone());
+        let serve = async {
+            let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
             let backend = self.pods.backend(client.clone(), &self.scope).await?;
             let executor = &*started.insert(Executor::for_term(backend, term.clone(), progress));
             let ingresses = self.ingresses.settings(self.pods.installation(&client)?);
-            let mut chores = Chores { client, overviews, ingresses };
             self.reset_metrics(true);
             executor.register_metrics(&mut self.registry.write());
             tokio::select! {
-                result = office.seat(executor, term, catalog) => result,
-                never = chores.run() => match never {},
-                // A standby refuses connections, on which a caller tries the name's next address.
+                result = gate.lead(executor, term, catalog) => result,
+                never = run_controllers(client, snapshots, ingresses) => match never {},
+                // Only the leader listens here. A caller that a standby refuses tries the Service's next address.
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry) => Err(error),
             }
         };
@@ -100,9 +103,9 @@ impl Candidate<'_> {
                 warn!("no longer leading, since the Lease could not be renewed");
                 Ok(())
             }
-            result = lend => result,
+            result = serve => result,
         };
-        office.refer_to(None);
+        gate.set_standby(None);
         if let Some(executor) = started {
             executor.shutdown().await;
         }
@@ -116,8 +119,8 @@ impl Candidate<'_> {
     }
 }
 
-async fn serve_grpc(office: Arc<Office>, listener: Listener) {
-    if let Err(error) = office.serve(listener).await {
+async fn serve_grpc(gate: Arc<LeaderGate>, listener: Listener) {
+    if let Err(error) = gate.serve(listener).await {
         supervisor::PROCESS.fail(format!("the gRPC server failed: {error:#}"));
     }
 }

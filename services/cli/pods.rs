@@ -20,11 +20,9 @@ use crate::{
     contract::Namespace,
     executor::backend::{
         Backend,
-        kubernetes::{
-            Config, Installation, KubernetesBackend, quantity,
-            template::{Settings, UnsafeSpecs},
-        },
+        kubernetes::{Config, KubernetesBackend, Settings, UnsafeSpecs},
     },
+    kubernetes::{Installation, parse_quantity},
 };
 
 const DEFAULT_FETCHER_IMAGE: &str = concat!("tapline:", env!("CARGO_PKG_VERSION"));
@@ -78,9 +76,9 @@ pub(super) struct Pods {
 
 impl Pods {
     pub fn installation(&self, client: &kube::Client) -> anyhow::Result<Installation> {
-        let home = or_variable(&self.own_namespace, "POD_NAMESPACE", dns_label)?;
-        let home = Namespace::new(home.as_deref().unwrap_or(client.default_namespace()))?;
-        Ok(Installation { instance: self.instance.clone(), home })
+        let namespace = or_variable(&self.own_namespace, "POD_NAMESPACE", dns_label)?;
+        let namespace = Namespace::new(namespace.as_deref().unwrap_or(client.default_namespace()))?;
+        Ok(Installation { instance: self.instance.clone(), namespace })
     }
 
     pub async fn backend(&self, client: kube::Client, scope: &Scope) -> anyhow::Result<Arc<dyn Backend>> {
@@ -158,7 +156,9 @@ fn pull_policy(text: &str) -> Result<String, String> {
 }
 
 fn amount(text: &str) -> Result<Quantity, String> {
-    quantity(text).map(|_| Quantity(text.into())).ok_or_else(|| format!("{text:?} is no quantity such as 10m or 16Mi"))
+    parse_quantity(text)
+        .map(|_| Quantity(text.into()))
+        .ok_or_else(|| format!("{text:?} is no quantity such as 10m or 16Mi"))
 }
 
 /// A resource with an empty amount is left unset.

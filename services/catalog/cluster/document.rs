@@ -35,7 +35,7 @@ impl<const METADATA_ONLY: bool> fmt::Debug for Document<METADATA_ONLY> {
 
 impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Document<METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let body = Shallow(if METADATA_ONLY { METADATA_DEPTH } else { MAX_DEPTH }).deserialize(deserializer)?;
+        let body = DepthLimit(if METADATA_ONLY { METADATA_DEPTH } else { MAX_DEPTH }).deserialize(deserializer)?;
         let text = |field: &str| body["metadata"][field].as_str().map(str::to_owned);
         let metadata =
             ObjectMeta { name: text("name"), resource_version: text("resourceVersion"), ..ObjectMeta::default() };
@@ -78,9 +78,9 @@ impl<const METADATA_ONLY: bool> Resource for Document<METADATA_ONLY> {
 
 /// Reads this many levels of JSON. What lies below them becomes `null`.
 #[derive(Clone, Copy)]
-struct Shallow(u8);
+struct DepthLimit(u8);
 
-impl<'de> DeserializeSeed<'de> for Shallow {
+impl<'de> DeserializeSeed<'de> for DepthLimit {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -91,7 +91,7 @@ impl<'de> DeserializeSeed<'de> for Shallow {
     }
 }
 
-impl<'de> Visitor<'de> for Shallow {
+impl<'de> Visitor<'de> for DepthLimit {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,6 @@
-//! The reads of Secrets and ConfigMaps that are under way. A read lasts as long as it needs, over any number of batches.
+//! Fetches the data of Secrets and ConfigMaps in the background. A slow fetch goes on over any number of batches.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{
@@ -19,15 +19,17 @@ const FETCHES_AT_ONCE: usize = 16;
 /// A read that takes longer is logged.
 const SLOW: Duration = Duration::from_secs(2);
 
+pub(super) type Fetch = BoxFuture<'static, Fetched>;
+
 pub(super) struct Fetches {
-    running: FuturesUnordered<BoxFuture<'static, Answer>>,
+    running: FuturesUnordered<BoxFuture<'static, FetchResult>>,
     running_ids: BTreeSet<Id>,
     permits: Arc<Semaphore>,
-    /// What could not be fetched, and has been logged.
+    /// The objects whose failed fetch has been logged already.
     failing: BTreeSet<Id>,
 }
 
-pub(super) struct Answer {
+pub(super) struct FetchResult {
     pub id: Id,
     asked: Version,
     fetched: Fetched,
@@ -44,10 +46,7 @@ impl Fetches {
     }
 
     /// Starts to read whatever the store wants and is not being read, and returns those objects.
-    pub fn start<F>(&mut self, store: &Store, fetch: impl Fn(Id) -> F) -> BTreeSet<Id>
-    where
-        F: Future<Output = Fetched> + Send + 'static,
-    {
+    pub fn start(&mut self, store: &Store, fetch: impl Fn(Id) -> Fetch) -> BTreeSet<Id> {
         let mut wanted = store.wanted();
         self.failing.retain(|id| wanted.contains_key(id));
         wanted.retain(|id, _| !self.running_ids.contains(id));
@@ -60,7 +59,7 @@ impl Fetches {
             let read = async move {
                 let _permit = permits.acquire().await;
                 let fetched = if is_retry { request.await } else { log_if_slow(&id, request).await };
-                Answer { id, asked, fetched }
+                FetchResult { id, asked, fetched }
             };
             self.running.push(read.boxed());
         }
@@ -68,13 +67,13 @@ impl Fetches {
     }
 
     /// `None` if nothing is being read. Cancelling it loses no answer.
-    pub async fn next(&mut self) -> Option<Answer> {
+    pub async fn next(&mut self) -> Option<FetchResult> {
         self.running.next().await
     }
 
     /// Returns whether the store got data.
-    pub fn finish(&mut self, answer: Answer, store: &mut Store) -> bool {
-        let Answer { id, asked, fetched } = answer;
+    pub fn finish(&mut self, answer: FetchResult, store: &mut Store) -> bool {
+        let FetchResult { id, asked, fetched } = answer;
         self.running_ids.remove(&id);
         match fetched {
             Ok(Some((version, data))) => {
@@ -84,11 +83,11 @@ impl Fetches {
                 store.fill(id, &asked, version, data);
                 true
             }
-            // It was deleted just now, as the watch is about to say.
+            // The object was deleted just now, and the watch is about to report that.
             Ok(None) => false,
             Err(cause) => {
                 if self.failing.insert(id.clone()) {
-                    warn!("cannot read {id}, and will keep trying: {cause}");
+                    warn!("cannot read {id}, and will keep trying: {}", cause.describe_list_failure());
                 }
                 false
             }
@@ -96,9 +95,8 @@ impl Fetches {
     }
 }
 
-async fn log_if_slow(id: &Id, request: impl Future<Output = Fetched>) -> Fetched {
+async fn log_if_slow(id: &Id, mut request: Fetch) -> Fetched {
     let began = Instant::now();
-    let mut request = pin!(request);
     if let Ok(fetched) = timeout(SLOW, &mut request).await {
         return fetched;
     }

@@ -1,17 +1,18 @@
 //! The catalog of a Kubernetes cluster.
 //!
-//! Each `source` watches one kind, the `mirror` puts the objects of served namespaces in a store, and the `publisher`
-//! turns the store's changes into batches.
+//! A watch of each `source` sends `updates` to the `cache`, which keeps the served namespaces' objects in a store.
+//! The `publisher` turns the store's changes into batches.
 
+mod cache;
+mod check;
 mod document;
 mod fetches;
-mod mirror;
-mod overview;
 mod publisher;
+mod snapshot;
 mod source;
-mod survey;
 #[cfg(test)]
 mod tests;
+mod updates;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,76 +23,79 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub(crate) use self::overview::{Condition, IngressConfig, Overview, Record, Standing};
-pub(crate) use self::survey::survey;
-use self::{mirror::Mirror, publisher::Publisher};
+use self::{cache::Cache, publisher::Publisher};
+pub(crate) use self::{
+    check::check_cluster as survey,
+    snapshot::{Condition, IngressConfig, Overview, Record, Standing},
+};
 use super::{Change, Scope};
+use crate::supervisor;
 
 const QUEUED_UPDATES: usize = 1_024;
-/// Objects that are applied together mostly land in one batch, so that a function does not fail for want of the next.
-const GATHER: Duration = Duration::from_millis(20);
+/// Lets objects that are applied together land in one batch, so that a function does not fail for lack of its Package.
+const DEBOUNCE: Duration = Duration::from_millis(20);
 /// How often data that could not be fetched is asked for again.
-const RETRY: Duration = Duration::from_secs(1);
+const FETCH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Follows the cluster until the receiver is dropped. The first batch comes once every namespace has been either read
 /// or refused, however long that takes, and ends with `Change::Unread`.
 ///
-/// From then on an overview is made whenever something has changed and the last one has been taken.
+/// From then on a snapshot is sent whenever something has changed and the last one has been taken.
 pub(crate) fn watch_cluster(client: Client, scope: Scope) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<Overview>) {
-    let (overviews, overview_receiver) = mpsc::channel(1);
+    let (snapshots, snapshot_receiver) = mpsc::channel(1);
     let (batches, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
+    supervisor::spawn("cluster catalog", async move {
         tokio::select! {
-            () = follow(client, Arc::new(scope), &batches, &overviews) => {}
+            () = run(client, Arc::new(scope), &batches, &snapshots) => {}
             () = batches.closed() => {}
         }
     });
-    (receiver, overview_receiver)
+    (receiver, snapshot_receiver)
 }
 
-async fn follow(
+async fn run(
     client: Client,
     scope: Arc<Scope>,
     batches: &mpsc::Sender<Vec<Change>>,
-    overviews: &mpsc::Sender<Overview>,
+    snapshots: &mpsc::Sender<Overview>,
 ) {
     let (sender, mut updates) = mpsc::channel(QUEUED_UPDATES);
-    let mut sources = JoinSet::new();
-    for source in mirror::sources(&scope.namespaces) {
-        sources.spawn(source.follow(client.clone(), scope.clone(), sender.clone()));
+    let mut watches = JoinSet::new();
+    for source in source::sources(&scope.namespaces) {
+        if source.is_metadata_only() {
+            watches.spawn(updates::watch::<true>(source, client.clone(), scope.clone(), sender.clone()));
+        } else {
+            watches.spawn(updates::watch::<false>(source, client.clone(), scope.clone(), sender.clone()));
+        }
     }
-    let mut mirror = Mirror::new(&scope);
+    let mut cache = Cache::new(&scope);
     let mut publisher = Publisher::new();
-    let mut has_news = false;
+    let mut is_snapshot_due = false;
     loop {
-        let patience = if mirror.store.wanted().is_empty() { Duration::MAX } else { RETRY };
+        let wait = if cache.store.wanted().is_empty() { Duration::MAX } else { FETCH_RETRY_INTERVAL };
         tokio::select! {
-            update = timeout(patience, updates.recv()) => update.into_iter().flatten().for_each(|update| mirror.apply(update)),
+            update = timeout(wait, updates.recv()) => update.into_iter().flatten().for_each(|it| cache.apply(it)),
             Some(answer) = publisher.fetches.next() => {
-                if !publisher.fetches.finish(answer, &mut mirror.store) {
+                if !publisher.fetches.finish(answer, &mut cache.store) {
                     continue;
                 }
             }
-            Ok(place) = overviews.reserve(), if has_news => {
-                if let Some(unread) = publisher.unread() {
-                    place.send(mirror.overview(unread));
+            Ok(permit) = snapshots.reserve(), if is_snapshot_due => {
+                if let Some(unread) = &publisher.unread {
+                    permit.send(cache.snapshot(unread));
                 }
-                has_news = false;
+                is_snapshot_due = false;
                 continue;
             }
-            // Only a panic ends a source. Ending the catalog says so, where going on would serve stale objects.
-            Some(_) = sources.join_next() => return,
+            // Only a panic ends a watch. The catalog then ends too, rather than go on serving stale objects.
+            Some(_) = watches.join_next() => return,
         }
-        sleep(GATHER).await;
+        sleep(DEBOUNCE).await;
         for update in (0..updates.len()).map_while(|_| updates.try_recv().ok()) {
-            mirror.apply(update);
+            cache.apply(update);
         }
-        let fetch = |id| {
-            let client = client.clone();
-            async move { source::fetch(client, &id).await }
-        };
-        let batch = publisher.next_batch(&mut mirror, fetch).await;
-        has_news = true;
+        let batch = publisher.next_batch(&mut cache, |id| Box::pin(source::fetch(client.clone(), id))).await;
+        is_snapshot_due = true;
         for change in &batch {
             if let Change::Function(function) = change
                 && let Some(cause) = function.fault()

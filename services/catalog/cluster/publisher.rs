@@ -1,23 +1,26 @@
-//! Makes batches of a mirror's changes, fetching the data that functions turn out to need.
+//! Turns the store's changes into batches, and first fetches the Secrets and ConfigMaps that changed functions need.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use tokio::time::timeout;
 
-use super::{fetches::Fetches, mirror::Mirror, source::Fetched};
+use super::{
+    cache::Cache,
+    fetches::{Fetch, Fetches},
+};
 use crate::{
     catalog::{Change, objects::Id, store::Store},
     contract::Namespace,
 };
 
-/// How long the first batch waits for the next answer. The functions that need the rest come in a later batch.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the first batch waits for each fetch. The functions that need the rest come in a later batch.
+const FIRST_FETCH_WAIT: Duration = Duration::from_secs(3);
 /// The same for later batches, where the wait holds up every other change.
-const PATIENCE: Duration = Duration::from_millis(250);
+const FETCH_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) struct Publisher {
-    /// As last reported. `None` before the first batch.
-    unread: Option<BTreeSet<Namespace>>,
+    /// The unread namespaces, as last reported. `None` before the first batch.
+    pub unread: Option<BTreeSet<Namespace>>,
     pub fetches: Fetches,
 }
 
@@ -26,20 +29,13 @@ impl Publisher {
         Self { unread: None, fetches: Fetches::new() }
     }
 
-    pub fn unread(&self) -> Option<&BTreeSet<Namespace>> {
-        self.unread.as_ref()
-    }
-
-    /// Empty if there is nothing to say.
-    pub async fn next_batch<F>(&mut self, mirror: &mut Mirror, fetch: impl Fn(Id) -> F) -> Vec<Change>
-    where
-        F: Future<Output = Fetched> + Send + 'static,
-    {
-        if self.unread.is_none() && !mirror.has_settled() {
+    /// The batch is empty if nothing has changed, or if the cache has not synced yet.
+    pub async fn next_batch(&mut self, cache: &mut Cache, fetch: impl Fn(Id) -> Fetch) -> Vec<Change> {
+        if self.unread.is_none() && !cache.has_synced() {
             return Vec::new();
         }
-        let mut unread = mirror.unlisted();
-        let store = &mut mirror.store;
+        let mut unread = cache.unlisted();
+        let store = &mut cache.store;
         store.set_unlisted(unread.clone());
         let mut batch = store.take_changes();
         if self.fill(store, fetch).await {
@@ -48,7 +44,7 @@ impl Publisher {
         }
         store.shelve_unused();
 
-        // A function that is held back must not pass for one that is gone, or its pods would not be adopted.
+        // A function that waits for its data must not look deleted, or its pods would not be adopted.
         unread.extend(store.undecided().map(|function| function.namespace.clone()));
         if let Some(before) = &self.unread {
             unread.retain(|namespace| before.contains(namespace));
@@ -60,16 +56,13 @@ impl Publisher {
         batch
     }
 
-    /// Returns whether anything was fetched. It does not wait for reads that an earlier batch went without.
-    async fn fill<F>(&mut self, store: &mut Store, fetch: impl Fn(Id) -> F) -> bool
-    where
-        F: Future<Output = Fetched> + Send + 'static,
-    {
-        let patience = if self.unread.is_none() { FIRST_PATIENCE } else { PATIENCE };
+    /// Returns whether anything was fetched. It does not wait again for a fetch that an earlier batch gave up on.
+    async fn fill(&mut self, store: &mut Store, fetch: impl Fn(Id) -> Fetch) -> bool {
+        let wait = if self.unread.is_none() { FIRST_FETCH_WAIT } else { FETCH_WAIT };
         let mut awaited = self.fetches.start(store, fetch);
         let mut has_fetched = false;
         while !awaited.is_empty()
-            && let Ok(Some(answer)) = timeout(patience, self.fetches.next()).await
+            && let Ok(Some(answer)) = timeout(wait, self.fetches.next()).await
         {
             awaited.remove(&answer.id);
             has_fetched |= self.fetches.finish(answer, store);

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use crate::executor::backend::kubernetes::Installation;
+use crate::kubernetes::Installation;
 
 /// The Deployment of the installation's executor, if it has replicas and serves `namespace`, or any if that is `None`.
 pub(super) async fn find(
@@ -15,29 +15,29 @@ pub(super) async fn find(
     installation: &Installation,
     namespace: Option<&str>,
 ) -> anyhow::Result<Option<String>> {
-    let home = installation.home.as_str();
-    let deployments = Api::<Deployment>::namespaced(client.clone(), home).list(&ListParams::default()).await;
-    for deployment in deployments.with_context(|| format!("cannot list the Deployments of {home}"))? {
+    let own_namespace = installation.namespace.as_str();
+    let deployments = Api::<Deployment>::namespaced(client.clone(), own_namespace).list(&ListParams::default()).await;
+    for deployment in deployments.with_context(|| format!("cannot list the Deployments of {own_namespace}"))? {
         let spec = deployment.spec.as_ref().filter(|spec| spec.replicas != Some(0));
         let containers = spec.and_then(|spec| spec.template.spec.as_ref()).into_iter().flat_map(|pod| &pod.containers);
         let executors: Vec<_> = containers.filter(|it| is_executor(it, &installation.instance)).collect();
         for executor in executors {
             if serves(client, executor, namespace).await? {
-                return Ok(Some(format!("Deployment {home}/{}", deployment.name_any())));
+                return Ok(Some(format!("Deployment {own_namespace}/{}", deployment.name_any())));
             }
         }
     }
     Ok(None)
 }
 
-fn words(container: &Container) -> impl Iterator<Item = &str> {
+fn arguments(container: &Container) -> impl Iterator<Item = &str> {
     container.command.iter().chain(&container.args).flatten().map(String::as_str)
 }
 
 fn is_executor(container: &Container, instance: &str) -> bool {
     let program = container.command.iter().flatten().next().or(container.image.as_ref());
     program.is_some_and(|program| program.contains("tapline"))
-        && words(container).any(|word| word == "executor")
+        && arguments(container).any(|word| word == "executor")
         && setting(container, "instance").unwrap_or("tapline") == instance
 }
 
@@ -45,8 +45,9 @@ fn is_executor(container: &Container, instance: &str) -> bool {
 fn setting<'a>(container: &'a Container, name: &str) -> Option<&'a str> {
     let flag = format!("--{name}");
     let variable = format!("TAPLINE_{}", name.to_uppercase().replace('-', "_"));
-    (words(container).find_map(|word| word.strip_prefix(&flag)?.strip_prefix('=')))
-        .or_else(|| words(container).skip_while(|word| *word != flag).nth(1))
+    arguments(container)
+        .find_map(|word| word.strip_prefix(&flag)?.strip_prefix('='))
+        .or_else(|| arguments(container).skip_while(|word| *word != flag).nth(1))
         .or_else(|| container.env.iter().flatten().find(|it| it.name == variable)?.value.as_deref())
 }
 

@@ -1,7 +1,7 @@
-//! `tapline cleanup`.
+//! `tapline cleanup`: deletes the objects that an executor has created.
 
 mod executor;
-mod made;
+mod objects;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -10,16 +10,16 @@ use clap::Args;
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::made::Made;
+use self::objects::OwnedObject;
 use super::{output, pods::dns_label};
-use crate::{contract::Namespace, executor::backend::kubernetes::Installation};
+use crate::{contract::Namespace, kubernetes::Installation};
 
-const PAUSE: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// An executor that is stopping may put a Deployment back once or twice. One that goes on doing so is running.
 const MAX_DELETIONS: u32 = 3;
 /// A pod that was already terminating keeps its longer grace period, so it is force-deleted this long after ours.
 const FORCE_DELAY: Duration = Duration::from_secs(10);
-const CALL_LIMIT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub(super) struct Cleanup {
@@ -46,8 +46,9 @@ pub(super) struct Cleanup {
 impl Cleanup {
     pub async fn execute(self) -> anyhow::Result<()> {
         let client = Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
-        let installation = Installation { instance: self.instance.clone(), home: Namespace::new(&self.own_namespace)? };
-        if let Some(executor) = in_time(executor::find(&client, &installation, self.namespace.as_deref())).await? {
+        let installation =
+            Installation { instance: self.instance.clone(), namespace: Namespace::new(&self.own_namespace)? };
+        if let Some(executor) = with_timeout(executor::find(&client, &installation, self.namespace.as_deref())).await? {
             let remedy = match &self.namespace {
                 Some(namespace) => format!("take {namespace} out of its namespaces first"),
                 None => "uninstall it first".to_owned(),
@@ -60,57 +61,58 @@ impl Cleanup {
         }
         let count = if self.dry_run {
             let found = self.find(&client, &installation).await?;
-            output::print(found.iter().map(|made| format!("would remove {made}\n")).collect::<String>())?;
+            output::print(found.iter().map(|object| format!("would remove {object}\n")).collect::<String>())?;
             found.len()
         } else {
             self.remove(&client, &installation).await?
         };
         let outcome = if self.dry_run { "would be removed" } else { "removed" };
         let instance = &self.instance;
-        let home = &self.own_namespace;
+        let namespace = &self.own_namespace;
         let plural = if count == 1 { "" } else { "s" };
-        output::print(format!("{count} object{plural} of the installation {home}/{instance} {outcome}\n")).map(drop)
+        output::print(format!("{count} object{plural} of the installation {namespace}/{instance} {outcome}\n"))
+            .map(drop)
     }
 
-    async fn find(&self, client: &Client, installation: &Installation) -> anyhow::Result<Vec<Made>> {
-        let mut found = in_time(made::find(client, installation)).await?;
-        found.retain(|made| self.namespace.as_deref().is_none_or(|only| made.is_for(only, installation)));
+    async fn find(&self, client: &Client, installation: &Installation) -> anyhow::Result<Vec<OwnedObject>> {
+        let mut found = with_timeout(objects::find(client, installation)).await?;
+        found.retain(|object| self.namespace.as_deref().is_none_or(|only| object.is_for(only, installation)));
         Ok(found)
     }
 
-    /// Looks until nothing is left, since a ReplicaSet may add a pod and a terminating pod still holds quota.
+    /// Repeats until nothing is left, since a ReplicaSet may add a pod and a terminating pod still holds quota.
     async fn remove(&self, client: &Client, installation: &Installation) -> anyhow::Result<usize> {
         let began = Instant::now();
-        let patience = self.grace.saturating_add(*self.timeout);
+        let limit = self.grace.saturating_add(*self.timeout);
         let mut deleted = HashMap::<Option<String>, Instant>::new();
         let mut deletions = HashMap::<String, u32>::new();
         loop {
             let found = self.find(client, installation).await?;
             let Some(first) = found.first() else { return Ok(deleted.len()) };
-            if !deleted.is_empty() && began.elapsed() > patience {
+            if !deleted.is_empty() && began.elapsed() > limit {
                 bail!("{first} is still there ({} in all); look for a finalizer", found.len());
             }
-            for made in &found {
-                if let Some(deleted_at) = deleted.get(&made.uid()) {
-                    if made.is_pod() && deleted_at.elapsed() > self.grace.saturating_add(FORCE_DELAY) {
-                        in_time(made.force_delete(client)).await?;
+            for object in &found {
+                if let Some(deleted_at) = deleted.get(&object.uid()) {
+                    if object.is_pod() && deleted_at.elapsed() > self.grace.saturating_add(FORCE_DELAY) {
+                        with_timeout(object.force_delete(client)).await?;
                     }
                     continue;
                 }
-                deleted.insert(made.uid(), Instant::now());
-                let times = deletions.entry(made.to_string()).or_default();
+                deleted.insert(object.uid(), Instant::now());
+                let times = deletions.entry(object.to_string()).or_default();
                 *times += 1;
                 if *times > MAX_DELETIONS {
-                    bail!("{made} keeps coming back: an executor of this installation is still running");
+                    bail!("{object} keeps coming back: an executor of this installation is still running");
                 }
-                in_time(made.delete(client, *self.grace)).await?;
-                output::print(format!("removing {made}\n"))?;
+                with_timeout(object.delete(client, *self.grace)).await?;
+                output::print(format!("removing {object}\n"))?;
             }
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-async fn in_time<T>(calls: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    timeout(CALL_LIMIT, calls).await.context("the API server does not answer")?
+async fn with_timeout<T>(calls: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(CALL_TIMEOUT, calls).await.context("the API server does not answer")?
 }

@@ -8,14 +8,14 @@ use tokio::time::{Instant, sleep_until};
 /// Long enough to read a large cluster, with a few requests that go unanswered.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Has a lock of its own, so that it can be read while the ledger's is stuck.
+/// A watchdog that the leader resets while it works. It has its own lock, so it fires even if the ledger's is stuck.
 #[derive(Clone)]
 pub(crate) struct Progress {
     timeout: Duration,
-    last: Arc<Mutex<Last>>,
+    last: Arc<Mutex<LastProgress>>,
 }
 
-struct Last {
+struct LastProgress {
     at: Instant,
     waiting_for: String,
 }
@@ -29,15 +29,15 @@ pub(crate) struct Stalled {
 
 impl Progress {
     pub fn new(timeout: Duration) -> Self {
-        let last = Last { at: Instant::now(), waiting_for: "its first read of the cluster".to_owned() };
+        let last = LastProgress { at: Instant::now(), waiting_for: "its first read of the cluster".to_owned() };
         Self { timeout, last: Arc::new(Mutex::new(last)) }
     }
 
     pub fn advance(&self) {
-        *self.last.lock() = Last { at: Instant::now(), waiting_for: "its own main loop".to_owned() };
+        *self.last.lock() = LastProgress { at: Instant::now(), waiting_for: "its own main loop".to_owned() };
     }
 
-    /// Says what to blame if no progress follows.
+    /// Records what the leader is waiting for, to name it in the error if the leader stalls.
     pub fn wait_for(&self, what: String) {
         self.last.lock().waiting_for = what;
     }

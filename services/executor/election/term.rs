@@ -1,4 +1,4 @@
-//! The time for which one executor may act, by its own monotonic clock.
+//! The time during which the leader may act, measured by its own monotonic clock.
 
 use std::{sync::Arc, time::Instant};
 
@@ -7,7 +7,7 @@ use kube::client::Body;
 use tokio::{sync::watch, time::timeout_at};
 use tower::{BoxError, service_fn};
 
-/// Once over, it stays over.
+/// Each renewal of the Lease extends the term. A term that has ended can never be extended.
 #[derive(Clone)]
 pub(crate) struct Term(Arc<watch::Sender<Instant>>);
 
@@ -42,7 +42,7 @@ impl Term {
         }
     }
 
-    /// A client that sends nothing once the term is over, whichever task still holds it.
+    /// Wraps a client so that it sends nothing once the term is over, whichever task still holds it.
     pub fn fence(&self, client: kube::Client) -> kube::Client {
         let term = self.clone();
         let namespace = client.default_namespace().to_owned();

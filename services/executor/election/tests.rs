@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, Response};
 use kube::client::Body;
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tower::{BoxError, service_fn};
 
 use super::*;
-use crate::contract::Namespace;
+use crate::{contract::Namespace, kubernetes::Installation};
 
 /// With an API server that stores whatever Lease it is sent.
 fn election() -> Election {
@@ -21,14 +21,14 @@ fn election() -> Election {
             Ok::<_, BoxError>(Response::new(Body::from(stored.lock().clone())))
         }
     });
-    let installation = Installation { instance: "test".into(), home: Namespace::new("default").unwrap() };
+    let installation = Installation { instance: "test".into(), namespace: Namespace::new("default").unwrap() };
     Election::new(kube::Client::new(server, "default"), installation, None)
 }
 
 #[tokio::test]
 async fn a_leader_that_makes_no_progress_stops_renewing_and_says_what_it_waits_for() {
     let election = election();
-    let term = election.win(&Office::default()).await;
+    let term = election.acquire(&LeaderGate::default()).await;
     let progress = Progress::new(Duration::from_millis(10));
     progress.wait_for("a list of pods".into());
     let stalled = election.hold(&term, &progress).await.unwrap_err();

@@ -10,12 +10,14 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 
 use super::{
-    mirror::{Mirror, Sighting, Update, sources},
+    cache::Cache,
     publisher::Publisher,
-    source::{RequestError, Source},
+    source::{Source, sources},
+    updates::{Observation, Update},
 };
 use crate::{
     catalog::{
@@ -24,6 +26,7 @@ use crate::{
         objects::{Id, Kind, Object, Version},
     },
     contract::{Namespace, Revision},
+    kubernetes::ApiError,
 };
 
 fn names(names: &[&str]) -> BTreeSet<Namespace> {
@@ -82,10 +85,10 @@ impl View {
     }
 }
 
-/// A mirror and a publisher, with the test in the place of the watches.
-struct Bench {
+/// A cache and a publisher, with the test in the place of the watches.
+struct Fixture {
     scope: Scope,
-    mirror: Mirror,
+    cache: Cache,
     publisher: Publisher,
     stored: HashMap<Id, Value>,
     fetched: RefCell<Vec<String>>,
@@ -94,10 +97,10 @@ struct Bench {
     view: View,
 }
 
-impl Bench {
+impl Fixture {
     fn new(scope: Scope, documents: &[String]) -> Self {
-        let mut bench = Self {
-            mirror: Mirror::new(&scope),
+        let mut fixture = Self {
+            cache: Cache::new(&scope),
             scope,
             publisher: Publisher::new(),
             stored: HashMap::new(),
@@ -106,15 +109,15 @@ impl Bench {
             data_writes: 0,
             view: View::default(),
         };
-        documents.iter().for_each(|yaml| drop(bench.store(yaml)));
-        bench
+        documents.iter().for_each(|yaml| drop(fixture.store(yaml)));
+        fixture
     }
 
     /// It serves all namespaces, and has sent its first batch.
     fn started(documents: &[String]) -> Self {
-        let mut bench = Self::new(Scope::default(), documents);
-        bench.list(|_| true);
-        bench
+        let mut fixture = Self::new(Scope::default(), documents);
+        fixture.list(|_| true);
+        fixture
     }
 
     /// Stores a document unseen, with the metadata that an API server would add.
@@ -152,34 +155,35 @@ impl Bench {
     }
 
     fn announce(&mut self, id: &Id) -> Vec<Change> {
-        let sighting = Sighting::of(&Source::Objects(id.kind, None), &self.stored[id], &self.scope).unwrap();
-        self.update(Update::Seen(sighting))
+        let observation = Observation::of(&Source::Objects(id.kind, None), &self.stored[id], &self.scope).unwrap();
+        self.update(Update::Changed(observation))
     }
 
     fn list(&mut self, chosen: impl Fn(&Source) -> bool) -> Vec<Change> {
         for source in sources(&self.scope.namespaces).into_iter().filter(chosen) {
             let Source::Objects(kind, only) = &source else { continue };
-            let sightings = (self.stored.iter())
+            let observations = (self.stored.iter())
                 .filter(|(id, _)| id.kind == *kind && only.as_ref().is_none_or(|only| *only == id.key.namespace))
-                .filter_map(|(_, document)| Sighting::of(&source, document, &self.scope))
+                .filter_map(|(_, document)| Observation::of(&source, document, &self.scope))
                 .collect();
-            self.mirror.apply(Update::Listed(source, sightings));
+            self.cache.apply(Update::Listed(source, observations));
         }
         self.publish()
     }
 
     fn update(&mut self, update: Update) -> Vec<Change> {
-        self.mirror.apply(update);
+        self.cache.apply(update);
         self.publish()
     }
 
     fn publish(&mut self) -> Vec<Change> {
         let fetch = |id: Id| {
             self.fetched.borrow_mut().push(id.to_string());
-            ready(if self.can_fetch { Ok(Some(read(&id, &self.stored[&id]))) } else { Err(RequestError::Timeout) })
+            ready(if self.can_fetch { Ok(Some(read(&id, &self.stored[&id]))) } else { Err(ApiError::Undecodable) })
+                .boxed()
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let batch = runtime.block_on(self.publisher.next_batch(&mut self.mirror, fetch));
+        let batch = runtime.block_on(self.publisher.next_batch(&mut self.cache, fetch));
         self.view.apply(&batch);
         batch
     }

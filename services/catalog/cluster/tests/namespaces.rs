@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn two_tenants(namespaces: Namespaces, shared: &[&str]) -> Bench {
-    Bench::new(Scope { namespaces, shared: names(shared), ..Scope::default() }, &[tenant("a"), tenant("b")].concat())
+fn two_tenants(namespaces: Namespaces, shared: &[&str]) -> Fixture {
+    Fixture::new(Scope { namespaces, shared: names(shared), ..Scope::default() }, &[tenant("a"), tenant("b")].concat())
 }
 
 fn secrets_in(namespace: &str) -> Source {
@@ -12,40 +12,40 @@ fn secrets_in(namespace: &str) -> Source {
 
 #[test]
 fn the_first_batch_waits_for_every_kind_even_if_one_is_refused_cluster_wide() {
-    let mut bench = two_tenants(Namespaces::All, &[]);
+    let mut fixture = two_tenants(Namespaces::All, &[]);
     let secrets = Source::Objects(Kind::Secret, None);
-    assert_eq!(bench.list(|source| *source != secrets), []);
-    assert_eq!(bench.update(Update::Forbidden(secrets.clone())), []);
-    assert_eq!(bench.list(|source| *source == secrets).last(), Some(&Change::Unread(names(&[]))));
-    assert_eq!(bench.view.working(), ["a/f", "b/f"]);
+    assert_eq!(fixture.list(|source| *source != secrets), []);
+    assert_eq!(fixture.update(Update::Forbidden(secrets.clone())), []);
+    assert_eq!(fixture.list(|source| *source == secrets).last(), Some(&Change::Unread(names(&[]))));
+    assert_eq!(fixture.view.working(), ["a/f", "b/f"]);
 }
 
 #[test]
 fn an_empty_cluster_has_a_first_batch() {
-    assert_eq!(Bench::new(Scope::default(), &[]).list(|_| true), [Change::Unread(names(&[]))]);
+    assert_eq!(Fixture::new(Scope::default(), &[]).list(|_| true), [Change::Unread(names(&[]))]);
 }
 
 #[test]
 fn a_forbidden_namespace_is_unread_until_it_is_listed() {
-    let mut bench = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
-    assert_eq!(bench.list(|source| *source != secrets_in("b")), []);
-    bench.update(Update::Forbidden(secrets_in("b")));
-    assert_eq!((bench.view.working(), bench.view.functions.len()), (vec!["a/f"], 1));
-    assert_eq!(bench.view.unread, Some(names(&["b"])));
+    let mut fixture = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
+    assert_eq!(fixture.list(|source| *source != secrets_in("b")), []);
+    fixture.update(Update::Forbidden(secrets_in("b")));
+    assert_eq!((fixture.view.working(), fixture.view.functions.len()), (vec!["a/f"], 1));
+    assert_eq!(fixture.view.unread, Some(names(&["b"])));
 
-    bench.list(|source| *source == secrets_in("b"));
-    assert_eq!((bench.view.working(), &bench.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
-    assert_eq!(bench.update(Update::Forbidden(secrets_in("b"))), []);
+    fixture.list(|source| *source == secrets_in("b"));
+    assert_eq!((fixture.view.working(), &fixture.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
+    assert_eq!(fixture.update(Update::Forbidden(secrets_in("b"))), []);
 }
 
 #[test]
 fn a_new_list_removes_what_it_lacks_and_nothing_else() {
-    let mut bench = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
-    bench.list(|_| true);
-    assert_eq!(bench.list(|_| true), []);
-    bench.stored.retain(|id, _| id.kind != Kind::Function);
-    let batch = bench.list(|source| *source == Source::Objects(Kind::Function, Namespace::new("a").ok()));
-    assert_eq!((batch.len(), bench.view.working()), (1, vec!["b/f"]));
+    let mut fixture = two_tenants(Namespaces::Listed(names(&["a", "b"])), &[]);
+    fixture.list(|_| true);
+    assert_eq!(fixture.list(|_| true), []);
+    fixture.stored.retain(|id, _| id.kind != Kind::Function);
+    let batch = fixture.list(|source| *source == Source::Objects(Kind::Function, Namespace::new("a").ok()));
+    assert_eq!((batch.len(), fixture.view.working()), (1, vec!["b/f"]));
 }
 
 #[test]
@@ -71,57 +71,57 @@ fn an_environment_of_another_namespace_must_be_shared_and_read() {
 #[test]
 fn only_the_pods_of_default_move() {
     let scope = Scope { function_namespace: Namespace::new("pods").ok(), ..Scope::default() };
-    let mut bench = Bench::new(scope, &[tenant("a"), tenant("default")].concat());
-    bench.list(|_| true);
-    let places = bench.view.environments.values().map(|it| it.workload.as_ref().unwrap().namespace.clone());
+    let mut fixture = Fixture::new(scope, &[tenant("a"), tenant("default")].concat());
+    fixture.list(|_| true);
+    let places = fixture.view.environments.values().map(|it| it.workload.as_ref().unwrap().namespace.clone());
     assert_eq!(places.collect::<BTreeSet<_>>(), names(&["a", "pods"]));
 }
 
 #[test]
 fn data_is_held_only_while_a_function_names_it() {
-    let mut bench = Bench::started(&[tenant("a"), vec![secret("a/other", "key: value")]].concat());
-    assert_eq!(bench.fetched.take(), ["Secret a/db"]);
-    bench.put(&secret("a/other", "key: changed"));
-    bench.list(|_| true);
-    assert_eq!(bench.fetched.take(), [""; 0]);
-    bench.put(&function("a/f", ""));
-    bench.put(&function("a/f", "secrets: [{name: db}]"));
-    assert_eq!(bench.fetched.take(), ["Secret a/db"]);
-    assert_eq!(bench.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"], "one");
+    let mut fixture = Fixture::started(&[tenant("a"), vec![secret("a/other", "key: value")]].concat());
+    assert_eq!(fixture.fetched.take(), ["Secret a/db"]);
+    fixture.put(&secret("a/other", "key: changed"));
+    fixture.list(|_| true);
+    assert_eq!(fixture.fetched.take(), [""; 0]);
+    fixture.put(&function("a/f", ""));
+    fixture.put(&function("a/f", "secrets: [{name: db}]"));
+    assert_eq!(fixture.fetched.take(), ["Secret a/db"]);
+    assert_eq!(fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"], "one");
 }
 
 #[test]
 fn a_function_whose_data_cannot_be_fetched_is_neither_gone_nor_broken() {
-    let mut bench = Bench::new(Scope::default(), &tenant("a"));
-    bench.can_fetch = false;
-    bench.list(|_| true);
-    assert_eq!((bench.view.functions.len(), &bench.view.unread), (0, &Some(names(&["a"]))));
-    bench.can_fetch = true;
-    bench.publish();
-    assert_eq!((bench.view.working(), &bench.view.unread), (vec!["a/f"], &Some(names(&[]))));
+    let mut fixture = Fixture::new(Scope::default(), &tenant("a"));
+    fixture.can_fetch = false;
+    fixture.list(|_| true);
+    assert_eq!((fixture.view.functions.len(), &fixture.view.unread), (0, &Some(names(&["a"]))));
+    fixture.can_fetch = true;
+    fixture.publish();
+    assert_eq!((fixture.view.working(), &fixture.view.unread), (vec!["a/f"], &Some(names(&[]))));
 
-    bench.can_fetch = false;
-    assert_eq!(bench.put(&secret("a/db", "password: two")), []);
-    bench.can_fetch = true;
-    assert_eq!(bench.publish().len(), 1);
+    fixture.can_fetch = false;
+    assert_eq!(fixture.put(&secret("a/db", "password: two")), []);
+    fixture.can_fetch = true;
+    assert_eq!(fixture.publish().len(), 1);
 }
 
 #[test]
 fn data_that_changes_while_it_is_read_is_used_and_then_read_again() {
     let password =
-        |bench: &Bench| bench.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"].clone();
-    let mut bench = Bench::started(&tenant("a"));
-    bench.can_fetch = false;
-    bench.put(&secret("a/db", "password: two"));
-    let (id, asked) = bench.mirror.store.wanted().pop_first().unwrap();
-    let (version, data) = read(&id, &bench.stored[&id]);
-    bench.put(&secret("a/db", "password: three"));
+        |fixture: &Fixture| fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"].clone();
+    let mut fixture = Fixture::started(&tenant("a"));
+    fixture.can_fetch = false;
+    fixture.put(&secret("a/db", "password: two"));
+    let (id, asked) = fixture.cache.store.wanted().pop_first().unwrap();
+    let (version, data) = read(&id, &fixture.stored[&id]);
+    fixture.put(&secret("a/db", "password: three"));
 
-    bench.mirror.store.fill(id, &asked, version, data);
-    bench.publish();
-    assert_eq!(password(&bench), "two");
-    bench.can_fetch = true;
-    bench.publish();
-    assert_eq!(password(&bench), "three");
-    assert!(bench.mirror.store.wanted().is_empty());
+    fixture.cache.store.fill(id, &asked, version, data);
+    fixture.publish();
+    assert_eq!(password(&fixture), "two");
+    fixture.can_fetch = true;
+    fixture.publish();
+    assert_eq!(password(&fixture), "three");
+    assert!(fixture.cache.store.wanted().is_empty());
 }

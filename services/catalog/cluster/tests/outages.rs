@@ -46,7 +46,12 @@ async fn a_broken_watch_resumes_an_expired_one_lists_again_and_half_a_list_count
     });
     let (sender, mut updates) = mpsc::channel(1);
     let source = Source::Objects(Kind::ConfigMap, None);
-    tokio::spawn(source.follow(kube::Client::new(server, "default"), Arc::default(), sender));
+    tokio::spawn(super::super::updates::watch::<true>(
+        source,
+        kube::Client::new(server, "default"),
+        Arc::default(),
+        sender,
+    ));
 
     for count in [3, 2] {
         let update = timeout(Duration::from_secs(30), updates.recv()).await.unwrap();
@@ -62,7 +67,7 @@ async fn only_a_named_secret_is_read_in_full_and_a_slow_one_is_logged_and_arrive
     // With a single subscriber, other tests' threads would cache that nobody listens to these events.
     let _second = tracing::Dispatch::new(tracing_subscriber::registry());
 
-    let stored = Arc::new(Bench::new(Scope::default(), &tenant("a")).stored);
+    let stored = Arc::new(Fixture::new(Scope::default(), &tenant("a")).stored);
     let gate = Arc::new(Semaphore::new(0));
     let (full_reads, mut fully_read) = mpsc::unbounded_channel();
     let server_gate = gate.clone();

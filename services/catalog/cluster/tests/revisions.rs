@@ -3,11 +3,11 @@
 use super::{super::document::Document, *};
 
 fn replaces_pods(object: &str, path: &str, value: Value) -> bool {
-    let mut bench = Bench::started(&tenant("a"));
-    let before = bench.view.revision("a/f");
-    bench.set(object, path, value);
-    assert_eq!(bench.view.working(), ["a/f"], "{object} {path}");
-    bench.view.revision("a/f") != before
+    let mut fixture = Fixture::started(&tenant("a"));
+    let before = fixture.view.revision("a/f");
+    fixture.set(object, path, value);
+    assert_eq!(fixture.view.working(), ["a/f"], "{object} {path}");
+    fixture.view.revision("a/f") != before
 }
 
 #[test]
@@ -49,38 +49,38 @@ fn no_other_change_does() {
 /// A different value here would replace every pod when Tapline is upgraded.
 #[test]
 fn a_revision_is_the_same_in_every_process() {
-    assert_eq!(Bench::started(&tenant("a")).view.revision("a/f").as_str(), "e64786a9c99bbea403c72acb");
+    assert_eq!(Fixture::started(&tenant("a")).view.revision("a/f").as_str(), "e64786a9c99bbea403c72acb");
 }
 
 #[test]
 fn how_an_environment_was_applied_is_not_passed_on() {
-    let mut bench = Bench::started(&tenant("a"));
+    let mut fixture = Fixture::started(&tenant("a"));
     let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": "{}", "meta.helm.sh/release-name": "x"});
-    assert_eq!(bench.set("Environment a/python", "metadata.annotations", applied), []);
-    bench.set("Environment a/python", "metadata.annotations.note", json!("kept"));
-    let annotations = &bench.view.environments["a/python"].workload.as_ref().unwrap().annotations;
+    assert_eq!(fixture.set("Environment a/python", "metadata.annotations", applied), []);
+    fixture.set("Environment a/python", "metadata.annotations.note", json!("kept"));
+    let annotations = &fixture.view.environments["a/python"].workload.as_ref().unwrap().annotations;
     assert_eq!(annotations.keys().collect::<Vec<_>>(), ["note"]);
 }
 
 #[test]
 fn a_function_keeps_its_pods_through_a_rebuild() {
-    let mut bench = Bench::started(&tenant("a"));
-    assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("pending")), []);
-    assert_eq!(bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}})), []);
-    assert_eq!(bench.set("Function a/f", "metadata.generation", json!(2)), []);
-    assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("running")), []);
-    assert_eq!(bench.put(&secret("a/db", "password: two")).len(), 1);
-    assert_eq!(bench.view.working(), ["a/f"]);
+    let mut fixture = Fixture::started(&tenant("a"));
+    assert_eq!(fixture.set("Package a/f", "status.buildstatus", json!("pending")), []);
+    assert_eq!(fixture.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}})), []);
+    assert_eq!(fixture.set("Function a/f", "metadata.generation", json!(2)), []);
+    assert_eq!(fixture.set("Package a/f", "status.buildstatus", json!("running")), []);
+    assert_eq!(fixture.put(&secret("a/db", "password: two")).len(), 1);
+    assert_eq!(fixture.view.working(), ["a/f"]);
 
-    assert_eq!(bench.set("Package a/f", "spec.deployment.literal", json!("Yw==")), []);
-    bench.set("Package a/f", "status.buildstatus", json!("succeeded"));
-    let function = &bench.view.functions["a/f"];
+    assert_eq!(fixture.set("Package a/f", "spec.deployment.literal", json!("Yw==")), []);
+    fixture.set("Package a/f", "status.buildstatus", json!("succeeded"));
+    let function = &fixture.view.functions["a/f"];
     assert_eq!(function.route.meta.generation().get(), 2);
     assert_eq!(function.code.as_ref().unwrap().archive, crate::catalog::Archive::Literal("c".into()));
 }
 
-fn running(bench: &Bench) -> (&crate::catalog::Archive, &str) {
-    let code = bench.view.functions["a/f"].code.as_ref().unwrap();
+fn running(fixture: &Fixture) -> (&crate::catalog::Archive, &str) {
+    let code = fixture.view.functions["a/f"].code.as_ref().unwrap();
     (&code.archive, &code.entry_point)
 }
 
@@ -92,26 +92,26 @@ fn literal(text: &'static str) -> crate::catalog::Archive {
 fn a_failed_rebuild_leaves_the_last_good_archive_serving() {
     // `fission package update` leaves the old archive in the Package, and `fission spec apply` removes it.
     for deployment in [json!({"literal": "YQ=="}), Value::Null] {
-        let mut bench = Bench::started(&tenant("a"));
-        bench.set("Package a/f", "status.buildstatus", json!("pending"));
-        bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": deployment}));
-        bench.set("Function a/f", "spec.package.functionName", json!("new.main"));
-        assert_eq!(bench.set("Package a/f", "status.buildstatus", json!("failed")), []);
-        assert_eq!(running(&bench), (&literal("a"), ""));
+        let mut fixture = Fixture::started(&tenant("a"));
+        fixture.set("Package a/f", "status.buildstatus", json!("pending"));
+        fixture.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": deployment}));
+        fixture.set("Function a/f", "spec.package.functionName", json!("new.main"));
+        assert_eq!(fixture.set("Package a/f", "status.buildstatus", json!("failed")), []);
+        assert_eq!(running(&fixture), (&literal("a"), ""));
 
-        bench.set("Package a/f", "spec.deployment", json!({"literal": "Yw=="}));
-        bench.set("Package a/f", "status.buildstatus", json!("succeeded"));
-        assert_eq!(running(&bench), (&literal("c"), "new.main"));
+        fixture.set("Package a/f", "spec.deployment", json!({"literal": "Yw=="}));
+        fixture.set("Package a/f", "status.buildstatus", json!("succeeded"));
+        assert_eq!(running(&fixture), (&literal("c"), "new.main"));
     }
 }
 
 #[test]
 fn a_function_whose_rebuild_failed_still_takes_new_limits() {
-    let mut bench = Bench::started(&tenant("a"));
-    bench.set("Package a/f", "status.buildstatus", json!("failed"));
-    bench.set("Function a/f", "spec.concurrency", json!(7));
-    assert_eq!(bench.view.functions["a/f"].route.limits.kind.pool_limits().concurrency.get(), 7);
-    assert_eq!(running(&bench), (&literal("a"), ""));
+    let mut fixture = Fixture::started(&tenant("a"));
+    fixture.set("Package a/f", "status.buildstatus", json!("failed"));
+    fixture.set("Function a/f", "spec.concurrency", json!(7));
+    assert_eq!(fixture.view.functions["a/f"].route.limits.kind.pool_limits().concurrency.get(), 7);
+    assert_eq!(running(&fixture), (&literal("a"), ""));
 }
 
 #[test]
@@ -119,34 +119,34 @@ fn a_new_executor_serves_a_deployment_archive_whatever_the_build_status() {
     for status in ["", "pending", "running", "failed"] {
         let spec = "spec: {source: {literal: Yg==}, deployment: {literal: YQ==}}";
         let package = document("Package", "a/f", &format!("{spec}\nstatus: {{buildstatus: '{status}'}}"));
-        assert_eq!(running(&Bench::started(&[tenant("a"), vec![package]].concat())), (&literal("a"), ""), "{status}");
+        assert_eq!(running(&Fixture::started(&[tenant("a"), vec![package]].concat())), (&literal("a"), ""), "{status}");
     }
 }
 
 #[test]
 fn a_package_with_both_archives_and_no_status_follows_its_deployment_archive() {
-    let mut bench = Bench::started(&tenant("a"));
-    bench.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": {"literal": "Yw=="}}));
-    assert_eq!(running(&bench), (&literal("c"), ""));
+    let mut fixture = Fixture::started(&tenant("a"));
+    fixture.set("Package a/f", "spec", json!({"source": {"literal": "Yg=="}, "deployment": {"literal": "Yw=="}}));
+    assert_eq!(running(&fixture), (&literal("c"), ""));
 }
 
 #[test]
 fn a_trigger_that_comes_to_name_an_alias_or_a_version_loses_its_route() {
     for path in ["spec.functionref.alias", "spec.functionref.version", "spec.invocationMode"] {
-        let mut bench = Bench::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
-        let batch = bench.set("HTTPTrigger a/f", path, json!("async"));
+        let mut fixture = Fixture::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
+        let batch = fixture.set("HTTPTrigger a/f", path, json!("async"));
         assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{path}: {batch:?}");
-        let overview = bench.mirror.overview(&names(&[]));
-        assert!(overview.triggers[0].problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
+        let snapshot = fixture.cache.snapshot(&names(&[]));
+        assert!(snapshot.triggers[0].problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
     }
 }
 
 #[test]
 fn a_function_that_asks_for_a_mount_path_stays_as_it_was_or_does_not_run() {
-    let mut bench = Bench::started(&tenant("a"));
-    assert_eq!(bench.set("Function a/f", "spec.secrets", json!([{"name": "db", "mountPath": "app"}])), []);
-    bench.set("Function a/f", "metadata.uid", json!("another"));
-    assert!(bench.view.fault("a/f").starts_with("Function a/f: spec.secrets[0].mountPath is not implemented"));
+    let mut fixture = Fixture::started(&tenant("a"));
+    assert_eq!(fixture.set("Function a/f", "spec.secrets", json!([{"name": "db", "mountPath": "app"}])), []);
+    fixture.set("Function a/f", "metadata.uid", json!("another"));
+    assert!(fixture.view.fault("a/f").starts_with("Function a/f: spec.secrets[0].mountPath is not implemented"));
 }
 
 #[test]
@@ -159,8 +159,8 @@ fn a_package_that_cannot_run_says_why() {
         ("spec: {deployment: {url: 'archive://code'}}", "fission spec apply"),
         ("spec: {deployment: {literal: '!'}}", "spec.deployment.literal is not valid base64"),
     ] {
-        let bench = Bench::started(&[tenant("a"), vec![document("Package", "a/f", body)]].concat());
-        let fault = bench.view.fault("a/f");
+        let fixture = Fixture::started(&[tenant("a"), vec![document("Package", "a/f", body)]].concat());
+        let fault = fixture.view.fault("a/f");
         assert!(fault.starts_with("Package a/f") && fault.contains(cause), "{fault}");
     }
 }
@@ -175,21 +175,21 @@ fn an_undecodable_object_keeps_its_last_good_version_but_leaves_it_to_no_namesak
             "Environment a/python: spec.runtime.podspec has a value of the wrong type at hostPID",
         ),
     ] {
-        let mut bench = Bench::started(&tenant("a"));
-        assert_eq!(bench.set(object, path, json!("private")), []);
-        assert_eq!(bench.list(|_| true), []);
-        bench.set(object, "metadata.uid", json!("another"));
-        assert_eq!(bench.view.fault("a/f"), cause);
-        bench.set(object, path, Value::Null);
-        assert_eq!(bench.view.working(), ["a/f"]);
+        let mut fixture = Fixture::started(&tenant("a"));
+        assert_eq!(fixture.set(object, path, json!("private")), []);
+        assert_eq!(fixture.list(|_| true), []);
+        fixture.set(object, "metadata.uid", json!("another"));
+        assert_eq!(fixture.view.fault("a/f"), cause);
+        fixture.set(object, path, Value::Null);
+        assert_eq!(fixture.view.working(), ["a/f"]);
     }
 }
 
 #[test]
 fn a_function_that_a_finalizer_holds_is_gone() {
-    let mut bench = Bench::started(&tenant("a"));
-    bench.set("Function a/f", "metadata.deletionTimestamp", json!("2020-01-01T00:00:00Z"));
-    assert!(bench.view.functions.is_empty());
+    let mut fixture = Fixture::started(&tenant("a"));
+    fixture.set("Function a/f", "metadata.deletionTimestamp", json!("2020-01-01T00:00:00Z"));
+    assert!(fixture.view.functions.is_empty());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Records Kubernetes Events.
+//! Records warnings as Kubernetes Events, where the owner of a function can see them.
 
 use std::time::Duration;
 
@@ -10,23 +10,24 @@ use k8s_openapi::{
 use kube::api::PostParams;
 use tokio::time::Instant;
 
-use super::{Shared, api};
+use super::{context::Context, state::QuotaRefusal};
 use crate::{
     contract::{FunctionMeta, FunctionRoute, Namespace},
     executor::backend::Warning,
+    kubernetes::api,
 };
 
 const REPEAT_INTERVAL: Duration = Duration::from_secs(60);
-/// Of a longer message, this much of the start and of the end is kept. A traceback's point is at its end.
+/// Of a longer message, this much of the start and of the end is kept. A traceback names its error last.
 const HEAD_BYTES: usize = 1 << 10;
 const TAIL_BYTES: usize = 3 << 10;
 
-/// Records an Event on the Function, unless this revision has just had the same kind.
-pub(super) fn warn(shared: &Shared, function: &FunctionRoute, warning: Warning, message: &str) {
+/// Records an Event on the Function, unless this revision had the same warning within the last minute.
+pub(super) fn warn(ctx: &Context, function: &FunctionRoute, warning: Warning, message: &str) {
     let now = Instant::now();
     let kind = (function.meta.key().clone(), function.revision.clone(), warning);
     {
-        let warned = &mut shared.state.lock().warned;
+        let warned = &mut ctx.state.lock().warned;
         warned.retain(|_, at| now < *at + REPEAT_INTERVAL);
         if warned.contains_key(&kind) {
             return;
@@ -39,10 +40,25 @@ pub(super) fn warn(shared: &Shared, function: &FunctionRoute, warning: Warning, 
         Warning::OutOfMemory => "OOMKilled",
         Warning::RuntimeEnded => "RuntimeEnded",
     };
-    record(shared, function.meta.namespace(), reference_to(&function.meta), reason, message);
+    record(ctx, function.meta.namespace(), reference_to(&function.meta), reason, message);
 }
 
-pub(super) fn reference_to(function: &FunctionMeta) -> ObjectReference {
+/// Logs that a quota left a function without a pod, and records an Event in the quota's namespace.
+pub(super) fn quota_exceeded(ctx: &Context, namespace: &Namespace, function: &FunctionMeta, refusal: &QuotaRefusal) {
+    let message = format!("function {function} has no pod: {}", refusal.describe(namespace));
+    tracing::warn!("{message}");
+    let quota = ObjectReference {
+        api_version: Some("v1".into()),
+        kind: Some("ResourceQuota".into()),
+        name: Some(refusal.quota.clone()),
+        ..ObjectReference::default()
+    };
+    // An Event must be in the namespace of its subject.
+    let subject = if function.namespace() == namespace { reference_to(function) } else { quota };
+    record(ctx, namespace, subject, "QuotaExceeded", &message);
+}
+
+fn reference_to(function: &FunctionMeta) -> ObjectReference {
     ObjectReference {
         api_version: Some("fission.io/v1".into()),
         kind: Some("Function".into()),
@@ -53,7 +69,7 @@ pub(super) fn reference_to(function: &FunctionMeta) -> ObjectReference {
 }
 
 /// Records a warning about an object of the namespace, in the background.
-pub(super) fn record(shared: &Shared, namespace: &Namespace, subject: ObjectReference, reason: &str, message: &str) {
+fn record(ctx: &Context, namespace: &Namespace, subject: ObjectReference, reason: &str, message: &str) {
     let now = Time(Timestamp::now());
     let event = Event {
         metadata: ObjectMeta { generate_name: Some("tapline-".into()), ..ObjectMeta::default() },
@@ -67,9 +83,9 @@ pub(super) fn record(shared: &Shared, namespace: &Namespace, subject: ObjectRefe
         last_timestamp: Some(now),
         ..Event::default()
     };
-    let events = shared.api::<Event>(namespace);
+    let events = ctx.api::<Event>(namespace);
     let namespace = namespace.clone();
-    shared.write(async move {
+    ctx.spawn_write(async move {
         if let Err(error) = api::call(events.create(&PostParams::default(), &event)).await {
             tracing::warn!("cannot record an Event in namespace {namespace}: {error}");
         }

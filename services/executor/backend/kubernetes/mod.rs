@@ -1,35 +1,29 @@
-//! Pods on Kubernetes: a pool Deployment for each Environment, whose pods are claimed and then loaded by their fetcher.
+//! The Kubernetes back end. Each Environment has a pool: a Deployment of generic pods. A cold start claims one of them
+//! and has its fetcher load the function.
+//!
+//! - `watch` copies pods, Deployments and quotas into `state`, and `reconcile` writes what should change.
+//! - `cold_start` claims a pod and specializes it. `replicas` runs `newdeploy` and `container` functions.
+//! - `adopt` takes over the previous leader's pods after a fail-over.
+//! - `manifests` builds the objects that are written. `controllers` maintains Ingresses and status conditions.
 
-mod api;
-mod attempt;
-mod blueprint;
+mod adopt;
 mod builder_account;
-mod census;
-mod chores;
-mod create;
-mod deadline;
-mod diagnosis;
+mod claim;
+mod cold_start;
+mod context;
+mod controllers;
+mod delete;
 mod events;
-mod exit;
-mod format;
-mod home;
-mod inherit;
-mod keeper;
-mod pod;
-mod pool;
-mod quota;
+mod manifests;
+mod reconcile;
 mod replicas;
-mod room;
-mod seen;
-mod shared;
-mod start;
+mod running_pods;
+mod specialize;
 mod state;
-pub(crate) mod template;
-mod termination;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod watch;
-mod writes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -40,33 +34,29 @@ use futures_util::{
 };
 use tokio_stream::wrappers::BroadcastStream;
 
+use self::{claim::grace_seconds, context::Context, delete::delete_pod, manifests::PoolTemplate, state::Pool};
 pub(crate) use self::{
-    api::with_causes,
-    chores::{Chores, IngressSettings},
-    deadline::{REQUEST_TIMEOUT, with_deadline},
-    format::Installation,
-    quota::quantity,
+    controllers::{IngressSettings, run_controllers},
+    manifests::{Settings, UnsafeSpecs},
 };
-use self::{pool::Pool, shared::Shared};
 use super::{Backend, Census, Crash, Inheritance, StartError, StartHooks, StartedPod, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
+    kubernetes::Installation,
 };
 
-const FIELD_MANAGER: &str = "tapline";
-/// How long a shutdown waits for deletions and marks that are under way.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
-
-/// The ledger retires a pod with no longer a grace period than this when no request is running in it.
+/// How long a shutdown waits for the writes that are under way.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// When no request is running in a pod, the ledger retires it with a grace period no longer than this.
 const DRAINED_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Config {
     pub installation: Installation,
-    /// Where pods may be. `None` for anywhere.
+    /// The namespaces that pods may be in, or `None` for all.
     pub namespaces: Option<BTreeSet<Namespace>>,
     /// Its `loader_key` is filled in from the cluster.
-    pub settings: template::Settings,
+    pub settings: Settings,
     pub lazy_pools: bool,
     pub builder_accounts: bool,
     /// Signs downloads from Fission's storage service.
@@ -74,14 +64,14 @@ pub(crate) struct Config {
     pub storage_namespace: Namespace,
 }
 
-pub(crate) struct KubernetesBackend(Arc<Shared>);
+pub(crate) struct KubernetesBackend(Arc<Context>);
 
 impl KubernetesBackend {
-    /// Waits for the API server, which has the loader's key. No pod or pool is touched before `inherit`.
+    /// Waits until the API server answers, and reads the loader's key. No pod or pool is touched before `inherit`.
     pub async fn connect(client: kube::Client, mut config: Config) -> anyhow::Result<Self> {
-        let (key, default) = home::loader_secret(&client, &config.installation).await?;
+        let (key, default) = storage::loader_secret(&client, &config.installation).await?;
         config.settings.unsafe_specs.get_or_insert(default);
-        Ok(Self(Arc::new(Shared::new(client, config, &key)?)))
+        Ok(Self(Arc::new(Context::new(client, config, &key)?)))
     }
 }
 
@@ -93,29 +83,29 @@ impl Drop for KubernetesBackend {
 
 impl Backend for KubernetesBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
-        let Some(workload) = &environment.workload else { return };
-        let name = self.0.installation.pool_name(&environment.key);
-        let revision = &environment.revision;
-        let blueprint = self.0.blueprint(&environment, workload).inspect_err(|problem| tracing::warn!("{problem}"));
-        let known = self.0.state.lock().environments.insert(environment.key.clone(), workload.namespace.clone());
-        if self.0.builder_accounts && known.is_none() {
-            self.0.run(builder_account::create(self.0.clone(), environment.key.clone(), workload.namespace.clone()));
+        let ctx = &self.0;
+        let Environment { key, revision, workload: Some(workload), .. } = &*environment else { return };
+        let name = ctx.config.installation.pool_name(key);
+        let template = PoolTemplate::new(&ctx.config, &environment).inspect_err(|error| tracing::warn!("{error}"));
+        let is_new = ctx.state.lock().environments.insert(key.clone(), workload.namespace.clone()).is_none();
+        if is_new && ctx.config.builder_accounts {
+            ctx.spawn(builder_account::create(ctx.clone(), key.clone(), workload.namespace.clone()));
         }
-        self.0.change(&workload.namespace, |space| {
-            space.removed.remove(&name);
-            let new = || Pool::new(revision.clone(), blueprint.clone(), !self.0.lazy_pools);
-            let pool = space.pools.entry(name).or_insert_with(new);
-            pool.revise(revision.clone(), blueprint);
+        ctx.update(&workload.namespace, |state| {
+            state.removed.remove(&name);
+            let new = || Pool::new(revision.clone(), template.clone(), !ctx.config.lazy_pools);
+            let pool = state.pools.entry(name).or_insert_with(new);
+            pool.update(revision.clone(), template);
             pool.size = environment.pool_size;
         });
     }
 
     fn remove_environment(&self, key: &Key) {
         let Some(namespace) = self.0.state.lock().environments.remove(key) else { return };
-        let name = self.0.installation.pool_name(key);
-        self.0.change(&namespace, |space| {
-            space.pools.remove(&name);
-            space.removed.insert(name);
+        let name = self.0.config.installation.pool_name(key);
+        self.0.update(&namespace, |state| {
+            state.pools.remove(&name);
+            state.removed.insert(name);
         });
     }
 
@@ -125,23 +115,23 @@ impl Backend for KubernetesBackend {
         code: Code,
         hooks: StartHooks,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        Box::pin(start::start(self.0.clone(), function, code, hooks))
+        Box::pin(cold_start::start(self.0.clone(), function, code, hooks))
     }
 
-    fn retire(&self, pod: &PodName, grace: Duration) {
-        let unwatched = self.0.state.lock().unwatched.remove(pod);
-        if let Some((namespace, mut record)) = unwatched {
-            writes::delete(&self.0, &namespace, pod.as_str(), &mut record, format::grace_seconds(grace));
+    fn retire(&self, name: &PodName, grace: Duration) {
+        let ctx = &self.0;
+        let unwatched = ctx.state.lock().unwatched.remove(name);
+        if let Some((namespace, mut pod)) = unwatched {
+            delete_pod(ctx, &namespace, name.as_str(), &mut pod, grace_seconds(grace));
         }
-        let lent_in = self.0.state.lock().lent.get(pod.as_str()).cloned();
-        let Some(namespace) = lent_in else {
-            // A replica is its Deployment's to delete.
-            replicas::set_drained(&self.0, pod, grace <= DRAINED_GRACE);
+        let Some(namespace) = ctx.state.lock().ledger_pods.get(name.as_str()).cloned() else {
+            // Any other pod is a replica, which its Deployment deletes.
+            replicas::set_drained(ctx, name, grace <= DRAINED_GRACE);
             return;
         };
-        self.0.change(&namespace, |space| {
-            if let Some(record) = space.pods.get_mut(pod.as_str()) {
-                writes::delete(&self.0, &namespace, pod.as_str(), record, format::grace_seconds(grace));
+        ctx.update(&namespace, |state| {
+            if let Some(pod) = state.pods.get_mut(name.as_str()) {
+                delete_pod(ctx, &namespace, name.as_str(), pod, grace_seconds(grace));
             }
         });
     }
@@ -170,21 +160,28 @@ impl Backend for KubernetesBackend {
         replicas::remove(&self.0, function);
     }
 
-    /// Each kind has a watch of its own, and one that broke is retried after a pause.
+    /// Each kind has a watch of its own, and one that broke is retried after this long at most.
     fn catalog_lag(&self) -> Duration {
         Duration::from_secs(3)
     }
 
     fn waiting_for(&self) -> Option<String> {
-        self.0.state.lock().listing.values().next().map(|what| format!("a list of {what}"))
+        self.0.state.lock().lists.pending.values().next().map(|what| format!("a list of {what}"))
     }
 
     fn census(&self) -> BoxFuture<'static, Census> {
-        Box::pin(census::take(self.0.clone()))
+        Box::pin(running_pods::list(self.0.clone()))
     }
 
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {
-        Box::pin(inherit::inherit(self.0.clone()))
+        let ctx = self.0.clone();
+        Box::pin(async move {
+            let routers = storage::read_routers(&ctx).await?;
+            watch::start_all(&ctx).await;
+            let pods = adopt::adopt_pods(&ctx);
+            ctx.spawn(reconcile::run(ctx.clone()));
+            Ok(Inheritance { pods, routers })
+        })
     }
 
     fn catalog_is_complete(&self, unread: &BTreeSet<Namespace>) {
@@ -192,20 +189,20 @@ impl Backend for KubernetesBackend {
     }
 
     fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
-        let shared = self.0.clone();
-        let serial = self.0.next_serial();
-        Box::pin(async move { home::store_routers(&shared, routers, serial).await })
+        let ctx = self.0.clone();
+        let serial = ctx.next_serial();
+        Box::pin(async move { storage::store_routers(&ctx, routers, serial).await })
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {
-        let shared = self.0.clone();
+        let ctx = self.0.clone();
         Box::pin(async move {
-            for (namespace, space) in &mut shared.state.lock().spaces {
-                keeper::sweep(&shared, namespace, space);
+            for (namespace, state) in &mut ctx.state.lock().namespaces {
+                reconcile::delete_unused_pods(&ctx, namespace, state);
             }
-            shared.writes.close();
-            tokio::time::timeout(FLUSH_PATIENCE, shared.writes.wait()).await.ok();
-            shared.stop.cancel();
+            ctx.writes.close();
+            tokio::time::timeout(FLUSH_TIMEOUT, ctx.writes.wait()).await.ok();
+            ctx.stop.cancel();
         })
     }
 }

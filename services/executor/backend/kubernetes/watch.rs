@@ -1,179 +1,101 @@
-//! Keeps the state's copy of our pods and Deployments, and notices when a quota changes.
+//! Watches our pods and Deployments and all ResourceQuotas, and copies what it learns into the state.
 
-use std::{collections::HashMap, fmt::Debug, pin::pin, sync::Arc};
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
 
 use futures_util::StreamExt;
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{
-        apps::v1::Deployment,
-        core::v1::{Pod, ResourceQuota},
-    },
-};
-use kube::{
-    Api, Resource,
-    runtime::watcher::{self, Event},
-};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::ResourceQuota};
+use kube::{Resource, api::ObjectMeta, runtime::watcher};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Shared,
-    api::{FORBIDDEN, Pauses, with_causes},
-    seen::{SeenPod, SeenPool},
-    state::{Feed, Space},
+    context::Context,
+    state::{Observed, ObservedDeployment, ObservedPod, WatchId, WatchedKind},
 };
-use crate::contract::Namespace;
+use crate::{
+    contract::Namespace,
+    executor::backend::StartError,
+    kubernetes::{WatchEvent, watch},
+};
 
-/// A watch that died silently is noticed after about this long.
-const WATCH_SECONDS: u32 = 60;
+/// Starts all watches, and returns once each watch of pods has had its first list or was forbidden it.
+pub(super) async fn start_all(ctx: &Arc<Context>) {
+    for scope in ctx.scopes() {
+        let pod = |pod| Some(Observed::Pod(ObservedPod::new(pod)?.into()));
+        let deployment = |deployment| Some(Observed::Deployment(ObservedDeployment::new(deployment)?.into()));
+        ctx.spawn(run(ctx.clone(), (WatchedKind::Pod, scope.clone()), pod));
+        ctx.spawn(run(ctx.clone(), (WatchedKind::Deployment, scope.clone()), deployment));
+        ctx.spawn(run(ctx.clone(), (WatchedKind::Quota, scope), |_: ResourceQuota| Some(Observed::Quota)));
+    }
+    for scope in ctx.scopes() {
+        loop {
+            let list_finished = ctx.list_finished.notified();
+            if ctx.state.lock().lists.finished.contains_key(&(WatchedKind::Pod, scope.clone())) {
+                break;
+            }
+            list_finished.await;
+        }
+    }
+}
 
-pub(super) trait Watched:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static
+async fn run<K>(ctx: Arc<Context>, id: WatchId, trim: fn(K) -> Option<Observed>)
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    type Seen: Send;
-    const FEED: Feed;
-
-    fn trim(self) -> Option<Self::Seen>;
-    fn names(space: &Space) -> Vec<String>;
-    fn put(space: &mut Space, name: String, seen: Option<Self::Seen>);
-}
-
-impl Watched for Pod {
-    type Seen = SeenPod;
-    const FEED: Feed = Feed::Pods;
-
-    fn trim(self) -> Option<SeenPod> {
-        SeenPod::new(self)
+    let (kind, scope) = &id;
+    let mut config = watcher::Config::default();
+    if *kind != WatchedKind::Quota {
+        config = config.labels(&ctx.config.installation.selector());
     }
-
-    fn names(space: &Space) -> Vec<String> {
-        space.pods.keys().cloned().collect()
-    }
-
-    fn put(space: &mut Space, name: String, seen: Option<SeenPod>) {
-        space.put_pod(name, seen);
-    }
-}
-
-impl Watched for Deployment {
-    type Seen = SeenPool;
-    const FEED: Feed = Feed::Deployments;
-
-    fn trim(self) -> Option<SeenPool> {
-        SeenPool::new(self)
-    }
-
-    fn names(space: &Space) -> Vec<String> {
-        space.deployments.keys().cloned().collect()
-    }
-
-    fn put(space: &mut Space, name: String, seen: Option<SeenPool>) {
-        match seen {
-            Some(seen) => space.deployments.insert(name, seen),
-            None => space.deployments.remove(&name),
-        };
-    }
-}
-
-impl Watched for ResourceQuota {
-    type Seen = ();
-    const FEED: Feed = Feed::Quotas;
-
-    fn trim(self) -> Option<()> {
-        Some(())
-    }
-
-    fn names(space: &Space) -> Vec<String> {
-        space.room.quotas.iter().cloned().collect()
-    }
-
-    fn put(space: &mut Space, name: String, seen: Option<()>) {
-        space.room.quota_changed(name, seen.is_some());
-    }
-}
-
-/// Follows one kind in one namespace, or in all.
-pub(super) async fn follow<K: Watched>(shared: Arc<Shared>, within: Option<Namespace>) {
-    let api: Api<K> = within.as_ref().map_or_else(|| Api::all(shared.client.clone()), |within| shared.api(within));
-    let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
-    if K::FEED != Feed::Quotas {
-        config = config.labels(&shared.installation.selector());
-    }
-    let mut events = pin!(watcher::watcher(api, config));
-    let mut listed = HashMap::new();
-    let mut pauses = Pauses::default();
-    let scope = within.as_ref().map_or("all namespaces".into(), |within| format!("namespace {within}"));
-    let what = format!("{} in {scope}", K::plural(&()));
-    let key = (K::FEED, within.clone());
+    let place = scope.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
+    let what = format!("{} in {place}", K::plural(&()));
+    let trim = move |object: K| key_of(object.meta()).zip(trim(object));
+    let mut events = watch(ctx.api(scope.as_ref()), config, what.clone(), trim);
     while let Some(event) = events.next().await {
         match event {
-            Ok(Event::Init) => {
-                listed.clear();
-                // Functions are served without news of quotas.
-                if K::FEED != Feed::Quotas {
-                    shared.state.lock().listing.insert(key.clone(), what.clone());
+            // Functions can be served without the quotas, so a leader that waits for them has not stalled.
+            WatchEvent::ListStarted if *kind == WatchedKind::Quota => {}
+            WatchEvent::ListStarted => drop(ctx.state.lock().lists.pending.insert(id.clone(), what.clone())),
+            WatchEvent::Listed(objects) => replace(&ctx, &id, objects.into_iter().collect()),
+            WatchEvent::Applied(((namespace, name), object)) => ctx.update(&namespace, |it| it.observe(name, object)),
+            WatchEvent::Deleted(object) => {
+                if let Some((namespace, name)) = key_of(object.meta()) {
+                    ctx.update(&namespace, |state| state.forget(*kind, &name));
                 }
             }
-            Ok(Event::InitApply(object)) => listed.extend(place(&object).zip(object.trim())),
-            Ok(Event::InitDone) => {
-                shared.state.lock().listing.remove(&key);
-                replace::<K>(&shared, &within, std::mem::take(&mut listed));
-                pauses = Pauses::default();
-            }
-            Ok(Event::Apply(object)) => {
-                put::<K>(&shared, place(&object), object.trim());
-                pauses = Pauses::default();
-            }
-            Ok(Event::Delete(object)) => put::<K>(&shared, place(&object), None),
-            Err(error) => {
-                let problem = format!("cannot watch {what}: {}", with_causes(&error));
-                if pauses.is_first() {
-                    tracing::warn!("{problem}");
-                }
-                if matches!(&error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == FORBIDDEN)
-                {
-                    let mut state = shared.state.lock();
-                    state.listing.remove(&key);
-                    state.lists.entry(key.clone()).or_insert(Err(problem));
-                    shared.listed.notify_waiters();
-                }
-                pauses.wait().await;
+            WatchEvent::Forbidden(error) => {
+                let error = StartError::NoPod(format!("cannot watch {what}: {error}"));
+                let lists = &mut ctx.state.lock().lists;
+                lists.pending.remove(&id);
+                lists.finished.entry(id.clone()).or_insert(Err(error));
+                ctx.list_finished.notify_waiters();
             }
         }
     }
 }
 
-fn place<K: Watched>(object: &K) -> Option<(Namespace, String)> {
-    Some((Namespace::new(object.meta().namespace.as_ref()?).ok()?, object.meta().name.clone()?))
+fn key_of(metadata: &ObjectMeta) -> Option<(Namespace, String)> {
+    Some((Namespace::new(metadata.namespace.as_ref()?).ok()?, metadata.name.clone()?))
 }
 
-fn put<K: Watched>(shared: &Shared, place: Option<(Namespace, String)>, seen: Option<K::Seen>) {
-    if let Some((namespace, name)) = place {
-        shared.change(&namespace, |space| K::put(space, name, seen));
-    }
-}
-
-/// A new list reports no deletions: whatever it lacks is gone.
-pub(super) fn replace<K: Watched>(
-    shared: &Shared,
-    within: &Option<Namespace>,
-    listed: HashMap<(Namespace, String), K::Seen>,
-) {
-    let mut state = shared.state.lock();
-    for (namespace, space) in &mut state.spaces {
-        if within.as_ref().is_none_or(|within| within == namespace) {
-            for name in K::names(space) {
+/// Replaces all that a watch has reported by a new list. Objects that the list lacks were deleted in the meantime.
+pub(super) fn replace(ctx: &Context, id: &WatchId, listed: HashMap<(Namespace, String), Observed>) {
+    let (kind, scope) = id;
+    let mut state = ctx.state.lock();
+    for (namespace, state) in &mut state.namespaces {
+        if scope.as_ref().is_none_or(|scope| scope == namespace) {
+            for name in state.names(*kind) {
                 if !listed.contains_key(&(namespace.clone(), name.clone())) {
-                    K::put(space, name, None);
+                    state.forget(*kind, &name);
                 }
             }
-            space.touch();
+            state.mark_changed();
         }
     }
-    for ((namespace, name), seen) in listed {
-        K::put(state.space(&namespace), name, Some(seen));
+    for ((namespace, name), object) in listed {
+        state.namespace(&namespace).observe(name, object);
     }
-    state.lists.insert((K::FEED, within.clone()), Ok(()));
-    shared.listed.notify_waiters();
-    shared.chores.notify_one();
+    state.lists.pending.remove(id);
+    state.lists.finished.insert(id.clone(), Ok(()));
+    ctx.list_finished.notify_waiters();
+    ctx.wake_reconciler.notify_one();
 }

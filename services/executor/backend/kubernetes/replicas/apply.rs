@@ -1,110 +1,78 @@
-//! Writes a function's three objects, leaving the number of replicas to the autoscaler where it can.
+//! Writes a replicated function's three objects, leaving the number of replicas to the autoscaler where it can.
 
-use std::{fmt::Debug, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service},
-};
-use kube::{
-    Resource,
-    api::{Patch, PatchParams},
-};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use backon::{ConstantBuilder, Retryable};
+use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v2::HorizontalPodAutoscaler, core::v1::Service};
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
 
 use super::{
     super::{
-        FIELD_MANAGER,
-        api::{self, ApiError, CONFLICT},
-        format::REFILL,
-        seen::SeenPool,
+        manifests::ReplicaManifests,
+        state::{ObservedDeployment, Size},
     },
-    Place,
-    objects::Objects,
+    Target,
+};
+use crate::{
+    executor::backend::StartError,
+    kubernetes::{ApiError, api, labels},
 };
 
-/// A Deployment's status changes often while it rolls, and each change can fail a write.
-const MAX_TRIES: u32 = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Size {
-    /// Whatever it is, and this for a new Deployment.
-    Kept(u32),
-    AtLeast(u32),
-    Exactly(u32),
-}
-
-impl Size {
-    pub fn given(self, current: Option<u32>) -> u32 {
-        match self {
-            Self::Kept(initial) => current.unwrap_or(initial),
-            Self::AtLeast(least) => current.unwrap_or(0).max(least),
-            Self::Exactly(size) => size,
-        }
-    }
-}
+/// A Deployment's status changes often during a rollout, and each change can make a write conflict.
+const ON_CONFLICT: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(4);
 
 pub(super) struct Write {
-    /// `None` for a function that is broken, whose Deployment is only scaled.
-    pub objects: Option<Arc<Objects>>,
+    /// `None` for a broken function, whose existing Deployment is only scaled.
+    pub manifests: Option<Arc<ReplicaManifests>>,
     pub size: Size,
     pub has_outdated_pods: bool,
-    /// Makes the ReplicaSet try again for the pods that it was refused, without waiting out its back-off.
+    /// Makes the ReplicaSet retry the pods that it was refused, without waiting out its back-off.
     pub refills: bool,
 }
 
 impl Write {
-    /// Returns the Deployment as it was left.
-    pub async fn send(&self, place: &Place) -> Result<Option<SeenPool>, String> {
-        let failed = |kind: &str, error| format!("cannot apply {kind} {}/{}: {error}", place.namespace, place.name);
-        let mut written = self.send_deployment(place).await;
-        for _ in 1..MAX_TRIES {
-            if written.as_ref().is_err_and(|error| error.code() == Some(CONFLICT)) {
-                written = self.send_deployment(place).await;
-            }
-        }
-        let seen = written.map_err(|error| failed("Deployment", error))?.and_then(SeenPool::new);
-        if let (Some(objects), Some(seen)) = (&self.objects, &seen) {
-            // Neither is needed to serve, so one that is refused holds up nothing else.
-            let autoscaler = apply::<HorizontalPodAutoscaler>(place, objects.autoscaler(&seen.uid)).await;
-            apply::<Service>(place, objects.service(&seen.uid)).await.map_err(|error| failed("Service", error))?;
+    /// Returns the Deployment as the write left it.
+    pub async fn send(&self, target: &Target) -> Result<Option<ObservedDeployment>, StartError> {
+        let Target { ctx, namespace, name } = target;
+        let failed = |kind: &str, error| StartError::NoPod(format!("cannot apply {kind} {namespace}/{name}: {error}"));
+        let write = || self.write_deployment(target);
+        let written = write.retry(ON_CONFLICT).when(|error| error.code() == Some(api::CONFLICT)).await;
+        let written = written.map_err(|error| failed("Deployment", error))?.and_then(ObservedDeployment::new);
+        if let (Some(manifests), Some(owner)) = (&self.manifests, &written) {
+            // Neither is needed to serve, so each is written even if the other is refused.
+            let autoscalers = ctx.api::<HorizontalPodAutoscaler>(namespace);
+            let autoscaler = api::apply(&autoscalers, name, manifests.autoscaler(&owner.uid)).await;
+            let service = api::apply(&ctx.api::<Service>(namespace), name, manifests.service(&owner.uid)).await;
+            service.map_err(|error| failed("Service", error))?;
             autoscaler.map_err(|error| failed("HorizontalPodAutoscaler", error))?;
         }
-        Ok(seen)
+        Ok(written)
     }
 
-    async fn send_deployment(&self, place: &Place) -> Result<Option<Deployment>, ApiError> {
-        let deployments = place.shared.api::<Deployment>(&place.namespace);
-        let current = api::call(deployments.get_opt(&place.name)).await?;
+    async fn write_deployment(&self, target: &Target) -> Result<Option<Deployment>, ApiError> {
+        let deployments = target.ctx.api::<Deployment>(&target.namespace);
+        let current = api::call(deployments.get_opt(&target.name)).await?;
         let version = current.as_ref().and_then(|current| current.metadata.resource_version.clone());
-        let current = current.and_then(SeenPool::new);
+        let current = current.and_then(ObservedDeployment::new);
         let replicas = self.size.given(current.as_ref().map(|current| current.replicas));
-        match (&self.objects, current) {
-            (Some(objects), current) => {
+        match (&self.manifests, current) {
+            (Some(manifests), current) => {
                 let refill = self.refills.then(|| format!("{:08x}", fastrand::u32(..)));
                 let refill = refill.or_else(|| current.as_ref()?.refill.clone());
-                let is_urgent = self.has_outdated_pods || current.is_some_and(|seen| seen.template != objects.template);
-                let mut deployment = objects.deployment(replicas, version.as_deref(), is_urgent);
+                let is_outdated = current.is_some_and(|current| current.template_hash != manifests.template_hash);
+                let mut deployment = manifests.deployment(replicas, version, self.has_outdated_pods || is_outdated);
                 if let Some(refill) = refill {
-                    deployment["metadata"]["annotations"][REFILL] = refill.into();
+                    deployment["metadata"]["annotations"][labels::REFILL] = refill.into();
                 }
-                apply(place, deployment).await.map(Some)
+                api::apply(&deployments, &target.name, deployment).await.map(Some)
             }
             (None, Some(_)) => {
-                let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}});
-                api::call(deployments.patch(&place.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(Some)
+                let patch =
+                    Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": {"replicas": replicas}}));
+                api::call(deployments.patch(&target.name, &PatchParams::default(), &patch)).await.map(Some)
             }
             (None, None) => Ok(None),
         }
     }
-}
-
-async fn apply<K>(place: &Place, object: Value) -> Result<K, ApiError>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug,
-{
-    let api = place.shared.api::<K>(&place.namespace);
-    let params = PatchParams::apply(FIELD_MANAGER).force();
-    api::call(api.patch(&place.name, &params, &Patch::Apply(object))).await
 }

@@ -1,28 +1,20 @@
-//! `newdeploy` and `container` functions: a Deployment, a Service and an autoscaler for each. See docs/scaling.md.
+//! Runs `newdeploy` and `container` functions, each as a Deployment with a Service and a HorizontalPodAutoscaler.
 
 mod apply;
-mod objects;
-mod pod_spec;
-mod replica;
-mod set;
+mod reconcile;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::time::{Instant, timeout};
 
-pub(super) use self::set::Set;
-use self::{objects::Objects, replica::Offer};
+pub(super) use self::reconcile::reconcile;
 use super::{
-    Shared,
-    pod::Record,
-    seen::Role,
-    state::{Feed, Space, listed},
+    context::Context,
+    manifests::ReplicaManifests,
+    state::{ReplicatedFunction, WatchedKind},
 };
 use crate::{
     catalog::Function,
@@ -30,116 +22,99 @@ use crate::{
     executor::backend::{StartError, StartedPod},
 };
 
-/// How often the reason for having no replica is repeated.
-const REMINDER: Duration = Duration::from_secs(1);
+/// How often the reason for having no replica is repeated to the ledger.
+const FAULT_INTERVAL: Duration = Duration::from_secs(1);
 
-type Replicas = BoxStream<'static, Result<StartedPod, StartError>>;
-
-pub(super) fn replicate(shared: &Arc<Shared>, function: Arc<Function>) -> Replicas {
-    let key = function.route.meta.key().clone();
-    let Some(scaling) = function.scaling.clone() else { return stream::empty().boxed() };
-    let Some(workload) = &scaling.workload else { return stream::empty().boxed() };
-    let namespace = workload.namespace.clone();
-    let name = shared.installation.replicas_name(&key);
-    let objects = Objects::new(&shared.installation, &shared.settings, &function, &scaling, workload).map(Arc::new);
-    shared.state.lock().replicated.insert(key, namespace.clone());
-    let mut changed = shared.change(&namespace, |space| {
-        space.removed.remove(&name);
-        let set = space.sets.entry(name.clone()).or_insert_with(|| Set::new(function.clone(), !shared.lazy_pools));
-        set.revise(function.clone(), scaling.min, objects);
-        set.changed.subscribe()
-    });
-    changed.mark_changed();
-
-    // Offers are numbered as they are made, so one number says which have been passed on.
-    let follower = (shared.clone(), namespace, name, changed, None, Instant::now());
-    let news =
-        stream::unfold(follower, |(shared, namespace, name, mut changed, mut last, mut quiet_until)| async move {
-            timeout(REMINDER, changed.changed()).await.unwrap_or(Ok(())).ok()?;
-            let (offers, fault) = look(&shared, &namespace, &name, last)?;
-            last = offers.iter().map(|offer| offer.serial).max().or(last);
-            let mut news: Vec<_> = offers.into_iter().map(|offer| Ok(offer.started())).collect();
-            if let Some(fault) = fault.filter(|_| Instant::now() >= quiet_until) {
-                quiet_until = Instant::now() + REMINDER;
-                news.push(Err(fault));
-            }
-            Some((stream::iter(news), (shared, namespace, name, changed, last, quiet_until)))
-        });
-    news.flatten().boxed()
-}
-
-fn look(
-    shared: &Shared,
-    namespace: &Namespace,
-    name: &str,
-    after: Option<u64>,
-) -> Option<(Vec<Offer>, Option<StartError>)> {
-    let state = shared.state.lock();
-    let set = state.spaces.get(namespace)?.sets.get(name)?;
-    let blindness = listed(&state.lists, Feed::Pods, namespace).err().map(StartError::NoPod);
-    let offers = set.offers().filter(|offer| Some(offer.serial) > after).cloned().collect();
-    Some((offers, blindness.or_else(|| set.fault.clone())))
-}
-
-pub(super) fn scale(shared: &Shared, function: &Key, is_awake: bool) {
-    let Some(namespace) = shared.state.lock().replicated.get(function).cloned() else { return };
-    let name = shared.installation.replicas_name(function);
-    shared.change(&namespace, |space| space.sets.get_mut(&name).map(|set| set.scale(is_awake)));
-}
-
-/// Notes whether the ledger has let a replica go with no request running. Returns whether the replica is terminating.
-pub(super) fn set_drained(shared: &Shared, pod: &PodName, is_drained: bool) -> bool {
-    let mut is_terminating = false;
-    for space in shared.state.lock().spaces.values_mut() {
-        if let Some(record) = space.pods.get_mut(pod.as_str()) {
-            record.is_drained = is_drained;
-            is_terminating |= record.leaving.is_some();
-        }
-    }
-    is_terminating
-}
-
-/// The keeper deletes the Deployment, which owns the Service and the autoscaler.
-pub(super) fn remove(shared: &Shared, function: &Key) {
-    let Some(namespace) = shared.state.lock().replicated.remove(function) else { return };
-    let name = shared.installation.replicas_name(function);
-    shared.change(&namespace, |space| {
-        space.sets.remove(&name);
-        space.removed.insert(name);
-    });
-}
-
-/// The keeper's pass over the replicated functions of one namespace.
-pub(super) fn tend(shared: &Arc<Shared>, namespace: &Namespace, space: &mut Space, now: Instant) {
-    let mut by_set: HashMap<String, Vec<(&String, &mut Record)>> = HashMap::new();
-    for (name, record) in &mut space.pods {
-        if let Role::Replica(set, _) = &record.seen.role {
-            by_set.entry(set.clone()).or_default().push((name, record));
-        }
-    }
-    for (name, set) in &mut space.sets {
-        let pods = by_set.remove(name).unwrap_or_default();
-        let seen = space.deployments.get(name);
-        set.tend(
-            &Place { shared: shared.clone(), namespace: namespace.clone(), name: name.clone() },
-            pods,
-            seen,
-            space.room.epoch,
-            now,
-        );
-    }
-}
-
-/// Where a set is, for the tasks that report back to it.
+/// Identifies a replicated function by its Deployment, for the tasks that work on it.
 #[derive(Clone)]
-struct Place {
-    shared: Arc<Shared>,
+struct Target {
+    ctx: Arc<Context>,
     namespace: Namespace,
     name: String,
 }
 
-impl Place {
-    fn change(&self, change: impl FnOnce(&mut Set)) {
-        self.shared.change(&self.namespace, |space| space.sets.get_mut(&self.name).map(change));
+impl Target {
+    fn update(&self, update: impl FnOnce(&mut ReplicatedFunction)) {
+        self.ctx.update(&self.namespace, |state| state.replicated.get_mut(&self.name).map(update));
     }
+}
+
+/// Adds or updates the function, and returns a stream of its replicas as they become ready.
+pub(super) fn replicate(
+    ctx: &Arc<Context>,
+    function: Arc<Function>,
+) -> BoxStream<'static, Result<StartedPod, StartError>> {
+    let Some(scaling) = &function.scaling else { return stream::empty().boxed() };
+    let Some(workload) = &scaling.workload else { return stream::empty().boxed() };
+    let key = function.route.meta.key();
+    let name = ctx.config.installation.replicas_name(key);
+    let manifests = ReplicaManifests::new(&ctx.config, &function, scaling, workload);
+    ctx.state.lock().replicated.insert(key.clone(), workload.namespace.clone());
+    let mut changed = ctx.update(&workload.namespace, |state| {
+        state.removed.remove(&name);
+        let new = || ReplicatedFunction::new(function.clone(), manifests.clone(), !ctx.config.lazy_pools);
+        let replicated = state.replicated.entry(name.clone()).or_insert_with(new);
+        replicated.update(function.clone(), scaling.min, manifests);
+        replicated.changed.subscribe()
+    });
+    changed.mark_changed();
+    let target = Target { ctx: ctx.clone(), namespace: workload.namespace.clone(), name };
+    let updates = Updates { target, changed, last_serial: None, next_fault_at: Instant::now() };
+    stream::unfold(updates, |mut updates| async { Some((stream::iter(updates.next().await?), updates)) })
+        .flatten()
+        .boxed()
+}
+
+/// The state of the stream that [`replicate`] returns.
+struct Updates {
+    target: Target,
+    changed: tokio::sync::watch::Receiver<()>,
+    /// The serial of the newest replica that the ledger was told of.
+    last_serial: Option<u64>,
+    next_fault_at: Instant,
+}
+
+impl Updates {
+    /// Returns `None` once the function has been removed.
+    async fn next(&mut self) -> Option<Vec<Result<StartedPod, StartError>>> {
+        timeout(FAULT_INTERVAL, self.changed.changed()).await.unwrap_or(Ok(())).ok()?;
+        let Target { ctx, namespace, name } = &self.target;
+        let state = ctx.state.lock();
+        let function = state.namespaces.get(namespace)?.replicated.get(name)?;
+        let new = function.ready_replicas().filter(|replica| Some(replica.serial) > self.last_serial);
+        let mut updates: Vec<_> = new.map(|replica| Ok(replica.clone().into_started())).collect();
+        self.last_serial = function.ready_replicas().map(|replica| replica.serial).max().max(self.last_serial);
+        let fault = state.lists.check(WatchedKind::Pod, namespace).err().or_else(|| function.fault.clone());
+        if let Some(fault) = fault.filter(|_| Instant::now() >= self.next_fault_at) {
+            self.next_fault_at = Instant::now() + FAULT_INTERVAL;
+            updates.push(Err(fault));
+        }
+        Some(updates)
+    }
+}
+
+pub(super) fn scale(ctx: &Context, function: &Key, is_awake: bool) {
+    let Some(namespace) = ctx.state.lock().replicated.get(function).cloned() else { return };
+    let name = ctx.config.installation.replicas_name(function);
+    ctx.update(&namespace, |state| state.replicated.get_mut(&name).map(|function| function.scale(is_awake)));
+}
+
+/// Records whether the ledger has retired a replica with no request running. Returns whether it is terminating.
+pub(super) fn set_drained(ctx: &Context, name: &PodName, is_drained: bool) -> bool {
+    let mut is_terminating = false;
+    for pod in ctx.state.lock().namespaces.values_mut().filter_map(|state| state.pods.get_mut(name.as_str())) {
+        pod.is_drained = is_drained;
+        is_terminating |= pod.is_terminating();
+    }
+    is_terminating
+}
+
+/// Forgets the function. The reconciler then deletes its Deployment, which owns the Service and the autoscaler.
+pub(super) fn remove(ctx: &Context, function: &Key) {
+    let Some(namespace) = ctx.state.lock().replicated.remove(function) else { return };
+    let name = ctx.config.installation.replicas_name(function);
+    ctx.update(&namespace, |state| {
+        state.replicated.remove(&name);
+        state.removed.insert(name);
+    });
 }

@@ -1,9 +1,8 @@
 use serde_json::{Value, json};
 
-use super::{
-    super::template::{Refused, Settings},
-    apply::Size,
-    pod_spec,
+use super::super::{
+    manifests::{Refused, Settings, replica_pod},
+    state::Size,
 };
 use crate::{
     catalog::Image,
@@ -13,7 +12,7 @@ use crate::{
 #[test]
 fn the_autoscalers_choice_stands_unless_the_function_wakes_or_sleeps() {
     let sizes = |size: Size| [None, Some(0), Some(5)].map(|current| size.given(current));
-    assert_eq!(sizes(Size::Kept(2)), [2, 0, 5]);
+    assert_eq!(sizes(Size::Unchanged(2)), [2, 0, 5]);
     assert_eq!(sizes(Size::AtLeast(2)), [2, 2, 5]);
     assert_eq!(sizes(Size::Exactly(0)), [0, 0, 0]);
 }
@@ -36,7 +35,7 @@ fn try_container_pod(pod_spec: Value, resources: Value, exec_sleep: bool) -> Res
     let config_maps = vec![Name::new("tuning").unwrap()];
     let image = Image { pod_spec: serde_json::from_value(pod_spec).unwrap(), port: 3000, secrets, config_maps };
     let function = Key::new("default", "web").unwrap();
-    pod_spec::of_image(&settings, &function, &image, &serde_json::from_value(resources).unwrap(), 60)
+    replica_pod::of_image(&settings, &function, &image, &serde_json::from_value(resources).unwrap(), 60)
         .map(|pod| json!(pod))
 }
 

@@ -10,59 +10,60 @@ const PATCH: &str = "PATCH /api/v1/namespaces/default/pods/";
 const CREATE: &str = "POST /api/v1/namespaces/default/pods";
 const DELETE: &str = "DELETE /api/v1/namespaces/default/pods/";
 
-async fn assert_own_pods(bench: &Bench, functions: &[&str], pods: &[Result<StartedPod, StartError>]) {
+async fn assert_own_pods(fixture: &Fixture, functions: &[&str], pods: &[Result<StartedPod, StartError>]) {
     for (function, pod) in functions.iter().zip(pods) {
         let pod = pod.as_ref().unwrap();
         assert_eq!(call(pod).await.unwrap(), *function);
-        assert_eq!(bench.names(&format!("functionName={function}")).await, [pod.name.to_string()].into());
+        assert_eq!(fixture.names(&format!("functionName={function}")).await, [pod.name.to_string()].into());
     }
 }
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn a_pod_has_one_owner_and_none_is_orphaned() {
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     let python = environment("python", 1);
-    let executor = bench.executor().await;
+    let executor = fixture.executor().await;
     executor.set(&python);
 
     // A conflict, then a claim whose reply is lost.
-    let generic = bench.until_ready(GENERIC, 1).await;
-    executor.wire.spoil(PATCH, Fault::Refuse(409), 1);
-    executor.wire.spoil(PATCH, Fault::LoseReply, 1);
+    let generic = fixture.until_ready(GENERIC, 1).await;
+    executor.api.inject(PATCH, Fault::Refuse(409), 1);
+    executor.api.inject(PATCH, Fault::LoseReply, 1);
     let pods = join_all(["a", "b"].map(|function| executor.start(function, &python))).await;
-    assert_own_pods(&bench, &["a", "b"], &pods).await;
-    assert!(bench.names(CLAIMED).await.is_superset(&generic));
+    assert_own_pods(&fixture, &["a", "b"], &pods).await;
+    assert!(fixture.names(CLAIMED).await.is_superset(&generic));
 
     // Two executors, which both see the one generic pod.
-    let rival = bench.executor_with(config(), Wire::default()).await;
+    let rival = fixture.executor_with(config(), FaultyApi::default()).await;
     rival.set(&python);
-    bench.until_ready(GENERIC, 1).await;
+    fixture.until_ready(GENERIC, 1).await;
     let raced = join_all([executor.start("c", &python), rival.start("d", &python)]).await;
-    assert_own_pods(&bench, &["c", "d"], &raced).await;
+    assert_own_pods(&fixture, &["c", "d"], &raced).await;
     drop(rival);
 
     // A start that is dropped while its claim is under way, with a first deletion that fails.
-    bench.until_ready(GENERIC, 1).await;
-    executor.wire.spoil(DELETE, Fault::Refuse(500), 1);
+    fixture.until_ready(GENERIC, 1).await;
+    executor.api.inject(DELETE, Fault::Refuse(500), 1);
     let direct = environment("direct", 0);
-    for (call, environment) in [(CREATE, &direct), (&format!("{PATCH}{}", first(bench.names(GENERIC).await)), &python)]
+    for (call, environment) in
+        [(CREATE, &direct), (&format!("{PATCH}{}", first(fixture.names(GENERIC).await)), &python)]
     {
-        executor.wire.spoil(call, Fault::Hang, 1);
+        executor.api.inject(call, Fault::Hang, 1);
         tokio::select! {
             _ = executor.start("dropped", environment) => panic!("the start ended"),
-            _ = bench.until_ready("functionName=dropped", 1) => {}
+            _ = fixture.until_ready("functionName=dropped", 1) => {}
         }
-        bench.until_ready("functionName=dropped", 0).await;
+        fixture.until_ready("functionName=dropped", 0).await;
     }
 
-    executor.wire.spoil(CREATE, Fault::LoseReply, 1);
-    assert_own_pods(&bench, &["e"], &[executor.start("e", &direct).await]).await;
+    executor.api.inject(CREATE, Fault::LoseReply, 1);
+    assert_own_pods(&fixture, &["e"], &[executor.start("e", &direct).await]).await;
 
     // A node that stops reporting.
     let lost = pods.into_iter().next().unwrap().unwrap();
     let not_ready = Patch::Strategic(json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}));
-    bench.pods.patch_status(lost.name.as_str(), &PatchParams::default(), &not_ready).await.unwrap();
+    fixture.pods.patch_status(lost.name.as_str(), &PatchParams::default(), &not_ready).await.unwrap();
     assert_eq!(timeout(PATIENCE, lost.gone).await.unwrap(), "the pod's node is lost");
 }
 

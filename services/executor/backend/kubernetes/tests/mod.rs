@@ -1,19 +1,22 @@
 //! The back end against a real API server and the test node. This file holds what the tests share.
 
-mod census;
 mod claims;
+mod faulty_api;
 mod pools;
 mod quotas;
 mod restart;
 mod rules;
-mod wire;
+mod running_pods;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{Api, ResourceExt, api::ListParams};
 use tokio::time::timeout;
 
-use self::wire::{Fault, Wire};
-use super::{seen::SeenPod, *};
+use self::faulty_api::{Fault, FaultyApi};
+use super::{
+    state::{Health, ObservedDeployment, ObservedPod},
+    *,
+};
 use crate::{
     catalog::Workload,
     contract::{Revision, Uid},
@@ -21,6 +24,7 @@ use crate::{
         MakeRoom,
         contract::{self, PATIENCE, Subject, answering, call, until},
     },
+    kubernetes::labels,
     testing::{self, cluster::Cluster},
 };
 
@@ -28,21 +32,21 @@ const AT_ONCE: Duration = Duration::from_secs(1);
 const GENERIC: &str = "executorType=tapline,managed=true";
 const CLAIMED: &str = "executorType=tapline,managed=false";
 
-struct Bench {
+struct Fixture {
     cluster: Cluster,
     client: kube::Client,
     pods: Api<Pod>,
     deployments: Api<Deployment>,
 }
 
-/// A back end that has inherited, and its connection.
+/// A back end that has adopted its pods, and its connection to the API server.
 struct Executor {
     backend: KubernetesBackend,
-    wire: Wire,
+    api: FaultyApi,
     inheritance: parking_lot::Mutex<Inheritance>,
 }
 
-impl Bench {
+impl Fixture {
     async fn new() -> Self {
         let cluster = Cluster::start();
         let client = cluster.client().await;
@@ -52,13 +56,13 @@ impl Bench {
     }
 
     async fn executor(&self) -> Executor {
-        self.executor_with(config(), Wire::default()).await
+        self.executor_with(config(), FaultyApi::default()).await
     }
 
-    async fn executor_with(&self, config: Config, wire: Wire) -> Executor {
-        let backend = KubernetesBackend::connect(wire.around(self.client.clone()), config).await.unwrap();
+    async fn executor_with(&self, config: Config, api: FaultyApi) -> Executor {
+        let backend = KubernetesBackend::connect(api.around(self.client.clone()), config).await.unwrap();
         let inheritance = timeout(PATIENCE, backend.inherit()).await.unwrap().unwrap();
-        Executor { backend, wire, inheritance: inheritance.into() }
+        Executor { backend, api, inheritance: inheritance.into() }
     }
 
     async fn list(&self, labels: &str) -> Vec<Pod> {
@@ -71,10 +75,10 @@ impl Bench {
 
     /// Waits until exactly so many pods match, all of them ready.
     async fn until_ready(&self, labels: &str, count: usize) -> BTreeSet<String> {
-        let is_ready = |pod: SeenPod| pod.health == seen::Health::Ready && pod.terminating.is_none();
+        let is_ready = |pod: ObservedPod| pod.health == Health::Ready && pod.deletion_grace.is_none();
         until(&format!("{count} pods with {labels} are ready"), async || {
             let pods = self.list(labels).await;
-            pods.len() == count && pods.into_iter().filter_map(SeenPod::new).all(is_ready)
+            pods.len() == count && pods.into_iter().filter_map(ObservedPod::new).all(is_ready)
         })
         .await;
         self.names(labels).await
@@ -112,9 +116,9 @@ impl Executor {
 
 fn config() -> Config {
     Config {
-        installation: Installation { instance: "test".into(), home: Namespace::new("default").unwrap() },
+        installation: Installation { instance: "test".into(), namespace: Namespace::new("default").unwrap() },
         namespaces: None,
-        settings: template::Settings {
+        settings: Settings {
             fetcher_image: "tapline:1".into(),
             pull_policy: "IfNotPresent".into(),
             fetcher_resources: Default::default(),
@@ -157,9 +161,9 @@ fn no_pod(started: Result<StartedPod, StartError>) -> String {
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn pods_keep_the_contract() {
-    let bench = Bench::new().await;
-    let executor = bench.executor().await;
-    let specialized = || -> BoxFuture<'_, usize> { Box::pin(async { bench.list(CLAIMED).await.len() }) };
+    let fixture = Fixture::new().await;
+    let executor = fixture.executor().await;
+    let specialized = || -> BoxFuture<'_, usize> { Box::pin(async { fixture.list(CLAIMED).await.len() }) };
     let environment = environment("python", 0);
     contract::check(Subject { backend: &executor.backend, environment, specialized: &specialized }).await;
 }

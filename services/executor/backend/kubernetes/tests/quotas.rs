@@ -7,10 +7,10 @@ use super::*;
 
 const CREATE: &str = "POST /api/v1/namespaces/default/pods";
 
-async fn allow(bench: &Bench, pods: u32) {
+async fn allow(fixture: &Fixture, pods: u32) {
     let head = "apiVersion: v1\nkind: ResourceQuota\nmetadata: {name: small}";
-    bench.cluster.apply(&format!("{head}\nspec: {{hard: {{pods: '{pods}'}}}}")).await;
-    let quotas = Api::<ResourceQuota>::default_namespaced(bench.client.clone());
+    fixture.cluster.apply(&format!("{head}\nspec: {{hard: {{pods: '{pods}'}}}}")).await;
+    let quotas = Api::<ResourceQuota>::default_namespaced(fixture.client.clone());
     let limit = async || Some(quotas.get("small").await.unwrap().status?.hard?.get("pods")?.0.clone());
     until("the quota counts", async || limit().await == Some(pods.to_string())).await;
 }
@@ -28,12 +28,12 @@ fn evicting(executor: &Arc<Executor>, victim: &'static str, calls: &Arc<Mutex<us
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a Kubernetes control plane"]
-async fn room_goes_to_the_start_that_asked_for_it() {
-    let bench = Bench::new().await;
+async fn freed_quota_goes_to_the_start_that_asked_for_it() {
+    let fixture = Fixture::new().await;
     let python = environment("python", 1);
     let other = environment("other", 2);
-    allow(&bench, 0).await;
-    let executor = Arc::new(bench.executor().await);
+    allow(&fixture, 0).await;
+    let executor = Arc::new(fixture.executor().await);
     executor.set(&python);
 
     // No pod could ever fit, so none is asked for.
@@ -41,21 +41,21 @@ async fn room_goes_to_the_start_that_asked_for_it() {
     let reason = no_pod(executor.start_with("a", &python, evicting(&executor, "none", &calls)).await);
     assert!(reason.contains("ResourceQuota default/small") && reason.contains("limited: pods=0"), "{reason}");
     assert_eq!(*calls.lock(), 0);
-    let made = executor.wire.count(CREATE);
+    let made = executor.api.count(CREATE);
     for _ in 0..50 {
         no_pod(executor.start("a", &python).await);
     }
-    assert!(executor.wire.count(CREATE) < made + 10, "a refusal is remembered");
-    let events = Api::<Event>::default_namespaced(bench.client.clone());
+    assert!(executor.api.count(CREATE) < made + 10, "a refusal is remembered");
+    let events = Api::<Event>::default_namespaced(fixture.client.clone());
     let reports = async || events.list(&ListParams::default().fields("reason=QuotaExceeded")).await.unwrap().items;
     until("an Event is recorded", async || !reports().await.is_empty()).await;
     let [report] = &reports().await[..] else { panic!("one Event is enough") };
     assert!(report.message.as_ref().unwrap().contains("default/small"));
 
-    allow(&bench, 2).await;
-    bench.until_ready(GENERIC, 1).await;
+    allow(&fixture, 2).await;
+    fixture.until_ready(GENERIC, 1).await;
     executor.start("a", &python).await.unwrap();
-    bench.until_ready(GENERIC, 1).await;
+    fixture.until_ready(GENERIC, 1).await;
 
     // The generic pod of another environment gives way, but only to a function without a pod.
     executor.set(&other);
@@ -66,14 +66,14 @@ async fn room_goes_to_the_start_that_asked_for_it() {
 
     // Both pools are waiting to refill, and each start costs one pod.
     for (function, victim) in [("c", "a"), ("d", "c"), ("e", "d")] {
-        let is_refused = |pool: Deployment| seen::SeenPool::new(pool).unwrap().is_refused;
-        until("both pools want room", async || bench.pools().await.into_iter().all(is_refused)).await;
+        let is_refused = |pool: Deployment| ObservedDeployment::new(pool).unwrap().is_refused;
+        until("both pools want room", async || fixture.pools().await.into_iter().all(is_refused)).await;
         *calls.lock() = 0;
         let pod = executor.start_with(function, &python, evicting(&executor, victim, &calls)).await.unwrap();
         assert_eq!(*calls.lock(), 1);
-        assert_eq!(bench.names("executorType").await, [b.name.to_string(), pod.name.to_string()].into());
+        assert_eq!(fixture.names("executorType").await, [b.name.to_string(), pod.name.to_string()].into());
     }
 
-    allow(&bench, 5).await;
-    bench.until_ready(GENERIC, 3).await;
+    allow(&fixture, 5).await;
+    fixture.until_ready(GENERIC, 3).await;
 }

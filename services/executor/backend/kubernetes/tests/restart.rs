@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::*;
 
-async fn edit(bench: &Bench, pod: &StartedPod, metadata: Value) {
+async fn edit(fixture: &Fixture, pod: &StartedPod, metadata: Value) {
     let patch = Patch::Merge(json!({"metadata": metadata}));
-    bench.pods.patch(pod.name.as_str(), &PatchParams::default(), &patch).await.unwrap();
+    fixture.pods.patch(pod.name.as_str(), &PatchParams::default(), &patch).await.unwrap();
 }
 
 fn routers(names: &[&str]) -> BTreeSet<RouterId> {
@@ -17,43 +17,43 @@ fn routers(names: &[&str]) -> BTreeSet<RouterId> {
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane"]
 async fn the_next_executor_adopts_only_what_it_can_trust() {
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     let python = environment("python", 1);
-    let first = bench.executor().await;
+    let first = fixture.executor().await;
     first.set(&python);
     first.set(&Environment { image: "pause".into(), ..environment("leftover", 1) });
     let starts = ["kept", "half", "forged", "later", "crashed", "retired"].map(|name| first.start(name, &python));
     let pods: Vec<_> = futures_util::future::try_join_all(starts).await.unwrap();
     let [kept, half, forged, later, crashed, retired] = &pods[..] else { unreachable!() };
-    let generic = bench.until_ready(GENERIC, 2).await;
+    let generic = fixture.until_ready(GENERIC, 2).await;
 
     // A router stays in the store while a pod that it may be using can't be deleted.
     first.backend.store_routers(routers(&["lost", "live"])).await.unwrap();
-    first.wire.spoil("DELETE", Fault::Refuse(500), usize::MAX);
+    first.api.inject("DELETE", Fault::Refuse(500), usize::MAX);
     first.backend.retire(&retired.name, AT_ONCE);
     first.backend.store_routers(routers(&["live", "new"])).await.unwrap();
-    assert_eq!(home::read_routers(&first.backend.0).await.unwrap(), routers(&["live", "lost", "new"]));
-    first.wire.mend();
-    bench.until_ready("functionName=retired", 0).await;
+    assert_eq!(storage::read_routers(&first.backend.0).await.unwrap(), routers(&["live", "lost", "new"]));
+    first.api.clear();
+    fixture.until_ready("functionName=retired", 0).await;
     first.backend.store_routers(routers(&["live"])).await.unwrap();
     first.backend.shutdown().await;
 
-    let claim = bench.pods.get(kept.name.as_str()).await.unwrap().annotations().clone();
-    edit(&bench, half, json!({"annotations": {format::LOADED: null}})).await;
-    edit(&bench, forged, json!({"annotations": claim})).await;
-    edit(&bench, later, json!({"labels": {format::FORMAT: "2"}, "annotations": {format::LOADED: null}})).await;
+    let claim = fixture.pods.get(kept.name.as_str()).await.unwrap().annotations().clone();
+    edit(&fixture, half, json!({"annotations": {labels::LOADED: null}})).await;
+    edit(&fixture, forged, json!({"annotations": claim})).await;
+    edit(&fixture, later, json!({"labels": {labels::FORMAT: "2"}, "annotations": {labels::LOADED: null}})).await;
     let restarted = json!({"status": {"containerStatuses": [
         {"name": "python", "restartCount": 1, "ready": true, "image": "python-env", "imageID": ""},
     ]}});
-    bench.pods.patch_status(crashed.name.as_str(), &PatchParams::default(), &Patch::Merge(restarted)).await.unwrap();
+    fixture.pods.patch_status(crashed.name.as_str(), &PatchParams::default(), &Patch::Merge(restarted)).await.unwrap();
 
     // The API server is down at first, and one namespace is forbidden.
-    let wire = Wire::default();
-    wire.spoil("GET /api/v1/namespaces/closed/", Fault::Refuse(403), usize::MAX);
-    wire.spoil("GET /api/v1/namespaces/default/pods", Fault::Refuse(500), 2);
-    wire.spoil("GET /api/v1/namespaces/default/configmaps", Fault::Refuse(500), 2);
+    let api = FaultyApi::default();
+    api.inject("GET /api/v1/namespaces/closed/", Fault::Refuse(403), usize::MAX);
+    api.inject("GET /api/v1/namespaces/default/pods", Fault::Refuse(500), 2);
+    api.inject("GET /api/v1/namespaces/default/configmaps", Fault::Refuse(500), 2);
     let namespaces = Some(["default", "closed"].map(|name| Namespace::new(name).unwrap()).into());
-    let second = bench.executor_with(Config { namespaces, ..config() }, wire).await;
+    let second = fixture.executor_with(Config { namespaces, ..config() }, api).await;
     let inheritance = std::mem::take(&mut *second.inheritance.lock());
     assert_eq!(inheritance.routers, routers(&["live"]));
     let [adopted] = &inheritance.pods[..] else { panic!("{} pods were adopted", inheritance.pods.len()) };
@@ -61,7 +61,7 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
     assert_eq!((&adopted.function, adopted.revision.as_str()), (&testing::key("kept"), "kept-1"));
     assert_eq!(adopted.function_timeout, Duration::from_secs(60));
     let staying = async || {
-        let pods = bench.list(CLAIMED).await.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let pods = fixture.list(CLAIMED).await.into_iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
         pods.map(|pod| pod.name_any()).collect::<BTreeSet<_>>()
     };
     let expected = BTreeSet::from([kept.name.to_string(), later.name.to_string()]);
@@ -70,22 +70,22 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
     // Nothing changed, and nothing is known of the other environment.
     second.set(&python);
     second.backend.catalog_is_complete(&[Namespace::new("default").unwrap()].into());
-    until("the pool is applied", async || second.wire.count("PATCH /apis/apps") > 0).await;
+    until("the pool is finish_write", async || second.api.count("PATCH /apis/apps") > 0).await;
     second.backend.shutdown().await;
-    assert_eq!(second.wire.count("DELETE /apis/apps"), 0);
-    assert_eq!(bench.until_ready(GENERIC, 2).await, generic);
-    assert!(bench.pools().await.iter().all(|pool| pool.metadata.generation == Some(1)));
+    assert_eq!(second.api.count("DELETE /apis/apps"), 0);
+    assert_eq!(fixture.until_ready(GENERIC, 2).await, generic);
+    assert!(fixture.pools().await.iter().all(|pool| pool.metadata.generation == Some(1)));
 
     let mut upgraded = config();
     upgraded.settings.fetcher_image = "tapline:2".into();
-    let third = bench.executor_with(upgraded, Wire::default()).await;
+    let third = fixture.executor_with(upgraded, FaultyApi::default()).await;
     third.set(&python);
     third.backend.catalog_is_complete(&BTreeSet::new());
-    until("the pool has rolled", async || bench.names(GENERIC).await.is_disjoint(&generic)).await;
-    bench.until_ready(GENERIC, 1).await;
-    assert_eq!((bench.pools().await.len(), staying().await), (1, expected));
+    until("the pool has rolled", async || fixture.names(GENERIC).await.is_disjoint(&generic)).await;
+    fixture.until_ready(GENERIC, 1).await;
+    assert_eq!((fixture.pools().await.len(), staying().await), (1, expected));
     let adopted = third.inheritance.lock().pods.pop().unwrap().pod;
     assert_eq!(call(&adopted).await.unwrap(), "kept");
-    bench.pods.delete(adopted.name.as_str(), &Default::default()).await.unwrap();
+    fixture.pods.delete(adopted.name.as_str(), &Default::default()).await.unwrap();
     assert_eq!(timeout(PATIENCE, adopted.gone).await.unwrap(), "the pod was deleted");
 }

@@ -9,33 +9,33 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::executor::backend::kubernetes::{
-    blueprint::Blueprint, format::Claim, pod::Record, pool::Turns, quota::Refusal, seen::SeenPool,
+    claim::Claim,
+    state::{FairQueue, Observed, PodState, QuotaRefusal, WatchedKind},
 };
 
-fn blueprint(environment: &Environment) -> Blueprint {
-    let Config { installation, settings, .. } = config();
-    Blueprint::new(&installation, &settings, environment, environment.workload.as_ref().unwrap()).unwrap()
+fn template(environment: &Environment) -> Arc<PoolTemplate> {
+    PoolTemplate::new(&config(), environment).unwrap()
 }
 
 fn claim() -> Claim {
     Claim::new("1".into(), &testing::route("hello", 1, testing::limits(1, 1)))
 }
 
-fn ready_pod(uid: &str, ip: &str) -> SeenPod {
+fn ready_pod(uid: &str, ip: &str) -> ObservedPod {
     let route = testing::route("hello", 1, testing::limits(1, 1));
-    let mut pod = blueprint(&environment("python", 0)).claimed_pod(&claim(), &route);
+    let mut pod = template(&environment("python", 0)).claimed_pod(&claim(), route.meta.uid());
     (pod.metadata.uid, pod.metadata.resource_version) = (Some(uid.into()), Some("1".into()));
     let container = json!({"name": "python", "ready": true, "state": {"running": {}}});
     let conditions = json!([{"type": "Ready", "status": "True"}]);
     pod.status =
         serde_json::from_value(json!({"podIP": ip, "containerStatuses": [container], "conditions": conditions}))
             .unwrap();
-    SeenPod::new(pod).unwrap()
+    ObservedPod::new(pod).unwrap()
 }
 
 #[tokio::test]
 async fn functions_take_turns_at_a_pool() {
-    let mut turns = Turns::default();
+    let mut turns = FairQueue::default();
     let served = Mutex::new(String::new());
     let starts = ["a", "a", "a", "a", "b", "b", "c"].map(|function| {
         let turn = turns.wait(&testing::key(function));
@@ -54,12 +54,12 @@ async fn functions_take_turns_at_a_pool() {
 fn a_pod_that_exceeds_the_whole_quota_could_not_fit() {
     let refusal = |requested: &str| {
         let figures = format!("requested: {requested}, used: pods=4, limited: limits.cpu=1,limits.memory=1Gi,pods=4");
-        Refusal::parse(&format!("pods \"a\" is forbidden: exceeded quota: small, {figures}")).unwrap()
+        QuotaRefusal::parse(&format!("pods \"a\" is forbidden: exceeded quota: small, {figures}")).unwrap()
     };
     assert_eq!(refusal("pods=1").quota, "small");
     assert!(refusal("limits.cpu=999m,limits.memory=1024Mi,pods=1").could_fit);
     assert!(!refusal("limits.cpu=1001m").could_fit && !refusal("limits.memory=2G,pods=1").could_fit);
-    assert_eq!(Refusal::parse("pods \"a\" is forbidden: failed quota: small: must specify limits.cpu"), None);
+    assert_eq!(QuotaRefusal::parse("pods \"a\" is forbidden: failed quota: small: must specify limits.cpu"), None);
 }
 
 #[test]
@@ -67,41 +67,42 @@ fn an_environment_cannot_spoil_names_or_attract_fission() {
     let mut long = environment(&format!("{}.b", "a".repeat(62)), 1);
     let own = [("executorType", "poolmgr"), ("executorInstanceId", "x"), ("functionName", "f"), ("team", "blue")];
     let workload = Arc::make_mut(long.workload.as_mut().unwrap());
-    (workload.labels, workload.annotations) = (format::labels(own), format::labels(own));
-    let deployment = blueprint(&long).deployment(1, None);
+    (workload.labels, workload.annotations) = (labels::from_pairs(own), labels::from_pairs(own));
+    let deployment: Deployment = serde_json::from_value(template(&long).deployment(1, None)).unwrap();
     assert!(deployment.name_any().len() + "-1234567890-12345".len() <= 63);
     let pod = deployment.spec.unwrap().template.metadata.unwrap();
-    let label = |name| format::label(&pod, name);
+    let label = |name| labels::label(&pod, name);
     assert_eq!([label("executorType"), label("team")], [Some("tapline"), Some("blue")]);
     assert_eq!([label("executorInstanceId"), label("functionName")], [None, None]);
-    assert_eq!(format::annotation(&pod, "executorInstanceId"), None);
+    assert_eq!(labels::annotation(&pod, "executorInstanceId"), None);
     assert_eq!(label("environmentName"), Some(&*"a".repeat(62)));
 }
 
 #[tokio::test]
 async fn a_pod_that_changes_its_address_is_lost() {
-    let mut record = Record::new(ready_pod("1", "fd00::1"), Instant::now());
-    let pod = record.take("a", &claim()).unwrap().started();
+    let mut state = PodState::new(ready_pod("1", "fd00::1"), Instant::now());
+    let pod = state.reserve("a", &claim()).unwrap().into_started();
     assert_eq!(pod.endpoint.address.to_string(), "[fd00::1]:8888");
-    record.update(ready_pod("1", "fd00::2"), Instant::now());
+    state.update(ready_pod("1", "fd00::2"), Instant::now());
     assert_eq!(pod.gone.await, "the pod's address changed");
 }
 
 #[tokio::test]
 async fn a_new_list_ends_the_pods_that_it_lacks_in_its_own_namespace_only() {
     let unanswered = |_| std::future::pending::<Result<http::Response<kube::client::Body>, tower::BoxError>>();
-    let shared = Shared::new(kube::Client::new(tower::service_fn(unanswered), "default"), config(), &[7; 32]).unwrap();
+    let ctx = Context::new(kube::Client::new(tower::service_fn(unanswered), "default"), config(), &[7; 32]).unwrap();
+    let observed = |uid| Observed::Pod(ready_pod(uid, "10.0.0.1").into());
     let [here, there] = ["here", "there"].map(|name| Namespace::new(name).unwrap());
-    let mut gone = [(&here, "kept"), (&here, "deleted"), (&here, "reborn"), (&there, "other")].map(|(within, name)| {
-        shared.change(within, |space| {
-            space.put_pod(name.into(), Some(ready_pod(name, "10.0.0.1")));
-            space.pods.get_mut(name).unwrap().take(name, &claim()).unwrap().gone()
+    let gone = [(&here, "kept"), (&here, "deleted"), (&here, "reborn"), (&there, "other")].map(|(within, name)| {
+        ctx.update(within, |state| {
+            state.observe(name.into(), observed(name));
+            state.pods.get_mut(name).unwrap().reserve(name, &claim()).unwrap().lost()
         })
     });
     let listed = [("kept", "kept"), ("reborn", "new")];
-    let listed = HashMap::from(listed.map(|(name, uid)| ((here.clone(), name.into()), ready_pod(uid, "10.0.0.1"))));
-    watch::replace::<Pod>(&shared, &Some(here), listed);
-    let is_gone = gone.each_mut().map(|gone| futures_util::FutureExt::now_or_never(gone).is_some());
+    let listed = HashMap::from(listed.map(|(name, uid)| ((here.clone(), name.into()), observed(uid))));
+    watch::replace(&ctx, &(WatchedKind::Pod, Some(here)), listed);
+    let is_gone = gone.map(|gone| futures_util::FutureExt::now_or_never(gone).is_some());
     assert_eq!(is_gone, [false, true, true, false]);
 }
 
@@ -109,25 +110,26 @@ async fn a_new_list_ends_the_pods_that_it_lacks_in_its_own_namespace_only() {
 async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
     let mut python = environment("python", 2);
     let now = Instant::now();
-    let mut pool = Pool::new(python.revision.clone(), Ok(Arc::new(blueprint(&python))), true);
+    let mut pool = Pool::new(python.revision.clone(), Ok(template(&python)), true);
     pool.size = 2;
-    let write = |pool: &mut Pool, seen: Option<&SeenPool>, epoch, may_roll| {
-        let mut deployment = pool.next_write(seen, epoch, |_| may_roll, now)?;
+    let write = |pool: &mut Pool, seen: Option<&ObservedDeployment>, epoch, may_roll| {
+        let mut deployment: Deployment =
+            serde_json::from_value(pool.next_write(seen, epoch, |_| may_roll, now)?).unwrap();
         (deployment.metadata.uid, deployment.metadata.generation) = (Some("1".into()), Some(1));
-        let seen = SeenPool::new(deployment);
-        pool.applied(seen.clone(), now);
+        let seen = ObservedDeployment::new(deployment);
+        pool.finish_write(seen.clone(), now);
         seen
     };
     let seen = write(&mut pool, None, 0, false).unwrap();
     assert!(write(&mut pool, Some(&seen), 1, true).is_none());
 
-    let refused = SeenPool { is_refused: true, ..seen.clone() };
+    let refused = ObservedDeployment { is_refused: true, ..seen.clone() };
     let refill = write(&mut pool, Some(&refused), 1, true).unwrap().refill;
     assert!(write(&mut pool, Some(&refused), 1, true).is_none());
     assert_ne!(write(&mut pool, Some(&refused), 2, true).unwrap().refill, refill);
 
     python.revision = Revision::new("2").unwrap();
-    pool.revise(python.revision.clone(), Ok(Arc::new(blueprint(&python))));
+    pool.update(python.revision.clone(), Ok(template(&python)));
     assert!(write(&mut pool, Some(&seen), 2, false).is_none());
-    assert_ne!(write(&mut pool, Some(&seen), 2, true).unwrap().template, seen.template);
+    assert_ne!(write(&mut pool, Some(&seen), 2, true).unwrap().template_hash, seen.template_hash);
 }

@@ -1,0 +1,149 @@
+//! `tapline check --cluster`: reads a cluster once, and reports what Tapline would refuse or treat unlike Fission.
+
+mod differences;
+mod overlap;
+mod settings;
+mod versions;
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+use kube::Client;
+use serde_json::Value;
+
+use super::{
+    source,
+    updates::{Observation, ParsedObject},
+};
+use crate::{
+    catalog::{
+        Namespaces, Scope, Severity,
+        objects::{Id, Kind, Object},
+        store::Store,
+    },
+    contract::{Key, Namespace},
+    kubernetes::api,
+};
+
+#[derive(Default)]
+pub(crate) struct ClusterReport {
+    pub functions: usize,
+    pub triggers: usize,
+    /// Each message begins with the object that it is about.
+    pub findings: Vec<(Severity, String)>,
+}
+
+impl ClusterReport {
+    fn add(&mut self, severity: Severity, subject: impl std::fmt::Display, message: &str) {
+        self.findings.push((severity, format!("{subject}: {message}").replace(char::is_control, " ")));
+    }
+}
+
+/// Writes nothing. Fission's own components are looked for in the namespace `fission`.
+pub(crate) async fn check_cluster(
+    client: &Client,
+    scope: &Scope,
+    fission: &Namespace,
+) -> anyhow::Result<ClusterReport> {
+    let mut report = ClusterReport::default();
+    let mut store = Store::for_cluster(scope.shared.clone());
+    let mut functions = BTreeSet::new();
+    let mut triggers = Vec::new();
+    let mut used_namespaces = BTreeSet::new();
+    for (id, ParsedObject { version, object: parsed, warnings }) in read_objects(client, scope).await? {
+        for message in &warnings {
+            report.add(Severity::Warning, &id, message);
+        }
+        if matches!(id.kind, Kind::Function | Kind::Package) {
+            used_namespaces.insert(id.key.namespace.clone());
+        }
+        match (id.kind, &parsed) {
+            (Kind::Function, _) => drop(functions.insert(id.key.clone())),
+            (_, Ok(Object::Trigger(trigger))) => triggers.push(trigger.clone()),
+            // The store reports the other kinds, or the functions that need them.
+            (Kind::Trigger | Kind::Package, Err(cause)) => report.add(Severity::Error, &id, &cause.to_string()),
+            _ => {}
+        }
+        report.triggers += usize::from(id.kind == Kind::Trigger);
+        store.upsert_stored(id, version, parsed.unwrap_or_else(|error| Object::Undecodable(error.to_string())));
+    }
+    report.functions = functions.len();
+
+    store.take_changes();
+    for (id, asked) in store.wanted() {
+        let found = source::fetch(client.clone(), id.clone()).await;
+        if let Some((version, data)) =
+            found.map_err(|it| anyhow!("cannot read {id}: {}", it.describe_list_failure()))?
+        {
+            store.fill(id, &asked, version, data);
+        }
+    }
+    store.take_changes();
+    for (id, fault) in store.faults() {
+        report.add(Severity::Error, id, fault.message.strip_prefix(&format!("{id}: ")).unwrap_or(&fault.message));
+    }
+
+    triggers.retain(|trigger| {
+        let mut keys = trigger.functions.iter().map(|(name, _)| Key { name: name.clone(), ..trigger.key.clone() });
+        let reason = match keys.find(|key| !functions.contains(key)) {
+            Some(missing) => format!("is not served, since Function {missing} does not exist"),
+            None if trigger.methods.is_empty() => "matches no request, since spec.methods is empty".to_owned(),
+            None => return true,
+        };
+        report.add(Severity::Error, Kind::Trigger.id(&trigger.key), &reason);
+        false
+    });
+    for (key, message) in overlap::find(&triggers) {
+        report.add(Severity::Warning, Kind::Trigger.id(key), &message);
+    }
+    settings::inspect(client, scope, fission, &used_namespaces, &mut report).await?;
+    versions::inspect(client, &used_namespaces, &mut report).await?;
+    report.findings.sort();
+    Ok(report)
+}
+
+/// Reads the objects of the namespaces in scope, and adds to the warnings of each how Fission treats it differently.
+async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<Vec<(Id, ParsedObject)>> {
+    let mut objects = Vec::new();
+    let mut selected = BTreeSet::new();
+    for source in source::sources(&scope.namespaces) {
+        let each = |document: Value| match Observation::of(&source, &document, scope) {
+            Some(Observation::Namespace { name, .. }) => drop(selected.insert(name)),
+            Some(Observation::Object { id, spec: Some(mut parsed), .. }) => {
+                parsed.warnings.extend(differences::of(id.kind, &document));
+                objects.push((id, *parsed));
+            }
+            _ => {}
+        };
+        let listed = if source.is_metadata_only() {
+            source::list(source.api::<true>(client), source.config(), each).await
+        } else {
+            source::list(source.api::<false>(client), source.config(), each).await
+        };
+        listed.map_err(|error| anyhow!("cannot read {source}: {}", error.describe_list_failure()))?;
+    }
+    if matches!(scope.namespaces, Namespaces::Matching(_)) {
+        objects.retain(|(id, _)| selected.contains(&id.key.namespace));
+    }
+    Ok(objects)
+}
+
+/// Lists all objects of a kind. The list is empty if the cluster does not know the kind.
+async fn list_kind(
+    client: &Client,
+    group: &str,
+    kind: &str,
+    namespace: Option<&Namespace>,
+) -> anyhow::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    let api = api::dynamic(client, group, kind, namespace);
+    match source::list::<false>(api, Default::default(), |object| objects.push(object)).await {
+        Err(error) if error.code() == Some(api::NOT_FOUND) => Ok(Vec::new()),
+        Err(error) => Err(anyhow!("cannot read the objects of the kind {kind}: {}", error.describe_list_failure())),
+        Ok(()) => Ok(objects),
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,0 +1,104 @@
+//! A snapshot of the Functions and triggers as the API server stores them, for the controllers that write to them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    catalog::{
+        Function,
+        objects::{Field, FieldError, Id, Kind, Parsed, Version},
+    },
+    contract::{Generation, Key, Namespace, ResourceVersion, Trigger, Uid},
+};
+
+/// Everything in the served namespaces, at one moment.
+#[derive(Default)]
+pub(crate) struct Overview {
+    pub functions: Vec<Standing<Function>>,
+    pub triggers: Vec<Standing<Trigger>>,
+    /// The namespaces that could not be read, so an object may exist there although it is missing here.
+    pub unread: BTreeSet<Namespace>,
+}
+
+pub(crate) struct Standing<T> {
+    pub record: Arc<Record>,
+    /// What is served, which may be an earlier version.
+    pub served: Option<Arc<T>>,
+    /// Why the stored version cannot be read.
+    pub problem: Option<String>,
+}
+
+/// The parts of an object that do not bear on how it is served.
+pub(crate) struct Record {
+    pub key: Key,
+    pub uid: Uid,
+    pub resource_version: ResourceVersion,
+    pub generation: Generation,
+    pub deleted_at: Option<jiff::Timestamp>,
+    pub finalizers: Vec<String>,
+    pub conditions: Vec<Condition>,
+    /// Set for a trigger that has `createingress`.
+    pub ingress: Option<Result<IngressConfig, InvalidIngressConfig>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: String,
+}
+
+pub(crate) struct IngressConfig {
+    pub annotations: BTreeMap<String, String>,
+    pub host: String,
+    pub path: String,
+    pub tls_secret: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct InvalidIngressConfig(FieldError);
+
+impl Record {
+    /// Returns `None` unless the object is a Function or a trigger.
+    pub(super) fn read(id: &Id, version: &Version, document: &Value) -> Option<Arc<Self>> {
+        if !matches!(id.kind, Kind::Function | Kind::Trigger) {
+            return None;
+        }
+        let metadata = &document["metadata"];
+        Some(Arc::new(Self {
+            key: id.key.clone(),
+            uid: version.uid.clone(),
+            resource_version: version.resource_version.clone(),
+            generation: version.generation,
+            deleted_at: metadata["deletionTimestamp"].as_str().and_then(|time| time.parse().ok()),
+            finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
+            conditions: Vec::deserialize(&document["status"]["conditions"]).unwrap_or_default(),
+            ingress: ingress(&Field::root(document)).map_err(InvalidIngressConfig).transpose(),
+        }))
+    }
+}
+
+fn ingress(root: &Field) -> Parsed<Option<IngressConfig>> {
+    if !root.get("spec.createingress")?.flag()? {
+        return Ok(None);
+    }
+    let config = root.get("spec.ingressconfig")?;
+    let annotations = config.get("annotations")?;
+    let annotations = annotations.entries()?.into_iter().map(|(name, value)| Ok((name.to_owned(), value.text()?)));
+    Ok(Some(IngressConfig {
+        annotations: annotations.collect::<Parsed<_>>()?,
+        host: config.get("host")?.text()?,
+        path: config.get("path")?.text()?,
+        tls_secret: config.get("tls")?.text()?,
+    }))
+}

@@ -1,0 +1,111 @@
+//! Watches one source, and parses what it reports into updates for the cache.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use kube::Client;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::{document::Document, snapshot::Record, source::Source};
+use crate::{
+    catalog::{
+        Scope,
+        objects::{Build, FAILED_BUILD, Id, Kind, Object, Parsed, Version, unsupported},
+    },
+    contract::Namespace,
+    kubernetes::{self, WatchEvent},
+};
+
+pub(super) enum Update {
+    /// A complete list of a source's objects.
+    Listed(Source, Vec<Observation>),
+    Changed(Observation),
+    Forbidden(Source),
+}
+
+/// What one document says about its object.
+pub(super) enum Observation {
+    Object {
+        id: Id,
+        /// `None` if the object is deleted, or is being deleted.
+        spec: Option<Box<ParsedObject>>,
+        /// A Function or trigger has one for as long as it is stored, even while it is being deleted.
+        record: Option<Arc<Record>>,
+    },
+    Namespace {
+        name: Namespace,
+        is_selected: bool,
+    },
+}
+
+pub(super) struct ParsedObject {
+    pub version: Version,
+    pub object: Parsed<Object>,
+    /// For example, the fields that Tapline ignores.
+    pub warnings: Vec<String>,
+}
+
+impl Observation {
+    /// Returns `None` for a document with no usable name or version, which an API server never sends.
+    pub fn of(source: &Source, document: &Value, scope: &Scope) -> Option<Self> {
+        let &Source::Objects(kind, _) = source else { return Self::of_namespace(document, true) };
+        let id = Id::read(kind, document).ok()?;
+        let version = Version::read(kind, document).ok()?;
+        let record = Record::read(&id, &version, document);
+        // These count as gone once their deletion has begun. A finalizer may keep the object for ever, and a deletion
+        // in the foreground waits for its pods to go.
+        if matches!(kind, Kind::Environment | Kind::Function | Kind::Trigger)
+            && document["metadata"]["deletionTimestamp"].is_string()
+        {
+            return Some(Self::Object { id, spec: None, record });
+        }
+        let object = Object::parse_stored(&id, &version, document, scope);
+        let mut warnings = unsupported(kind, document);
+        if matches!(object, Ok(Object::Build(Build::Failed(_)))) {
+            warnings.push(format!("{FAILED_BUILD}. Its functions stay on their last good archive, if they have one"));
+        }
+        Some(Self::Object { id, spec: Some(Box::new(ParsedObject { version, object, warnings })), record })
+    }
+
+    pub fn deleted(id: Id) -> Self {
+        Self::Object { id, spec: None, record: None }
+    }
+
+    fn of_deleted(source: &Source, document: &Value) -> Option<Self> {
+        match source {
+            Source::Objects(kind, _) => Id::read(*kind, document).ok().map(Self::deleted),
+            Source::Namespaces(_) => Self::of_namespace(document, false),
+        }
+    }
+
+    fn of_namespace(document: &Value, is_selected: bool) -> Option<Self> {
+        Some(Self::Namespace { name: Namespace::new(document["metadata"]["name"].as_str()?).ok()?, is_selected })
+    }
+}
+
+/// Sends updates until nobody receives them.
+pub(super) async fn watch<const METADATA_ONLY: bool>(
+    source: Source,
+    client: Client,
+    scope: Arc<Scope>,
+    updates: mpsc::Sender<Update>,
+) {
+    let watched = source.clone();
+    let parse = move |document: Document<METADATA_ONLY>| Observation::of(&watched, &document.body, &scope);
+    let mut events = kubernetes::watch(source.api(&client), source.config(), source.to_string(), parse);
+    while let Some(event) = events.next().await {
+        let update = match event {
+            WatchEvent::ListStarted => None,
+            WatchEvent::Listed(all) => Some(Update::Listed(source.clone(), all)),
+            WatchEvent::Applied(observation) => Some(Update::Changed(observation)),
+            WatchEvent::Deleted(document) => Observation::of_deleted(&source, &document.body).map(Update::Changed),
+            WatchEvent::Forbidden(_) => Some(Update::Forbidden(source.clone())),
+        };
+        if let Some(update) = update
+            && updates.send(update).await.is_err()
+        {
+            return;
+        }
+    }
+}

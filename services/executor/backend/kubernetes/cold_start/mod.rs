@@ -1,0 +1,101 @@
+//! A cold start: claim a pod, specialize it, and hand it to the ledger.
+//!
+//! The pod normally comes from the Environment's pool (`attempt`). If the pool has none, one is created (`create`).
+
+mod attempt;
+mod create;
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout};
+
+use self::attempt::{Attempt, ColdStart};
+use super::{
+    context::Context,
+    manifests::{ManifestError, PoolTemplate},
+    specialize::LoadingPod,
+    state::{ReservedPod, WatchedKind},
+};
+use crate::{
+    catalog::{Code, Environment},
+    contract::{FunctionRoute, Namespace},
+    executor::backend::{StartError, StartHooks, StartedPod},
+    fetcher::OrderError,
+    telemetry::traces::step,
+};
+
+/// How many pods one cold start tries, when the fault is theirs and not the function's.
+const MAX_PODS_PER_START: u32 = 3;
+
+pub(super) async fn start(
+    ctx: Arc<Context>,
+    function: Arc<FunctionRoute>,
+    code: Code,
+    hooks: StartHooks,
+) -> Result<StartedPod, StartError> {
+    let limit = function.limits.specialization_timeout;
+    let began = Instant::now();
+    let (namespace, template) = find_template(&ctx, &code.environment)?;
+    let start = ColdStart { ctx, namespace, template, function, hooks, waiting_for: Default::default() };
+    let ColdStart { ctx, namespace, function, .. } = &start;
+    let mut pods_tried = 0;
+    loop {
+        let attempt = Attempt::new(&start);
+        let time_left = limit.saturating_sub(began.elapsed());
+        let pod = timeout(time_left, step("claim pod", claim_pod(&attempt))).await.map_err(|_| {
+            let environment = &code.environment.key;
+            let limit = humantime::format_duration(limit);
+            let cause = start.waiting_for.lock().take().map(|cause| format!(": {cause}")).unwrap_or_default();
+            StartError::NoPod(format!("no pod of environment {environment} was ready within {limit}{cause}"))
+        })??;
+        pods_tried += 1;
+
+        let loading = LoadingPod { ctx, namespace, name: pod.name.as_str(), restarts: pod.restarts };
+        let load = ctx.loader.load(&pod.fetcher, &function.meta, &code);
+        let cause = match loading.specialize(load, pod.lost(), began, limit).await {
+            Ok(()) => {
+                if attempt.hand_to_ledger(&pod) {
+                    loading.mark_loaded(&attempt.claim, &pod.fetcher.pod_uid);
+                }
+                return Ok(pod.into_started());
+            }
+            Err(OrderError::Function(cause)) => return Err(StartError::Load(cause)),
+            Err(OrderError::Pod(cause)) => format!("pod {namespace}/{}: {cause}", pod.name),
+        };
+        if pods_tried == MAX_PODS_PER_START {
+            // The ledger would retry a `NoPod` error at once, and so use up the whole pool.
+            return Err(StartError::Load(cause));
+        }
+        tracing::warn!(function = %function.meta, "trying another pod after {cause}");
+    }
+}
+
+/// Returns a ready pod that carries the attempt's claim.
+async fn claim_pod(attempt: &Attempt<'_>) -> Result<ReservedPod, StartError> {
+    loop {
+        let mut reserved = attempt.reserve_from_pool().await?;
+        (attempt.start.hooks.began)();
+        if reserved.is_none() {
+            reserved = create::create_pod(attempt).await?;
+        }
+        let Some(pod) = reserved else { return create::wait_until_ready(attempt).await };
+        let claimed = attempt.write_claim(&pod).await;
+        if claimed.map_err(|error| StartError::NoPod(format!("cannot claim pod {}: {error}", pod.name)))? {
+            return Ok(pod);
+        }
+    }
+}
+
+/// The namespace that the Environment's pods run in, and their template: the pool's, if that is of the same revision.
+fn find_template(ctx: &Context, environment: &Environment) -> Result<(Namespace, Arc<PoolTemplate>), StartError> {
+    let workload =
+        environment.workload.as_ref().ok_or_else(|| ManifestError::NotFromCluster(environment.key.clone()))?;
+    let name = ctx.config.installation.pool_name(&environment.key);
+    let cached = {
+        let mut state = ctx.state.lock();
+        state.lists.check(WatchedKind::Pod, &workload.namespace)?;
+        let pool = state.namespace(&workload.namespace).pools.get(&name);
+        pool.filter(|pool| pool.revision == environment.revision).map(|pool| pool.template.clone())
+    };
+    Ok((workload.namespace.clone(), cached.unwrap_or_else(|| PoolTemplate::new(&ctx.config, environment))?))
+}

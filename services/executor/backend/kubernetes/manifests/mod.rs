@@ -1,0 +1,79 @@
+//! Builds the Kubernetes objects of Environments and Functions. The same input and settings always give the same
+//! objects, so applying them twice changes nothing.
+
+mod environment_pod;
+mod merge;
+mod pool;
+pub(super) mod replica_pod;
+mod replicas;
+#[cfg(test)]
+mod tests;
+mod unsafe_specs;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
+
+pub(crate) use self::unsafe_specs::{Refused, UnsafeSpecs};
+pub(super) use self::{pool::PoolTemplate, replicas::ReplicaManifests};
+use crate::{contract::Key, executor::backend::StartError};
+
+/// Manifests, or the reason that an Environment or Function has none.
+pub(super) type Built<T> = Result<Arc<T>, ManifestError>;
+
+/// The operator's settings for all function pods.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub fetcher_image: String,
+    pub pull_policy: String,
+    pub fetcher_resources: ResourceRequirements,
+    /// Merged into every Environment's pod.
+    pub patch: Option<PodSpec>,
+    /// The public key with which fetchers check the executor's requests.
+    pub loader_key: String,
+    /// `None` until the installation's default has been read from the cluster.
+    pub unsafe_specs: Option<UnsafeSpecs>,
+    /// Whether preStop hooks run the image's `sleep`. Kubernetes has a `sleep` action of its own only since 1.30.
+    pub exec_sleep: bool,
+}
+
+impl Settings {
+    fn check_unsafe_fields(&self, owner: &str, fields: &[String]) -> Result<(), Refused> {
+        self.unsafe_specs.unwrap_or(UnsafeSpecs::Refuse).check(owner, fields)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum ManifestError {
+    #[error("environment {0} makes no valid pod: {1}")]
+    InvalidEnvironment(Key, PodSpecError),
+    #[error("environment {0} is not from a cluster")]
+    NotFromCluster(Key),
+    #[error(transparent)]
+    UnsafeFunction(#[from] Refused),
+    /// The catalog could not resolve the function's code.
+    #[error("{0}")]
+    NoCode(String),
+}
+
+impl From<ManifestError> for StartError {
+    fn from(error: ManifestError) -> Self {
+        Self::Load(error.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum PodSpecError {
+    #[error(transparent)]
+    Unsafe(#[from] Refused),
+    #[error("{0}: it is empty")]
+    Empty(String),
+    #[error("{field}: {problem}")]
+    Invalid { field: String, problem: String },
+}
+
+impl PodSpecError {
+    fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self::Invalid { field: field.into(), problem: problem.to_string() }
+    }
+}

@@ -1,0 +1,128 @@
+//! The pod of a `newdeploy` or `container` function.
+
+use k8s_openapi::{
+    api::core::v1::{
+        ConfigMapEnvSource, Container, EnvFromSource, ExecAction, LifecycleHandler, PodSpec, Probe,
+        ResourceRequirements, SecretEnvSource, SleepAction, TCPSocketAction,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+
+use super::{ManifestError, Refused, Settings, environment_pod};
+use crate::{
+    catalog::{Environment, Image, Workload, unsafe_fields},
+    contract::Key,
+    fetcher::LOADED_PATH,
+    kubernetes::parse_quantity,
+};
+
+/// The chart's NetworkPolicy admits the port of this name, whatever its number.
+pub(super) const PORT_NAME: &str = "http-env";
+/// Extra time for a request that a router begins before it hears that the pod is terminating.
+const NOTICE_SECONDS: i64 = 5;
+/// The time that a container has between SIGTERM and SIGKILL.
+const EXIT_SECONDS: i64 = 5;
+
+/// The Environment's pod, which is Ready only once its function is loaded.
+pub(super) fn with_fetcher(
+    settings: &Settings,
+    environment: &Environment,
+    workload: &Workload,
+    resources: &ResourceRequirements,
+    timeout_seconds: u32,
+) -> Result<PodSpec, ManifestError> {
+    let workload = Workload { grace_seconds: workload.grace_seconds.max(1), ..workload.clone() };
+    let mut pod = environment_pod::pod_spec(settings, environment, &workload)
+        .map_err(|error| ManifestError::InvalidEnvironment(environment.key.clone(), error))?;
+    if let [runtime, fetcher, ..] = &mut pod.containers[..] {
+        override_reenv_sources(runtime, resources);
+        if let Some(action) = fetcher.readiness_probe.as_mut().and_then(|probe| probe.http_get.as_mut()) {
+            action.path = Some(LOADED_PATH.into());
+        }
+    }
+    lengthen_grace(&mut pod, i64::from(timeout_seconds) + NOTICE_SECONDS);
+    Ok(pod)
+}
+
+/// The pod of a container function, which runs the user's image and has no fetcher.
+pub(crate) fn of_image(
+    settings: &Settings,
+    function: &Key,
+    image: &Image,
+    resources: &ResourceRequirements,
+    timeout_seconds: u32,
+) -> Result<PodSpec, Refused> {
+    let fields = unsafe_fields::of_function(&serde_json::json!(image.pod_spec));
+    settings.check_unsafe_fields(&format!("function {function}"), &fields)?;
+    let mut pod = image.pod_spec.clone();
+    let delay = i64::from(timeout_seconds) + NOTICE_SECONDS;
+    for container in &mut pod.containers {
+        if container.name.is_empty() {
+            container.name = "function".into();
+        }
+        container.image_pull_policy.get_or_insert_with(|| settings.pull_policy.clone());
+        override_reenv_sources(container, resources);
+        name_port(container, image.port);
+        container.env_from = Some(env_sources(image).chain(container.env_from.take().into_iter().flatten()).collect());
+        container.readiness_probe.get_or_insert_with(|| Probe {
+            tcp_socket: Some(TCPSocketAction { host: None, port: IntOrString::Int(image.port.into()) }),
+            period_seconds: Some(1),
+            failure_threshold: Some(30),
+            ..Probe::default()
+        });
+        container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| sleep(settings, delay));
+    }
+    if pod.service_account_name.is_none() && pod.service_account.is_none() {
+        pod.automount_service_account_token.get_or_insert(false);
+    }
+    lengthen_grace(&mut pod, delay + EXIT_SECONDS);
+    Ok(pod)
+}
+
+/// Where it can, the kubelet does the sleeping, so that the image needs no program for it.
+fn sleep(settings: &Settings, seconds: i64) -> LifecycleHandler {
+    if settings.exec_sleep {
+        let command = Some(vec!["sleep".into(), seconds.to_string()]);
+        LifecycleHandler { exec: Some(ExecAction { command }), ..Default::default() }
+    } else {
+        LifecycleHandler { sleep: Some(SleepAction { seconds }), ..Default::default() }
+    }
+}
+
+fn env_sources(image: &Image) -> impl Iterator<Item = EnvFromSource> {
+    let config_maps = image.config_maps.iter().map(|name| EnvFromSource {
+        config_map_ref: Some(ConfigMapEnvSource { name: name.to_string(), optional: None }),
+        ..EnvFromSource::default()
+    });
+    config_maps.chain(image.secrets.iter().map(|name| EnvFromSource {
+        secret_ref: Some(SecretEnvSource { name: name.to_string(), optional: None }),
+        ..EnvFromSource::default()
+    }))
+}
+
+/// Renames the first port to `PORT_NAME`. A probe or hook that used its old name gets its number instead.
+fn name_port(container: &mut Container, number: u16) {
+    let port = container.ports.iter_mut().flatten().next();
+    let Some(old) = port.and_then(|port| port.name.replace(PORT_NAME.into())).map(IntOrString::String) else { return };
+    let probes = [&mut container.startup_probe, &mut container.readiness_probe, &mut container.liveness_probe];
+    let probes = probes.into_iter().flatten().map(|probe| (&mut probe.http_get, &mut probe.tcp_socket));
+    let hooks = container.lifecycle.iter_mut().flat_map(|hooks| [&mut hooks.post_start, &mut hooks.pre_stop]).flatten();
+    for (http, tcp) in probes.chain(hooks.map(|hook| (&mut hook.http_get, &mut hook.tcp_socket))) {
+        let ports = http.iter_mut().map(|http| &mut http.port).chain(tcp.iter_mut().map(|tcp| &mut tcp.port));
+        ports.filter(|port| **port == old).for_each(|port| *port = IntOrString::Int(number.into()));
+    }
+}
+
+/// Fission's CLI writes 0 for an amount that was not given.
+fn override_reenv_sources(container: &mut Container, own: &ResourceRequirements) {
+    let resources = container.resources.get_or_insert_default();
+    for (target, own) in [(&mut resources.requests, &own.requests), (&mut resources.limits, &own.limits)] {
+        for (name, amount) in own.iter().flatten().filter(|(_, amount)| parse_quantity(&amount.0) != Some(0.0)) {
+            target.get_or_insert_default().insert(name.clone(), amount.clone());
+        }
+    }
+}
+
+fn lengthen_grace(pod: &mut PodSpec, seconds: i64) {
+    pod.termination_grace_period_seconds = pod.termination_grace_period_seconds.max(Some(seconds));
+}

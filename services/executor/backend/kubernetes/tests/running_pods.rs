@@ -1,0 +1,27 @@
+//! The list of running pods comes from the API server, whatever the watch has said.
+
+use super::*;
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane"]
+async fn a_fresh_list_finds_unwatched_pods_and_a_failed_one_decides_nothing() {
+    let fixture = Fixture::new().await;
+    let python = environment("python", 0);
+    let namespaces = Some([Namespace::new("default").unwrap()].into());
+    let executor = fixture.executor_with(Config { namespaces, ..config() }, FaultyApi::default()).await;
+    executor.set(&python);
+    let pod = executor.start("f", &python).await.unwrap();
+
+    executor.api.inject("GET /api/v1/namespaces/default/pods", Fault::Refuse(500), usize::MAX);
+    let running = executor.backend.census().await;
+    assert_eq!((running.pods, running.undecided), (vec![], [pod.name.clone()].into()));
+    executor.api.clear();
+
+    // This back end has not started its watches.
+    let blind = KubernetesBackend::connect(fixture.client.clone(), config()).await.unwrap();
+    let found: Vec<_> = blind.census().await.pods.into_iter().map(|pod| pod.name).collect();
+    assert_eq!(found, std::slice::from_ref(&pod.name));
+    blind.retire(&pod.name, AT_ONCE);
+    assert_eq!(timeout(PATIENCE, pod.gone).await.unwrap(), "the pod was deleted");
+    assert_eq!(blind.census().await.pods, []);
+}

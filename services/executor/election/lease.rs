@@ -1,0 +1,211 @@
+//! Acquires, renews and releases the leader's Lease.
+//!
+//! Every write names the `resourceVersion` that it replaces, so only one of two competing writes succeeds. The Lease's
+//! timestamps are never read, so the nodes' clocks need not agree: the leader counts its term from before it sent a
+//! write, and the standbys count a longer time from after they saw that write.
+
+use std::{
+    mem,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use backon::{ConstantBuilder, Retryable};
+use futures_util::StreamExt;
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use kube::{
+    Api, ResourceExt,
+    api::{ObjectMeta, PostParams},
+    runtime::watcher,
+};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::{
+    gate::LeaderGate,
+    progress::{Progress, Stalled},
+    term::Term,
+};
+use crate::kubernetes::{ApiError, Installation, api, watch};
+
+/// How long a Lease must stay unchanged before a standby may take it.
+const LEASE_SECONDS: u16 = 10;
+/// How long each renewal lets the leader act. It is shorter than the Lease, to allow for clocks that run at different
+/// rates and for calls that are still in flight.
+const TERM: Duration = Duration::from_secs(8);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// A standby also reads the Lease this often, since a watch can die silently.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const RELEASE_RETRY: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
+/// The annotation on the Lease that holds the leader's gRPC address.
+const ADDRESS: &str = "tapline.io/address";
+
+#[derive(Clone)]
+pub(crate) struct Election {
+    leases: Api<Lease>,
+    name: String,
+    installation: Installation,
+    /// The machine's name, which on Kubernetes is the pod's, and a part that differs after a restart.
+    identity: String,
+    address: Option<SocketAddr>,
+}
+
+/// The Lease's `resourceVersion`, or `None` if it was deleted, and when a standby first saw that.
+struct ObservedLease {
+    version: Option<String>,
+    since: Instant,
+}
+
+impl Election {
+    /// `address` is where standbys send callers while this executor leads.
+    pub fn new(client: kube::Client, installation: Installation, address: Option<SocketAddr>) -> Self {
+        let identity = format!("{}_{:016x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u64(..));
+        let leases = Api::namespaced(client, installation.namespace.as_str());
+        Self { leases, name: format!("{}-leader", installation.instance), installation, identity, address }
+    }
+
+    /// Returns once this executor leads. Until then it keeps the gate informed of the leader.
+    pub async fn acquire(&self, gate: &LeaderGate) -> Term {
+        let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
+        let mut changes = watch(self.leases.clone(), only_ours, self.description(), |_| Some(()));
+        let mut observed = None;
+        let mut is_failing = false;
+        info!(identity = %self.identity, "standing by");
+        loop {
+            match self.try_acquire(&mut observed, gate).await {
+                Ok(Some(term)) => return term,
+                Ok(None) => is_failing = false,
+                Err(_) if mem::replace(&mut is_failing, true) => {}
+                Err(error) => warn!("cannot take {}, and will keep trying: {error}", self.description()),
+            }
+            let left = observed.as_ref().map(ObservedLease::time_left).filter(|left| !left.is_zero());
+            let _ = timeout(left.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL), changes.next()).await;
+        }
+    }
+
+    async fn try_acquire(
+        &self,
+        observed: &mut Option<ObservedLease>,
+        gate: &LeaderGate,
+    ) -> Result<Option<Term>, ApiError> {
+        let lease = self.read().await?;
+        let version = lease.as_ref().and_then(Lease::resource_version);
+        if observed.as_ref().and_then(|last| last.version.as_ref()) != version.as_ref() {
+            *observed = Some(ObservedLease { version, since: Instant::now() });
+        }
+        // A deleted Lease is not free at once, since its holder may not know yet and still act as the leader.
+        let is_free = lease.as_ref().is_some_and(|lease| holder(lease).is_none() || self.holds(lease));
+        if !is_free && observed.as_ref().is_some_and(|last| !last.time_left().is_zero()) {
+            gate.set_standby(lease.and_then(|lease| lease.annotations().get(ADDRESS)?.parse().ok()));
+            return Ok(None);
+        }
+        gate.set_standby(None);
+        Ok(self.write(lease).await?.map(Term::until))
+    }
+
+    /// Renews the Lease until the term is over. It stops early, with an error, if the leader makes no progress.
+    pub async fn hold(&self, term: &Term, progress: &Progress) -> Result<(), Stalled> {
+        tokio::select! {
+            () = self.keep_renewing(term) => Ok(()),
+            // A process that was paused has made no progress either, but it has lost its term and can stand by.
+            stalled = progress.stalled() => if term.is_over() { Ok(()) } else { Err(stalled) },
+        }
+    }
+
+    async fn keep_renewing(&self, term: &Term) {
+        let mut is_failing = false;
+        while !term.is_over() {
+            sleep(RENEWAL_INTERVAL).await;
+            match self.renew(term).await {
+                Ok(()) => is_failing = false,
+                Err(_) if mem::replace(&mut is_failing, true) => {}
+                Err(error) => warn!("cannot renew {}, and will keep trying: {error}", self.description()),
+            }
+        }
+    }
+
+    async fn renew(&self, term: &Term) -> Result<(), ApiError> {
+        match self.read().await?.filter(|lease| self.holds(lease)) {
+            None => term.end(),
+            ours => {
+                if let Some(deadline) = self.write(ours).await? {
+                    term.extend(deadline);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up the Lease, so that a standby can take over at once. The term must already be over.
+    pub async fn release(&self) {
+        let release = || async {
+            let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) else { return Ok(()) };
+            lease.spec.get_or_insert_default().holder_identity = None;
+            lease.annotations_mut().remove(ADDRESS);
+            api::call(self.leases.replace(&self.name, &PostParams::default(), &lease)).await.map(drop)
+        };
+        if timeout(RELEASE_TIMEOUT, release.retry(RELEASE_RETRY)).await.is_err() {
+            warn!("cannot release {}; it will run out", self.description());
+        }
+    }
+
+    /// Writes the Lease with this executor as its holder. Returns the end of the term, or `None` if another write came
+    /// first.
+    async fn write(&self, found: Option<Lease>) -> Result<Option<Instant>, ApiError> {
+        let deadline = Instant::now() + TERM;
+        let exists = found.is_some();
+        let name = Some(self.name.clone());
+        let labels = Some(self.installation.labels());
+        let mut lease =
+            found.unwrap_or(Lease { metadata: ObjectMeta { name, labels, ..Default::default() }, spec: None });
+        let is_new_holder = !self.holds(&lease);
+        let now = Some(MicroTime(Timestamp::now()));
+        lease.annotations_mut().remove(ADDRESS);
+        lease.annotations_mut().extend(self.address.map(|address| (ADDRESS.to_owned(), address.to_string())));
+        let spec = lease.spec.get_or_insert_default();
+        if is_new_holder {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time.clone_from(&now);
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(LEASE_SECONDS.into());
+        let options = PostParams::default();
+        let write = async {
+            if exists {
+                self.leases.replace(&self.name, &options, &lease).await
+            } else {
+                self.leases.create(&options, &lease).await
+            }
+        };
+        match api::call_within(CALL_TIMEOUT, write).await {
+            Err(error) if error.code() == Some(api::CONFLICT) => Ok(None),
+            written => written.map(|_| Some(deadline)),
+        }
+    }
+
+    async fn read(&self) -> Result<Option<Lease>, ApiError> {
+        api::call_within(CALL_TIMEOUT, self.leases.get_opt(&self.name)).await
+    }
+
+    fn holds(&self, lease: &Lease) -> bool {
+        holder(lease) == Some(&self.identity)
+    }
+
+    fn description(&self) -> String {
+        format!("Lease {}/{}", self.installation.namespace, self.name)
+    }
+}
+
+impl ObservedLease {
+    fn time_left(&self) -> Duration {
+        Duration::from_secs(LEASE_SECONDS.into()).saturating_sub(self.since.elapsed())
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&String> {
+    lease.spec.as_ref()?.holder_identity.as_ref().filter(|identity| !identity.is_empty())
+}

@@ -1,0 +1,178 @@
+//! The one watch loop: kube's watcher, with back-off, logging of outages, and lists that arrive whole.
+
+use std::{fmt::Debug, mem, time::Duration};
+
+use backon::ExponentialBuilder;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use kube::runtime::watcher::{self, Config, Event, watcher};
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::{
+    api::{ApiError, FORBIDDEN, GONE},
+    backoff::{self, RetryTimer},
+};
+
+/// Each watch request is renewed after this long, so a connection that died silently is noticed by then.
+const WATCH_SECONDS: u32 = 60;
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+/// Jitter can double a delay, so the longest is 3 s.
+const BACKOFF: ExponentialBuilder = backoff::unlimited(FIRST_DELAY, Duration::from_millis(1500)).with_jitter();
+/// A watch that resumes gives no sign of it, so an outage counts as over once no error has come for this long.
+const RECOVERED_AFTER: Duration = Duration::from_secs(2 * WATCH_SECONDS as u64);
+
+/// `K` is the object as the API server sent it, and `T` the part of it that the caller keeps.
+pub(crate) enum WatchEvent<K, T> {
+    /// What the caller knows may be out of date until `Listed` arrives.
+    ListStarted,
+    /// A complete list. Any object that it lacks is gone, although no `Deleted` says so.
+    Listed(Vec<T>),
+    Applied(T),
+    Deleted(K),
+    /// The API server answered 403. The watch keeps trying.
+    Forbidden(ApiError),
+}
+
+/// Lists and watches objects for ever. `what` names them in the log. `trim` is applied to each object as it arrives, so
+/// that a long list is never in memory in full.
+///
+/// kube puts no time limit on a list, so the client should come from [`super::deadline::with_deadline`].
+pub(crate) fn watch<K, T: Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: String,
+    trim: impl Fn(K) -> Option<T> + Send + 'static,
+) -> BoxStream<'static, WatchEvent<K, T>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let start = Box::new(move || watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed());
+    let watch = Watch { events: start(), start, trim: Box::new(trim), what, outage: Outage::default() };
+    stream::unfold(watch, |mut watch| async move { Some((watch.next().await?, watch)) }).boxed()
+}
+
+type Events<K> = BoxStream<'static, watcher::Result<Event<K>>>;
+
+struct Watch<K, T> {
+    start: Box<dyn Fn() -> Events<K> + Send>,
+    events: Events<K>,
+    trim: Box<dyn Fn(K) -> Option<T> + Send>,
+    what: String,
+    outage: Outage,
+}
+
+#[derive(Default)]
+struct Outage {
+    /// The cause that was last logged.
+    cause: Option<String>,
+    /// The API server refuses the watch request itself, so a list that succeeds does not end the outage.
+    is_watch_refused: bool,
+    retry: RetryTimer,
+    /// How long to wait before the next request.
+    delay: Option<Duration>,
+}
+
+impl<K, T> Watch<K, T> {
+    async fn next(&mut self) -> Option<WatchEvent<K, T>> {
+        let mut listed = Vec::new();
+        loop {
+            if let Some(delay) = self.outage.delay.take() {
+                sleep(delay).await;
+            }
+            match self.events.next().await? {
+                Ok(Event::Init) => return Some(WatchEvent::ListStarted),
+                Ok(Event::InitApply(object)) => listed.extend((self.trim)(object)),
+                Ok(Event::InitDone) => {
+                    if !self.outage.is_watch_refused {
+                        self.end_outage();
+                    }
+                    return Some(WatchEvent::Listed(listed));
+                }
+                Ok(Event::Apply(object)) => {
+                    self.end_outage();
+                    if let Some(trimmed) = (self.trim)(object) {
+                        return Some(WatchEvent::Applied(trimmed));
+                    }
+                }
+                Ok(Event::Delete(object)) => return Some(WatchEvent::Deleted(object)),
+                Err(error) => {
+                    let error = self.back_off(error);
+                    if error.code() == Some(FORBIDDEN) {
+                        return Some(WatchEvent::Forbidden(error));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Schedules the next request after a failure, and logs each cause once.
+    fn back_off(&mut self, error: watcher::Error) -> ApiError {
+        use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+        let is_watch_request = matches!(error, WatchStartFailed(_));
+        let error = match error {
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+            WatchError(status) => ApiError::Refused(status),
+            NoResourceVersion => ApiError::Undecodable,
+        };
+        // A broken connection can resume, but kube would repeat a refused watch from the same version for ever.
+        if error.code().is_some() {
+            self.events = (self.start)();
+        }
+        // This is routine, and no outage: the API server no longer has the history to resume from.
+        if error.code() == Some(GONE) {
+            self.outage.delay = Some(FIRST_DELAY);
+            return error;
+        }
+        if self.outage.retry.retry_at.is_some_and(|at| at.elapsed() > RECOVERED_AFTER) {
+            self.outage = Outage::default();
+        }
+        let cause = error.describe_list_failure();
+        if self.outage.cause.as_ref() != Some(&cause) {
+            warn!("cannot read {}, and will keep trying: {cause}", self.what);
+        }
+        self.outage.cause = Some(cause);
+        self.outage.is_watch_refused = is_watch_request && error.code().is_some();
+        self.outage.delay = Some(self.outage.retry.fail(BACKOFF));
+        error
+    }
+
+    fn end_outage(&mut self) {
+        if mem::take(&mut self.outage).cause.is_some() {
+            info!("can read {} now", self.what);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, future::ready};
+
+    use http::{Request, Response};
+    use k8s_openapi::api::core::v1::Pod;
+    use kube::client::Body;
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_forbidden_watch_is_reported_and_starts_again_with_a_list() {
+        let server = tower::service_fn(|request: Request<Body>| {
+            let (status, body) = if request.uri().to_string().contains("watch=true") {
+                (403, json!({"kind": "Status", "status": "Failure", "message": "no", "code": 403}))
+            } else {
+                (200, json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "a"}}]}))
+            };
+            let body = Body::from(format!("{body}\n").into_bytes());
+            ready(Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap()))
+        });
+        let pods = Api::<Pod>::all(kube::Client::new(server, "default"));
+        let mut events = watch(pods, Config::default(), "pods".into(), |pod| pod.metadata.name);
+        for _ in 0..2 {
+            assert!(matches!(events.next().await, Some(WatchEvent::ListStarted)));
+            assert!(matches!(events.next().await, Some(WatchEvent::Listed(names)) if names == ["a"]));
+            assert!(matches!(events.next().await, Some(WatchEvent::Forbidden(_))));
+        }
+    }
+}
