@@ -1,4 +1,4 @@
-//! Fingerprints that are the same in every process.
+//! Hashes that are the same in every process, so that a new executor recognizes the revision of a pod that it adopts.
 
 use sha2::{Digest as _, Sha256};
 
@@ -31,7 +31,7 @@ impl AsRef<[u8]> for Digest {
 pub(super) struct Hasher(Sha256);
 
 impl Hasher {
-    /// Adds a part behind its length, so that `ab`, `c` differs from `a`, `bc`.
+    /// Prefixes each part with its length, so that `ab`, `c` differs from `a`, `bc`.
     pub fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
         let part = part.as_ref();
         self.0.update((part.len() as u64).to_le_bytes());

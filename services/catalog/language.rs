@@ -1,4 +1,4 @@
-//! Which of the built-in hosts an Environment stands for.
+//! Guesses an Environment's language, to choose the built-in host that runs it locally.
 
 use super::Environment;
 
@@ -11,7 +11,7 @@ pub(crate) enum Language {
 }
 
 impl Language {
-    /// Judges by the image's name, or failing that by the Environment's own.
+    /// Looks for a language in the image's name, and then in the Environment's.
     pub fn of(environment: &Environment) -> Option<Self> {
         let repository = environment.image.split('@').next().unwrap_or_default();
         let image = repository.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or_default();

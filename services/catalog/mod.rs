@@ -1,7 +1,7 @@
-//! The `fission.io` objects, and the sources that they are read from.
+//! Reads the `fission.io` objects from a spec `folder` or a `cluster`, and tells the executor what changed.
 //!
-//! A source parses documents into `objects` and puts them in a `store`, which follows their references and reports what
-//! changed in the terms of `model`.
+//! Either source parses its documents into `objects` and puts them in a `store`. The store follows their references and
+//! produces the `Change`s that `model` defines.
 
 mod cluster;
 mod digest;

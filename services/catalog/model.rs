@@ -1,4 +1,4 @@
-//! Fission's objects with their references followed and their defaults applied: all that the executor sees of them.
+//! Fission's objects as the executor sees them, with their references followed and their defaults applied.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 
 use crate::contract::{FunctionRoute, Key, Name, Namespace, Revision, Trigger, Uid};
 
-/// One difference in the catalog. A source sends them in batches, and its first batch is all that exists.
+/// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
 ///
 /// Within a batch, environments come before the functions that use them, and functions before their triggers.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,13 +26,13 @@ pub(crate) enum Change {
     FunctionRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),
-    /// The namespaces that are to be served but have never been read in full, so that an object's absence there means
-    /// nothing. It replaces the last such set, and comes last in its batch. Without one, the set is empty.
+    /// The served namespaces that have never been listed in full. An object that is missing from one of them may still
+    /// exist. The set starts empty, and each of these changes replaces it.
     Unread(BTreeSet<Namespace>),
 }
 
 impl Change {
-    /// Its place in a batch.
+    /// The key by which a batch is sorted.
     pub(super) fn rank(&self) -> u8 {
         match self {
             Self::Environment(_) => 0,
@@ -51,12 +51,12 @@ pub(crate) struct Function {
     pub route: Arc<FunctionRoute>,
     /// What a pod loads, or why none can. A function that cannot load still has its routes, so callers learn why.
     pub code: Result<Code, String>,
-    /// `Some` exactly when its limits say that it is replicated.
+    /// `Some` for a replicated function, and `None` for a pooled one.
     pub scaling: Option<Arc<Scaling>>,
 }
 
 impl Function {
-    /// Why it cannot run. A container function runs without `code`.
+    /// Why it cannot run, if it cannot. A container function needs no `code`, so that error does not count for it.
     pub fn fault(&self) -> Option<&str> {
         let image = self.scaling.as_ref().and_then(|scaling| scaling.workload.as_ref()?.image.as_ref());
         self.code.as_ref().err().filter(|_| image.is_none()).map(String::as_str)
@@ -68,15 +68,15 @@ pub(crate) struct Scaling {
     pub min: u32,
     /// At least 1, and at least `min`.
     pub max: u32,
-    /// `None` from a spec folder.
+    /// `None` if the object comes from a spec folder.
     pub workload: Option<Replicas>,
 }
 
-/// What a replicated function says about its objects on Kubernetes.
+/// The settings for a replicated function's Deployment and autoscaler.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Replicas {
     pub namespace: Namespace,
-    /// Changes with what a replica runs. Unlike the route's revision, it outlasts an edit to the scale.
+    /// A hash of what a replica runs. Unlike the route's revision, it does not change when only the scale is edited.
     pub content: Revision,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -109,10 +109,10 @@ pub(crate) struct Code {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Environment {
     pub key: Key,
-    /// Changes when, and only when, a generic pod would differ. The pool's size is no part of it, nor are a
-    /// workload's labels, annotations and grace period, for which no specialized pod is replaced.
+    /// A hash of what a generic pod runs. It leaves out the pool's size and the workload's labels, annotations and
+    /// grace period, because a change to those should not replace specialized pods.
     pub revision: Revision,
-    /// 1 to 3; it picks the load protocol.
+    /// From 1 to 3. It selects the protocol with which a function is loaded into the runtime.
     pub version: u8,
     pub pool_size: u32,
     /// Empty for an environment that was inferred from its name.
@@ -120,11 +120,11 @@ pub(crate) struct Environment {
     pub keep_archive: bool,
     /// Empty on Kubernetes, where the kubelet fills them in.
     pub variables: Variables,
-    /// `None` from a spec folder.
+    /// `None` if the object comes from a spec folder.
     pub workload: Option<Arc<Workload>>,
 }
 
-/// What an Environment says about its pods on Kubernetes.
+/// The settings for an Environment's pods on Kubernetes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Workload {
     pub uid: Uid,

@@ -1,4 +1,4 @@
-//! What is wrong with a spec folder, one line at a time.
+//! An error or warning about a spec folder, which prints as one line.
 
 use std::{fmt, path::PathBuf};
 
@@ -33,7 +33,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        // File names and messages quote outside text, which must not break the line or steer a terminal.
+        // File names and messages contain the user's text, which must not add lines or terminal escape codes.
         f.write_str(&format!("{}{line}: {}", self.file.display(), self.message).replace(char::is_control, " "))
     }
 }

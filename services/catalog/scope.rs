@@ -1,4 +1,4 @@
-//! Which namespaces of a cluster are served.
+//! Selects the namespaces of a cluster that are served, and those in which their pods run.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ impl Scope {
         self.function_namespace.as_ref().filter(|_| namespace.as_str() == "default").unwrap_or(namespace).clone()
     }
 
-    /// Every namespace that pods can be in, or `None` if that is any.
+    /// Every namespace that pods can be in, or `None` if they can be in any.
     pub fn workload_namespaces(&self) -> Option<BTreeSet<Namespace>> {
         match &self.namespaces {
             Namespaces::Listed(listed) => Some(listed.iter().map(|each| self.workload_namespace(each)).collect()),

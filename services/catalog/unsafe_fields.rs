@@ -1,6 +1,6 @@
-//! The fields with which a tenant reaches beyond their pod: to the node, or to the API server as another account.
+//! Finds the pod spec fields that would give a tenant access to the node, or to another service account.
 //!
-//! They are those that Fission refuses or strips since v1.24.
+//! These are the fields that Fission has refused or stripped since v1.24.
 
 use serde_json::Value;
 

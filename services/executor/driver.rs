@@ -18,16 +18,14 @@ use super::{
     counters::{FunctionCounters, RepairCounters},
     election::Term,
     events::EventLog,
-    ledger::{Command, Ledger, RetireReason, StartId},
+    ledger::{Command, Ledger, StartId},
     route_watch::RouteWatchers,
     stopping,
     trace::Acquires,
 };
 use crate::{
     catalog::{Change, Function},
-    contract::{
-        Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, PodName, RouteChange, RouterId, Session, ToRouter,
-    },
+    contract::{Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter},
 };
 
 /// How long the timer loop sleeps when the ledger has no deadline.
@@ -176,29 +174,23 @@ impl Driver {
                 }
             }
             Command::EndSession(router) => self.end_control_stream(state, &router),
-            Command::Start { id, function, reason, trace, cause } => {
-                self.spawn_start(state, id, function, reason, cause, trace);
-            }
+            Command::Start(start) => self.spawn_start(state, start),
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(|task| task.abort()),
             Command::Scale { function, is_awake } => self.scale(state, &function, is_awake),
             Command::Retire { function, pod, grace, reason } => {
                 if let Some(counters) = state.counters(&function) {
                     counters.pod_retired(&pod, &reason);
                 }
-                self.retire(state, &function, &pod, grace, &reason);
+                let event = Event::new(EventKind::Retired, (&reason).into()).of(&function, Some(&pod));
+                if reason.is_failure() {
+                    warn!(%function, %pod, reason = event.reason.text, "retiring a pod");
+                } else {
+                    info!(%function, %pod, reason = event.reason.text, "retiring a pod");
+                }
+                state.events.record(event);
+                self.backend.retire(&pod, grace);
             }
         }
-    }
-
-    fn retire(&self, state: &mut State, function: &Key, pod: &PodName, grace: Duration, reason: &RetireReason) {
-        let event = Event::new(EventKind::Retired, reason.into()).of(function, Some(pod));
-        if reason.is_failure() {
-            warn!(%function, %pod, reason = event.reason.text, "retiring a pod");
-        } else {
-            info!(%function, %pod, reason = event.reason.text, "retiring a pod");
-        }
-        state.events.record(event);
-        self.backend.retire(pod, grace);
     }
 
     /// Dropping the sender ends the stream, and the stream's guard in `api` then tells the ledger.

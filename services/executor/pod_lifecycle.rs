@@ -13,50 +13,36 @@ use tracing::{error, info, warn};
 use super::{
     backend::{StartError, StartHooks, StartedPod, Warning},
     driver::{Driver, State, USAGE_TIMEOUT},
-    ledger::{RetireReason, StartId, StartReason},
+    ledger::{RetireReason, Start, StartId},
     trace,
 };
 use crate::{
     catalog::Code,
-    contract::{Event, EventKind, FunctionRoute, Key, LeaseEvent, LeaseId, PodName, TraceId},
+    contract::{Event, EventKind, FunctionRoute, Key, LeaseEvent, PodName},
     supervisor,
     telemetry::traces::{self, Span},
 };
 
 impl Driver {
     /// Carries out `Command::Start` in a task of its own, so that the start outlives the caller that caused it.
-    pub fn spawn_start(
-        self: &Arc<Self>,
-        state: &mut State,
-        id: StartId,
-        route: Arc<FunctionRoute>,
-        reason: StartReason,
-        cause: Option<LeaseId>,
-        trace: Option<TraceId>,
-    ) {
-        let (span, is_newly_traced) = state.acquires.start(cause.as_ref(), &route.meta, &reason);
-        if let Some(cause) = cause.filter(|_| is_newly_traced) {
-            state.send_on_lease(&cause, LeaseEvent::Traced);
+    pub fn spawn_start(self: &Arc<Self>, state: &mut State, mut start: Start) {
+        let (span, is_newly_traced) = state.acquires.start(start.cause.as_ref(), &start.route.meta, &start.reason);
+        if let Some(cause) = start.cause.as_ref().filter(|_| is_newly_traced) {
+            state.send_on_lease(cause, LeaseEvent::Traced);
         }
-        let trace = span.is_recording().then(|| span.context().trace_id()).or(trace);
-        let code = match state.functions.get(route.meta.key()) {
+        start.trace = span.is_recording().then(|| span.context().trace_id()).or(start.trace);
+        let code = match state.functions.get(start.route.meta.key()) {
             Some(entry) => entry.function.code.clone().map_err(StartError::Load),
             None => Err(StartError::Load("it was deleted".to_owned())),
         };
-        let task = supervisor::spawn("pod start", self.clone().start_pod(id, route, code, reason, trace, span));
+        let id = start.id;
+        let task = supervisor::spawn("pod start", self.clone().start_pod(start, code, span));
         state.starts.insert(id, task.abort_handle());
     }
 
     /// Starts the pod, reports the outcome to the ledger, and then watches the pod until it is gone.
-    async fn start_pod(
-        self: Arc<Self>,
-        id: StartId,
-        route: Arc<FunctionRoute>,
-        code: Result<Code, StartError>,
-        reason: StartReason,
-        trace_id: Option<TraceId>,
-        span: Span,
-    ) {
+    async fn start_pod(self: Arc<Self>, start: Start, code: Result<Code, StartError>, span: Span) {
+        let Start { id, route, reason, trace: trace_id, .. } = start;
         let function = route.meta.key();
         if code.is_err() {
             self.wait_for_references(function).await;

@@ -1,4 +1,4 @@
-//! What the executor's driver and server do around the ledger, with a back end whose pods outlive it.
+//! Plays the executor's driver and gRPC server around the real ledger, with a back end whose pods survive a restart.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Bug,
-    network::{Down, Up},
+    network::{FromExecutor, ToExecutor},
     plan::{FUNCTIONS, LONGEST_START},
     pods::Pod,
     world::{Event, World, millis},
@@ -20,7 +20,7 @@ use crate::{
     },
     executor::{
         backend::{Endpoint, StartError},
-        ledger::{AdoptedPod, Command, Ledger, RetireReason, StartId},
+        ledger::{AdoptedPod, Command, Ledger, RetireReason, Start, StartId},
     },
     testing::key,
 };
@@ -28,32 +28,31 @@ use crate::{
 pub struct Executor {
     /// `None` while it is down.
     pub ledger: Option<Ledger>,
-    pub life: usize,
+    pub incarnation: usize,
     pub frozen_until: Instant,
     pub starts: BTreeMap<StartId, Arc<FunctionRoute>>,
     /// The catalog as this executor has read it.
     pub routes: [Option<Arc<FunctionRoute>>; FUNCTIONS.len()],
-    /// With their connection and function.
+    /// The open lease streams, each with its connection and function.
     streams: BTreeMap<LeaseId, (usize, usize)>,
     sessions: BTreeMap<RouterId, usize>,
-    /// Outlives the executor.
-    roster: BTreeSet<RouterId>,
-    alarm: Option<Instant>,
+    /// Survives a restart of the executor.
+    stored_routers: BTreeSet<RouterId>,
+    next_tick: Option<Instant>,
 }
 
 impl Executor {
     pub fn new(now: Instant) -> Self {
-        let (starts, streams, sessions, roster) = Default::default();
         Self {
             ledger: None,
-            life: 0,
+            incarnation: 0,
             frozen_until: now,
-            starts,
+            starts: BTreeMap::new(),
             routes: Default::default(),
-            streams,
-            sessions,
-            roster,
-            alarm: None,
+            streams: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            stored_routers: BTreeSet::new(),
+            next_tick: None,
         }
     }
 }
@@ -69,60 +68,61 @@ fn endpoint() -> Endpoint {
 impl World {
     fn ledger<T>(&mut self, event: impl FnOnce(&mut Ledger, Instant) -> T) -> Option<T> {
         let result = event(self.executor.ledger.as_mut()?, self.now);
-        self.dispatch();
+        self.run_commands();
         Some(result)
     }
 
-    fn dispatch(&mut self) {
+    fn run_commands(&mut self) {
         let Some(ledger) = &mut self.executor.ledger else { return };
-        let deadline = ledger.next_deadline().filter(|at| self.executor.alarm.is_none_or(|alarm| *at < alarm));
+        let deadline =
+            ledger.next_deadline().filter(|at| self.executor.next_tick.is_none_or(|next_tick| *at < next_tick));
         for command in ledger.take_commands() {
-            self.note(&command);
-            self.carry_out(command);
+            self.log(&command);
+            self.run_command(command);
         }
         if let Some(deadline) = deadline {
-            self.executor.alarm = Some(deadline);
-            self.after(deadline.saturating_duration_since(self.now), Event::Alarm);
+            self.executor.next_tick = Some(deadline);
+            self.after(deadline.saturating_duration_since(self.now), Event::ExecutorTick);
         }
     }
 
-    pub fn ring(&mut self) {
-        if self.executor.alarm.take_if(|alarm| *alarm <= self.now).is_some() {
+    pub fn tick_executor(&mut self) {
+        if self.executor.next_tick.take_if(|next_tick| *next_tick <= self.now).is_some() {
             self.ledger(Ledger::tick);
         }
     }
 
-    fn carry_out(&mut self, command: Command) {
+    fn run_command(&mut self, command: Command) {
         match command {
             Command::Lease(id, event) => {
-                self.judge_lease_news(&id, &event);
+                self.observe_lease_event(&id, &event);
                 let Some(&(connection, function)) = self.executor.streams.get(&id) else { return };
                 if matches!(event, LeaseEvent::Ended(_)) {
                     self.executor.streams.remove(&id);
                 }
-                self.send_down(connection, Down::Lease(function, id.ticket, event));
+                self.send_to_router(connection, FromExecutor::Lease(function, id.ticket, event));
             }
             Command::Control(router, message) => {
                 if let ToRouter::Recalled { ticket, .. } = message {
-                    self.judge_lease_news(&LeaseId::of(&router, ticket), &LeaseEvent::Recalled);
+                    self.observe_lease_event(&LeaseId::of(&router, ticket), &LeaseEvent::Recalled);
                 }
-                self.send_down(self.executor.sessions[&router], Down::Control(message));
+                self.send_to_router(self.executor.sessions[&router], FromExecutor::Control(message));
             }
             Command::EndSession(router) => {
-                self.doubt_pods_of(&router);
+                self.mark_pods_of(&router);
                 let connection = self.executor.sessions.remove(&router).unwrap();
-                self.send_down(connection, Down::Closed);
+                self.send_to_router(connection, FromExecutor::Closed);
             }
-            Command::Start { id, function, .. } => {
+            Command::Start(Start { id, route: function, .. }) => {
                 let real = self.executor.routes[index_of(function.meta.key())].clone().unwrap();
                 assert_eq!(real.revision, function.revision, "fresh: old code is started");
-                self.judge_start(&real);
+                self.check_start(&real);
                 self.executor.starts.insert(id, real);
                 let longest = self.pick([20, 300, LONGEST_START.as_millis() as u64]);
-                let lasting = millis(self.rng.u64(1..longest)).max(self.shortest_start);
-                let queued_for = self.pick([Duration::ZERO, lasting / 2]);
-                self.after(queued_for, Event::Began { life: self.executor.life, start: id });
-                self.after(lasting, Event::Loaded { life: self.executor.life, start: id });
+                let duration = millis(self.rng.u64(1..longest)).max(self.shortest_start);
+                let queued_for = self.pick([Duration::ZERO, duration / 2]);
+                self.after(queued_for, Event::Began { incarnation: self.executor.incarnation, start: id });
+                self.after(duration, Event::Loaded { incarnation: self.executor.incarnation, start: id });
             }
             Command::CancelStart(id) => drop(self.executor.starts.remove(&id)),
             Command::Retire { pod, grace, .. } => self.retire_pod(&pod, grace),
@@ -130,30 +130,33 @@ impl World {
         }
     }
 
-    pub fn executor_hears(&mut self, connection: usize, message: Up) {
-        let heard = &self.connections[connection];
-        if !heard.is_open_at_executor || (heard.is_cut && !matches!(message, Up::Closed)) {
+    pub fn executor_receives(&mut self, connection: usize, message: ToExecutor) {
+        let receiving = &self.connections[connection];
+        if !receiving.is_open_at_executor || (receiving.is_cut && !matches!(message, ToExecutor::Closed)) {
             return;
         }
-        let session = heard.session.clone();
+        let session = receiving.session.clone();
         match message {
-            Up::Hello(hello) => {
+            ToExecutor::Hello(hello) => {
                 if self.ledger(|ledger, now| ledger.end_previous_session(now, &session)) != Some(Ok(())) {
-                    return self.send_down(connection, Down::Closed);
+                    return self.send_to_router(connection, FromExecutor::Closed);
                 }
                 self.executor.sessions.insert(session.router.clone(), connection);
-                self.executor.roster.insert(session.router);
+                self.executor.stored_routers.insert(session.router);
                 self.ledger(|ledger, now| ledger.hello(now, hello).unwrap());
             }
-            Up::Control(FromRouter::Released { .. }) | Up::Release(..) if self.bug == Some(Bug::ReleaseMisses) => {}
-            Up::Control(message) => drop(self.ledger(|ledger, now| ledger.router_message(now, &session, message))),
-            Up::WatchRoutes => {
+            ToExecutor::Control(FromRouter::Released { .. }) | ToExecutor::Release(..)
+                if self.bug == Some(Bug::ReleaseMisses) => {}
+            ToExecutor::Control(message) => {
+                drop(self.ledger(|ledger, now| ledger.router_message(now, &session, message)))
+            }
+            ToExecutor::WatchRoutes => {
                 self.connections[connection].watches_routes = true;
                 for (function, route) in self.executor.routes.clone().into_iter().enumerate() {
-                    self.send_down(connection, Down::Route(function, route));
+                    self.send_to_router(connection, FromExecutor::Route(function, route));
                 }
             }
-            Up::Acquire(ticket, function) => {
+            ToExecutor::Acquire(ticket, function) => {
                 let id = LeaseId::of(&session.router, ticket);
                 let index = index_of(function.key());
                 if self.bug == Some(Bug::PanicWithoutGuard) && self.rng.u8(..4) == 0 {
@@ -163,16 +166,16 @@ impl World {
                 self.executor.streams.insert(id.clone(), (connection, index));
                 let acquire = Acquire { function, holder: Some((session, ticket)), trace: None };
                 if let Some(Err(error)) = self.ledger(|ledger, now| ledger.acquire(now, acquire, None)) {
-                    self.carry_out(Command::Lease(id, LeaseEvent::Ended(Err(error))));
+                    self.run_command(Command::Lease(id, LeaseEvent::Ended(Err(error))));
                 }
             }
-            Up::Release(ticket, idle) => {
+            ToExecutor::Release(ticket, idle) => {
                 let id = LeaseId::of(&session.router, ticket);
                 if self.executor.streams.contains_key(&id) {
                     self.ledger(|ledger, now| ledger.release(now, &id, idle));
                 }
             }
-            Up::Closed => {
+            ToExecutor::Closed => {
                 self.connections[connection].is_open_at_executor = false;
                 let ended = self.executor.streams.extract_if(.., |_, (on, _)| *on == connection);
                 let mut guards: Vec<_> = ended.map(|(id, _)| Some(id)).chain([None]).collect();
@@ -190,8 +193,9 @@ impl World {
     pub fn read_catalog(&mut self, function: usize) {
         let route = self.catalog[function].route.clone();
         self.executor.routes[function].clone_from(&route);
-        let mut believed = route.clone();
-        if let Some(FunctionKind::Pooled(limits)) = believed.as_mut().map(|route| &mut Arc::make_mut(route).limits.kind)
+        let mut given_to_ledger = route.clone();
+        if let Some(FunctionKind::Pooled(limits)) =
+            given_to_ledger.as_mut().map(|route| &mut Arc::make_mut(route).limits.kind)
         {
             match self.bug {
                 Some(Bug::OneSlotTooMany) => limits.requests_per_pod = limits.requests_per_pod.saturating_add(1),
@@ -199,13 +203,13 @@ impl World {
                 _ => {}
             }
         }
-        self.ledger(|ledger, now| match believed {
+        self.ledger(|ledger, now| match given_to_ledger {
             Some(route) => ledger.set_function(now, route),
             None => ledger.remove_function(now, &key(FUNCTIONS[function])),
         });
         for connection in 0..self.connections.len() {
             if self.connections[connection].watches_routes && self.connections[connection].is_open_at_executor {
-                self.send_down(connection, Down::Route(function, route.clone()));
+                self.send_to_router(connection, FromExecutor::Route(function, route.clone()));
             }
         }
     }
@@ -222,7 +226,7 @@ impl World {
         let failure = if self.catalog[index_of(function)].broken_generations.contains(&route.meta.generation().get()) {
             Some(StartError::Load("it does not load".into()))
         } else {
-            (!self.is_calm && self.rng.u8(..20) == 0).then(|| StartError::NoPod("the pool is empty".into()))
+            (!self.is_fault_free && self.rng.u8(..20) == 0).then(|| StartError::NoPod("the pool is empty".into()))
         };
         if let Some(error) = failure {
             self.ledger(|ledger, now| ledger.start_failed(now, function, start, error));
@@ -238,15 +242,15 @@ impl World {
         self.ledger(|ledger, now| ledger.drain(now, &function, pod, RetireReason::Lost("it died".into())));
     }
 
-    pub fn kill_executor(&mut self, for_so_long: Duration) {
+    pub fn kill_executor(&mut self, downtime: Duration) {
         let Some(ledger) = &self.executor.ledger else { return };
-        let life = self.executor.life + 1;
-        let roster = ledger.routers_to_store(&self.executor.roster);
-        self.executor = Executor { life, roster, ..Executor::new(self.now) };
+        let incarnation = self.executor.incarnation + 1;
+        let stored_routers = ledger.routers_to_store(&self.executor.stored_routers);
+        self.executor = Executor { incarnation, stored_routers, ..Executor::new(self.now) };
         (0..self.routers.len()).for_each(|router| self.cut(router, false));
         self.connections.iter_mut().for_each(|connection| connection.is_open_at_executor = false);
-        self.pods.values_mut().for_each(Pod::outlive_executor);
-        self.after(for_so_long, Event::Boot);
+        self.pods.values_mut().for_each(|pod| pod.may_be_draining = true);
+        self.after(downtime, Event::Boot);
     }
 
     pub fn boot(&mut self) {
@@ -259,8 +263,8 @@ impl World {
             revision: route.revision.clone(),
             function_timeout: route.limits.function_timeout,
         };
-        let pods = self.pods.iter().filter(|(_, pod)| pod.stays()).map(adopt).collect();
-        let roster = self.executor.roster.clone();
-        self.ledger(|ledger, now| ledger.begin_recovery(now, roster, pods));
+        let pods = self.pods.iter().filter(|(_, pod)| pod.is_running()).map(adopt).collect();
+        let stored_routers = self.executor.stored_routers.clone();
+        self.ledger(|ledger, now| ledger.begin_recovery(now, stored_routers, pods));
     }
 }

@@ -1,10 +1,10 @@
-//! The real ledger and the real routers' slots, joined by a pretend network on a virtual clock.
+//! A deterministic simulation of the real ledger and the routers' real slot logic, on a fake network and clock.
 //!
 //! A seed picks the functions, the requests and the faults. `TAPLINE_SEEDS=0..100000` runs more of them, and
 //! `TAPLINE_SEEDS=17` replays one and prints its history.
 
 mod executor;
-mod judge;
+mod invariants;
 mod network;
 mod plan;
 mod pods;
@@ -14,17 +14,17 @@ mod world;
 use std::{env, ops::Range, panic, thread};
 
 use self::{
-    plan::{ACTION, Fault},
+    plan::{ACTIVE_MILLIS, Fault},
     router::Stage,
     world::{Event, World, millis},
 };
 
-/// A fault that is put in on purpose, where the ledger meets its driver, to show that the judge can fail.
+/// A bug that is injected between the ledger and its driver, to show that the invariant checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Bug {
-    /// The incident's first: a release names the wrong key, so it matches nothing and says nothing.
+    /// As in Fission: a release names the wrong key, so it silently frees nothing.
     ReleaseMisses,
-    /// Its second: a panic after the slot is taken, with no guard to give it back, and the router tries again.
+    /// As in Fission: a panic after the slot is taken, with no guard to give it back, and the router retries.
     PanicWithoutGuard,
     OneSlotTooMany,
     OnePodTooMany,
@@ -36,14 +36,18 @@ fn seeds() -> Range<u64> {
     text.split_once("..").map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
 }
 
-/// The number of requests that ran on a pod, or what the judge said.
-fn verdict(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Result<u64, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("replay with TAPLINE_SEEDS={seed}: {message}")]
+struct Violation {
+    seed: u64,
+    message: String,
+}
+
+/// Returns the number of requests that ran on a pod, or the check that failed.
+fn run_seed(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Result<u64, Violation> {
     panic::catch_unwind(|| World::new(seed, bug, is_verbose).run()).map_err(|panic| {
-        panic
-            .downcast_ref::<String>()
-            .cloned()
-            .or(panic.downcast_ref::<&str>().map(|&it| it.into()))
-            .unwrap_or_default()
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Violation { seed, message: message.unwrap_or_default().to_owned() }
     })
 }
 
@@ -53,15 +57,14 @@ fn no_history_breaks_an_invariant_and_each_drains_to_nothing() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let is_replay = seeds.end - seeds.start == 1;
     let share = |first| {
-        let run =
-            |seed| verdict(seed, None, is_replay).map_err(|why| format!("replay with TAPLINE_SEEDS={seed}: {why}"));
-        seeds.clone().skip(first).step_by(threads).map(run).sum::<Result<u64, String>>()
+        let run = |seed| run_seed(seed, None, is_replay);
+        seeds.clone().skip(first).step_by(threads).map(run).sum::<Result<u64, Violation>>()
     };
     let requests: Result<u64, _> = thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         shares.into_iter().map(|share| share.join().unwrap()).sum()
     });
-    let requests = requests.unwrap();
+    let requests = requests.unwrap_or_else(|violation| panic!("{violation}"));
     println!("seeds {seeds:?}: {requests} requests ran");
     assert!(is_replay || requests > 0);
 }
@@ -72,9 +75,9 @@ fn a_function_that_changes_faster_than_it_loads_is_served_all_the_while() {
         let mut world = World::without_plan(seed, None, false);
         world.shortest_start = millis(1000);
         world.after(millis(500), Event::Fault(Fault::KeepUpdating(0, 150)));
-        for (index, at) in (1000..ACTION).step_by(1000).enumerate() {
+        for (index, at) in (1000..ACTIVE_MILLIS).step_by(1000).enumerate() {
             let router = index % world.routers.len();
-            world.after(millis(at), Event::Arrive { router, function: 0, work: millis(10), patience: None });
+            world.after(millis(at), Event::Arrive { router, function: 0, work: millis(10), cancel_after: None });
         }
         world.run();
         let changes_end = world.now - world.elapsed() + millis(30_000);
@@ -97,14 +100,15 @@ fn a_seed_replays() {
 }
 
 #[test]
-fn each_bug_that_is_put_back_is_caught() {
+fn each_bug_that_is_injected_is_caught() {
     for (bug, invariants) in [
         (Bug::ReleaseMisses, &["no leak"][..]),
         (Bug::PanicWithoutGuard, &["no leak", "reuse first"]),
         (Bug::OneSlotTooMany, &["exact: pod"]),
         (Bug::OnePodTooMany, &["exact: function"]),
     ] {
-        let names_it = |why: String| invariants.iter().any(|invariant| why.starts_with(invariant));
-        assert!((0..30).any(|seed| verdict(seed, Some(bug), false).is_err_and(names_it)), "{bug:?} went unnoticed");
+        let names_it =
+            |violation: Violation| invariants.iter().any(|invariant| violation.message.starts_with(invariant));
+        assert!((0..30).any(|seed| run_seed(seed, Some(bug), false).is_err_and(names_it)), "{bug:?} went unnoticed");
     }
 }

@@ -1,4 +1,4 @@
-//! Connections. Each stream on one keeps its own order, and any may overtake another.
+//! Simulated connections. Each stream on a connection keeps its own order, but may overtake the others.
 
 use std::{
     collections::BTreeMap,
@@ -7,17 +7,17 @@ use std::{
 };
 
 use super::{
-    plan::USUAL_DELAY,
+    plan::USUAL_DELAY_MILLIS,
     world::{Event, World, millis},
 };
 use crate::contract::{FromRouter, FunctionMeta, FunctionRoute, Hello, LeaseEvent, Session, Ticket, ToRouter};
 
 /// How long the pings of each end take to find that the other is silent.
-const ROUTER_PATIENCE: Duration = Duration::from_secs(5);
-const EXECUTOR_PATIENCE: Duration = Duration::from_secs(10);
+const ROUTER_PING_TIMEOUT: Duration = Duration::from_secs(5);
+const EXECUTOR_PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub enum Up {
+pub enum ToExecutor {
     Hello(Hello),
     Control(FromRouter),
     WatchRoutes,
@@ -27,7 +27,7 @@ pub enum Up {
 }
 
 #[derive(Debug)]
-pub enum Down {
+pub enum FromExecutor {
     Control(ToRouter),
     Route(usize, Option<Arc<FunctionRoute>>),
     Lease(usize, Ticket, LeaseEvent),
@@ -35,7 +35,7 @@ pub enum Down {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
+enum Stream {
     Control,
     Routes,
     Lease(Ticket),
@@ -48,7 +48,7 @@ pub struct Connection {
     pub is_open_at_executor: bool,
     pub watches_routes: bool,
     /// When the last message arrives, by direction and stream.
-    arrivals: BTreeMap<(bool, Lane), Instant>,
+    arrivals: BTreeMap<(bool, Stream), Instant>,
 }
 
 impl Connection {
@@ -66,64 +66,65 @@ impl Connection {
 
 impl World {
     pub fn delay(&mut self) -> Duration {
-        let longest = if self.now < self.congested_until { 600 } else { USUAL_DELAY };
+        let longest = if self.now < self.congested_until { 600 } else { USUAL_DELAY_MILLIS };
         Duration::from_micros(self.rng.u64(50..longest * 1000))
     }
 
-    fn transmit(&mut self, connection: usize, lane: Lane, event: Event) {
+    fn transmit(&mut self, connection: usize, stream: Stream, event: Event) {
         let at = self.now + self.delay();
-        let is_up = matches!(event, Event::Up(..));
-        let last = self.connections[connection].arrivals.entry((is_up, lane)).or_insert(at);
+        let is_to_executor = matches!(event, Event::ToExecutor(..));
+        let last = self.connections[connection].arrivals.entry((is_to_executor, stream)).or_insert(at);
         *last = at.max(*last);
         let pause = *last - self.now;
         self.after(pause, event);
     }
 
-    pub fn send_up(&mut self, connection: usize, message: Up) {
-        let lane = match message {
-            Up::Hello(_) | Up::Control(_) | Up::Closed => Lane::Control,
-            Up::WatchRoutes => Lane::Routes,
-            Up::Acquire(ticket, _) | Up::Release(ticket, _) => Lane::Lease(ticket),
+    pub fn send_to_executor(&mut self, connection: usize, message: ToExecutor) {
+        let stream = match message {
+            ToExecutor::Hello(_) | ToExecutor::Control(_) | ToExecutor::Closed => Stream::Control,
+            ToExecutor::WatchRoutes => Stream::Routes,
+            ToExecutor::Acquire(ticket, _) | ToExecutor::Release(ticket, _) => Stream::Lease(ticket),
         };
         if !self.connections[connection].is_cut {
-            self.transmit(connection, lane, Event::Up(connection, message));
+            self.transmit(connection, stream, Event::ToExecutor(connection, message));
         }
     }
 
-    pub fn send_down(&mut self, connection: usize, message: Down) {
-        let lane = match message {
-            Down::Control(_) | Down::Closed => Lane::Control,
-            Down::Route(..) => Lane::Routes,
-            Down::Lease(_, ticket, _) => Lane::Lease(ticket),
+    pub fn send_to_router(&mut self, connection: usize, message: FromExecutor) {
+        let stream = match message {
+            FromExecutor::Control(_) | FromExecutor::Closed => Stream::Control,
+            FromExecutor::Route(..) => Stream::Routes,
+            FromExecutor::Lease(_, ticket, _) => Stream::Lease(ticket),
         };
         if !self.connections[connection].is_cut {
-            self.transmit(connection, lane, Event::Down(connection, message));
+            self.transmit(connection, stream, Event::FromExecutor(connection, message));
         }
     }
 
-    /// What is on its way is lost.
+    /// Breaks the router's connection, losing the messages in flight. If it is silent, only the pings find that out.
     pub fn cut(&mut self, router: usize, is_silent: bool) {
         let Some(connection) = self.routers[router].connection else { return };
         self.connections[connection].is_cut = true;
-        let (down, up) = if is_silent { (ROUTER_PATIENCE, EXECUTOR_PATIENCE) } else { (self.delay(), self.delay()) };
-        self.after(down, Event::Down(connection, Down::Closed));
-        self.after(up, Event::Up(connection, Up::Closed));
+        let (down, up) =
+            if is_silent { (ROUTER_PING_TIMEOUT, EXECUTOR_PING_TIMEOUT) } else { (self.delay(), self.delay()) };
+        self.after(down, Event::FromExecutor(connection, FromExecutor::Closed));
+        self.after(up, Event::ToExecutor(connection, ToExecutor::Closed));
     }
 
-    pub fn freeze_router(&mut self, router: usize, lasting: Duration) {
+    pub fn freeze_router(&mut self, router: usize, duration: Duration) {
         let frozen = &mut self.routers[router];
-        frozen.frozen_until = frozen.frozen_until.max(self.now + lasting);
-        if let Some(connection) = frozen.connection.filter(|_| lasting > EXECUTOR_PATIENCE) {
-            self.after(EXECUTOR_PATIENCE, Event::Up(connection, Up::Closed));
-            self.after(lasting + millis(1), Event::Down(connection, Down::Closed));
+        frozen.frozen_until = frozen.frozen_until.max(self.now + duration);
+        if let Some(connection) = frozen.connection.filter(|_| duration > EXECUTOR_PING_TIMEOUT) {
+            self.after(EXECUTOR_PING_TIMEOUT, Event::ToExecutor(connection, ToExecutor::Closed));
+            self.after(duration + millis(1), Event::FromExecutor(connection, FromExecutor::Closed));
         }
     }
 
-    pub fn freeze_executor(&mut self, lasting: Duration) {
-        self.executor.frozen_until = self.executor.frozen_until.max(self.now + lasting);
+    pub fn freeze_executor(&mut self, duration: Duration) {
+        self.executor.frozen_until = self.executor.frozen_until.max(self.now + duration);
         for connection in self.routers.iter().filter_map(|router| router.connection).collect::<Vec<_>>() {
-            if lasting > ROUTER_PATIENCE {
-                self.after(ROUTER_PATIENCE, Event::Down(connection, Down::Closed));
+            if duration > ROUTER_PING_TIMEOUT {
+                self.after(ROUTER_PING_TIMEOUT, Event::FromExecutor(connection, FromExecutor::Closed));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What a seed decides beforehand: the functions, the requests and the faults.
+//! Generates a run's functions, requests and faults from its seed, and injects the faults.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ pub const FUNCTIONS: [&str; 2] = ["f", "g"];
 pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
 pub const LONGEST_START: Duration = Duration::from_secs(3);
 /// No request comes, and no fault begins, after this.
-pub const ACTION: u64 = 25_000;
-/// The longest that a message takes where nothing is wrong.
-pub const USUAL_DELAY: u64 = 5;
+pub const ACTIVE_MILLIS: u64 = 25_000;
+/// The longest that a message takes when the network is not congested.
+pub const USUAL_DELAY_MILLIS: u64 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -40,7 +40,7 @@ pub enum Fault {
 }
 
 impl World {
-    pub fn any_limits(&mut self) -> Limits {
+    pub fn random_limits(&mut self) -> Limits {
         let once_only = self.rng.u8(..8) == 0;
         let retain_pods = self.rng.u32(..4) / 3;
         let idle_timeout = millis(self.pick([0, 300, 3000, 8000]));
@@ -55,40 +55,40 @@ impl World {
 
     pub fn plan(&mut self) {
         for _ in 0..self.rng.u32(2..7) {
-            let mut at = self.rng.u64(500..ACTION - 5000);
+            let mut at = self.rng.u64(500..ACTIVE_MILLIS - 5000);
             let gap = self.pick([1, 20, 200, 500]);
             let function = self.rng.usize(..FUNCTIONS.len());
             let work = self.pick([2, 30, 300]);
             for _ in 0..self.rng.u32(1..25) {
-                at = (at + self.rng.u64(..=gap)).min(ACTION);
+                at = (at + self.rng.u64(..=gap)).min(ACTIVE_MILLIS);
                 let router = self.rng.usize(..self.routers.len());
                 let work = if self.rng.u8(..40) == 0 { 1800 } else { self.rng.u64(1..=work) };
-                let patience = (self.rng.u8(..6) == 0).then(|| self.pick([0, 2, 10, 100, 1000]));
-                self.after(millis(at), Event::Arrive { router, function, work: millis(work), patience });
+                let cancel_after = (self.rng.u8(..6) == 0).then(|| self.pick([0, 2, 10, 100, 1000]));
+                self.after(millis(at), Event::Arrive { router, function, work: millis(work), cancel_after });
             }
         }
         let faults = self.pick([0, 0, 1, 2, 4, 10]);
-        self.is_calm = faults == 0;
+        self.is_fault_free = faults == 0;
         for _ in 0..faults {
-            let at = self.rng.u64(500..ACTION);
-            let fault = self.any_fault();
+            let at = self.rng.u64(500..ACTIVE_MILLIS);
+            let fault = self.random_fault();
             self.after(millis(at), Event::Fault(fault));
         }
     }
 
-    fn any_fault(&mut self) -> Fault {
+    fn random_fault(&mut self) -> Fault {
         let router = self.rng.usize(..self.routers.len());
         let function = self.rng.usize(..FUNCTIONS.len());
-        let lasting = self.pick([100, 1500, 4000, 9000, 12_000]);
+        let duration = self.pick([100, 1500, 4000, 9000, 12_000]);
         self.pick([
             Fault::BreakConnection(router),
             Fault::SilenceConnection(router),
-            Fault::Congest(lasting),
+            Fault::Congest(duration),
             Fault::KillRouter(router),
             Fault::StopRouter(router),
-            Fault::FreezeRouter(router, lasting),
-            Fault::RestartExecutor(lasting),
-            Fault::FreezeExecutor(lasting),
+            Fault::FreezeRouter(router, duration),
+            Fault::RestartExecutor(duration),
+            Fault::FreezeExecutor(duration),
             Fault::KillPod,
             Fault::HangPod,
             Fault::BreakCode(function),
@@ -99,20 +99,20 @@ impl World {
         ])
     }
 
-    pub fn strike(&mut self, fault: Fault) {
+    pub fn inject(&mut self, fault: Fault) {
         match fault {
             Fault::BreakConnection(router) => self.cut(router, false),
             Fault::SilenceConnection(router) => self.cut(router, true),
-            Fault::Congest(lasting) => self.congested_until = self.now + millis(lasting),
+            Fault::Congest(duration) => self.congested_until = self.now + millis(duration),
             Fault::KillRouter(router) => self.replace_router(router, false),
             Fault::StopRouter(router) => self.replace_router(router, true),
-            Fault::FreezeRouter(router, lasting) => self.freeze_router(router, millis(lasting)),
-            Fault::RestartExecutor(lasting) => self.kill_executor(millis(lasting)),
-            Fault::FreezeExecutor(lasting) => self.freeze_executor(millis(lasting)),
-            Fault::KillPod => self.any_pod().into_iter().for_each(|pod| self.kill_pod(&pod)),
-            Fault::HangPod => self.any_pod().into_iter().for_each(|pod| self.hang_pod(&pod)),
-            Fault::BreakCode(function) => self.revise(function, false),
-            Fault::Update(function) => self.revise(function, true),
+            Fault::FreezeRouter(router, duration) => self.freeze_router(router, millis(duration)),
+            Fault::RestartExecutor(duration) => self.kill_executor(millis(duration)),
+            Fault::FreezeExecutor(duration) => self.freeze_executor(millis(duration)),
+            Fault::KillPod => self.random_pod().into_iter().for_each(|pod| self.kill_pod(&pod)),
+            Fault::HangPod => self.random_pod().into_iter().for_each(|pod| self.hang_pod(&pod)),
+            Fault::BreakCode(function) => self.update_function(function, false),
+            Fault::Update(function) => self.update_function(function, true),
             Fault::KeepUpdating(function, times) => {
                 for change in 0..times {
                     self.after(millis(200) * change, Event::Fault(Fault::Update(function)));

@@ -1,4 +1,4 @@
-//! Pods, which see what really reaches them.
+//! Simulated pods. They record the requests that really reach them, for the invariant checks.
 
 use std::{
     collections::BTreeMap,
@@ -11,13 +11,13 @@ use crate::contract::{FunctionRoute, LeaseId, PodName};
 
 pub struct Pod {
     pub route: Arc<FunctionRoute>,
-    /// With the end of each one's time.
+    /// The running requests, each with the time at which it passes the function timeout.
     pub running: BTreeMap<usize, Instant>,
-    /// Every lease that it has been lent to.
+    /// Every lease that it has been granted to.
     pub leases: Vec<LeaseId>,
     pub served: u32,
-    /// One of its leases was recalled, or a holder was out of touch, so it may be on its way out.
-    pub is_in_doubt: bool,
+    /// One of its leases was recalled, or a holder was disconnected, so it may be on its way out.
+    pub may_be_draining: bool,
     pub is_retired: bool,
     pub is_dead: bool,
     is_hung: bool,
@@ -25,40 +25,35 @@ pub struct Pod {
 
 impl Pod {
     pub fn new(route: Arc<FunctionRoute>) -> Self {
-        let (running, leases) = Default::default();
         Self {
             route,
-            running,
-            leases,
+            running: BTreeMap::new(),
+            leases: Vec::new(),
             served: 0,
-            is_in_doubt: false,
+            may_be_draining: false,
             is_retired: false,
             is_dead: false,
             is_hung: false,
         }
     }
 
-    pub fn stays(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         !self.is_retired && !self.is_dead
-    }
-
-    pub fn outlive_executor(&mut self) {
-        self.is_in_doubt = true;
     }
 }
 
 impl World {
-    pub fn any_pod(&mut self) -> Option<PodName> {
+    pub fn random_pod(&mut self) -> Option<PodName> {
         let living: Vec<_> = self.pods.iter().filter(|(_, pod)| !pod.is_dead).map(|(name, _)| name.clone()).collect();
         self.rng.choice(living)
     }
 
-    /// False if the connection is refused.
+    /// Returns false if the connection is refused.
     pub fn call_pod(&mut self, name: &PodName, request: usize) -> bool {
         if self.pods[name].is_dead {
             return false;
         }
-        self.judge_arrival(name, request);
+        self.check_arrival(name, request);
         let pod = self.pods.get_mut(name).unwrap();
         pod.running.insert(request, self.now + pod.route.limits.function_timeout);
         pod.served += 1;
@@ -80,7 +75,7 @@ impl World {
     }
 
     pub fn retire_pod(&mut self, name: &PodName, grace: Duration) {
-        self.judge_retirement(name, grace);
+        self.check_retirement(name, grace);
         self.pods.get_mut(name).unwrap().is_retired = true;
         self.after(grace, Event::Kill(name.clone()));
     }

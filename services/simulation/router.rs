@@ -1,4 +1,4 @@
-//! What a router's link and proxy do around its slots.
+//! Plays a router's executor client and proxy around its real slot logic.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     executor::index_of,
-    network::{Connection, Down, Up},
+    network::{Connection, FromExecutor, ToExecutor},
     plan::{FUNCTIONS, QUEUE_TIMEOUT},
     world::{Event, World, millis},
 };
@@ -20,11 +20,11 @@ use crate::{
 };
 
 const REDIAL: Duration = Duration::from_millis(250);
-const MAX_SETBACKS: u32 = 5;
+const MAX_RETRIES: u32 = 5;
 
 pub struct Router {
     pub id: RouterId,
-    pub life: usize,
+    pub incarnation: usize,
     pub frozen_until: Instant,
     pub connection: Option<usize>,
     pub policy: Arc<Policy>,
@@ -36,16 +36,16 @@ pub struct Function {
     pub slots: Slots,
     pub route: Arc<FunctionRoute>,
     pub leases: BTreeMap<Ticket, Lease>,
-    /// With their requests.
+    /// The request that each waiter stands for.
     pub waiters: BTreeMap<WaiterId, usize>,
     /// How many leases it was asked for and has not released since.
-    pub owes: u32,
+    pub leases_owed: u32,
 }
 
 #[derive(Default)]
 pub struct Lease {
     pub has_stream: bool,
-    /// With its time.
+    /// The grant, and when it arrived.
     pub grant: Option<(Arc<Grant>, Instant)>,
     pub is_busy: bool,
     pub was_used: bool,
@@ -69,33 +69,41 @@ pub struct Request {
     pub stage: Stage,
     pub waiting_since: Instant,
     pub has_run: bool,
-    setbacks: u32,
+    retries: u32,
 }
 
 impl World {
-    pub fn new_router(&mut self, router: usize, life: usize) -> Router {
+    pub fn new_router(&mut self, router: usize, incarnation: usize) -> Router {
         let lease_keep = self.pick([None, None, None, Some(Duration::ZERO), Some(millis(200))]);
         let policy = Arc::new(Policy { lease_keep, queue_timeout: QUEUE_TIMEOUT, last_ticket: AtomicU64::new(0) });
         let phase = millis(self.rng.u64(1..100));
-        self.after(phase, Event::Dial { router, life });
-        self.after(phase, Event::RouterTick { router, life });
-        let id = RouterId::new(format!("router-{router}-{life}")).unwrap();
-        Router { id, life, frozen_until: self.now, connection: None, policy, functions: Default::default(), ticks: 0 }
+        self.after(phase, Event::Dial { router, incarnation });
+        self.after(phase, Event::RouterTick { router, incarnation });
+        let id = RouterId::new(format!("router-{router}-{incarnation}")).unwrap();
+        Router {
+            id,
+            incarnation,
+            frozen_until: self.now,
+            connection: None,
+            policy,
+            functions: Default::default(),
+            ticks: 0,
+        }
     }
 
-    /// What it had sent to pods goes on running.
+    /// Restarts a router. The requests that it had sent to pods go on running.
     pub fn replace_router(&mut self, router: usize, is_orderly: bool) {
         let is_busy = self.routers[router].functions.iter().flatten().any(|function| function.slots.is_busy());
         if let Some(connection) = self.routers[router].connection {
             if is_orderly && !is_busy {
-                self.send_up(connection, Up::Control(FromRouter::Goodbye));
+                self.send_to_executor(connection, ToExecutor::Control(FromRouter::Goodbye));
             }
-            self.send_up(connection, Up::Closed);
+            self.send_to_executor(connection, ToExecutor::Closed);
         }
         for request in self.requests.iter_mut().filter(|request| request.router == router) {
             request.stage = Stage::Over(self.now);
         }
-        self.routers[router] = self.new_router(router, self.routers[router].life + 1);
+        self.routers[router] = self.new_router(router, self.routers[router].incarnation + 1);
     }
 
     pub fn function(&mut self, router: usize, function: usize) -> &mut Function {
@@ -104,50 +112,53 @@ impl World {
 
     fn slots<T>(&mut self, router: usize, function: usize, event: impl FnOnce(&mut Slots, Instant) -> T) -> Option<T> {
         let result = event(&mut self.routers[router].functions[function].as_mut()?.slots, self.now);
-        self.carry_out_effects(router, function);
+        self.run_effects(router, function);
         Some(result)
     }
 
-    fn tell(&mut self, router: usize, message: Up) {
+    fn router_sends(&mut self, router: usize, message: ToExecutor) {
         if let Some(connection) = self.routers[router].connection {
-            self.send_up(connection, message);
+            self.send_to_executor(connection, message);
         }
     }
 
-    fn carry_out_effects(&mut self, router: usize, function: usize) {
+    fn run_effects(&mut self, router: usize, function: usize) {
         while let Some(effect) = self.function(router, function).slots.next_effect() {
-            self.note((router, function, &effect));
-            let ours = self.function(router, function);
+            self.log((router, function, &effect));
+            let state = self.function(router, function);
             match effect {
                 Effect::Acquire { ticket, .. } => {
-                    ours.leases.insert(ticket, Lease { has_stream: true, ..Lease::default() });
-                    let meta = ours.route.meta.clone();
-                    self.tell(router, Up::Acquire(ticket, meta));
+                    state.leases.insert(ticket, Lease { has_stream: true, ..Lease::default() });
+                    let meta = state.route.meta.clone();
+                    self.router_sends(router, ToExecutor::Acquire(ticket, meta));
                 }
                 Effect::Release { ticket, idle } => {
-                    let lease = ours.leases.remove(&ticket).unwrap();
+                    let lease = state.leases.remove(&ticket).unwrap();
                     assert!(!lease.is_busy, "safe: lease {ticket} is released under its request");
-                    ours.owes = ours.owes.saturating_sub(1);
-                    let on_control = Up::Control(FromRouter::Released { ticket, idle });
-                    self.tell(router, if lease.has_stream { Up::Release(ticket, idle) } else { on_control });
+                    state.leases_owed = state.leases_owed.saturating_sub(1);
+                    let on_control = ToExecutor::Control(FromRouter::Released { ticket, idle });
+                    self.router_sends(
+                        router,
+                        if lease.has_stream { ToExecutor::Release(ticket, idle) } else { on_control },
+                    );
                 }
                 Effect::Serve { waiter, ticket } => {
-                    let request = ours.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
-                    // Old code passes over retries, which may have come after it was replaced.
-                    let is_old = ours.leases[&ticket].grant.as_ref().unwrap().0.revision != ours.route.revision;
-                    let passed = ours.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
+                    let request = state.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
+                    // A lease on old code skips retries, because they may have arrived after that code was replaced.
+                    let is_old = state.leases[&ticket].grant.as_ref().unwrap().0.revision != state.route.revision;
+                    let passed = state.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
                     assert_eq!(passed, None, "fair: a waiter is served out of order");
-                    self.lend(request, ticket);
+                    self.assign_lease(request, ticket);
                 }
                 Effect::Refuse { waiter, refusal } => {
-                    let request = ours.waiters.remove(&waiter).expect("at most once: a waiter is answered twice");
-                    self.judge_refusal(request, &refusal);
+                    let request = state.waiters.remove(&waiter).expect("at most once: a waiter is answered twice");
+                    self.check_refusal(request, &refusal);
                     self.requests[request].stage = Stage::Over(self.now);
                 }
-                Effect::Tell(message) => self.tell(router, Up::Control(message)),
+                Effect::Tell(message) => self.router_sends(router, ToExecutor::Control(message)),
                 Effect::Reconnect => {
                     let connection = self.routers[router].connection.unwrap();
-                    self.after(Duration::ZERO, Event::Down(connection, Down::Closed));
+                    self.after(Duration::ZERO, Event::FromExecutor(connection, FromExecutor::Closed));
                 }
             }
         }
@@ -155,7 +166,7 @@ impl World {
 
     pub fn dial(&mut self, router: usize) {
         if self.executor.ledger.is_none() {
-            return self.after(REDIAL, Event::Dial { router, life: self.routers[router].life });
+            return self.after(REDIAL, Event::Dial { router, incarnation: self.routers[router].incarnation });
         }
         let connection = self.connections.len();
         let dialer = &mut self.routers[router];
@@ -163,32 +174,32 @@ impl World {
         let holdings = dialer.functions.iter().flatten().filter_map(|function| function.slots.holding()).collect();
         dialer.connection = Some(connection);
         self.connections.push(Connection::new(router, session.clone()));
-        self.send_up(connection, Up::Hello(Hello { session, holdings }));
+        self.send_to_executor(connection, ToExecutor::Hello(Hello { session, holdings }));
     }
 
-    pub fn router_hears(&mut self, connection: usize, message: Down) {
+    pub fn router_receives(&mut self, connection: usize, message: FromExecutor) {
         let Connection { router, is_cut, .. } = self.connections[connection];
-        if self.routers[router].connection != Some(connection) || (is_cut && !matches!(message, Down::Closed)) {
+        if self.routers[router].connection != Some(connection) || (is_cut && !matches!(message, FromExecutor::Closed)) {
             return;
         }
         match message {
-            Down::Control(ToRouter::Welcome) => {
+            FromExecutor::Control(ToRouter::Welcome) => {
                 (0..FUNCTIONS.len()).for_each(|function| self.slots(router, function, Slots::welcomed).unwrap_or(()));
-                self.send_up(connection, Up::WatchRoutes);
+                self.send_to_executor(connection, ToExecutor::WatchRoutes);
             }
-            Down::Control(ToRouter::Wanted { function, demand, round }) => {
-                self.function(router, index_of(&function)).owes = demand.slots;
+            FromExecutor::Control(ToRouter::Wanted { function, demand, round }) => {
+                self.function(router, index_of(&function)).leases_owed = demand.slots;
                 self.slots(router, index_of(&function), |slots, now| slots.wanted(now, demand, round));
             }
-            Down::Control(ToRouter::Recalled { function, ticket }) => {
+            FromExecutor::Control(ToRouter::Recalled { function, ticket }) => {
                 self.slots(router, index_of(&function), |slots, now| {
                     slots.lease_event(now, ticket, LeaseEvent::Recalled)
                 });
             }
-            Down::Control(ToRouter::ReportUsage { .. }) => {}
-            Down::Route(function, None) => drop(self.slots(router, function, Slots::remove)),
-            Down::Route(function, Some(route)) => self.set_route(router, function, route),
-            Down::Lease(function, ticket, event) => {
+            FromExecutor::Control(ToRouter::ReportUsage { .. }) => {}
+            FromExecutor::Route(function, None) => drop(self.slots(router, function, Slots::remove)),
+            FromExecutor::Route(function, Some(route)) => self.set_route(router, function, route),
+            FromExecutor::Lease(function, ticket, event) => {
                 let now = self.now;
                 if let (LeaseEvent::Granted(grant), Some(lease)) =
                     (&event, self.function(router, function).leases.get_mut(&ticket))
@@ -197,16 +208,16 @@ impl World {
                 }
                 self.slots(router, function, |slots, now| slots.lease_event(now, ticket, event));
             }
-            Down::Closed => {
+            FromExecutor::Closed => {
                 for function in self.routers[router].functions.iter_mut().flatten() {
                     function.slots.disconnected();
-                    function.owes = 0;
+                    function.leases_owed = 0;
                     function.leases.retain(|_, lease| lease.grant.is_some());
                     function.leases.values_mut().for_each(|lease| lease.has_stream = false);
                 }
-                self.send_up(connection, Up::Closed);
+                self.send_to_executor(connection, ToExecutor::Closed);
                 self.routers[router].connection = None;
-                self.after(REDIAL, Event::Dial { router, life: self.routers[router].life });
+                self.after(REDIAL, Event::Dial { router, incarnation: self.routers[router].incarnation });
             }
         }
     }
@@ -216,7 +227,7 @@ impl World {
         let new = || {
             let mut slots = Slots::new(policy.clone(), route.clone());
             slots.welcomed(self.now);
-            Function { slots, route: route.clone(), leases: BTreeMap::new(), waiters: BTreeMap::new(), owes: 0 }
+            Function { slots, route: route.clone(), leases: BTreeMap::new(), waiters: BTreeMap::new(), leases_owed: 0 }
         };
         functions[function].get_or_insert_with(new).route = route.clone();
         self.slots(router, function, |slots, now| slots.set_route(now, route));
@@ -229,21 +240,21 @@ impl World {
         for function in 0..FUNCTIONS.len() {
             if self.routers[router].functions[function].as_ref().is_some_and(|it| !it.slots.is_at_rest()) {
                 self.slots(router, function, Slots::tick);
-                self.judge_waits(router, function);
+                self.check_wait_times(router, function);
                 functions.extend(is_heartbeat.then(|| self.slots(router, function, Slots::usage)).flatten().flatten());
             }
         }
         if is_heartbeat {
-            self.tell(router, Up::Control(FromRouter::Usage { functions, reply_to: None }));
+            self.router_sends(router, ToExecutor::Control(FromRouter::Usage { functions, reply_to: None }));
         }
-        self.after(TICK, Event::RouterTick { router, life: self.routers[router].life });
+        self.after(TICK, Event::RouterTick { router, incarnation: self.routers[router].incarnation });
     }
 
-    pub fn arrive(&mut self, router: usize, function: usize, work: Duration, patience: Option<u64>) {
+    pub fn arrive(&mut self, router: usize, function: usize, work: Duration, cancel_after: Option<u64>) {
         let request = self.requests.len();
         let stage = Stage::Over(self.now);
         let waiting_since = self.now;
-        let generation = self.routers[router].functions[function].as_ref().map(|ours| ours.route.meta.generation());
+        let generation = self.routers[router].functions[function].as_ref().map(|state| state.route.meta.generation());
         self.requests.push(Request {
             router,
             function,
@@ -252,30 +263,31 @@ impl World {
             stage,
             waiting_since,
             has_run: false,
-            setbacks: 0,
+            retries: 0,
         });
-        patience.into_iter().for_each(|patience| self.after(millis(patience), Event::Cancel(request)));
-        self.seek_slot(request);
+        cancel_after.into_iter().for_each(|cancel_after| self.after(millis(cancel_after), Event::Cancel(request)));
+        self.request_slot(request);
     }
 
-    fn seek_slot(&mut self, request: usize) {
-        let Request { router, function, setbacks, .. } = self.requests[request];
+    fn request_slot(&mut self, request: usize) {
+        let Request { router, function, retries, .. } = self.requests[request];
         let now = self.now;
-        let Some(ours) = &mut self.routers[router].functions[function] else { return };
-        if let Some(ticket) = ours.slots.take(now, None) {
-            assert!(ours.waiters.is_empty(), "fair: a newcomer overtakes those who wait");
-            return self.lend(request, ticket);
+        let Some(state) = &mut self.routers[router].functions[function] else { return };
+        if let Some(ticket) = state.slots.take(now, None) {
+            assert!(state.waiters.is_empty(), "fair: a newcomer overtakes those who wait");
+            return self.assign_lease(request, ticket);
         }
-        if let Ok(waiter) = ours.slots.wait(now, setbacks > 0, None) {
-            ours.waiters.insert(waiter, request);
-            (self.requests[request].stage, self.requests[request].waiting_since) = (Stage::Waiting(waiter), now);
-            self.judge_wait_begins(router, function);
-            self.carry_out_effects(router, function);
+        if let Ok(waiter) = state.slots.wait(now, retries > 0, None) {
+            state.waiters.insert(waiter, request);
+            self.requests[request].stage = Stage::Waiting(waiter);
+            self.requests[request].waiting_since = now;
+            self.check_new_waiter(router, function);
+            self.run_effects(router, function);
         }
     }
 
-    fn lend(&mut self, request: usize, ticket: Ticket) {
-        self.judge_use(request, ticket);
+    fn assign_lease(&mut self, request: usize, ticket: Ticket) {
+        self.check_lease_use(request, ticket);
         self.requests[request].stage = Stage::Dialing(ticket);
         let dial = Duration::from_micros(self.pick([0, 0, 0, 1500]));
         self.after(dial, Event::Send(request));
@@ -303,9 +315,9 @@ impl World {
             return self.after(self.pods[&grant.pod].route.limits.function_timeout, Event::Deadline(request));
         }
         self.finish(request, Some(Fault::Unreachable));
-        self.requests[request].setbacks += 1;
-        if self.requests[request].setbacks < MAX_SETBACKS {
-            self.seek_slot(request);
+        self.requests[request].retries += 1;
+        if self.requests[request].retries < MAX_RETRIES {
+            self.request_slot(request);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The clock, and the events that wait for it.
+//! The simulation's state, its virtual clock and its event loop.
 
 use std::{
     collections::BTreeMap,
@@ -9,8 +9,8 @@ use std::{
 use super::{
     Bug,
     executor::Executor,
-    network::{Connection, Down, Up},
-    plan::{ACTION, FUNCTIONS, Fault},
+    network::{Connection, FromExecutor, ToExecutor},
+    plan::{ACTIVE_MILLIS, FUNCTIONS, Fault},
     pods::Pod,
     router::{Request, Router},
 };
@@ -21,32 +21,32 @@ use crate::{
 };
 
 /// Long enough for every timeout to pass, one after the other.
-const AFTERMATH: Duration = Duration::from_secs(300);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Routers, connections, functions and requests are named by their index. `life` tells a process from its successors.
+/// Routers, connections, functions and requests are named by their index. `incarnation` counts a process's restarts.
 #[derive(Debug)]
 pub enum Event {
     Fault(Fault),
-    Arrive { router: usize, function: usize, work: Duration, patience: Option<u64> },
+    Arrive { router: usize, function: usize, work: Duration, cancel_after: Option<u64> },
     // At a router.
-    Dial { router: usize, life: usize },
-    RouterTick { router: usize, life: usize },
-    Down(usize, Down),
+    Dial { router: usize, incarnation: usize },
+    RouterTick { router: usize, incarnation: usize },
+    FromExecutor(usize, FromExecutor),
     Cancel(usize),
     Send(usize),
     Reply(usize),
     Deadline(usize),
     // At the executor.
     Boot,
-    Alarm,
-    Up(usize, Up),
+    ExecutorTick,
+    ToExecutor(usize, ToExecutor),
     CatalogChanged(usize),
-    Began { life: usize, start: StartId },
-    Loaded { life: usize, start: StartId },
+    Began { incarnation: usize, start: StartId },
+    Loaded { incarnation: usize, start: StartId },
     PodGone(PodName),
     // At a pod.
     Done(usize),
@@ -54,7 +54,7 @@ pub enum Event {
 }
 
 #[derive(Default)]
-pub struct Entry {
+pub struct CatalogEntry {
     pub route: Option<Arc<FunctionRoute>>,
     pub generation: i64,
     pub broken_generations: Vec<i64>,
@@ -65,18 +65,18 @@ pub struct World {
     pub bug: Option<Bug>,
     pub now: Instant,
     pub steps: u64,
-    /// No fault strikes, so more can be asked.
-    pub is_calm: bool,
+    /// A run without faults is held to stricter checks.
+    pub is_fault_free: bool,
     pub congested_until: Instant,
     pub shortest_start: Duration,
-    pub catalog: [Entry; FUNCTIONS.len()],
+    pub catalog: [CatalogEntry; FUNCTIONS.len()],
     pub executor: Executor,
     pub routers: Vec<Router>,
     pub connections: Vec<Connection>,
     pub pods: BTreeMap<PodName, Pod>,
     pub requests: Vec<Request>,
     began: Instant,
-    agenda: BTreeMap<(Instant, u64), Event>,
+    event_queue: BTreeMap<(Instant, u64), Event>,
     scheduled: u64,
     is_verbose: bool,
 }
@@ -95,7 +95,7 @@ impl World {
             bug,
             now,
             steps: 0,
-            is_calm: false,
+            is_fault_free: false,
             congested_until: now,
             shortest_start: Duration::ZERO,
             catalog: Default::default(),
@@ -105,11 +105,11 @@ impl World {
             pods: BTreeMap::new(),
             requests: Vec::new(),
             began: now,
-            agenda: BTreeMap::new(),
+            event_queue: BTreeMap::new(),
             scheduled: 0,
             is_verbose,
         };
-        (0..FUNCTIONS.len()).for_each(|function| world.revise(function, true));
+        (0..FUNCTIONS.len()).for_each(|function| world.update_function(function, true));
         world.after(Duration::ZERO, Event::Boot);
         for router in 0..world.rng.usize(1..4) {
             let new = world.new_router(router, 0);
@@ -124,43 +124,43 @@ impl World {
 
     pub fn after(&mut self, pause: Duration, event: Event) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + pause, self.scheduled), event);
+        self.event_queue.insert((self.now + pause, self.scheduled), event);
     }
 
-    pub fn note(&self, what: impl std::fmt::Debug) {
+    pub fn log(&self, what: impl std::fmt::Debug) {
         if self.is_verbose {
             println!("{:>9.3} {what:?}", self.elapsed().as_secs_f64());
         }
     }
 
-    /// Says how many requests ran on a pod.
+    /// Returns how many requests ran on a pod.
     pub fn run(&mut self) -> u64 {
-        let mut next_look = millis(ACTION + 100);
-        while let Some(((at, order), event)) = self.agenda.pop_first() {
+        let mut next_check = millis(ACTIVE_MILLIS + 100);
+        while let Some(((at, order), event)) = self.event_queue.pop_first() {
             self.now = at;
-            if let Some(thaw) = self.thaw_of(&event).filter(|&thaw| thaw > at) {
-                // Its first number keeps it in order with the others that waited.
-                self.agenda.insert((thaw, order), event);
+            if let Some(resumes_at) = self.frozen_until(&event).filter(|&resumes_at| resumes_at > at) {
+                // Its process is frozen. It keeps its sequence number, so that postponed events stay in order.
+                self.event_queue.insert((resumes_at, order), event);
                 continue;
             }
             self.steps += 1;
             self.handle(event);
-            if self.elapsed() >= next_look {
-                next_look += millis(1000);
+            if self.elapsed() >= next_check {
+                next_check += millis(1000);
                 let Some(leftover) = self.leftover() else { break };
-                assert!(self.elapsed() < AFTERMATH, "no leak: {leftover}");
+                assert!(self.elapsed() < DRAIN_TIMEOUT, "no leak: {leftover}");
             }
         }
         self.requests.iter().filter(|request| request.has_run).count() as u64
     }
 
-    fn thaw_of(&self, event: &Event) -> Option<Instant> {
+    fn frozen_until(&self, event: &Event) -> Option<Instant> {
         let router = match *event {
             Event::Arrive { router, .. } | Event::Dial { router, .. } | Event::RouterTick { router, .. } => router,
-            Event::Down(connection, _) => self.connections[connection].router,
+            Event::FromExecutor(connection, _) => self.connections[connection].router,
             Event::Cancel(id) | Event::Send(id) | Event::Reply(id) | Event::Deadline(id) => self.requests[id].router,
-            Event::Alarm
-            | Event::Up(..)
+            Event::ExecutorTick
+            | Event::ToExecutor(..)
             | Event::CatalogChanged(_)
             | Event::Began { .. }
             | Event::Loaded { .. }
@@ -173,26 +173,28 @@ impl World {
     }
 
     fn handle(&mut self, event: Event) {
-        if !matches!(event, Event::RouterTick { .. } | Event::Alarm) {
-            self.note(&event);
+        if !matches!(event, Event::RouterTick { .. } | Event::ExecutorTick) {
+            self.log(&event);
         }
         match event {
-            Event::Fault(fault) => self.strike(fault),
-            Event::Arrive { router, function, work, patience } => self.arrive(router, function, work, patience),
-            Event::Dial { router, life } if self.routers[router].life == life => self.dial(router),
-            Event::RouterTick { router, life } if self.routers[router].life == life => self.tick_router(router),
+            Event::Fault(fault) => self.inject(fault),
+            Event::Arrive { router, function, work, cancel_after } => self.arrive(router, function, work, cancel_after),
+            Event::Dial { router, incarnation } if self.routers[router].incarnation == incarnation => self.dial(router),
+            Event::RouterTick { router, incarnation } if self.routers[router].incarnation == incarnation => {
+                self.tick_router(router)
+            }
             Event::Dial { .. } | Event::RouterTick { .. } => {}
-            Event::Down(connection, message) => self.router_hears(connection, message),
+            Event::FromExecutor(connection, message) => self.router_receives(connection, message),
             Event::Cancel(request) => self.cancel(request),
             Event::Send(request) => self.send(request),
             Event::Reply(request) => self.finish(request, None),
             Event::Deadline(request) => self.finish(request, Some(crate::contract::Fault::TimedOut)),
             Event::Boot => self.boot(),
-            Event::Alarm => self.ring(),
-            Event::Up(connection, message) => self.executor_hears(connection, message),
+            Event::ExecutorTick => self.tick_executor(),
+            Event::ToExecutor(connection, message) => self.executor_receives(connection, message),
             Event::CatalogChanged(function) => self.read_catalog(function),
-            Event::Loaded { life, start } if self.executor.life == life => self.loaded(start),
-            Event::Began { life, start } if self.executor.life == life => self.start_began(start),
+            Event::Loaded { incarnation, start } if self.executor.incarnation == incarnation => self.loaded(start),
+            Event::Began { incarnation, start } if self.executor.incarnation == incarnation => self.start_began(start),
             Event::Began { .. } | Event::Loaded { .. } => {}
             Event::PodGone(pod) => self.pod_gone(&pod),
             Event::Done(request) => self.done(request),
@@ -200,8 +202,8 @@ impl World {
         }
     }
 
-    pub fn revise(&mut self, function: usize, loads: bool) {
-        let limits = self.any_limits();
+    pub fn update_function(&mut self, function: usize, loads: bool) {
+        let limits = self.random_limits();
         let entry = &mut self.catalog[function];
         entry.generation += 1;
         entry.route = Some(route(FUNCTIONS[function], entry.generation, limits));

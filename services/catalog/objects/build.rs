@@ -1,19 +1,19 @@
-//! Packages on a cluster, where only what a builder has finished can run.
+//! Parses a Package from a cluster, where only an archive that a builder has finished can run.
 
 use super::{
     field::{Field, Parsed},
     package::{Content, Payload, payload},
 };
 
-/// How the cause ends for a function whose Package did not build.
+/// The end of the error message for a function whose Package failed to build.
 pub(crate) const FAILED_BUILD: &str = "failed to build; see its status.buildlog";
 
 #[derive(Clone, Debug)]
 pub(in crate::catalog) enum Build {
     Done(Content),
-    /// With the archive of an earlier build. A builder replaces `spec.deployment` only when it succeeds.
-    Underway(Option<Content>),
-    /// With the archive of an earlier build.
+    /// Holds the archive of an earlier build, if any. A builder replaces `spec.deployment` only when it succeeds.
+    InProgress(Option<Content>),
+    /// Holds the archive of an earlier build, if any.
     Failed(Option<Content>),
     /// Why it cannot run, as the rest of a sentence that begins with the Package's name.
     Unusable(&'static str),
@@ -33,8 +33,8 @@ impl Build {
             // `pending` is the CRD's default. Without Fission's webhook nothing changes it.
             "" | "pending" if !has_source => Self::deployed(&deployment),
             // Fission builds nothing for a new Package that brings its deployment archive.
-            "" => Ok(earlier().map_or(Self::Underway(None), Self::Done)),
-            "pending" | "running" => Ok(Self::Underway(earlier())),
+            "" => Ok(earlier().map_or(Self::InProgress(None), Self::Done)),
+            "pending" | "running" => Ok(Self::InProgress(earlier())),
             "failed" => Ok(Self::Failed(earlier())),
             _ => Err(status.error("must be pending, running, succeeded, failed or none")),
         }

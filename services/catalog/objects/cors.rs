@@ -1,11 +1,8 @@
-//! An HTTPTrigger's `corsConfig`.
+//! Parses an HTTPTrigger's `corsConfig`.
 
 use http::{HeaderName, Method, Uri};
 
-use super::{
-    field::{Field, Parsed},
-    trigger::method,
-};
+use super::field::{Field, Parsed};
 use crate::contract::Cors;
 
 const MAX_ENTRIES: usize = 100;
@@ -16,7 +13,7 @@ pub(super) fn parse(config: &Field, trigger_methods: &[Method]) -> Parsed<Option
         return Ok(None);
     }
     let origins = config.get("allowOrigins")?;
-    let methods = list(&config.get("allowMethods")?, method)?;
+    let methods = list(&config.get("allowMethods")?, |item| item.method())?;
     let cors = Cors {
         origins: list(&origins, origin)?,
         methods: if methods.is_empty() { trigger_methods.to_vec() } else { methods },
@@ -36,14 +33,10 @@ fn list<T>(field: &Field, parse: impl Fn(&Field) -> Parsed<T>) -> Parsed<Vec<T>>
     if items.len() > MAX_ENTRIES {
         return Err(field.error(format!("has more than {MAX_ENTRIES} entries")));
     }
-    let entry = |item: &Field| match item.text()?.len() {
-        ..=MAX_ENTRY_BYTES => parse(item),
-        _ => Err(item.error(format!("is longer than {MAX_ENTRY_BYTES} bytes"))),
-    };
-    items.iter().map(entry).collect()
+    items.iter().map(|item| item.text_up_to(MAX_ENTRY_BYTES).and_then(|_| parse(item))).collect()
 }
 
-/// Anything else could never equal what a browser sends.
+/// Accepts only `*` or a scheme and host, because nothing else could equal a browser's `Origin` header.
 fn origin(field: &Field) -> Parsed<String> {
     let text = field.text()?.to_ascii_lowercase();
     let bare = text.parse::<Uri>().ok().and_then(|uri| Some(format!("{}://{}", uri.scheme()?, uri.authority()?)));

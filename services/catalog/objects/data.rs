@@ -1,4 +1,4 @@
-//! Secrets and ConfigMaps.
+//! Parses Secrets and ConfigMaps.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -55,7 +55,7 @@ fn files<'a>(map: &Field<'a>) -> Parsed<Vec<(&'a str, Field<'a>)>> {
     if entries.iter().all(|(name, _)| is_file_name(name)) {
         Ok(entries)
     } else {
-        // The key is not quoted: after a slip such as `{password:hunter2}` it holds the value.
+        // The key is not quoted: after a typo such as `{password:hunter2}` it holds the value.
         Err(map.error(format!("has a key that is no safe file name ({FILE_NAME_RULE}, not beginning with '..')")))
     }
 }

@@ -1,4 +1,4 @@
-//! Environments.
+//! Parses an Environment.
 
 use std::sync::Arc;
 
@@ -8,28 +8,28 @@ use super::{
 };
 use crate::{catalog::Workload, contract::Key};
 
-/// What the Fission CLI writes.
+/// The Fission CLI's default.
 const DEFAULT_VERSION: u8 = 3;
-/// What the Fission CLI writes, and the size of every pool below version 3.
+/// The Fission CLI's default, and the fixed size of every pool below version 3.
 const DEFAULT_POOL_SIZE: u32 = 3;
 const MAX_POOL_SIZE: u32 = 1_000;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(in crate::catalog) struct EnvironmentSpec {
     pub version: u8,
     pub pool_size: u32,
     pub image: String,
     pub keep_archive: bool,
     /// `envFrom`, in order. `variables` override them.
-    pub imports: Vec<Import>,
+    pub env_from: Vec<EnvFrom>,
     /// `env`, in order. Of two with one name the later wins.
     pub variables: Vec<(String, VariableSource)>,
-    /// `None` from a spec folder.
+    /// `None` if the Environment comes from a spec folder.
     pub workload: Option<Arc<Workload>>,
 }
 
 #[derive(Debug)]
-pub(in crate::catalog) struct Import {
+pub(in crate::catalog) struct EnvFrom {
     pub from: Id,
     pub prefix: String,
     pub optional: bool,
@@ -50,15 +50,7 @@ pub(in crate::catalog) enum VariableSource {
 impl EnvironmentSpec {
     /// Stands in for an Environment of which only the name is known.
     pub fn inferred() -> Self {
-        Self {
-            version: DEFAULT_VERSION,
-            pool_size: DEFAULT_POOL_SIZE,
-            image: String::new(),
-            keep_archive: false,
-            imports: Vec::new(),
-            variables: Vec::new(),
-            workload: None,
-        }
+        Self { version: DEFAULT_VERSION, pool_size: DEFAULT_POOL_SIZE, ..Self::default() }
     }
 
     pub(super) fn parse(key: &Key, spec: &Field) -> Parsed<Self> {
@@ -69,11 +61,11 @@ impl EnvironmentSpec {
             Some(_) => return Err(version.error("must be 1, 2 or 3")),
         };
         let pool_size = spec.get("poolsize")?.count()?.unwrap_or(0).min(MAX_POOL_SIZE);
-        let mut imports = Vec::new();
+        let mut env_from = Vec::new();
         let mut variables = Vec::new();
         for container in runtime_containers(key, &spec.get("runtime")?)? {
             for item in container.get("envFrom")?.items()? {
-                imports.push(import(&item, key.namespace.as_str())?);
+                env_from.push(parse_env_from(&item, key.namespace.as_str())?);
             }
             for item in container.get("env")?.items()? {
                 variables.push((item.get("name")?.required_text()?, source(&item, key.namespace.as_str())?));
@@ -84,7 +76,7 @@ impl EnvironmentSpec {
             pool_size: if version < 3 { DEFAULT_POOL_SIZE } else { pool_size },
             image: spec.get("runtime.image")?.text()?,
             keep_archive: spec.get("keeparchive")?.flag()?,
-            imports,
+            env_from,
             variables,
             workload: None,
         })
@@ -104,10 +96,10 @@ fn runtime_containers<'a>(key: &Key, runtime: &Field<'a>) -> Parsed<Vec<Field<'a
     Ok(containers)
 }
 
-fn import(item: &Field, namespace: &str) -> Parsed<Import> {
+fn parse_env_from(item: &Field, namespace: &str) -> Parsed<EnvFrom> {
     let (from, reference) = data_reference(item, "secretRef", "configMapRef", namespace)?
         .ok_or_else(|| item.error("needs a secretRef or a configMapRef"))?;
-    Ok(Import { from, prefix: item.get("prefix")?.text()?, optional: reference.get("optional")?.flag()? })
+    Ok(EnvFrom { from, prefix: item.get("prefix")?.text()?, optional: reference.get("optional")?.flag()? })
 }
 
 fn source(item: &Field, namespace: &str) -> Parsed<VariableSource> {

@@ -1,14 +1,17 @@
-//! Reads JSON as leniently as Fission does. An error names the field and never quotes its value.
+//! Reads fields from JSON as leniently as Fission does. An error names the field, but never quotes its value, which may
+//! be a secret.
 
 use base64::{
     Engine as _, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use bytes::Bytes;
+use http::Method;
 use serde_json::Value;
 
 use crate::contract::Key;
 
+const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"];
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -26,7 +29,7 @@ pub(in crate::catalog) struct FieldError {
 
 pub(in crate::catalog) type Parsed<T> = Result<T, FieldError>;
 
-/// A place in a document. Absent, `null` and `""` all mean that it is not set.
+/// A value in a document, with its path. Absent, `null` and `""` all mean that it is not set.
 #[derive(Clone)]
 pub(in crate::catalog) struct Field<'a> {
     value: &'a Value,
@@ -86,16 +89,16 @@ impl<'a> Field<'a> {
     /// The items of a list that are set.
     pub fn items(&self) -> Parsed<Vec<Self>> {
         match self.value {
-            Value::Array(items) => Ok((items.iter().enumerate())
-                .map(|(index, value)| Self { value, path: format!("{}[{index}]", self.path) })
-                .filter(Self::is_set)
-                .collect()),
+            Value::Array(items) => {
+                let item = |(index, value)| Self { value, path: format!("{}[{index}]", self.path) };
+                Ok(items.iter().enumerate().map(item).filter(Self::is_set).collect())
+            }
             _ if self.is_set() => Err(self.error("must be a list")),
             _ => Ok(Vec::new()),
         }
     }
 
-    /// Empty if not set. Any scalar will do.
+    /// Accepts any scalar, and returns an empty string if the field is not set.
     pub fn text(&self) -> Parsed<String> {
         match self.value {
             Value::Null => Ok(String::new()),
@@ -103,6 +106,17 @@ impl<'a> Field<'a> {
             Value::Bool(_) | Value::Number(_) => Ok(self.value.to_string()),
             Value::Array(_) | Value::Object(_) => Err(self.error("must be text")),
         }
+    }
+
+    pub fn text_up_to(&self, max_bytes: usize) -> Parsed<String> {
+        let text = self.text()?;
+        if text.len() > max_bytes { Err(self.error(format!("is longer than {max_bytes} bytes"))) } else { Ok(text) }
+    }
+
+    pub fn method(&self) -> Parsed<Method> {
+        let name = self.text()?.trim().to_ascii_uppercase();
+        let known = name.parse().ok().filter(|_| METHODS.contains(&name.as_str()));
+        known.ok_or_else(|| self.error("must be one HTTP method, such as GET"))
     }
 
     pub fn required_text(&self) -> Parsed<String> {

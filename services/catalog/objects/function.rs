@@ -1,4 +1,4 @@
-//! Functions, and the defaults of their limits.
+//! Parses a Function, and applies Fission's defaults to its limits.
 
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub config_maps: BTreeSet<Key>,
     pub limits: Limits,
     pub scaling: Option<Arc<Scaling>>,
-    /// A field that keeps it from running, since its code would not find what it expects.
+    /// A field that Tapline does not implement, and without which the function's code would not work.
     pub unimplemented: Option<FieldError>,
 }
 

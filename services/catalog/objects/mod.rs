@@ -1,4 +1,4 @@
-//! Single objects as their authors wrote them, with defaults applied and references not yet followed.
+//! Parses single objects and applies their defaults. Their references are followed later, by the store.
 
 mod build;
 mod cors;
@@ -22,13 +22,13 @@ pub(crate) use self::build::FAILED_BUILD;
 pub(super) use self::{
     build::Build,
     data::Data,
-    environment::{EnvironmentSpec, Import, VariableSource},
+    environment::{EnvFrom, EnvironmentSpec, VariableSource},
     field::{Field, FieldError, Parsed},
     function::FunctionSpec,
     package::{Content, PackageSpec, Payload},
     unsupported::unsupported,
 };
-use super::Scope;
+use super::{Scaling, Scope};
 use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};
 
 const DEFAULT_NAMESPACE: &str = "default";
@@ -69,7 +69,7 @@ impl Kind {
     }
 }
 
-/// Tells an object from all others. It prints as `Kind namespace/name`.
+/// Identifies an object. It prints as `Kind namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Id {
     pub kind: Kind,
@@ -137,8 +137,8 @@ pub(super) enum Object {
     Upload(Result<Content, String>),
     /// A cluster's Package.
     Build(Build),
-    /// A cluster's Secret or ConfigMap, whose data is not read until a function needs it.
-    Shelved,
+    /// A cluster's Secret or ConfigMap whose data has not been fetched, because no function needs it yet.
+    Unfetched,
     /// A cluster's object that has never had a version that parses, and why.
     Undecodable(String),
 }
@@ -147,10 +147,10 @@ impl Object {
     /// Parses what a watch sends, which for a Secret or a ConfigMap is only its metadata.
     pub fn parse_stored(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
         let root = Field::root(document);
+        let namespace = scope.workload_namespace(&id.key.namespace);
         Ok(match id.kind {
             Kind::Environment => {
-                let workload =
-                    workload::parse(&root, version.uid.clone(), scope.workload_namespace(&id.key.namespace))?;
+                let workload = workload::parse(&root, version.uid.clone(), namespace)?;
                 let spec = EnvironmentSpec::parse(&id.key, &root.get("spec")?)?;
                 Self::Environment(EnvironmentSpec { workload: Some(workload.into()), ..spec }.into())
             }
@@ -159,15 +159,14 @@ impl Object {
                 if let Some(error) = spec.unimplemented {
                     return Err(error);
                 }
-                if let Some(mut scaling) = spec.scaling.take() {
-                    let workload = replicas::parse(&root, &spec, scope.workload_namespace(&id.key.namespace))?;
-                    Arc::make_mut(&mut scaling).workload = Some(workload);
-                    spec.scaling = Some(scaling);
+                if let Some(scaling) = spec.scaling.as_deref() {
+                    let workload = Some(replicas::parse(&root, &spec, namespace)?);
+                    spec.scaling = Some(Arc::new(Scaling { workload, ..*scaling }));
                 }
                 Self::Function(spec.into())
             }
             Kind::Package => Self::Build(Build::parse(&root)?),
-            Kind::Secret | Kind::ConfigMap => Self::Shelved,
+            Kind::Secret | Kind::ConfigMap => Self::Unfetched,
             Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
         })
     }

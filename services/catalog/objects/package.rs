@@ -1,4 +1,4 @@
-//! Packages.
+//! Parses a Package's archives.
 
 use super::{
     Id,
@@ -22,7 +22,7 @@ pub(in crate::catalog) enum Payload {
     Upload(Id),
 }
 
-/// An archive with the fingerprint of what it holds.
+/// An archive, with a hash of its content.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::catalog) struct Content {
     pub archive: Archive,

@@ -1,4 +1,4 @@
-//! What a newdeploy or container Function says about its Deployment and autoscaler.
+//! Parses the settings for the Deployment and autoscaler of a newdeploy or container Function.
 
 use k8s_openapi::api::{
     autoscaling::v2::{MetricSpec, MetricTarget, ResourceMetricSource},
@@ -15,7 +15,7 @@ use crate::{
     contract::Namespace,
 };
 
-/// Its `content` covers only the Function's own part, until the references are followed.
+/// The `content` hash covers only the Function itself. The store adds its references later.
 pub(super) fn parse(root: &Field, function: &FunctionSpec, namespace: Namespace) -> Parsed<Replicas> {
     let spec = root.get("spec")?;
     let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;

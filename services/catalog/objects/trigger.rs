@@ -1,4 +1,4 @@
-//! HTTPTriggers.
+//! Parses an HTTPTrigger.
 
 use http::Method;
 
@@ -13,17 +13,6 @@ const MAX_HOST_BYTES: usize = 253;
 const MAX_WEIGHTED_FUNCTIONS: usize = 100;
 /// Small enough that the sum of all weights fits in 32 bits.
 const MAX_WEIGHT: u32 = 1_000_000;
-const METHODS: [Method; 9] = [
-    Method::GET,
-    Method::HEAD,
-    Method::POST,
-    Method::PUT,
-    Method::PATCH,
-    Method::DELETE,
-    Method::CONNECT,
-    Method::OPTIONS,
-    Method::TRACE,
-];
 
 pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     let spec = root.get("spec")?;
@@ -33,7 +22,7 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     Ok(Trigger {
         key: key.clone(),
         created: created.map_or(0, jiff::Timestamp::as_second),
-        host: short_text(&spec.get("host")?, MAX_HOST_BYTES)?,
+        host: spec.get("host")?.text_up_to(MAX_HOST_BYTES)?,
         path: path(&spec)?,
         cors: cors::parse(&spec.get("corsConfig")?, &methods)?.map(Box::new),
         methods: methods.into(),
@@ -41,7 +30,7 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     })
 }
 
-/// To serve such a trigger as a plain one would run other code than it names, or keep its caller waiting.
+/// These fields cannot just be ignored: the trigger would run other code than it names, or keep its caller waiting.
 fn refuse_unimplemented(spec: &Field) -> Parsed<()> {
     for path in ["functionref.alias", "functionref.version"] {
         let field = spec.get(path)?;
@@ -54,11 +43,6 @@ fn refuse_unimplemented(spec: &Field) -> Parsed<()> {
         return Err(mode.unimplemented("every call is synchronous"));
     }
     Ok(())
-}
-
-fn short_text(field: &Field, max_bytes: usize) -> Parsed<String> {
-    let text = field.text()?;
-    if text.len() > max_bytes { Err(field.error(format!("is longer than {max_bytes} bytes"))) } else { Ok(text) }
 }
 
 fn path(spec: &Field) -> Parsed<TriggerPath> {
@@ -74,7 +58,7 @@ fn path(spec: &Field) -> Parsed<TriggerPath> {
 }
 
 fn template(field: &Field) -> Parsed<String> {
-    let typed = short_text(field, MAX_PATH_BYTES)?;
+    let typed = field.text_up_to(MAX_PATH_BYTES)?;
     // The Fission CLI adds the slash too.
     let path = if typed.starts_with('/') { typed } else { format!("/{typed}") };
     Template::parse(&path).map_err(|error| field.error(format!("is no valid path: {error}")))?;
@@ -84,18 +68,12 @@ fn template(field: &Field) -> Parsed<String> {
 fn methods(spec: &Field) -> Parsed<Vec<Method>> {
     let mut methods = Vec::new();
     for field in spec.get("methods")?.items()?.into_iter().chain([spec.get("method")?]).filter(Field::is_set) {
-        let method = method(&field)?;
+        let method = field.method()?;
         if !methods.contains(&method) {
             methods.push(method);
         }
     }
     Ok(methods)
-}
-
-pub(super) fn method(field: &Field) -> Parsed<Method> {
-    let name = field.text()?;
-    (METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(name.trim())))
-        .ok_or_else(|| field.error("must be one HTTP method, such as GET"))
 }
 
 fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {

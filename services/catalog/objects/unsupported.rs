@@ -1,11 +1,11 @@
-//! What an object asks for and does not get. The executor and both forms of `tapline check` report it.
+//! Finds the fields of an object that Tapline ignores. The executor and `tapline check` report them as warnings.
 
 use serde_json::Value;
 
 use super::{Field, Kind};
 
-/// The fields that Fission has had since v1.22, below each mapping or each item of a list. What lies in Kubernetes' own
-/// types is passed on whole.
+/// The fields that any Fission since v1.22 knows, by the path of their mapping or list. Fields inside Kubernetes' own
+/// types are not checked, because those are passed on whole.
 const KNOWN: &[(Kind, &str, &str)] = &[
     (
         Kind::Function,
@@ -53,13 +53,13 @@ const KNOWN: &[(Kind, &str, &str)] = &[
 const MAX_UNKNOWN: usize = 10;
 const MAX_NAME: usize = 63;
 
-/// One sentence for each field. The parser refuses a field of the wrong type, and one that cannot safely be ignored.
+/// Returns one sentence for each ignored field. A field that cannot safely be ignored is refused by the parser instead.
 pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<String> {
     let root = Field::root(document);
     let text = |path| root.get(path).and_then(|field| field.text()).unwrap_or_default().to_ascii_lowercase();
     let mut found = Vec::new();
     let mut note = |path: &str, applies: bool, outcome: &str| {
-        if applies && root.get(path).is_ok_and(|field| says_something(field.value())) {
+        if applies && root.get(path).is_ok_and(|field| is_nonzero(field.value())) {
             found.push(format!("{path} {outcome}"));
         }
     };
@@ -105,7 +105,7 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
         let mappings = field.items().unwrap_or_else(|_| vec![field.clone()]);
         let entries = mappings.iter().flat_map(|mapping| mapping.entries().unwrap_or_default());
         let unknown = entries.filter(|(name, field)| {
-            says_something(field.value()) && !names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
+            is_nonzero(field.value()) && !names.split(' ').any(|known| known.eq_ignore_ascii_case(name))
         });
         found.extend(unknown.take(MAX_UNKNOWN).map(|(name, _)| {
             let name: String = name.chars().filter(|c| !c.is_control()).take(MAX_NAME).collect();
@@ -116,13 +116,13 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
 }
 
 /// Go writes an unset field as its type's zero. In a spec folder every scalar is read as text.
-fn says_something(value: &Value) -> bool {
+fn is_nonzero(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(flag) => *flag,
         Value::Number(number) => number.as_f64() != Some(0.0),
         Value::String(text) => !(text.is_empty() || text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0)),
         Value::Array(items) => !items.is_empty(),
-        Value::Object(map) => map.values().any(says_something),
+        Value::Object(map) => map.values().any(is_nonzero),
     }
 }

@@ -1,4 +1,4 @@
-//! What an Environment says about its pods on Kubernetes.
+//! Parses the settings for an Environment's pods on Kubernetes.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use crate::{
     contract::{Namespace, Uid},
 };
 
-/// How the keys begin of labels and annotations that record who applied an object. On a pool they would roll it for
-/// nothing, or have that tool prune it as an object of its own.
-const BOOKKEEPING: [&str; 12] = [
+/// The prefixes of the labels and annotations with which deployment tools mark their objects. They are not copied to a
+/// pool, where they would cause needless rollouts, or make the tool prune the pool as one of its own objects.
+const TOOLING_PREFIXES: [&str; 12] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "applyset.kubernetes.io/",
     "app.kubernetes.io/managed-by",
@@ -49,8 +49,9 @@ pub(super) fn parse(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Work
 }
 
 pub(super) fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
-    (map.entries()?.into_iter())
-        .filter(|(key, _)| !BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix)))
+    map.entries()?
+        .into_iter()
+        .filter(|(key, _)| !TOOLING_PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
         .map(|(key, value)| Ok((key.to_owned(), value.text()?)))
         .collect()
 }
@@ -73,9 +74,10 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
         Value::Number(number) if is_quantity => *value = number.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
         Value::Object(map) => map.iter_mut().for_each(|(key, item)| {
-            let opens = ["limits", "requests", "overhead", "sizeLimit", "divisor", "averageValue", "tolerance"]
-                .contains(&key.as_str());
-            quote_quantities(item, is_quantity || opens || key == "value");
+            let holds_quantities =
+                ["limits", "requests", "overhead", "sizeLimit", "divisor", "averageValue", "tolerance"]
+                    .contains(&key.as_str());
+            quote_quantities(item, is_quantity || holds_quantities || key == "value");
         }),
         _ => {}
     }

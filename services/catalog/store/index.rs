@@ -1,4 +1,4 @@
-//! Which objects were resolved from which.
+//! Records which objects each Environment or Function depends on, and the reverse.
 
 use std::collections::{HashMap, HashSet};
 

@@ -26,14 +26,14 @@ use crate::contract::{Key, Trigger};
 /// Why an Environment or a Function cannot run.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Fault {
-    /// `None` when it only repeats the fault of the function's Environment.
+    /// `None` if it only repeats the fault of the function's Environment, and so need not be reported again.
     pub severity: Option<Severity>,
     pub message: String,
 }
 
 #[derive(Default)]
 pub(super) struct Store {
-    /// The Environments, as `name` or `namespace/name`, that run whatever their language.
+    /// The Environments, as `name` or `namespace/name`, for which `--runtime` gives a command.
     custom_runtimes: BTreeSet<String>,
     /// `None` for a spec folder.
     cluster: Option<ClusterState>,
@@ -63,12 +63,12 @@ impl Store {
         }
     }
 
-    /// As of the last `take_changes`.
+    /// The function as of the last `take_changes`.
     pub fn function(&self, key: &Key) -> Option<Arc<Function>> {
         self.functions.get(key).cloned()
     }
 
-    /// As of the last `take_changes`.
+    /// The trigger as of the last `take_changes`.
     pub fn trigger(&self, key: &Key) -> Option<Arc<Trigger>> {
         self.triggers.get(key).cloned()
     }
@@ -78,7 +78,7 @@ impl Store {
         &self.faults
     }
 
-    /// What the edits since the last call changed. Removals come last, and users go before what they used.
+    /// Returns what the edits since the last call have changed, in the order that [`Change`] documents.
     ///
     /// An Environment that cannot run is left out, so that no pool is started for it.
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -111,22 +111,22 @@ impl Store {
             Some((_, Object::Undecodable(cause))) => Err(Fault::broken(cause)),
             _ => Ok(None),
         };
-        self.record(id, resolver.into_reads(), outcome.as_ref().err().cloned());
+        self.record(id, resolver.reads, outcome.as_ref().err().cloned());
         publish(&mut self.environments, key, outcome.ok().flatten(), Change::Environment, Change::EnvironmentRemoved)
     }
 
     fn refresh_function(&mut self, key: &Key) -> Option<Change> {
         if self.cluster.is_some() {
-            return self.refresh_stored_function(key);
+            return self.refresh_cluster_function(key);
         }
         let id = Kind::Function.id(key);
         let mut resolver = Resolver::new(self);
-        let (function, fault) = match self.objects.get(&id) {
+        let resolved = match self.objects.get(&id) {
             Some((version, Object::Function(spec))) => Some(resolver.function(key, version, spec)),
             _ => None,
-        }
-        .unzip();
-        self.record(id, resolver.into_reads(), fault.flatten());
+        };
+        let (function, fault) = resolved.unzip();
+        self.record(id, resolver.reads, fault.flatten());
         publish(&mut self.functions, key, function, Change::Function, Change::FunctionRemoved)
     }
 

@@ -1,4 +1,4 @@
-//! Follows the references of one Environment or Function.
+//! Follows the references of one Environment or Function, and computes its revision from all that it finds.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,12 +15,12 @@ use crate::{
 };
 
 impl Fault {
-    pub(super) fn broken(message: impl Into<String>) -> Self {
-        Self { severity: Some(Severity::Error), message: message.into() }
+    pub(super) fn broken(message: impl ToString) -> Self {
+        Self { severity: Some(Severity::Error), message: message.to_string() }
     }
 
-    fn not_local(message: impl Into<String>) -> Self {
-        Self { severity: Some(Severity::Warning), message: message.into() }
+    fn not_local(message: impl ToString) -> Self {
+        Self { severity: Some(Severity::Warning), message: message.to_string() }
     }
 
     fn missing(id: &Id) -> Self {
@@ -35,18 +35,14 @@ pub(super) struct Resolver<'a> {
     /// The state of the function's Package on a cluster, once found.
     pub build: Option<&'a Build>,
     /// Something that the function needs has yet to be read from the cluster.
-    pub awaits_read: bool,
-    reads: Vec<Id>,
+    pub is_incomplete: bool,
+    /// Every object that was looked for, whether it was found or not.
+    pub reads: Vec<Id>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, content: None, build: None, awaits_read: false, reads: Vec::new() }
-    }
-
-    /// Every object that was looked for.
-    pub fn into_reads(self) -> Vec<Id> {
-        self.reads
+        Self { store, content: None, build: None, is_incomplete: false, reads: Vec::new() }
     }
 
     fn find(&mut self, id: &Id) -> Option<&'a Object> {
@@ -92,9 +88,9 @@ impl<'a> Resolver<'a> {
         {
             return Ok(environment);
         }
-        let clue = if spec.image.is_empty() { "its name".to_owned() } else { format!("the image {}", spec.image) };
+        let basis = if spec.image.is_empty() { "its name".to_owned() } else { format!("the image {}", spec.image) };
         Err(Fault::not_local(format!(
-            "cannot run locally: {clue} matches no built-in host (Python, Node.js, PHP, binary); \
+            "cannot run locally: {basis} matches no built-in host (Python, Node.js, PHP, binary); \
              pass --runtime {}=COMMAND to use a server of your own",
             key.name
         )))
@@ -109,7 +105,7 @@ impl<'a> Resolver<'a> {
         hasher.add(fault.as_ref().map_or("", |fault| &fault.message));
         let mut scaling = spec.scaling.clone();
         if let Some(replicas) = scaling.as_mut().and_then(|scaling| Arc::make_mut(scaling).workload.as_mut()) {
-            // Once more without the generation, which an edit to the scale raises too.
+            // Hash the references again without the generation, which also rises when only the scale is edited.
             let mut content = Hasher::default();
             let is_broken = self.references(key, spec, &mut content).is_err();
             replicas.content = content.add(uid.as_str()).add(replicas.content.as_str()).finish().revision();
@@ -125,7 +121,7 @@ impl<'a> Resolver<'a> {
         (Function { route: Arc::new(route), code, scaling }, fault)
     }
 
-    /// As `code`, which a cluster's container function lacks: it has only Secrets and ConfigMaps.
+    /// Like `code`, but returns `None` for a container function on a cluster, which has only Secrets and ConfigMaps.
     fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Option<Code>, Fault> {
         if !spec.is_container || self.store.cluster.is_none() {
             return self.code(key, spec, hasher).map(Some);
@@ -134,30 +130,30 @@ impl<'a> Resolver<'a> {
         secrets.and(self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher)).map(|_| None)
     }
 
-    /// Adds all that a pod would be loaded with to `hasher`.
+    /// Finds everything that a pod would be loaded with, and adds it to `hasher`.
     fn code(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Code, Fault> {
         let id = Kind::Function.id(key);
         if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
             return Err(Fault::broken(format!("{id}: {cause}")));
         }
         if let Some(field) = &spec.unimplemented {
-            return Err(Fault::broken(field.to_string()));
+            return Err(Fault::broken(field));
         }
         if spec.is_container {
             return Err(Fault::not_local("cannot run locally: a container function needs a cluster"));
         }
         let unset = |field| Fault::broken(format!("{field} is not set"));
         let environment =
-            self.resolved(key, spec.environment.as_ref().ok_or_else(|| unset("spec.environment.name"))?)?;
+            self.find_environment(key, spec.environment.as_ref().ok_or_else(|| unset("spec.environment.name"))?)?;
         let package = spec.package.as_ref().ok_or_else(|| unset("spec.package.packageref.name"))?;
         let content = match self.content {
             Some(content) => content,
             None => self.content(&in_own_namespace(key, Kind::Package, package)?)?,
         };
         self.content = Some(content);
-        // A spec folder's generations start again in each process, so they alone do not vouch for the entry point.
+        // The entry point is hashed as well as the generation, because a spec folder's generations restart with the process.
         hasher.add(environment.revision.as_str()).add(content.digest).add(&spec.entry_point);
-        // Both are looked for even if one fails, so that all that is shelved is fetched in one go.
+        // Both are looked for even if one fails, so that all the missing data is fetched at once.
         let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
         let config_maps = self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher);
         Ok(Code {
@@ -169,7 +165,7 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn resolved(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, Fault> {
+    fn find_environment(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, Fault> {
         let id = Kind::Environment.id(environment);
         if let Some(cluster) = self.store.cluster.as_ref().filter(|_| environment.namespace != function.namespace) {
             if !cluster.shared.contains(&environment.namespace) {
@@ -189,20 +185,21 @@ impl<'a> Resolver<'a> {
     }
 
     fn not_read(&mut self, id: &Id) -> Fault {
-        self.awaits_read = true;
+        self.is_incomplete = true;
         Fault::broken(format!("{id} has not been read"))
     }
 
-    /// The fault of an object that was needed, and is not there to be used.
+    /// Explains why an object that is needed cannot be used.
     fn unavailable(&mut self, id: &Id) -> Fault {
         match self.store.objects.get(id) {
-            Some((_, Object::Shelved)) => self.not_read(id),
+            Some((_, Object::Unfetched)) => self.not_read(id),
             Some((_, Object::Undecodable(cause))) => Fault::broken(format!("{id}: {cause}")),
             _ => Fault::missing(id),
         }
     }
 
-    /// Locally, no built-in host needs a build, and whoever brings a runtime decides what it loads, so source will do.
+    /// Finds a Package's archive. Locally the source archive will do: no built-in host needs a build, and a custom
+    /// runtime decides for itself what it loads.
     fn content(&mut self, id: &Id) -> Result<&'a Content, Fault> {
         let package = match self.find(id) {
             Some(Object::Package(package)) => package,
@@ -244,15 +241,15 @@ impl<'a> Resolver<'a> {
 /// The archive of the last build that succeeded.
 fn built<'a>(package: &Id, build: &'a Build) -> Result<&'a Content, Fault> {
     let reason = match build {
-        Build::Done(content) | Build::Underway(Some(content)) | Build::Failed(Some(content)) => return Ok(content),
-        Build::Underway(None) => "has not been built yet",
+        Build::Done(content) | Build::InProgress(Some(content)) | Build::Failed(Some(content)) => return Ok(content),
+        Build::InProgress(None) => "has not been built yet",
         Build::Failed(None) => FAILED_BUILD,
         Build::Unusable(reason) => reason,
     };
     Err(Fault::broken(format!("{package} {reason}")))
 }
 
-/// Adds what makes a pod differ. JSON lists the fields that are set, in a fixed order, so it is the same in each process.
+/// Hashes the settings that change a pod. Their JSON has a fixed field order, so it is the same in every process.
 fn add_workload(hasher: &mut Hasher, workload: &Workload) {
     let Workload { uid, namespace, container, pod_spec, resources, image_pull_secret, allows_external_network, .. } =
         workload;

@@ -49,13 +49,13 @@ fn fault(store: &Store, function: &str) -> Option<String> {
     store.functions[&key(function)].code.clone().err()
 }
 
-fn variables(container: &str) -> Result<Vec<String>, String> {
+fn variables(container: &str) -> Result<Vec<String>, Fault> {
     let mut store = Store::default();
     let python = environment("python", &format!("runtime: {{container: {{{container}}}}}"));
     apply(&mut store, &[python, secret("db", "user: ann, password: hunter2")]);
     match store.environments.get(&key("python")) {
         Some(python) => Ok(python.variables.0.iter().map(|(name, value)| format!("{name}={value}")).collect()),
-        None => Err(store.faults()[&Kind::Environment.id(&key("python"))].message.clone()),
+        None => Err(store.faults()[&Kind::Environment.id(&key("python"))].clone()),
     }
 }
 
@@ -149,8 +149,8 @@ fn variables_are_imported_overridden_and_expanded_as_a_kubelet_does() {
 #[test]
 fn a_variable_that_cannot_be_set_is_named() {
     let missing = variables("env: [{name: A, valueFrom: {secretKeyRef: {name: db, key: port}}}]");
-    assert_eq!(missing.unwrap_err(), "variable A needs the key port, which Secret default/db lacks");
+    assert_eq!(missing.unwrap_err().message, "variable A needs the key port, which Secret default/db lacks");
     let doubling = "{name: A, value: '$(A)$(A)'}, ".repeat(64);
     let too_long = variables(&format!("env: [{{name: A, value: x}}, {doubling}]"));
-    assert_eq!(too_long.unwrap_err(), "variable A reaches the limit of 128 KiB");
+    assert_eq!(too_long.unwrap_err().message, "variable A reaches the limit of 128 KiB");
 }

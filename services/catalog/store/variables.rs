@@ -1,28 +1,47 @@
-//! A container's variables, worked out as a kubelet would.
+//! Computes a runtime container's environment variables for a local worker, as a kubelet would for a pod.
 
 use std::collections::BTreeMap;
 
 use crate::catalog::{
     DataSet, Variables,
-    objects::{EnvironmentSpec, Id, Import, VariableSource},
+    objects::{EnvFrom, EnvironmentSpec, Id, VariableSource},
 };
 
 /// Linux starts no process with a longer `NAME=value`.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_TOTAL_BYTES: usize = 1 << 20;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum VariableError {
+    #[error("envFrom names {0}, which does not exist")]
+    MissingEnvFrom(Id),
+    #[error("variable {0} needs {1}, which does not exist")]
+    MissingSource(String, Id),
+    #[error("variable {0} needs the key {1}, which {2} lacks")]
+    MissingKey(String, String, Id),
+    /// The name is not quoted, because what follows the `=` is probably a secret value.
+    #[error("a variable's name holds '=' or a NUL")]
+    InvalidName,
+    #[error("variable {0} is not text")]
+    NotText(String),
+    #[error("variable {0} reaches the limit of 128 KiB")]
+    TooLong(String),
+    #[error("the variables are longer than 1 MiB in all")]
+    TotalTooLong,
+}
+
 pub(super) fn resolve<'a>(
     spec: &EnvironmentSpec,
     mut find: impl FnMut(&Id) -> Option<&'a DataSet>,
-) -> Result<Variables, String> {
+) -> Result<Variables, VariableError> {
     let mut variables = Builder::default();
-    for Import { from, prefix, optional } in &spec.imports {
+    for EnvFrom { from, prefix, optional } in &spec.env_from {
         match find(from) {
             Some(set) => {
                 set.entries.iter().try_for_each(|(name, value)| variables.set(&format!("{prefix}{name}"), value))?;
             }
             None if *optional => {}
-            None => return Err(format!("envFrom names {from}, which does not exist")),
+            None => return Err(VariableError::MissingEnvFrom(from.clone())),
         }
     }
     for (name, source) in &spec.variables {
@@ -31,8 +50,8 @@ pub(super) fn resolve<'a>(
             VariableSource::Entry { from, entry, optional } => match find(from).map(|set| set.entries.get(entry)) {
                 Some(Some(value)) => variables.set(name, value)?,
                 _ if *optional => {}
-                Some(None) => return Err(format!("variable {name} needs the key {entry}, which {from} lacks")),
-                None => return Err(format!("variable {name} needs {from}, which does not exist")),
+                Some(None) => return Err(VariableError::MissingKey(name.clone(), entry.clone(), from.clone())),
+                None => return Err(VariableError::MissingSource(name.clone(), from.clone())),
             },
             VariableSource::Pod => {}
         }
@@ -47,20 +66,19 @@ struct Builder {
 }
 
 impl Builder {
-    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), VariableError> {
         if name.contains(['=', '\0']) {
-            // Not quoted, since what follows the `=` is probably the value.
-            return Err("a variable's name holds '=' or a NUL".to_owned());
+            return Err(VariableError::InvalidName);
         }
         let text = str::from_utf8(value).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or_else(|| format!("variable {name} is not text"))?;
+        let text = text.ok_or_else(|| VariableError::NotText(name.to_owned()))?;
         let bytes = name.len() + "=".len() + text.len();
         self.bytes += bytes;
         if bytes >= MAX_VARIABLE_BYTES {
-            return Err(format!("variable {name} reaches the limit of 128 KiB"));
+            return Err(VariableError::TooLong(name.to_owned()));
         }
         if self.bytes > MAX_TOTAL_BYTES {
-            return Err("the variables are longer than 1 MiB in all".to_owned());
+            return Err(VariableError::TotalTooLong);
         }
         self.values.insert(name.to_owned(), text.to_owned());
         Ok(())

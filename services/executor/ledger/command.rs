@@ -14,20 +14,24 @@ pub(crate) enum Command {
     Control(RouterId, ToRouter),
     /// End the router's control stream, so that it reconnects and lists its leases again.
     EndSession(RouterId),
-    /// Start a pod, and report the outcome to `pod_started` or `start_failed`. `cause` is the acquire that needs it.
-    Start {
-        id: StartId,
-        function: Arc<FunctionRoute>,
-        reason: StartReason,
-        cause: Option<LeaseId>,
-        trace: Option<TraceId>,
-    },
+    /// Start a pod, and report the outcome to `pod_started` or `start_failed`.
+    Start(Start),
     /// Abort a start. It may finish all the same.
     CancelStart(StartId),
     /// Scale a replicated function up to at least one replica, or down to its `MinScale`.
     Scale { function: Key, is_awake: bool },
     /// Delete the pod with this grace period. The ledger has already forgotten it.
     Retire { function: Key, pod: PodName, grace: Duration, reason: RetireReason },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub id: StartId,
+    pub route: Arc<FunctionRoute>,
+    pub reason: StartReason,
+    /// The acquire that needs the pod, if there is one.
+    pub cause: Option<LeaseId>,
+    pub trace: Option<TraceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -32,7 +32,7 @@ use std::{
 };
 
 pub(crate) use self::{
-    command::{Command, RetireReason, StartId, StartReason},
+    command::{Command, RetireReason, Start, StartId, StartReason},
     listings::Clock,
     recovery::AdoptedPod,
     stats::FunctionStats,

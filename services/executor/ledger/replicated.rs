@@ -1,4 +1,4 @@
-//! Schedules a replicated (newdeploy or container) function.
+//! Scales a replicated (newdeploy or container) function.
 //!
 //! The back end and its autoscaler add and remove the replicas, and a replica takes any number of requests. So each
 //! router holds one shared lease on each replica, and the ledger only decides whether the function is awake (it has at

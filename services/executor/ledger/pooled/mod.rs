@@ -1,4 +1,4 @@
-//! Schedules a pooled (poolmgr) function: grants free slots, starts pods for the remaining waiters, and retires idle pods.
+//! Scales a pooled (poolmgr) function: grants free slots, starts pods for the other waiters, and retires idle pods.
 
 mod idle_poll;
 mod outdated;
@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Instant};
 
 use self::{idle_poll::IdlePoll, outdated::OutdatedStart, starts::Starts};
 use super::{
-    command::{Command, RetireReason, StartId, StartReason},
+    command::{Command, RetireReason, Start, StartId, StartReason},
     context::Context,
     pod::{Origin, Pod, holder_name},
     queue::Queue,
@@ -224,7 +224,7 @@ impl PooledScaler {
         let trace = waiter.and_then(|waiter| waiter.trace);
         let id = cx.next_serial();
         self.starts.insert(id, Origin { reason: reason.clone(), since: cx.now, trace });
-        cx.commands.push(Command::Start { id, function: state.route.clone(), reason, cause, trace });
+        cx.commands.push(Command::Start(Start { id, route: state.route.clone(), reason, cause, trace }));
     }
 
     fn start_reason(&self, state: &FunctionState) -> StartReason {

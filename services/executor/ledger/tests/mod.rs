@@ -1,17 +1,18 @@
-//! A ledger with one function, `f`, and a clock that the test turns.
+//! Tests of the ledger. Most use a [`Fixture`]: a ledger with one function, `f`, and a clock that the test advances.
 
-mod by_hand;
 mod failures;
-mod lending;
+mod grants;
+mod idle_pods;
 mod listings;
 mod model;
 mod once_only;
 mod outdated;
-mod reaping;
 mod recovery;
+mod replicated;
 mod routers;
-mod supply;
+mod starts;
 mod updates;
+mod warming;
 
 use std::{
     net::SocketAddr,
@@ -19,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Command, Ledger, RetireReason, StartId, StartReason, pod::SHORT_GRACE};
+use super::{Command, Ledger, RetireReason, Start, StartId, StartReason, pod::SHORT_GRACE};
 use crate::{
     contract::{
         Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
@@ -63,23 +64,24 @@ fn only<T: std::fmt::Debug>(items: Vec<T>) -> T {
     item
 }
 
-struct Bench {
+struct Fixture {
     ledger: Ledger,
     now: Instant,
     /// The generation of `f` that acquires name.
     generation: i64,
     /// The sessions that send heartbeats while time passes.
-    beating: Vec<Session>,
+    heartbeating: Vec<Session>,
     unread: Vec<Command>,
 }
 
-/// Events.
-impl Bench {
+/// Sends events to the ledger.
+impl Fixture {
     fn new(limits: Limits) -> Self {
         let now = Instant::now();
-        let mut bench = Self { ledger: Ledger::new(now), now, generation: 0, beating: Vec::new(), unread: Vec::new() };
-        bench.update(limits);
-        bench
+        let mut fixture =
+            Self { ledger: Ledger::new(now), now, generation: 0, heartbeating: Vec::new(), unread: Vec::new() };
+        fixture.update(limits);
+        fixture
     }
 
     fn update(&mut self, limits: Limits) {
@@ -92,7 +94,7 @@ impl Bench {
         let end = self.now + time;
         while let Some(at) = self.ledger.next_deadline().filter(|at| *at <= end) {
             self.now = self.now.max(at);
-            self.beating.iter().for_each(|session| self.ledger.router_message(self.now, session, heartbeat()));
+            self.heartbeating.iter().for_each(|session| self.ledger.router_message(self.now, session, heartbeat()));
             self.ledger.tick(self.now);
             assert!(self.ledger.next_deadline().is_none_or(|next| next > self.now), "the driver would spin");
         }
@@ -133,7 +135,7 @@ impl Bench {
 
     /// Takes a slot that needs a new pod, and forgets the commands so far.
     #[track_caller]
-    fn cold(&mut self, holder: Option<(&Session, Ticket)>) -> (LeaseId, PodName) {
+    fn cold_start(&mut self, holder: Option<(&Session, Ticket)>) -> (LeaseId, PodName) {
         let id = self.try_acquire(holder.map(|(session, ticket)| (session.clone(), ticket))).unwrap();
         if !self.has_start() {
             self.wait(millis(250));
@@ -149,22 +151,22 @@ impl Bench {
         let leases = leases.iter().map(|(ticket, pod)| (*ticket, (*pod).clone())).collect();
         let holdings = vec![Holding { function: key("f"), leases }];
         self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
-        self.beating.push(session.clone());
+        self.heartbeating.push(session.clone());
         session
     }
 
-    fn say(&mut self, session: &Session, message: FromRouter) {
+    fn send(&mut self, session: &Session, message: FromRouter) {
         self.ledger.router_message(self.now, session, message);
     }
 
     fn answer(&mut self, session: &Session, round: u64, last_ticket: Ticket, tickets: &[Ticket]) {
         let answer = Answer { function: key("f"), round, last_ticket, tickets: tickets.to_vec(), has_idle: false };
-        self.say(session, FromRouter::Answer(answer));
+        self.send(session, FromRouter::Answer(answer));
     }
 }
 
-/// Commands. Each reader consumes those of its kind.
-impl Bench {
+/// Reads the ledger's commands. Each method consumes those of its kind.
+impl Fixture {
     fn read<T>(&mut self, pick: impl Fn(Command) -> Option<T>) -> Vec<T> {
         self.unread.extend(self.ledger.take_commands());
         let mut picked = Vec::new();
@@ -174,16 +176,18 @@ impl Bench {
 
     fn has_start(&mut self) -> bool {
         self.unread.extend(self.ledger.take_commands());
-        self.unread.iter().any(|command| matches!(command, Command::Start { .. }))
+        self.unread.iter().any(|command| matches!(command, Command::Start(_)))
     }
 
-    /// Whether exactly this was commanded.
-    fn commanded(&mut self, expected: &Command) -> bool {
+    /// Consumes this command, and returns whether the ledger had issued it.
+    fn took_command(&mut self, expected: &Command) -> bool {
         !self.read(|command| (command == *expected).then_some(())).is_empty()
     }
 
     fn starts(&mut self) -> Vec<(StartId, StartReason)> {
-        self.read(|command| if let Command::Start { id, reason, .. } = command { Some((id, reason)) } else { None })
+        self.read(
+            |command| if let Command::Start(Start { id, reason, .. }) = command { Some((id, reason)) } else { None },
+        )
     }
 
     fn cancelled(&mut self) -> Vec<StartId> {

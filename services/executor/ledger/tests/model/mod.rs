@@ -1,6 +1,6 @@
-//! Random histories, judged against invariants 1 to 4 and 6 by a model that sees only the ledger's inputs and commands.
+//! Random histories, checked against invariants 1 to 4 and 6 by a model that sees only the ledger's inputs and commands.
 
-mod judge;
+mod oracle;
 mod world;
 
 use proptest::{
@@ -30,7 +30,7 @@ enum Step {
     /// A router sends a request on a kept lease, which the ledger does not see.
     Reuse(Pick),
     /// A holder lets go of an idle lease or a wait. The release travels until `Deliver`.
-    LetGo(Pick),
+    Release(Pick),
     Deliver(Pick),
     BreakStream(Pick),
     Answer(usize),
@@ -68,7 +68,7 @@ fn any_step() -> impl Strategy<Value = Step> {
             .prop_map(|(function, router)| Step::Acquire { function, router }),
         16 => pick().prop_map(Step::Finish),
         4 => pick().prop_map(Step::Reuse),
-        4 => pick().prop_map(Step::LetGo),
+        4 => pick().prop_map(Step::Release),
         10 => pick().prop_map(Step::Deliver),
         1 => pick().prop_map(Step::BreakStream),
         14 => router().prop_map(Step::Answer),
@@ -96,6 +96,6 @@ proptest! {
     ) {
         let mut world = World::new(limits);
         steps.into_iter().for_each(|step| world.take(step));
-        world.wind_down();
+        world.drain_everything();
     }
 }

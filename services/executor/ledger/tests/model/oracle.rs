@@ -1,4 +1,4 @@
-//! What the outside world knows, and whether each command is allowed in that light. It never reads the ledger.
+//! Tracks what holders and pods know, and checks each command against that. It never reads the ledger.
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
@@ -6,13 +6,13 @@ use super::super::*;
 use crate::contract::{FunctionRoute, Key, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Use {
+pub enum ClaimState {
     /// A request waits for the slot, or runs on it.
     Needed,
     /// A router keeps it.
     Idle,
     /// The release is on its way.
-    LetGo,
+    Releasing,
     /// The release has reached the ledger.
     Released,
 }
@@ -22,7 +22,7 @@ pub enum Use {
 pub struct Claim {
     pub function: Key,
     pub pod: Option<PodName>,
-    pub state: Use,
+    pub state: ClaimState,
     /// The step at which it was made, granted or last used.
     pub since: u64,
     pub made_at: Instant,
@@ -36,12 +36,12 @@ pub struct Claim {
 pub struct Pod {
     pub route: Arc<FunctionRoute>,
     /// Dead, out of date, or shared with a lost router.
-    pub is_doomed: bool,
+    pub must_retire: bool,
     pub is_spent: bool,
     /// Its function changed while it was starting.
     pub is_outdated: bool,
     /// A lost router's request may still run on it.
-    pub has_orphans: bool,
+    pub has_lost_leases: bool,
 }
 
 pub struct Router {
@@ -51,12 +51,12 @@ pub struct Router {
     pub last_heard: Instant,
     pub last_ticket: Ticket,
     pub wanted: BTreeMap<Key, (u32, Option<u64>)>,
-    /// Leases that were written off behind its back.
-    pub orphans: Vec<(Key, Ticket, PodName)>,
+    /// Leases that the ledger ended when it declared the router lost.
+    pub lost_leases: Vec<(Key, Ticket, PodName)>,
 }
 
 #[derive(Default)]
-pub struct Judge {
+pub struct Oracle {
     pub routes: BTreeMap<Key, Arc<FunctionRoute>>,
     pub claims: BTreeMap<LeaseId, Claim>,
     pub pods: BTreeMap<PodName, Pod>,
@@ -68,8 +68,8 @@ pub struct Judge {
     pub step: u64,
 }
 
-impl Judge {
-    pub fn see(&mut self, now: Instant, command: Command) {
+impl Oracle {
+    pub fn observe(&mut self, now: Instant, command: Command) {
         match command {
             Command::Scale { .. } => panic!("no function here is replicated"),
             Command::Lease(_, LeaseEvent::Traced) => panic!("only the driver speaks of traces"),
@@ -89,7 +89,7 @@ impl Judge {
                 router.is_connected = false;
                 router.wanted.clear();
             }
-            Command::Start { id, function, .. } => {
+            Command::Start(Start { id, route: function, .. }) => {
                 self.check_start(now, &function);
                 self.starts.insert(id, (function, true));
             }
@@ -97,7 +97,7 @@ impl Judge {
             Command::Retire { pod: name, grace, .. } => {
                 let pod = self.pods.remove(&name).expect("a pod is retired once");
                 assert_eq!(self.claims_on(&name).count(), 0, "safe: {name} is retired under a lease");
-                assert!(!pod.has_orphans || grace >= pod.route.limits.function_timeout, "safe: too short a grace");
+                assert!(!pod.has_lost_leases || grace >= pod.route.limits.function_timeout, "safe: too short a grace");
             }
         }
     }
@@ -108,13 +108,15 @@ impl Judge {
         assert_eq!(oldest.since, self.claims[id].since, "{id} jumped the queue");
         let pod = self.pods.get_mut(&grant.pod).unwrap();
         let claim = self.claims.get_mut(id).unwrap();
-        assert!(taken < slots(&pod.route), "exact: {} is lent beyond its slots", grant.pod);
-        assert!(!pod.is_doomed && !pod.is_spent, "exact: {pod:?} is lent again");
+        assert!(taken < slots(&pod.route), "exact: {} is granted beyond its slots", grant.pod);
+        assert!(!pod.must_retire && !pod.is_spent, "exact: {pod:?} is granted again");
         assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
         let replaced_at = self.replaced_at.get(&grant.revision);
-        assert!(replaced_at.is_none_or(|step| claim.since < *step), "fresh: {id} is lent old code");
+        assert!(replaced_at.is_none_or(|step| claim.since < *step), "fresh: {id} is granted old code");
         pod.is_spent = pod.route.limits.kind.pool_limits().once_only;
-        (claim.pod, claim.since, claim.recalled) = (Some(grant.pod.clone()), self.step, grant.once);
+        claim.pod = Some(grant.pod.clone());
+        claim.since = self.step;
+        claim.recalled = grant.once;
     }
 
     fn ended(&mut self, now: Instant, id: &LeaseId, is_refusal: bool) {
@@ -124,14 +126,15 @@ impl Judge {
         let claim = self.claims.remove(id).unwrap();
         let router = id.router.as_ref().and_then(|router| self.routers.get_mut(router));
         match (claim.state, claim.pod, router) {
-            (Use::Released, ..) | (Use::LetGo, None, _) => {}
+            (ClaimState::Released, ..) | (ClaimState::Releasing, None, _) => {}
             (_, None, router) => assert!(is_refusal || router.is_some_and(|it| !it.is_connected), "{id} was dropped"),
             (_, Some(name), Some(router)) if now - router.last_heard >= seconds(10) => {
                 let pod = self.pods.get_mut(&name).unwrap();
-                (pod.is_doomed, pod.has_orphans) = (true, true);
-                router.orphans.push((claim.function, id.ticket, name));
+                pod.must_retire = true;
+                pod.has_lost_leases = true;
+                router.lost_leases.push((claim.function, id.ticket, name));
             }
-            (Use::LetGo, ..) => {}
+            (ClaimState::Releasing, ..) => {}
             _ => panic!("safe: {id} was taken from its holder"),
         }
     }
@@ -151,28 +154,28 @@ impl Judge {
         for (name, _) in self.live_pods(function).filter(|(_, pod)| !pod.is_spent) {
             assert_eq!(self.claims_on(name).count(), slots(route), "reuse: {name} has a free slot");
             for (id, claim) in self.claims_on(name) {
-                let patience = millis(if id.router.is_some() { 250 } else { 25 });
-                let stood_idle = claim.state != Use::Needed && claim.since < waiter.since;
-                assert!(!stood_idle || now - waiter.made_at >= patience, "reuse: {id} stands idle");
+                let allowed_delay = millis(if id.router.is_some() { 250 } else { 25 });
+                let stood_idle = claim.state != ClaimState::Needed && claim.since < waiter.since;
+                assert!(!stood_idle || now - waiter.made_at >= allowed_delay, "reuse: {id} stands idle");
             }
         }
     }
 
-    /// What must hold whenever the ledger has had its say.
-    pub fn check_rest(&self, now: Instant) {
+    /// What must hold after the commands of each step.
+    pub fn check_invariants(&self, now: Instant) {
         for (id, claim) in &self.claims {
             let router = id.router.as_ref().map(|router| &self.routers[router]);
             assert!(router.is_none_or(|it| now - it.last_heard <= millis(10_250)), "no leak: {id} outlives its router");
             let can_hear = claim.has_stream || router.is_some_and(|router| router.is_connected);
-            let is_doomed = claim.pod.as_ref().is_some_and(|pod| self.pods[pod].is_doomed);
-            assert!(!(can_hear && is_doomed) || claim.recalled, "{id} was not recalled");
+            let must_retire = claim.pod.as_ref().is_some_and(|pod| self.pods[pod].must_retire);
+            assert!(!(can_hear && must_retire) || claim.recalled, "{id} was not recalled");
         }
         for (name, pod) in &self.pods {
             let taken = self.claims_on(name).count();
-            if pod.is_doomed || pod.is_spent || pod.is_outdated {
+            if pod.must_retire || pod.is_spent || pod.is_outdated {
                 assert!(taken > 0, "no leak: {name} is of no use, and was not retired");
             } else if taken < slots(&pod.route) {
-                assert!(self.waiters(pod.route.meta.key()).is_empty(), "no leak: a free slot of {name} is not lent");
+                assert!(self.waiters(pod.route.meta.key()).is_empty(), "no leak: a free slot of {name} is not granted");
             }
         }
         for function in self.routes.keys().filter(|function| !self.waiters(function).is_empty()) {
@@ -185,7 +188,9 @@ impl Judge {
     }
 
     fn live_pods(&self, function: &Key) -> impl Iterator<Item = (&PodName, &Pod)> {
-        self.pods.iter().filter(move |(_, pod)| !pod.is_doomed && !pod.is_outdated && pod.route.meta.key() == function)
+        self.pods
+            .iter()
+            .filter(move |(_, pod)| !pod.must_retire && !pod.is_outdated && pod.route.meta.key() == function)
     }
 
     fn claims_on(&self, pod: &PodName) -> impl Iterator<Item = (&LeaseId, &Claim)> {
@@ -208,7 +213,7 @@ fn slots(route: &FunctionRoute) -> usize {
 impl Claim {
     pub fn new(function: Key, since: u64, made_at: Instant) -> Self {
         let pod = None;
-        let state = Use::Needed;
+        let state = ClaimState::Needed;
         Self { function, pod, state, since, made_at, recalled: false, has_stream: true, is_moving: false }
     }
 }
@@ -217,7 +222,7 @@ impl Router {
     pub fn new(id: &RouterId, last_heard: Instant) -> Self {
         let session = session(id.as_str(), 0);
         let wanted = BTreeMap::new();
-        let orphans = Vec::new();
-        Self { session, is_connected: false, is_frozen: false, last_heard, last_ticket: 0, wanted, orphans }
+        let lost_leases = Vec::new();
+        Self { session, is_connected: false, is_frozen: false, last_heard, last_ticket: 0, wanted, lost_leases }
     }
 }

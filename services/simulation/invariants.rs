@@ -1,10 +1,12 @@
-//! The seven invariants, judged by what pods and callers see. The ledger is read only at the end, for leftovers.
+//! Checks the invariants against what pods and callers see. The ledger is read only at the end, to find leaks.
+//!
+//! Each failure message begins with the name of its invariant, as `docs/` lists them.
 
 use std::time::Duration;
 
 use super::{
     executor::index_of,
-    plan::{FUNCTIONS, LONGEST_START, QUEUE_TIMEOUT, USUAL_DELAY},
+    plan::{FUNCTIONS, LONGEST_START, QUEUE_TIMEOUT, USUAL_DELAY_MILLIS},
     pods::Pod,
     router::{Request, Stage},
     world::{World, millis},
@@ -15,106 +17,112 @@ use crate::{
     testing::key,
 };
 
-const TURN: Duration = Duration::from_millis(25);
+/// How long a router may go on reusing a lease that another router is waiting for.
+const MAX_TURN: Duration = Duration::from_millis(25);
 /// Routers answer at different moments, so requests this close count as simultaneous.
-const BLUR: Duration = Duration::from_millis(8 * USUAL_DELAY);
+const SIMULTANEOUS_WITHIN: Duration = Duration::from_millis(8 * USUAL_DELAY_MILLIS);
 
 impl World {
-    pub fn judge_lease_news(&mut self, id: &LeaseId, event: &LeaseEvent) {
+    pub fn observe_lease_event(&mut self, id: &LeaseId, event: &LeaseEvent) {
         match event {
             LeaseEvent::Granted(grant) => {
                 let pod = self.pods.get_mut(&grant.pod).unwrap();
-                assert!(!pod.is_retired, "safe: {} is lent after it was retired", grant.pod);
+                assert!(!pod.is_retired, "safe: {} is granted after it was retired", grant.pod);
                 pod.leases.push(id.clone());
             }
-            LeaseEvent::Recalled => self.doubt_pods(|lease| lease == id),
+            LeaseEvent::Recalled => self.mark_pods_that_may_drain(|lease| lease == id),
             _ => {}
         }
     }
 
-    pub fn doubt_pods_of(&mut self, router: &RouterId) {
-        self.doubt_pods(|lease| lease.router.as_ref() == Some(router));
+    pub fn mark_pods_of(&mut self, router: &RouterId) {
+        self.mark_pods_that_may_drain(|lease| lease.router.as_ref() == Some(router));
     }
 
-    fn doubt_pods(&mut self, which: impl Fn(&LeaseId) -> bool) {
+    fn mark_pods_that_may_drain(&mut self, which: impl Fn(&LeaseId) -> bool) {
         self.pods
             .values_mut()
-            .filter(|pod| pod.stays())
-            .for_each(|pod| pod.is_in_doubt |= pod.leases.iter().any(&which));
+            .filter(|pod| pod.is_running())
+            .for_each(|pod| pod.may_be_draining |= pod.leases.iter().any(&which));
     }
 
-    pub fn judge_arrival(&self, name: &PodName, request: usize) {
+    pub fn check_arrival(&self, name: &PodName, request: usize) {
         let pod = &self.pods[name];
         let Request { function, has_run, .. } = self.requests[request];
         let limits = pod.route.limits.kind.pool_limits();
         assert_eq!(index_of(pod.route.meta.key()), function, "a request reaches another function");
         assert!(!has_run, "at most once: request {request} runs again");
-        // That a pod was draining for a request past its time is forgotten with the executor.
-        let counts = |end: &&_| self.executor.life == 0 || **end > self.now;
+        // A new executor does not know that a pod was draining because a request timed out, so those do not count.
+        let counts = |end: &&_| self.executor.incarnation == 0 || **end > self.now;
         let running = pod.running.values().filter(counts).count();
         assert!(running < limits.requests_per_pod.get() as usize, "exact: pod {name} gets a request too many");
         assert!(!limits.once_only || pod.served == 0, "exact: once-only {name} is used again");
-        assert!(!pod.is_retired || pod.is_in_doubt, "safe: a router in good standing uses the retired {name}");
+        assert!(!pod.is_retired || pod.may_be_draining, "safe: a connected router uses the retired {name}");
     }
 
-    pub fn judge_retirement(&self, name: &PodName, grace: Duration) {
+    pub fn check_retirement(&self, name: &PodName, grace: Duration) {
         let cut = self.pods[name].running.iter().find(|(_, end)| **end > self.now + grace);
         assert_eq!(cut, None, "safe: {name} is removed under a request");
     }
 
-    pub fn judge_start(&self, route: &FunctionRoute) {
+    pub fn check_start(&self, route: &FunctionRoute) {
         let function = index_of(route.meta.key());
         let limits = route.limits.kind.pool_limits();
-        let is_sound = |pod: &&Pod| pod.stays() && !pod.is_in_doubt && pod.route.revision == route.revision;
-        let pods = || self.pods.values().filter(is_sound);
+        let is_healthy = |pod: &&Pod| pod.is_running() && !pod.may_be_draining && pod.route.revision == route.revision;
+        let pods = || self.pods.values().filter(is_healthy);
         let starting = self.executor.starts.values().filter(|start| start.revision == route.revision).count();
         assert!(
             pods().count() + starting < limits.concurrency.get() as usize,
             "exact: function {function} gets a pod too many"
         );
 
-        if self.is_calm {
+        if self.is_fault_free {
             let unspent = pods().filter(|pod| !limits.once_only || pod.leases.is_empty()).count();
             let supply = (unspent + starting) * limits.requests_per_pod.get() as usize;
-            let is_recent = |request: &&Request| !matches!(request.stage, Stage::Over(at) if self.now - at > BLUR);
+            let is_recent =
+                |request: &&Request| !matches!(request.stage, Stage::Over(at) if self.now - at > SIMULTANEOUS_WITHIN);
             let demand = self.requests.iter().filter(|request| request.function == function).filter(is_recent).count();
             assert!(demand > supply, "reuse first: a pod is started for {demand} requests, with {supply} slots");
         }
     }
 
-    /// A router gives a request a lease.
-    pub fn judge_use(&mut self, request: usize, ticket: Ticket) {
+    /// Called when a router gives a request a lease.
+    pub fn check_lease_use(&mut self, request: usize, ticket: Ticket) {
         let Request { router, function, generation, .. } = self.requests[request];
         let now = self.now;
-        let ours = self.function(router, function);
-        let lease = ours.leases.get_mut(&ticket).unwrap();
+        let state = self.function(router, function);
+        let lease = state.leases.get_mut(&ticket).unwrap();
         let (grant, granted_at) = lease.grant.as_ref().unwrap();
         assert!(Some(grant.function.generation()) >= generation, "fresh: a request runs old code");
         assert!(!lease.is_busy, "exact: lease {ticket} has two requests");
-        assert!(ours.owes == 0 || !lease.was_used || now - *granted_at < TURN, "fair: a router overstays its turn");
-        (lease.is_busy, lease.was_used) = (true, true);
+        assert!(
+            state.leases_owed == 0 || !lease.was_used || now - *granted_at < MAX_TURN,
+            "fair: a router overstays its turn"
+        );
+        lease.is_busy = true;
+        lease.was_used = true;
     }
 
-    pub fn judge_wait_begins(&mut self, router: usize, function: usize) {
-        let is_calm = self.is_calm;
+    pub fn check_new_waiter(&mut self, router: usize, function: usize) {
+        let is_fault_free = self.is_fault_free;
         let is_idle =
             self.function(router, function).leases.values().any(|lease| lease.grant.is_some() && !lease.is_busy);
-        assert!(!(is_calm && is_idle), "fair: a request waits beside an idle lease");
+        assert!(!(is_fault_free && is_idle), "fair: a request waits beside an idle lease");
     }
 
-    pub fn judge_waits(&mut self, router: usize, function: usize) {
+    pub fn check_wait_times(&mut self, router: usize, function: usize) {
         // Each start that it waits for, and each pause of the executor's, may add to the queue's own timeout.
-        let limit = QUEUE_TIMEOUT + if self.is_calm { LONGEST_START * 4 } else { millis(90_000) };
+        let limit = QUEUE_TIMEOUT + if self.is_fault_free { LONGEST_START * 4 } else { millis(90_000) };
         for request in self.routers[router].functions[function].iter().flat_map(|function| function.waiters.values()) {
             assert!(self.now - self.requests[*request].waiting_since <= limit, "bounded: request {request} waits on");
         }
     }
 
-    pub fn judge_refusal(&self, request: usize, refusal: &Refusal) {
+    pub fn check_refusal(&self, request: usize, refusal: &Refusal) {
         let is_overdue = self.now - self.requests[request].waiting_since >= QUEUE_TIMEOUT;
         let is_timeout = matches!(refusal, Refusal::QueueTimeout | Refusal::NoExecutor);
-        assert!(if is_timeout { is_overdue } else { !self.is_calm }, "request {request} is refused: {refusal}");
-        if self.is_calm {
+        assert!(if is_timeout { is_overdue } else { !self.is_fault_free }, "request {request} is refused: {refusal}");
+        if self.is_fault_free {
             // Only a queue that really is that long may time out.
             let Request { function, waiting_since, .. } = self.requests[request];
             let is_since =
@@ -124,7 +132,7 @@ impl World {
         }
     }
 
-    /// Anything that should be gone once all is quiet.
+    /// Names something that should be gone once the requests have ended, if there is any.
     pub fn leftover(&self) -> Option<String> {
         let Some(ledger) = &self.executor.ledger else { return Some("no executor".into()) };
         if let Some(request) = self.requests.iter().position(|request| !matches!(request.stage, Stage::Over(_))) {
@@ -140,11 +148,11 @@ impl World {
             let pods =
                 self.pods.values().filter(|pod| !pod.is_dead && *pod.route.meta.key() == key(name)).count() as u32;
             let retained = entry.route.as_ref().map_or(0, |route| route.limits.kind.pool_limits().retain_pods);
-            let booked = ledger
+            let recorded = ledger
                 .function(&key(name))
                 .map(|it| [it.pods, it.starting_pods, it.draining_pods, it.leases, it.waiters]);
-            let is_clean = pods <= retained && booked.unwrap_or_default() == [pods, 0, 0, 0, 0];
-            (!is_clean).then(|| format!("{name} has {pods} pods, and the ledger says {booked:?}"))
+            let is_clean = pods <= retained && recorded.unwrap_or_default() == [pods, 0, 0, 0, 0];
+            (!is_clean).then(|| format!("{name} has {pods} pods, and the ledger says {recorded:?}"))
         })
     }
 }

@@ -1,0 +1,76 @@
+//! Replicated functions, and functions that change from one kind to the other.
+
+use super::*;
+use crate::contract::{Fault, FunctionKind};
+
+fn replicated(min_scale: u32) -> Limits {
+    Limits { kind: FunctionKind::Replicated { min_scale }, ..limits(1, 1) }
+}
+
+impl Fixture {
+    fn add_replica(&mut self, number: StartId) -> PodName {
+        let route = route("f", self.generation, replicated(0));
+        assert!(self.ledger.replica_ready(self.now, &route, pod_of(number), address(8888).into()));
+        pod_of(number)
+    }
+
+    fn scaled(&mut self) -> Vec<bool> {
+        self.read(|command| if let Command::Scale { is_awake, .. } = command { Some(is_awake) } else { None })
+    }
+}
+
+#[test]
+fn a_waiter_wakes_the_function_and_it_sleeps_after_its_idle_timeout() {
+    for (min_scale, retired) in [(0, 1), (1, 0)] {
+        let mut fixture = Fixture::new(replicated(min_scale));
+        let waiters = [(); 2].map(|()| fixture.acquire());
+        assert_eq!((fixture.scaled(), fixture.starts()), (vec![true], vec![]));
+        fixture.add_replica(1);
+        let grants: Vec<_> = fixture.grants().iter().map(|(_, grant)| (grant.shared, grant.cold_start)).collect();
+        assert_eq!(grants, [(true, true), (true, false)]);
+
+        waiters.iter().for_each(|id| fixture.release(id));
+        fixture.wait(seconds(119));
+        assert!(fixture.scaled().is_empty());
+        fixture.wait(seconds(1));
+        assert_eq!((fixture.scaled(), fixture.retired().len()), (vec![false], retired));
+    }
+}
+
+#[test]
+fn a_router_gets_one_lease_on_each_replica_and_loses_a_faulty_one_for_a_second() {
+    let mut fixture = Fixture::new(replicated(1));
+    let a = fixture.hello("a", 1, &[]);
+    let replica = fixture.add_replica(1);
+    let [first, second] = [1, 2].map(|ticket| fixture.acquire_as(&a, ticket));
+    assert_eq!((fixture.granted(), fixture.info().waiters), (vec![(first.clone(), replica.clone())], 0));
+
+    fixture.send(&a, FromRouter::PodFault { ticket: 1, fault: Fault::Unreachable });
+    assert_eq!(only(fixture.recalled()), first);
+    fixture.release(&first);
+    fixture.wait(millis(999));
+    assert_eq!(fixture.granted(), []);
+    fixture.wait(millis(1));
+    assert_eq!((fixture.granted(), fixture.retired()), (vec![(second, replica)], vec![]));
+}
+
+#[test]
+fn waiters_are_refused_if_no_replica_is_ready_in_time() {
+    let mut fixture = Fixture::new(replicated(0));
+    let waiter = fixture.acquire();
+    fixture.wait(seconds(120));
+    assert_eq!(fixture.refused(), [(waiter, Error::NoPod("no replica was ready within 2m".into()))]);
+}
+
+#[test]
+fn a_waiter_keeps_its_position_when_the_function_changes_kind() {
+    let mut fixture = Fixture::new(limits(1, 1));
+    let waiter = fixture.acquire();
+    let (start, _) = only(fixture.starts());
+    fixture.update(replicated(0));
+    assert_eq!((fixture.cancelled(), fixture.scaled()), (vec![start], vec![true]));
+
+    fixture.update(limits(1, 1));
+    let pod = fixture.finish_start();
+    assert_eq!(fixture.granted(), [(waiter, pod)]);
+}
