@@ -138,5 +138,5 @@ pub(super) async fn serve_fission_api(
 ) -> anyhow::Result<Infallible> {
     let Some(address) = address else { return pending().await };
     let api = FissionApi::new(executor.clone(), &mut registry.write());
-    Ok(api.serve(&net::listen("fission-api", "--fission-api", address)?).await)
+    Ok(api.serve(net::listen("fission-api", "--fission-api", address)?).await)
 }

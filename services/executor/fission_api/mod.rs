@@ -9,11 +9,17 @@ mod wire;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
+use axum::{
+    Router,
+    body::Body,
+    extract::{ConnectInfo, Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+    routing::{any, post},
+};
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family},
@@ -22,7 +28,6 @@ use prometheus_client::{
 use tokio::{
     net::TcpListener,
     sync::Semaphore,
-    task::JoinSet,
     time::{sleep, timeout},
 };
 use tracing::warn;
@@ -30,18 +35,18 @@ use tracing::warn;
 use self::{
     table::Table,
     verifier::Verifier,
-    wire::{Answer, ApiError, Tap, parse},
+    wire::{ApiError, Function, Tap, parse},
 };
 use super::{Executor, ledger::RetireReason};
-use crate::net::accept;
+use crate::net::{self, ServerLimits};
 
-/// More than the API server stores of one Function.
+/// A lookup posts a whole Function. This is more than the API server allows one to have.
 const MAX_BODY_BYTES: usize = 2 << 20;
 const MAX_BODIES_AT_ONCE: usize = 64;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Also for an idle connection. Above the 90 s after which Go's client closes one.
+/// It also closes idle connections, so it is longer than the 90 s after which Go's client closes them itself.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
-const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+const EXPIRY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct FissionApi {
     executor: Executor,
@@ -58,8 +63,14 @@ impl FissionApi {
         if verifier.is_none() {
             warn!("Fission's API takes unsigned calls, since FISSION_INTERNAL_AUTH_SECRET is not set");
         }
-        let (table, untaps, expired) = Default::default();
-        let api = Self { executor, verifier, table, bodies: Semaphore::new(MAX_BODIES_AT_ONCE), untaps, expired };
+        let api = Self {
+            executor,
+            verifier,
+            table: Mutex::default(),
+            bodies: Semaphore::new(MAX_BODIES_AT_ONCE),
+            untaps: Family::default(),
+            expired: Counter::default(),
+        };
         for outcome in ["exact", "stale_key", "unknown"] {
             api.untaps(outcome);
         }
@@ -69,66 +80,36 @@ impl FissionApi {
     }
 
     /// Serves until the future is dropped, which ends its connections.
-    pub async fn serve(self: &Arc<Self>, listener: &TcpListener) -> Infallible {
+    pub async fn serve(self: &Arc<Self>, listener: TcpListener) -> Infallible {
         // Before the catalog has been read, every function would seem not to exist.
         let _ = self.executor.driver.is_ready.subscribe().wait_for(|is_ready| *is_ready).await;
-        let converse = async {
-            let mut connections = JoinSet::new();
+        let app = Router::new()
+            .route("/v2/getServiceForFunction", post(get_service))
+            .route("/v2/unTapService", post(untap_service))
+            .route("/v2/tapServices", post(tap_services))
+            .route("/v2/tapService", post(async || ""))
+            // A v1.27 router that gets this for `/v2/ensureCapacity` falls back to a plain lookup.
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "404 page not found"))
+            .layer(from_fn_with_state(self.clone(), verify_signature))
+            .route("/healthz", any(async || ""))
+            .route("/readyz", any(async || ""))
+            .with_state(self.clone());
+        let limits = ServerLimits { head_timeout: Some(HEAD_TIMEOUT), ..ServerLimits::DEFAULT };
+        let expire = async {
             loop {
-                let (socket, peer) = accept(listener).await;
-                while connections.try_join_next().is_some() {}
-                let api = self.clone();
-                let service = service_fn(move |request| api.clone().respond(request, peer));
-                let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-                connections.spawn(http.serve_connection(TokioIo::new(socket), service));
-            }
-        };
-        let sweep = async {
-            loop {
-                sleep(SWEEP_INTERVAL).await;
+                sleep(EXPIRY_INTERVAL).await;
                 self.expire_leases();
             }
         };
         tokio::select! {
-            never = converse => never,
-            never = sweep => never,
+            never = net::serve(listener, app, limits) => never,
+            never = expire => never,
         }
     }
 
-    async fn respond(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        peer: SocketAddr,
-    ) -> Result<Response<Full<Bytes>>, Infallible> {
-        Ok(wire::response(self.answer(request, peer).await))
-    }
-
-    async fn answer(&self, request: Request<Incoming>, peer: SocketAddr) -> Answer {
-        let (head, body) = request.into_parts();
-        if matches!(head.uri.path(), "/healthz" | "/readyz") {
-            return Ok(String::new());
-        }
-        let body = self.read(body).await?;
-        if self.verifier.as_ref().is_some_and(|verifier| !verifier.admits(&head, &body)) {
-            return Err(ApiError::new(StatusCode::UNAUTHORIZED, ""));
-        }
-        match (head.method == Method::POST, head.uri.path()) {
-            (true, "/v2/getServiceForFunction") => self.look_up(parse::<wire::Function>(body)?.metadata, peer).await,
-            (true, "/v2/unTapService") => self.untap(&parse(body)?),
-            (true, "/v2/tapServices") => self.tap(&parse::<Option<Vec<_>>>(body)?.unwrap_or_default()),
-            (true, "/v2/tapService") => Ok(String::new()),
-            (false, "/v2/getServiceForFunction" | "/v2/unTapService" | "/v2/tapServices" | "/v2/tapService") => {
-                Err(ApiError::new(StatusCode::METHOD_NOT_ALLOWED, ""))
-            }
-            // For `/v2/ensureCapacity`, this makes a v1.27 router do a plain lookup.
-            _ => Err(ApiError::new(StatusCode::NOT_FOUND, "404 page not found")),
-        }
-    }
-
-    async fn read(&self, body: Incoming) -> Result<Bytes, ApiError> {
+    async fn read_body(&self, body: Body) -> Result<Bytes, ApiError> {
         let reading = async {
-            let _turn = self.bodies.acquire().await;
+            let _permit = self.bodies.acquire().await;
             Limited::new(body, MAX_BODY_BYTES).collect().await
         };
         match timeout(BODY_TIMEOUT, reading).await {
@@ -138,25 +119,9 @@ impl FissionApi {
                 format!("the body has more than {MAX_BODY_BYTES} bytes"),
             )),
             Ok(Err(_)) => Err(ApiError::new(StatusCode::BAD_REQUEST, "the body was cut short")),
-            // Unlike a 408, a stock router tries this again.
+            // Fission's router retries a 503, but not a 408.
             Err(_) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the body could not be read in time")),
         }
-    }
-
-    fn untap(&self, tap: &Tap) -> Answer {
-        if !matches!(tap.executor_type.as_str(), "" | "poolmgr") {
-            return Err(ApiError::new(StatusCode::BAD_REQUEST, "only a poolmgr function can be untapped"));
-        }
-        let held = self.table.lock().untap(tap);
-        let outcome = held.map_or("unknown", |held| if held.requested == tap.function { "exact" } else { "stale_key" });
-        self.untaps(outcome).inc();
-        Ok(String::new())
-    }
-
-    fn tap(&self, taps: &[Tap]) -> Answer {
-        let mut table = self.table.lock();
-        let unknown = taps.iter().filter(|tap| !table.tap(tap)).count();
-        if unknown == 0 { Ok(String::new()) } else { Err(ApiError::new(StatusCode::NOT_FOUND, "Not found")) }
     }
 
     fn expire_leases(&self) {
@@ -178,4 +143,38 @@ impl FissionApi {
     fn untaps(&self, outcome: &'static str) -> Counter {
         self.untaps.get_or_create(&[("outcome", outcome)]).clone()
     }
+}
+
+type Api = State<Arc<FissionApi>>;
+
+/// Reads the whole body first, because the signature covers it.
+async fn verify_signature(State(api): Api, request: Request, next: Next) -> Result<Response, ApiError> {
+    let (head, body) = request.into_parts();
+    let body = api.read_body(body).await?;
+    if api.verifier.as_ref().is_some_and(|verifier| !verifier.admits(&head, &body)) {
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, ""));
+    }
+    Ok(next.run(Request::from_parts(head, body.into())).await)
+}
+
+async fn get_service(State(api): Api, peer: ConnectInfo<SocketAddr>, body: Bytes) -> Result<String, ApiError> {
+    api.look_up(parse::<Function>(body)?.metadata, *peer).await
+}
+
+async fn untap_service(State(api): Api, body: Bytes) -> Result<(), ApiError> {
+    let tap: Tap = parse(body)?;
+    if !matches!(tap.executor_type.as_str(), "" | "poolmgr") {
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, "only a poolmgr function can be untapped"));
+    }
+    let lease = api.table.lock().untap(&tap);
+    let outcome = lease.map_or("unknown", |lease| if lease.requested == tap.function { "exact" } else { "stale_key" });
+    api.untaps(outcome).inc();
+    Ok(())
+}
+
+async fn tap_services(State(api): Api, body: Bytes) -> Result<(), ApiError> {
+    let taps = parse::<Option<Vec<Tap>>>(body)?.unwrap_or_default();
+    let mut table = api.table.lock();
+    let unknown = taps.iter().filter(|tap| !table.tap(tap)).count();
+    if unknown == 0 { Ok(()) } else { Err(ApiError::new(StatusCode::NOT_FOUND, "Not found")) }
 }

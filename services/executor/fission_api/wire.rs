@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
-use http_body_util::Full;
+use http::StatusCode;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::contract::Error;
@@ -54,8 +54,6 @@ impl Tap {
     }
 }
 
-pub(super) type Answer = Result<String, ApiError>;
-
 pub(super) struct ApiError(StatusCode, String);
 
 impl ApiError {
@@ -77,18 +75,15 @@ impl From<Error> for ApiError {
 }
 
 pub(super) fn parse<T: DeserializeOwned>(body: Bytes) -> Result<T, ApiError> {
-    let refusal = |error| ApiError::new(StatusCode::BAD_REQUEST, format!("Failed to parse request: {error}"));
-    serde_json::from_slice(&body).map_err(refusal)
+    let bad_request = |error| ApiError::new(StatusCode::BAD_REQUEST, format!("Failed to parse request: {error}"));
+    serde_json::from_slice(&body).map_err(bad_request)
 }
 
-pub(super) fn response(answer: Answer) -> Response<Full<Bytes>> {
-    let (status, text) = match answer {
-        Ok(text) => (StatusCode::OK, text),
-        Err(ApiError(status, cause)) if cause.is_empty() => (status, cause),
-        Err(ApiError(status, cause)) => (status, cause + "\n"),
-    };
-    let mut response = Response::new(text.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let Self(status, cause) = self;
+        // Go's `http.Error` ends the text with a newline.
+        let text = if cause.is_empty() { cause } else { cause + "\n" };
+        (status, text).into_response()
+    }
 }
