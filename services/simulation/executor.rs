@@ -148,7 +148,7 @@ impl World {
             ToExecutor::Control(FromRouter::Released { .. }) | ToExecutor::Release(..)
                 if self.bug == Some(Bug::ReleaseMisses) => {}
             ToExecutor::Control(message) => {
-                drop(self.ledger(|ledger, now| ledger.router_message(now, &session, message)))
+                self.ledger(|ledger, now| ledger.router_message(now, &session, message));
             }
             ToExecutor::WatchRoutes => {
                 self.connections[connection].watches_routes = true;

@@ -227,7 +227,7 @@ impl World {
         for (lease, claim) in self.oracle.claims.iter_mut().filter(|(lease, claim)| is_its(lease, claim)) {
             if claim.state == ClaimState::Idle && owed > 0 {
                 claim.state = ClaimState::Releasing;
-                owed = owed - 1;
+                owed -= 1;
             }
             answer.has_idle |= claim.state == ClaimState::Idle;
             answer.tickets.extend((claim.state != ClaimState::Releasing).then_some(lease.ticket));
