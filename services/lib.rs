@@ -19,3 +19,7 @@ mod telemetry;
 mod simulation;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests {
+    mod architecture;
+}

@@ -13,7 +13,7 @@ pub(crate) struct Signer {
     key: hmac::Key,
 }
 
-/// All that a signature covers, as text.
+/// The canonical form of a request, which is the text that is signed.
 pub(crate) struct Statement(String);
 
 impl Statement {
@@ -34,14 +34,9 @@ impl Signer {
     pub fn sign(&self, statement: &Statement) -> String {
         hex::encode(hmac::sign(&self.key, statement.0.as_bytes()))
     }
-
-    /// Compares in constant time.
-    fn has_signed(&self, statement: &Statement, signature: &[u8]) -> bool {
-        hmac::verify(&self.key, statement.0.as_bytes(), signature).is_ok()
-    }
 }
 
-/// A call's timestamp and signature, read and found recent, but not yet verified.
+/// The timestamp and signature from a request's headers. The timestamp is recent; the signature is unverified.
 pub(crate) struct Claim {
     pub time: u64,
     signature: Vec<u8>,
@@ -63,8 +58,9 @@ impl Claim {
         Ok(Self { time, signature })
     }
 
+    /// Whether one of the signers made this signature. The comparison takes constant time.
     pub fn is_by_one_of(&self, signers: &[Signer], statement: &Statement) -> bool {
-        signers.iter().any(|signer| signer.has_signed(statement, &self.signature))
+        signers.iter().any(|signer| hmac::verify(&signer.key, statement.0.as_bytes(), &self.signature).is_ok())
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) struct Access {
     #[arg(long, env = "TAPLINE_ACCESS_LOG", value_name = "BOOL", value_parser = boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     access_log: Option<bool>,
-    /// Answer failures in JSON [default: ROUTER_STRUCTURED_ERRORS, or true]
+    /// Answer failures in JSON, not in plain text [default: ROUTER_STRUCTURED_ERRORS, or true]
     #[arg(long, env = "TAPLINE_STRUCTURED_ERRORS", value_name = "BOOL", value_parser = boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     structured_errors: Option<bool>,

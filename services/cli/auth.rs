@@ -46,7 +46,7 @@ struct Features {
     auth: Option<Config>,
 }
 
-/// A misspelled `enabled` must not leave the router open.
+/// Unknown fields are refused, so that a misspelled `enabled` cannot leave the router open.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Config {
@@ -75,7 +75,10 @@ impl Auth {
         });
         let path = self.login_path.clone().or(config.auth_uri_path).filter(|path| !path.is_empty());
         let path = path.unwrap_or_else(|| "/auth/login".into());
-        ensure!(is_free_path(&path), "--login-path or authUriPath is {path:?}: expected a path such as /auth/login");
+        ensure!(
+            is_unreserved_path(&path),
+            "--login-path or authUriPath is {path:?}: expected a path such as /auth/login"
+        );
         let lifetime = self.token_lifetime.unwrap_or(Duration::from_secs(config.jwt_expiry_time.unwrap_or(120).into()));
         ensure!(lifetime.as_secs() > 0, "--token-lifetime or jwtExpiryTime must be a second or more");
         let issuer = self.token_issuer.clone().or(config.jwt_issuer).unwrap_or_else(|| "fission".into());
@@ -84,7 +87,7 @@ impl Auth {
     }
 }
 
-fn is_free_path(path: &str) -> bool {
+fn is_unreserved_path(path: &str) -> bool {
     let is_path = path.starts_with('/') && path.parse::<PathAndQuery>().is_ok_and(|parsed| parsed.path() == path);
     is_path && !["/", "/router-healthz", "/readyz", "/_version"].contains(&path)
 }
@@ -97,7 +100,7 @@ fn read(file: &Path) -> io::Result<Vec<u8>> {
 
 fn parse(text: &[u8]) -> anyhow::Result<Config> {
     ensure!(text.len() as u64 <= MAX_CONFIG_BYTES, "it has more than {MAX_CONFIG_BYTES} bytes");
-    // A mapping has a colon, which base64 has not.
+    // Plain YAML is never mistaken for base64, since a mapping contains a colon.
     let packed: Vec<_> = text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
     let yaml = String::from_utf8(BASE64_STANDARD.decode(packed).unwrap_or_else(|_| text.to_vec()))?;
     let features: Option<Features> = serde_saphyr::from_str(&yaml)?;

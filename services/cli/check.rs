@@ -1,4 +1,4 @@
-//! `tapline check`.
+//! `tapline check`: reports the problems of a spec folder or a cluster.
 
 use std::{
     collections::BTreeSet,
@@ -18,7 +18,7 @@ use crate::{
     executor::backend::process::missing_interpreter,
 };
 
-const SURVEY_LIMIT: Duration = Duration::from_secs(300);
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 pub(super) struct Check {
@@ -54,7 +54,7 @@ impl Check {
         let scope = self.scope.resolve()?;
         let fission = Namespace::new(&self.fission_namespace)?;
         let client = kube::Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
-        let found = tokio::time::timeout(SURVEY_LIMIT, survey(&client, &scope, &fission)).await;
+        let found = tokio::time::timeout(CLUSTER_TIMEOUT, survey(&client, &scope, &fission)).await;
         let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;
         Self::print(&found.findings, found.functions, found.triggers)
     }
@@ -74,7 +74,8 @@ impl Check {
 
     fn missing_interpreters(&self, report: &Report) -> BTreeSet<String> {
         let custom = self.runtimes.environments();
-        (report.functions.iter().filter_map(|function| Some(&function.code.as_ref().ok()?.environment)))
+        let environments = report.functions.iter().filter_map(|it| Some(&it.code.as_ref().ok()?.environment));
+        environments
             .filter(|it| !custom.contains(it.key.name.as_str()) && !custom.contains(&it.key.to_string()))
             .filter_map(|it| Some(format!("Environment {}: {}", it.key, missing_interpreter(Language::of(it)?)?)))
             .collect()

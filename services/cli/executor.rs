@@ -1,4 +1,4 @@
-//! `tapline executor`.
+//! `tapline executor`: runs the executor on Kubernetes, or with local processes for a spec folder.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -16,6 +16,7 @@ use super::{
     leading::{Candidate, serve_fission_api},
     pods::Pods,
     scope::Scope,
+    tls::ServerTls,
 };
 use crate::{
     catalog::SpecFolder,
@@ -25,11 +26,11 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct Executor {
-    /// Serve this spec folder with local processes, in place of Kubernetes
+    /// Serve this spec folder with local processes, in place of the cluster that it runs in or that KUBECONFIG names
     #[arg(long, env = "TAPLINE_SPECS", value_name = "DIR")]
     specs: Option<PathBuf>,
     #[command(flatten)]
-    lending: Lending,
+    shared: SharedFlags,
     /// The IP address to which standbys send callers while this executor leads [default: that of --grpc]
     #[arg(long, env = "TAPLINE_ADVERTISE", value_name = "IP")]
     advertise: Option<IpAddr>,
@@ -46,32 +47,35 @@ pub(super) struct Executor {
     ingresses: Ingresses,
 }
 
+// The executor's flags that `tapline run` also takes. This is no doc comment, since clap would show it as help.
 #[derive(Args)]
-pub(super) struct Lending {
+pub(super) struct SharedFlags {
     /// Where to serve gRPC
     #[arg(long, env = "TAPLINE_GRPC", value_name = "ADDRESS", default_value = "127.0.0.1:50051", value_parser = address)]
     grpc: SocketAddr,
     #[command(flatten)]
-    pub guard: super::tls::Guard,
+    pub tls: ServerTls,
     #[command(flatten)]
     pub runtimes: Runtimes,
 }
 
-impl Lending {
+impl SharedFlags {
     pub fn listen(&self) -> anyhow::Result<Listener> {
-        self.guard.listen(self.grpc)
+        self.tls.listen(self.grpc)
     }
 
+    /// Makes an executor that runs the functions of a spec folder as local processes.
     pub fn local(&self, specs: &Path) -> anyhow::Result<(executor::Executor, SpecFolder)> {
         let folder = SpecFolder::open(specs, self.runtimes.environments())?;
-        Ok((executor::Executor::new(Arc::new(ProcessBackend::new(self.runtimes.commands())?)), folder))
+        let backend = ProcessBackend::new(self.runtimes.commands())?;
+        Ok((executor::Executor::new(Arc::new(backend)), folder))
     }
 }
 
 impl Executor {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let listener = self.lending.listen()?;
-        // Before the API server is waited for, so that a liveness probe does not end that wait.
+        let listener = self.shared.listen()?;
+        // Serve `/healthz` before waiting for the API server, or the liveness probe would fail during that wait.
         let registry = self.metrics.serve()?;
         let Some(specs) = &self.specs else {
             let bound = listener.local_addr()?;
@@ -87,7 +91,7 @@ impl Executor {
             return candidate.serve(listener, &stop).await;
         };
         ensure!(!self.ingresses.are_wanted(), "--ingresses needs a cluster, and cannot be used with --specs");
-        let (executor, folder) = self.lending.local(specs)?;
+        let (executor, folder) = self.shared.local(specs)?;
         let catalog = folder.watch()?;
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {

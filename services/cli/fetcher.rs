@@ -1,4 +1,4 @@
-//! `tapline fetcher`.
+//! `tapline fetcher`: runs the sidecar of a function's pod.
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct Fetcher {
-    /// Where to take the executor's order, routers' checks and probes
+    /// Where to serve the executor's request to specialize, routers' identity checks and the kubelet's probes
     #[arg(long, env = "TAPLINE_LISTEN", default_value = "127.0.0.1:8000", value_name = "ADDRESS", value_parser = address)]
     listen: SocketAddr,
     /// Where the runtime listens
@@ -36,7 +36,7 @@ pub(super) struct Fetcher {
     /// A folder of the fetcher's own that outlives its container
     #[arg(long, env = "TAPLINE_STATE", default_value = "/tapline-state", value_name = "DIR")]
     state: PathBuf,
-    /// The public key of the executor whose order is taken
+    /// The public key of the only executor that may specialize this pod
     #[arg(long, env = "TAPLINE_LOADER_KEY", value_name = "HEX", value_parser = PublicKey::parse)]
     loader_key: PublicKey,
     /// The uid of this pod
@@ -45,7 +45,7 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    /// On one thread, since every function's pod pays for its memory.
+    /// Runs on a single thread, since every function's pod pays for its memory.
     pub fn execute(self) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
         let result = runtime.block_on(self.serve());

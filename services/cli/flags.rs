@@ -1,8 +1,9 @@
-//! Flags that several commands share.
+//! Flags that several commands share, and the parsers of flags' values.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    fmt::Display,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     sync::Arc,
     time::Duration,
@@ -17,38 +18,52 @@ use crate::{net, supervisor, telemetry::metrics};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// `host:port`, a bare port on loopback, or `:port` on every interface, by IPv4 and IPv6.
-pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
-    let on = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));
-    (on(Ipv4Addr::LOCALHOST.into(), text))
-        .or_else(|| on(Ipv6Addr::UNSPECIFIED.into(), text.strip_prefix(':')?))
+/// A flag's value does not have the form that this describes.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("expected {0}")]
+pub(super) struct Expected(pub &'static str);
+
+impl From<Expected> for String {
+    fn from(expected: Expected) -> Self {
+        expected.to_string()
+    }
+}
+
+/// Parses `host:port`, a bare port on loopback, or `:port` on every interface, by IPv4 and IPv6.
+pub(super) fn address(text: &str) -> Result<SocketAddr, Expected> {
+    let with_port = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));
+    with_port(Ipv4Addr::LOCALHOST.into(), text)
+        .or_else(|| with_port(Ipv6Addr::UNSPECIFIED.into(), text.strip_prefix(':')?))
         .or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6))
-        .ok_or_else(|| "expected an address such as 127.0.0.1:8888".to_owned())
+        .ok_or(Expected("an address such as 127.0.0.1:8888"))
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, Expected> {
     let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST_DURATION);
-    duration.ok_or_else(|| "expected a duration such as 500ms or 1m30s, of a year at most".to_owned())
+    duration.ok_or(Expected("a duration such as 500ms or 1m30s, of a year at most"))
 }
 
-/// A boolean as Go reads it.
-pub(super) fn boolean(text: &str) -> Result<bool, String> {
+/// Parses a boolean as Go does.
+pub(super) fn boolean(text: &str) -> Result<bool, Expected> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "t" | "true" => Ok(true),
         "0" | "f" | "false" => Ok(false),
-        _ => Err("expected true or false".to_owned()),
+        _ => Err(Expected("true or false")),
     }
 }
 
 /// Reads one of Fission's own variables, for a flag that was not given.
-pub(super) fn fission_variable<T>(name: &str, parse: impl Fn(&str) -> Result<T, String>) -> anyhow::Result<Option<T>> {
+pub(super) fn fission_variable<T, E: Display>(
+    name: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> anyhow::Result<Option<T>> {
     let value = env::var(name).ok().filter(|value| !value.is_empty());
     value.map(|value| parse(&value).map_err(|problem| anyhow!("{name}={value:?}: {problem}"))).transpose()
 }
 
 #[derive(Args)]
 pub(super) struct Metrics {
-    /// Where to serve /metrics [default: METRICS_ADDR, or 127.0.0.1:8080]
+    /// Where to serve /metrics and /healthz [default: METRICS_ADDR, or 127.0.0.1:8080]
     #[arg(long, env = "TAPLINE_METRICS", value_name = "ADDRESS", value_parser = address)]
     metrics: Option<SocketAddr>,
 }
@@ -60,10 +75,8 @@ impl Metrics {
             fission_variable("METRICS_ADDR", |text| address(&format!(":{text}")).or_else(|_| address(text)))?;
         let address = self.metrics.or(inherited).unwrap_or((Ipv4Addr::LOCALHOST, 8080).into());
         let registry = Arc::new(RwLock::new(metrics::new_registry()));
-        supervisor::spawn(
-            "metrics server",
-            metrics::serve(net::listen("metrics", "--metrics", address)?, registry.clone()),
-        );
+        let listener = net::listen("metrics", "--metrics", address)?;
+        supervisor::spawn("metrics server", metrics::serve(listener, registry.clone()));
         Ok(registry)
     }
 }
@@ -75,9 +88,9 @@ pub(super) struct Runtimes {
     runtime: Vec<(String, String)>,
 }
 
-fn runtime(text: &str) -> Result<(String, String), String> {
+fn runtime(text: &str) -> Result<(String, String), Expected> {
     let parts = text.split_once('=').filter(|(name, command)| !name.is_empty() && !command.trim().is_empty());
-    let (environment, command) = parts.ok_or("expected ENVIRONMENT=COMMAND, such as 'go=./server'")?;
+    let (environment, command) = parts.ok_or(Expected("ENVIRONMENT=COMMAND, such as 'go=./server'"))?;
     Ok((environment.to_owned(), command.to_owned()))
 }
 

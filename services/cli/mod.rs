@@ -18,6 +18,8 @@ mod router;
 mod run;
 mod scope;
 mod status;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::process::ExitCode;
@@ -34,25 +36,14 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "tapline", version, max_term_width = 120, after_help = examples::TAPLINE)]
 struct Cli {
-    /// What to log: a level such as debug, or a list such as warn,function=info
-    #[arg(
-        long,
-        env = "TAPLINE_LOG",
-        global = true,
-        default_value = "info",
-        value_name = "FILTER",
-        display_order = 100
-    )]
+    /// What to log to stderr: a level such as debug, or a list such as warn,function=info, where `function` is the
+    /// output of functions (their stdout at info, their stderr at warn)
+    #[arg(long, env = "TAPLINE_LOG", value_name = "FILTER", default_value = "info")]
+    #[arg(global = true, display_order = 100)]
     log: String,
-    /// How to write log lines
-    #[arg(
-        long,
-        env = "TAPLINE_LOG_FORMAT",
-        global = true,
-        default_value = "text",
-        value_name = "FORMAT",
-        display_order = 101
-    )]
+    /// How to write log lines; json writes one object for each
+    #[arg(long, env = "TAPLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(global = true, display_order = 101)]
     log_format: logs::Format,
     #[command(subcommand)]
     command: Command,
@@ -63,7 +54,7 @@ enum Command {
     /// Serve a spec folder on this machine, and reload it on save
     #[command(after_help = examples::RUN)]
     Run(run::Run),
-    /// Say what is wrong with a spec folder, or what Tapline would treat differently in a cluster
+    /// Say what is wrong with a spec folder, or what Tapline would treat differently in a cluster; exit 1 on an error
     #[command(after_help = examples::CHECK)]
     Check(check::Check),
     /// Show functions, their pods, who holds them and why
@@ -72,13 +63,13 @@ enum Command {
     /// Remove all that an installation made in a cluster
     #[command(after_help = examples::CLEANUP)]
     Cleanup(cleanup::Cleanup),
-    /// Run the executor, which starts pods and lends their slots
+    /// Run the executor, which starts pods and leases their slots to routers
     #[command(after_help = examples::EXECUTOR)]
     Executor(Box<executor::Executor>),
     /// Run a router, which takes requests to pods
     #[command(after_help = examples::ROUTER)]
     Router(router::Router),
-    /// Be the sidecar that loads a function into its pod
+    /// Run the sidecar that loads a function into its pod; the executor sets its flags
     #[command(after_help = examples::FETCHER)]
     Fetcher(fetcher::Fetcher),
     /// Print a completion script for a shell
@@ -87,7 +78,7 @@ enum Command {
         /// The shell that will read it
         shell: clap_complete::Shell,
     },
-    /// Be a generic runtime with a built-in host
+    /// Run a generic runtime with a built-in host
     #[command(hide = true)]
     Host { language: Host },
 }
@@ -115,14 +106,14 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     logs::init(&cli.log, cli.log_format)?;
     match cli.command {
         Command::Check(check) => return check.execute(),
-        Command::Run(run) => process::serve_traced(&[Service::Router, Service::Executor], |stop| run.serve(stop)),
-        Command::Executor(executor) => process::serve_traced(&[Service::Executor], |stop| executor.serve(stop)),
-        Command::Router(router) => process::serve_traced(&[Service::Router], |stop| router.serve(stop)),
+        Command::Run(run) => process::serve(&[Service::Router, Service::Executor], |stop| run.serve(stop)),
+        Command::Executor(executor) => process::serve(&[Service::Executor], |stop| executor.serve(stop)),
+        Command::Router(router) => process::serve(&[Service::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Status(status) => process::block_on(status.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {
-            // Through a buffer, since the generator panics when a write fails.
+            // Write to a buffer, since the generator panics when a write fails.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tapline", &mut script);
             output::print(script).map(drop)
@@ -135,21 +126,4 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         })),
     }?;
     Ok(ExitCode::SUCCESS)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_flag_has_a_variable_and_is_in_the_manual() {
-        let manual = include_str!("../../docs/configuration.md");
-        let command = Cli::command();
-        let flags = command.get_subcommands().chain([&command]).flat_map(clap::Command::get_arguments);
-        for (flag, name) in flags.filter_map(|flag| Some((flag, flag.get_long()?))) {
-            let variable = format!("TAPLINE_{}", name.to_uppercase().replace('-', "_"));
-            assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{name}");
-            assert!(manual.contains(&format!("`--{name}")), "--{name} is not in docs/configuration.md");
-        }
-    }
 }

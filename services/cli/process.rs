@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -25,12 +25,13 @@ pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 }
 
 /// Runs a service under the supervisor. The first SIGTERM or SIGINT asks it to stop, and a second exits at once.
-pub(super) fn serve<Serving>(service: impl FnOnce(CancellationToken) -> Serving + Send + 'static) -> anyhow::Result<()>
+pub(super) fn serve<F>(roles: &[Service], service: impl FnOnce(CancellationToken) -> F) -> anyhow::Result<()>
 where
-    Serving: Future<Output = anyhow::Result<()>> + Send + 'static,
+    F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
+    traces::init(roles)?;
     allow_more_open_files();
-    block_on(async {
+    let result = block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let stop = CancellationToken::new();
@@ -41,25 +42,12 @@ where
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            if stop.is_cancelled() {
-                bail!("stopped without waiting for requests in flight");
-            }
+            ensure!(!stop.is_cancelled(), "stopped without waiting for requests in flight");
             info!("stopping");
             stop.cancel();
         }
-    })
-}
-
-/// Like [`serve`], with traces. They are flushed after the runtime has shut down, which ends the last spans.
-pub(super) fn serve_traced<Serving>(
-    roles: &[Service],
-    service: impl FnOnce(CancellationToken) -> Serving + Send + 'static,
-) -> anyhow::Result<()>
-where
-    Serving: Future<Output = anyhow::Result<()>> + Send + 'static,
-{
-    traces::init(roles)?;
-    let result = serve(service);
+    });
+    // Shutting the runtime down has ended the last spans, so they can be flushed only now.
     traces::flush();
     result
 }

@@ -39,7 +39,7 @@ pub(super) struct Routing {
     /// The longest that an unused lease is kept; 0 takes one for each request [default: the function's idletimeout]
     #[arg(long, env = "TAPLINE_LEASE_KEEP", value_name = "DURATION", value_parser = duration)]
     lease_keep: Option<Duration>,
-    /// The longest wait for a slot, apart from a cold start
+    /// The longest wait for a slot, and never under 300ms; a wait for a pod that is starting is not cut short
     #[arg(long, env = "TAPLINE_QUEUE_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = duration)]
     queue_timeout: Duration,
     /// How long requests in flight may take to finish at shutdown

@@ -1,4 +1,4 @@
-//! `tapline run`: both services in one process, talking real gRPC.
+//! `tapline run`: runs a router and an executor in one process. They talk over gRPC, as they do on a cluster.
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +11,7 @@ use std::{
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use super::{executor::Lending, flags::Metrics, router::Routing};
+use super::{executor::SharedFlags, flags::Metrics, router::Routing};
 use crate::{
     catalog::SpecFolder,
     executor::{Executor, backend::process::ProcessBackend},
@@ -30,20 +30,20 @@ pub(super) struct Run {
     #[command(flatten)]
     routing: Routing,
     #[command(flatten)]
-    lending: Lending,
+    shared: SharedFlags,
     #[command(flatten)]
     metrics: Metrics,
 }
 
 impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let runtimes = &self.lending.runtimes;
+        let runtimes = &self.shared.runtimes;
         let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
         let executor = Executor::new(Arc::new(ProcessBackend::showing_errors(runtimes.commands())?));
         let http = self.routing.listen()?;
-        let grpc = self.lending.listen()?;
+        let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
-        let mut options = self.routing.options(self.lending.guard.certificates.secure(url)?)?;
+        let mut options = self.routing.options(self.shared.tls.certificates.secure(url)?)?;
         options.access.errors.causes = Causes::Shown;
         let router = Router::new(options)?;
         let registry = self.metrics.serve()?;

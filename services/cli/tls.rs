@@ -1,4 +1,4 @@
-//! The flags that guard the gRPC port, and those that get past the guard.
+//! The flags for mutual TLS on the gRPC port, for its server and for its clients.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -13,25 +13,23 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct Certificates {
-    /// Use mutual TLS for gRPC, with the tls.crt, tls.key and ca.crt in this folder
+    /// Use mutual TLS for gRPC, whatever the URL's scheme, with the tls.crt, tls.key and ca.crt in this folder
     #[arg(long, env = "TAPLINE_TLS", value_name = "DIR")]
     tls: Option<PathBuf>,
 }
 
 impl Certificates {
     pub fn secure(&self, executor: ExecutorUrl) -> anyhow::Result<ExecutorUrl> {
-        match &self.tls {
-            Some(folder) => Ok(executor.with_certificates(folder)?),
-            None => {
-                ensure!(!executor.lacks_certificates(), "{executor} needs certificates: give --tls DIR");
-                Ok(executor)
-            }
+        if let Some(folder) = &self.tls {
+            return Ok(executor.with_certificates(folder)?);
         }
+        ensure!(!executor.lacks_certificates(), "{executor} needs certificates: give --tls DIR");
+        Ok(executor)
     }
 }
 
 #[derive(Args)]
-pub(super) struct Guard {
+pub(super) struct ServerTls {
     #[command(flatten)]
     pub certificates: Certificates,
     /// Without --tls, serve gRPC in plaintext even outside loopback
@@ -40,7 +38,7 @@ pub(super) struct Guard {
     insecure: Option<bool>,
 }
 
-impl Guard {
+impl ServerTls {
     pub fn listen(&self, address: SocketAddr) -> anyhow::Result<Listener> {
         let tls = self.certificates.tls.as_deref().map(Acceptor::open).transpose()?;
         ensure!(

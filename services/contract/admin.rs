@@ -1,24 +1,24 @@
-//! What the `Admin` service lists.
+//! The rows that the `Admin` service lists, and the filters and pages of its listings.
 
 use std::{net::SocketAddr, time::SystemTime};
 
-use super::{Event, EventKind, FunctionMeta, Key, TraceId};
+use super::{Event, EventKind, FunctionMeta, Key, Reason, TraceId};
 
 /// A function's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FunctionInfo {
-    /// What to lease with.
+    /// The function's current identity, as [`Client::lease`](super::Client::lease) takes it.
     pub meta: FunctionMeta,
     /// Pods that take requests.
     pub pods: u32,
     /// Pods that are being found or loaded.
     pub starting_pods: u32,
-    /// Pods that take no new request, and go when their leases end.
+    /// Pods that take no new request, and are removed when their leases end.
     pub draining_pods: u32,
     /// Slots that are taken.
     pub leases: u32,
-    /// Those of them that are not kept idle by a router.
+    /// Taken slots, without those that a router keeps idle.
     pub busy_leases: u32,
     /// Requests that wait for a slot, in the executor or in a router.
     pub waiters: u32,
@@ -42,7 +42,7 @@ pub struct LeaseInfo {
     pub pod: String,
     /// The pod's address.
     pub address: SocketAddr,
-    /// The router's id, or the address of a client that is no router.
+    /// The router's id, or the address of a client that is not a router.
     pub holder: String,
     /// What the lease is doing.
     pub state: LeaseState,
@@ -50,9 +50,9 @@ pub struct LeaseInfo {
     pub since: SystemTime,
     /// Requests that it has carried, if its holder is a router.
     pub requests: u64,
-    /// Its pod is draining, and the holder has been asked to let go.
+    /// Its pod is draining, and the holder has been asked to release it.
     pub recalled: bool,
-    /// That of the request that is on it, or was last.
+    /// The trace of its current request, or else of its last one.
     pub trace_id: Option<TraceId>,
 }
 
@@ -60,15 +60,77 @@ pub struct LeaseInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LeaseState {
-    /// A request is on it, or its holder is no router and so can't say.
+    /// It carries a request. A lease whose holder is not a router always counts as busy.
     Busy,
     /// A router keeps it for the next request.
     Idle,
-    /// Its router is out of touch.
+    /// Its router has lost its connection to the executor, which holds the slot for it for a while.
     Parked,
 }
 
-/// Narrows a listing. The default admits all, and a listing ignores the fields that its rows lack.
+/// A specialized pod, or one that is being started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodInfo {
+    /// The current version of its function.
+    pub function: FunctionMeta,
+    /// `None` while it is starting.
+    pub pod: Option<String>,
+    /// `None` while it is starting.
+    pub address: Option<SocketAddr>,
+    /// What it is doing.
+    pub state: PodState,
+    /// When its start began, or it was adopted.
+    pub since: SystemTime,
+    /// Why it exists.
+    pub reason: Reason,
+    /// The trace of the request for which it was started.
+    pub trace_id: Option<TraceId>,
+    /// Why it is draining.
+    pub drain_reason: Option<Reason>,
+    /// Its `requestsPerPod`, or 0 for a replica, which has no limit.
+    pub slots: u32,
+    /// Slots that are taken.
+    pub leases: u32,
+    /// Taken slots, without those that a router keeps idle.
+    pub busy_leases: u32,
+    /// When its last request ended, if none is on it.
+    pub idle_since: Option<SystemTime>,
+}
+
+/// What a pod is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PodState {
+    /// It is being found or loaded.
+    Starting,
+    /// It takes requests.
+    Serving,
+    /// It takes no new request, and is removed when its leases have ended.
+    Draining,
+    /// It was adopted from an earlier executor, and gets no new lease until the routers have reported theirs.
+    Recovering,
+}
+
+/// The requests that wait for one function at one holder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaiterInfo {
+    /// The function, as it is now.
+    pub function: FunctionMeta,
+    /// The router's id, or the address of a client that is not a router.
+    pub holder: String,
+    /// How many requests wait.
+    pub requests: u32,
+    /// When the oldest request arrived.
+    pub since: SystemTime,
+    /// The oldest one's trace.
+    pub trace_id: Option<TraceId>,
+    /// What they wait for.
+    pub reason: Reason,
+}
+
+/// Narrows a listing. The default matches everything, and a listing ignores the fields that its rows lack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Filter {
@@ -89,12 +151,12 @@ fn admits(wanted: Option<&String>, actual: Option<&str>) -> bool {
 }
 
 impl Filter {
-    /// Admits one function.
+    /// Matches one function.
     pub fn function(namespace: &str, name: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()), name: Some(name.to_owned()), ..Self::default() }
     }
 
-    /// Clients that can't leave a field out send it empty.
+    /// Treats empty fields as absent, since some clients cannot leave a field out.
     pub(crate) fn without_blanks(mut self) -> Self {
         for field in [&mut self.namespace, &mut self.name, &mut self.pod, &mut self.holder] {
             field.take_if(|text| text.is_empty());
@@ -142,11 +204,19 @@ pub(crate) struct Page<T> {
 }
 
 impl Query {
-    /// Cuts a page from the rows that follow `after`.
-    pub fn page<T>(&self, rows: impl Iterator<Item = T>, place: impl Fn(&T) -> (Key, String)) -> Page<T> {
+    /// Takes a page from `rows`, which must start after `after`. `cursor` gives the `after` that continues from a row.
+    pub fn page<T>(&self, rows: impl Iterator<Item = T>, cursor: impl Fn(&T) -> (Key, String)) -> Page<T> {
         let mut rest = rows.peekable();
         let rows: Vec<T> = rest.by_ref().take(self.size).collect();
-        let next = rest.peek().and(rows.last()).map(place);
+        let next = rest.peek().and(rows.last()).map(cursor);
         Page { rows, next }
     }
+}
+
+/// Asks for one page of events, newest first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct EventQuery {
+    pub filter: Filter,
+    pub size: usize,
+    pub before: Option<u64>,
 }

@@ -14,7 +14,7 @@ pub enum Error {
     /// There is no such function.
     #[error("{0}")]
     NotFound(String),
-    /// The function has changed. Ask again with this.
+    /// The function has changed. Ask again with the current `FunctionMeta`, which this holds.
     #[error("function {0} is now at generation {generation}, with uid {uid}", generation = .0.generation(), uid = .0.uid())]
     Stale(Box<FunctionMeta>),
     /// Too many acquires already wait for the function.
@@ -26,13 +26,13 @@ pub enum Error {
     /// The function has no pod, and none can be had.
     #[error("{0}")]
     NoPod(String),
-    /// The holder names no open control stream.
+    /// The acquire names a router session whose control stream is no longer open.
     #[error("the router's session is over; it must say hello again")]
     StaleSession,
     /// The certificate's role may not make this call.
     #[error("a router's certificate may not do this; use the admin's")]
     Denied,
-    /// This executor does not lead. With the leader's address, if it knows one.
+    /// This executor does not lead. It gives the leader's address if it knows it.
     #[error("this executor is a standby; {}", .0.map_or("no leader is ready".to_owned(), |at| format!("the leader is at {at}")))]
     Standby(Option<SocketAddr>),
     /// The executor could not be reached, or the connection to it broke.

@@ -83,7 +83,7 @@ text_field! {
     pub ResourceVersion, "resource_version"
 }
 text_field! {
-    /// All that a pod was loaded with, as one opaque value. Equal revisions run the same code.
+    /// Identifies everything that a pod was loaded with, as one opaque value. Equal revisions run the same code.
     pub(crate) Revision, "revision"
 }
 text_field! {
@@ -118,7 +118,7 @@ impl fmt::Display for Generation {
     }
 }
 
-/// Where an object of a known kind is found. It prints as `namespace/name`.
+/// An object's namespace and name. It prints as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     pub namespace: Namespace,

@@ -1,4 +1,4 @@
-//! The typed face of `proto/tapline/v1`, whose comments are the protocol's reference.
+//! The Rust types, client and server for the gRPC API in `proto/tapline/v1`, whose comments document the protocol.
 //!
 //! A [`Client`] leases slots from an executor. A [`Lease`] is one slot on one pod, and dropping it gives the slot
 //! back: there is no second call to forget.
@@ -18,6 +18,7 @@ mod admin;
 mod client;
 mod control;
 mod error;
+mod event;
 mod lease;
 mod meta;
 mod routes;
@@ -25,20 +26,18 @@ pub(crate) mod server;
 mod template;
 pub(crate) mod tls;
 mod trace;
-mod why;
 mod wire;
 
-pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState};
-pub(crate) use admin::{Page, Query};
+pub(crate) use admin::{EventQuery, Page, Query};
+pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo};
 pub use client::{Client, Lease};
 pub(crate) use client::{ExecutorUrl, LeaseStream, Redial};
 pub(crate) use control::*;
 pub use error::Error;
+pub use event::{Event, EventKind, Reason};
 pub(crate) use lease::*;
 pub use meta::{FunctionMeta, Generation, InvalidField, Name, Namespace, ResourceVersion, Uid};
 pub(crate) use meta::{Key, PodName, Revision, RouterId};
 pub(crate) use routes::*;
 pub(crate) use template::{Segment, Tail, Template};
 pub use trace::TraceId;
-pub(crate) use why::EventQuery;
-pub use why::{Event, EventKind, PodInfo, PodState, Reason, WaiterInfo};

@@ -45,13 +45,10 @@ pub(crate) enum Segment {
 pub(crate) struct Tail(String);
 
 impl Tail {
-    /// With `prefix`, the expression also admits whatever lies below the path that it describes.
+    /// With `prefix`, the expression also matches every path below the one that it describes.
     pub fn compile(&self, prefix: bool) -> Result<Regex, TemplateError> {
-        let end = match prefix {
-            true if self.0.ends_with('/') => "",
-            true => "(?:/|$)",
-            false => "$",
-        };
+        let prefix_end = if self.0.ends_with('/') { "" } else { "(?:/|$)" };
+        let end = if prefix { prefix_end } else { "$" };
         compile(&format!("^{}{end}", self.0))
     }
 }
@@ -104,7 +101,7 @@ fn tail<'a>(segments: impl Iterator<Item = Vec<Piece<'a>>>) -> Result<Tail, Temp
             match piece {
                 Piece::Text(text) => expression.push_str(&regex::escape(text)),
                 Piece::Variable { pattern } => {
-                    // Alone first, so that a pattern like `a)|(b` cannot break out of its group.
+                    // Compile the pattern by itself first, so that one like `a)|(b` cannot break out of its group.
                     pattern.map(compile).transpose()?;
                     expression.push_str(&format!("(?<v{group}>{})", pattern.unwrap_or("[^/]+")));
                     group += 1;
@@ -118,7 +115,7 @@ fn tail<'a>(segments: impl Iterator<Item = Vec<Piece<'a>>>) -> Result<Tail, Temp
     Ok(tail)
 }
 
-/// Cuts at the slashes outside braces.
+/// Splits a path into segments at the slashes outside braces, and adds each variable's name to `variables`.
 fn split<'a>(path: &'a str, variables: &mut Vec<String>) -> Result<Vec<Vec<Piece<'a>>>, TemplateError> {
     let mut segments = Vec::new();
     let mut pieces = Vec::new();
@@ -138,7 +135,8 @@ fn split<'a>(path: &'a str, variables: &mut Vec<String>) -> Result<Vec<Vec<Piece
             ('}', 0) => return Err(TemplateError::Unbalanced),
             ('}', 1) => {
                 pieces.push(variable(&path[start..at], variables)?);
-                (start, depth) = (at + 1, 0);
+                start = at + 1;
+                depth = 0;
             }
             ('{', _) => depth += 1,
             ('}', _) => depth -= 1,

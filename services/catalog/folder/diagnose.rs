@@ -1,11 +1,14 @@
-//! The problems of objects that parsed.
+//! Finds the problems of objects that parsed correctly, such as references to objects that do not exist.
 
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, HashMap},
 };
 
-use super::{documents::Declaration, loader::Declarations, names};
+use super::{
+    documents::{Declaration, Declarations},
+    names,
+};
 use crate::{
     catalog::{
         Problem, Severity,
@@ -20,7 +23,7 @@ pub(super) fn objects(
     inferred: &BTreeMap<Id, Id>,
     faults: &HashMap<Id, Fault>,
 ) -> Vec<Problem> {
-    let namesakes = Namesakes { declared, by_name: OnceCell::new() };
+    let name_index = NameIndex { declared, by_name: OnceCell::new() };
     let mut problems = Vec::new();
     for (id, declaration) in declared {
         problems.extend(names::refusals(id).into_iter().map(|(severity, why)| declaration.problem(severity, why)));
@@ -31,7 +34,7 @@ pub(super) fn objects(
         match declaration.object() {
             Some(Object::Environment(spec)) => problems.extend(unset_variables(declaration, spec)),
             Some(Object::Trigger(trigger)) => {
-                let reasons = unserved(trigger, declared, &namesakes);
+                let reasons = unserved(trigger, declared, &name_index);
                 problems.extend(reasons.iter().map(|reason| declaration.problem(Severity::Error, reason)));
             }
             _ => {}
@@ -39,23 +42,23 @@ pub(super) fn objects(
     }
     for (id, function) in inferred.iter().filter_map(|(id, user)| Some((id, declared.get(user)?))) {
         let outcome = faults.get(id).map_or("is inferred from its name", |fault| &fault.message);
-        let message = format!("{id}: is not declared{}, and {outcome}", namesakes.hint(id));
+        let message = format!("{id}: is not declared{}, and {outcome}", name_index.hint(id));
         problems.push(Problem::new(Severity::Warning, &*function.file, Some(function.line), message));
     }
     problems
 }
 
-/// Objects by kind and name alone. A forgotten `namespace` is the usual reason why one is not found.
-struct Namesakes<'a> {
+/// Finds an object of the same name in another namespace. A forgotten `namespace` often explains a missing object.
+struct NameIndex<'a> {
     declared: &'a Declarations,
     by_name: OnceCell<HashMap<(Kind, &'a Name), &'a Key>>,
 }
 
-impl Namesakes<'_> {
+impl NameIndex<'_> {
     fn hint(&self, missing: &Id) -> String {
         let index = || self.declared.keys().map(|id| ((id.kind, &id.key.name), &id.key)).collect();
-        let namesake = self.by_name.get_or_init(index).get(&(missing.kind, &missing.key.name));
-        namesake.map(|key| format!(" (there is one of that name in namespace {})", key.namespace)).unwrap_or_default()
+        let other = self.by_name.get_or_init(index).get(&(missing.kind, &missing.key.name));
+        other.map(|key| format!(" (there is one of that name in namespace {})", key.namespace)).unwrap_or_default()
     }
 }
 
@@ -66,12 +69,12 @@ fn unset_variables(declaration: &Declaration, spec: &EnvironmentSpec) -> Option<
     (!names.is_empty()).then(|| declaration.problem(Severity::Warning, message))
 }
 
-fn unserved(trigger: &Trigger, declared: &Declarations, namesakes: &Namesakes) -> Vec<String> {
+fn unserved(trigger: &Trigger, declared: &Declarations, name_index: &NameIndex) -> Vec<String> {
     let mut reasons = Vec::new();
     for (name, _) in &trigger.functions {
         let id = Kind::Function.id(&Key { namespace: trigger.key.namespace.clone(), name: name.clone() });
         if !declared.contains_key(&id) {
-            reasons.push(format!("is not served, since {id} does not exist{}", namesakes.hint(&id)));
+            reasons.push(format!("is not served, since {id} does not exist{}", name_index.hint(&id)));
         }
     }
     if trigger.methods.is_empty() {

@@ -1,13 +1,18 @@
-//! What one spec file declares.
+//! Turns the documents of one spec file into declarations of objects, and problems.
 
-use std::{collections::HashSet, fmt::Display, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Display,
+    path::Path,
+    sync::Arc,
+};
 
 use serde_json::Value;
 
 use super::{
     position,
     upload::UploadSpec,
-    yaml::{self, Piece},
+    yaml::{self, RawDocument},
 };
 use crate::catalog::{
     Problem, Severity,
@@ -19,12 +24,15 @@ const MAX_DOCUMENTS: usize = 50_000;
 const CLUSTER_KINDS: [&str; 4] = ["TimeTrigger", "KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
 const UNIMPLEMENTED_KINDS: [&str; 5] = ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"];
 
+pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
+
+/// One object, as one document declares it.
 pub(super) struct Declaration {
     pub id: Id,
     pub file: Arc<Path>,
     pub line: usize,
     pub body: Body,
-    /// Of the whole document, and of its `spec` alone.
+    /// The digest of the whole document. `spec_digest` covers only its `spec`.
     pub digest: Digest,
     pub spec_digest: Digest,
 }
@@ -54,7 +62,7 @@ impl Declaration {
     }
 
     /// A Function's Environment, or the upload that a Package runs from.
-    pub fn need(&self) -> Option<Id> {
+    pub fn dependency(&self) -> Option<Id> {
         match self.object()? {
             Object::Function(function) if !function.is_container => {
                 function.environment.as_ref().map(|key| Kind::Environment.id(key))
@@ -73,7 +81,7 @@ impl Declaration {
 pub(super) struct Contents {
     pub declarations: Vec<Arc<Declaration>>,
     pub problems: Vec<Problem>,
-    /// Whether something is unusable that the rest of the file may depend on. Nothing depends on a trigger.
+    /// Whether the file has an error. An invalid trigger does not count, since no other object depends on it.
     pub is_broken: bool,
     pub invalid_triggers: HashSet<Id>,
 }
@@ -85,26 +93,26 @@ impl Contents {
         let text = match yaml::read_text(path) {
             Ok(text) => text,
             Err(error) => {
-                contents.complain(Problem::new(Severity::Error, &*shown, error.line, error.reason));
+                contents.add_problem(Problem::new(Severity::Error, &*shown, error.line, error.reason));
                 return contents;
             }
         };
-        let pieces = yaml::split(&text);
-        if pieces.len() > MAX_DOCUMENTS {
+        let documents = yaml::split(&text);
+        if documents.len() > MAX_DOCUMENTS {
             let reason = format!("holds more than {MAX_DOCUMENTS} documents");
-            contents.complain(Problem::new(Severity::Error, &*shown, None, reason));
+            contents.add_problem(Problem::new(Severity::Error, &*shown, None, reason));
             return contents;
         }
-        for piece in pieces {
-            match piece.parse() {
-                Ok(document) => contents.add(&document, &piece, &shown),
-                Err(error) => contents.complain(Problem::new(Severity::Error, &*shown, error.line, error.reason)),
+        for raw in documents {
+            match raw.parse() {
+                Ok(document) => contents.add(&document, &raw, &shown),
+                Err(error) => contents.add_problem(Problem::new(Severity::Error, &*shown, error.line, error.reason)),
             }
         }
         contents
     }
 
-    fn add(&mut self, document: &Value, piece: &Piece, file: &Arc<Path>) {
+    fn add(&mut self, document: &Value, raw: &RawDocument, file: &Arc<Path>) {
         let root = Field::root(document);
         let kind_name = root.get("kind").and_then(|kind| kind.text()).unwrap_or_default();
         if !root.is_set() || kind_name.eq_ignore_ascii_case("DeploymentConfig") {
@@ -112,41 +120,41 @@ impl Contents {
         }
         let Some(kind) = Kind::named(&kind_name) else {
             let (severity, message) = skipped(&root, &kind_name);
-            return self.complain(Problem::new(severity, &**file, Some(piece.line), message));
+            return self.add_problem(Problem::new(severity, &**file, Some(raw.line), message));
         };
         let invalid = |subject: &dyn Display, error: FieldError| {
-            let line = position::line_of(piece, &error.field);
+            let line = position::line_of(raw, &error.field);
             Problem::new(Severity::Error, &**file, Some(line), format_args!("{subject}: {error}"))
         };
         let id = match Id::read(kind, document) {
             Ok(id) => id,
-            Err(error) => return self.complain(invalid(&kind.name(), error)),
+            Err(error) => return self.add_problem(invalid(&kind.name(), error)),
         };
         let ignored = unsupported(kind, document);
         if !ignored.is_empty() {
             let message = format!("{id}: {}", ignored.join("; "));
-            self.complain(Problem::new(Severity::Warning, &**file, Some(piece.line), message));
+            self.add_problem(Problem::new(Severity::Warning, &**file, Some(raw.line), message));
         }
-        match Declaration::parse(&id, document, file, piece.line) {
+        match Declaration::parse(&id, document, file, raw.line) {
             Ok(declaration) => self.declarations.push(Arc::new(declaration)),
             Err(error) if kind == Kind::Trigger => {
-                // The last good version of a refused trigger would go on calling the code that it no longer names.
+                // A trigger with an unimplemented field loses its old version, which would go on calling other code.
                 if !error.is_unimplemented {
                     self.invalid_triggers.insert(id.clone());
                 }
                 self.problems.push(invalid(&id, error));
             }
-            Err(error) => self.complain(invalid(&id, error)),
+            Err(error) => self.add_problem(invalid(&id, error)),
         }
     }
 
-    fn complain(&mut self, problem: Problem) {
+    fn add_problem(&mut self, problem: Problem) {
         self.is_broken |= problem.severity == Severity::Error;
         self.problems.push(problem);
     }
 }
 
-/// Why a document of no kind that runs here is passed over.
+/// Explains why a document is skipped whose kind is missing or cannot run locally.
 fn skipped(root: &Field, kind: &str) -> (Severity, String) {
     let has = |name| root.get(name).is_ok_and(|field| field.is_set());
     if kind.is_empty() {

@@ -7,33 +7,31 @@ use std::{
 
 use super::{
     diagnose,
-    documents::{Body, Declaration},
+    documents::{Body, Declaration, Declarations},
     files::{Scan, SpecFiles},
-    history::History,
-    interest::{Interest, Touched},
     locate::Layout,
     upload::Upload,
+    versions::Versions,
+    watch_set::{ChangedPaths, WatchSet},
 };
 use crate::catalog::{
     Change, Problem, Severity,
     digest::{Digest, Hasher},
-    objects::{Content, EnvironmentSpec, Id, Kind, Object},
+    objects::{EnvironmentSpec, Id, Kind, Object},
     store::Store,
 };
-
-pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
 
 pub(super) struct Loader {
     layout: Layout,
     specs: SpecFiles,
-    /// The one declaration of each object that counts.
+    /// The declaration in use for each object.
     declared: Declarations,
     duplicates: Vec<Problem>,
     /// Undeclared Environments, each with the first function that names it.
     inferred: BTreeMap<Id, Id>,
     /// The archives that a Package runs from, each with the digest of the declaration that it was scanned for.
     uploads: BTreeMap<Id, (Option<Digest>, Upload)>,
-    history: History,
+    versions: Versions,
     store: Store,
 }
 
@@ -46,35 +44,35 @@ impl Loader {
             duplicates: Vec::new(),
             inferred: BTreeMap::new(),
             uploads: BTreeMap::new(),
-            history: History::default(),
+            versions: Versions::default(),
             store: Store::new(custom_runtimes),
         }
     }
 
-    pub fn reload(&mut self, touched: &Touched) {
-        if touched.concerns(&self.specs.interest) {
-            match self.specs.rescan(&self.layout, touched) {
+    pub fn reload(&mut self, changed_paths: &ChangedPaths) {
+        if changed_paths.affects(&self.specs.watch_set) {
+            match self.specs.rescan(&self.layout, changed_paths) {
                 Scan::Unchanged => {}
                 // The messages about duplicates name lines, which may have moved.
-                Scan::Amended(pairs) if self.duplicates.is_empty() => self.amend(pairs),
-                Scan::Amended(_) | Scan::Rearranged => {
+                Scan::Edited(pairs) if self.duplicates.is_empty() => self.apply_edits(pairs),
+                Scan::Edited(_) | Scan::Restructured => {
                     self.choose_declarations();
                     self.follow_references();
                     self.write_objects();
                 }
             }
         }
-        self.write_uploads(touched);
+        self.write_uploads(changed_paths);
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.store.take_changes()
     }
 
-    /// Every path whose change calls for a reload.
-    pub fn interest(&self) -> Interest {
-        let mut all = self.specs.interest.clone();
-        self.uploads.values().for_each(|(_, upload)| all.merge(&upload.interest));
+    /// Every path whose change must cause a reload.
+    pub fn watch_set(&self) -> WatchSet {
+        let mut all = self.specs.watch_set.clone();
+        self.uploads.values().for_each(|(_, upload)| all.merge(&upload.watch_set));
         all
     }
 
@@ -116,7 +114,8 @@ impl Loader {
     fn follow_references(&mut self) {
         self.inferred.clear();
         let mut uploads = BTreeMap::new();
-        for (user, id) in self.declared.iter().filter_map(|(user, declaration)| Some((user, declaration.need()?))) {
+        for (user, id) in self.declared.iter().filter_map(|(user, declaration)| Some((user, declaration.dependency()?)))
+        {
             match (id.kind, self.declared.contains_key(&id)) {
                 (Kind::Upload, true) => {
                     uploads.entry(id).or_insert_with_key(|id| self.uploads.remove(id).unwrap_or_default());
@@ -128,12 +127,12 @@ impl Loader {
         self.uploads = uploads;
     }
 
-    /// The usual save, at a cost that does not depend on how much else the folder holds.
-    fn amend(&mut self, mut pairs: Vec<(Arc<Declaration>, Arc<Declaration>)>) {
+    /// Applies the edits of an ordinary save. Its cost does not depend on how many other objects the folder holds.
+    fn apply_edits(&mut self, mut pairs: Vec<(Arc<Declaration>, Arc<Declaration>)>) {
         pairs.sort_by(|(_, one), (_, other)| one.id.cmp(&other.id));
         for (old, new) in pairs {
             if let Some(chosen) = self.declared.get_mut(&old.id).filter(|chosen| Arc::ptr_eq(chosen, &old)) {
-                write_object(&mut self.history, &mut self.store, &new);
+                write_object(&mut self.versions, &mut self.store, &new);
                 *chosen = new;
             }
         }
@@ -144,49 +143,45 @@ impl Loader {
             Kind::Upload => self.uploads.contains_key(id),
             _ => self.declared.contains_key(id) || self.inferred.contains_key(id),
         };
-        for id in self.history.delete_unless(exists) {
+        for id in self.versions.delete_unless(exists) {
             self.store.remove(&id);
         }
-        self.declared.values().for_each(|declaration| write_object(&mut self.history, &mut self.store, declaration));
+        self.declared.values().for_each(|declaration| write_object(&mut self.versions, &mut self.store, declaration));
         let digest = Digest::of("inferred");
         for id in self.inferred.keys() {
-            if let Some(version) = self.history.write(id, digest, digest) {
+            if let Some(version) = self.versions.write(id, digest, digest) {
                 self.store.upsert(id.clone(), version, Object::Environment(EnvironmentSpec::inferred().into()));
             }
         }
     }
 
-    fn write_uploads(&mut self, touched: &Touched) {
-        // In order, so that resource versions are the same in every process.
+    fn write_uploads(&mut self, changed_paths: &ChangedPaths) {
+        // Uploads are written in order, so that resource versions are the same in every process.
         for (id, (scanned_for, upload)) in &mut self.uploads {
             let Some(declaration) = self.declared.get(id) else { continue };
             let Body::Upload(spec) = &declaration.body else { continue };
             if scanned_for.replace(declaration.digest) == Some(declaration.digest)
-                && !touched.concerns(&upload.interest)
+                && !changed_paths.affects(&upload.watch_set)
             {
                 continue;
             }
-            let outcome = upload.scan(spec, &self.layout.project, touched);
-            let digest = outcome_digest(&outcome);
-            if let Some(version) = self.history.write(id, digest, digest) {
-                self.store.upsert(id.clone(), version, Object::Upload(outcome));
+            let outcome = upload.scan(spec, &self.layout.project, changed_paths);
+            let digest = match &outcome {
+                // The paths count too: a file that moves keeps its function's revision, but is read from its new place.
+                Ok(content) => Hasher::default().add(content.digest).add(format!("{:?}", content.archive)).finish(),
+                Err(error) => Digest::of(error.to_string()),
+            };
+            if let Some(version) = self.versions.write(id, digest, digest) {
+                self.store.upsert(id.clone(), version, Object::Upload(outcome.map_err(|error| error.to_string())));
             }
         }
     }
 }
 
-fn write_object(history: &mut History, store: &mut Store, declaration: &Declaration) {
+fn write_object(versions: &mut Versions, store: &mut Store, declaration: &Declaration) {
     if let Some(object) = declaration.object()
-        && let Some(version) = history.write(&declaration.id, declaration.digest, declaration.spec_digest)
+        && let Some(version) = versions.write(&declaration.id, declaration.digest, declaration.spec_digest)
     {
         store.upsert(declaration.id.clone(), version, object.clone());
-    }
-}
-
-/// Covers the files' places too: a file that moves keeps its function's revision, but must be read from the new place.
-fn outcome_digest(outcome: &Result<Content, String>) -> Digest {
-    match outcome {
-        Ok(content) => Hasher::default().add(content.digest).add(format!("{:?}", content.archive)).finish(),
-        Err(reason) => Digest::of(reason),
     }
 }

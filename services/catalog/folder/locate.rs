@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::{files::is_yaml, yaml};
+use super::yaml::{self, is_yaml};
 
 const SPECS: &str = "specs";
 const DEPLOYMENT_CONFIG: &str = "fission-deployment-config.yaml";
@@ -41,7 +41,7 @@ impl Layout {
         Ok(Self { specs: absolute, project, specs_as_typed: dir.to_owned() })
     }
 
-    /// A path in the spec folder, spelled from the path that the user gave.
+    /// Rewrites a path in the spec folder to start with the path that the user typed, for use in messages.
     pub fn as_typed(&self, path: &Path) -> PathBuf {
         let Ok(inside) = path.strip_prefix(&self.specs) else {
             return path.to_owned();

@@ -1,21 +1,20 @@
-//! The source that reads a `fission spec` folder.
+//! The catalog source that reads a `fission spec` folder, and reloads it when its files change.
 
 mod diagnose;
 mod documents;
 mod files;
-mod history;
-mod interest;
 mod loader;
 mod locate;
 mod names;
 mod patterns;
 mod position;
-mod stat;
+mod reload;
 #[cfg(test)]
 mod tests;
 mod upload;
 mod verbatim;
-mod watch;
+mod versions;
+mod watch_set;
 mod watcher;
 mod yaml;
 
@@ -24,11 +23,11 @@ use std::{collections::BTreeSet, path::Path, sync::Arc};
 use anyhow::Context as _;
 use tokio::sync::mpsc;
 
-use self::{interest::Touched, loader::Loader, locate::Layout};
+use self::{loader::Loader, locate::Layout, watch_set::ChangedPaths};
 use super::{Change, Function, Problem};
 use crate::supervisor;
 
-/// Batches that may wait for the receiver. Later edits merge into one batch meanwhile.
+/// How many batches may wait for the receiver. While the queue is full, further edits merge into one batch.
 const QUEUED_BATCHES: usize = 4;
 
 pub(crate) struct SpecFolder {
@@ -56,14 +55,14 @@ impl SpecFolder {
     /// Each problem is logged when it first appears.
     pub fn watch(self) -> anyhow::Result<mpsc::Receiver<Vec<Change>>> {
         let (batches, receiver) = mpsc::channel(QUEUED_BATCHES);
-        supervisor::spawn_thread("spec-folder", move || watch::run(self.loader, &batches))
+        supervisor::spawn_thread("spec-folder", move || reload::run(self.loader, &batches))
             .context("cannot start watching the spec folder")?;
         Ok(receiver)
     }
 
     /// Reads the folder once.
     pub fn check(mut self) -> Report {
-        self.loader.reload(&Touched::Everything);
+        self.loader.reload(&ChangedPaths::Everything);
         let mut functions = Vec::new();
         let mut triggers = 0;
         for change in self.loader.take_changes() {

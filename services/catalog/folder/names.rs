@@ -1,4 +1,4 @@
-//! Names that work locally, and that a cluster would refuse.
+//! Finds names that work locally but that a cluster would refuse.
 
 use crate::catalog::{
     Severity,

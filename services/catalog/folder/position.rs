@@ -1,6 +1,6 @@
 //! Finds a field's line by indentation, since parsed documents carry no positions.
 
-use super::yaml::Piece;
+use super::yaml::RawDocument;
 
 struct Line<'a> {
     number: usize,
@@ -9,11 +9,10 @@ struct Line<'a> {
 }
 
 /// The line of a path such as `spec.host`, or of as much of it as is written in block style and outside any list.
-pub(super) fn line_of(piece: &Piece, path: &str) -> usize {
-    let lines: Vec<_> =
-        (piece.line..).zip(piece.text.lines()).filter_map(|(number, text)| read(number, text)).collect();
+pub(super) fn line_of(raw: &RawDocument, path: &str) -> usize {
+    let lines: Vec<_> = (raw.line..).zip(raw.text.lines()).filter_map(|(number, text)| read(number, text)).collect();
     let mut block = lines.as_slice();
-    let mut found = piece.line;
+    let mut found = raw.line;
     for step in path.split('.') {
         let name = step.split('[').next().unwrap_or(step);
         let Some(indent) = block.first().map(|line| line.indent) else { break };
@@ -32,9 +31,6 @@ pub(super) fn line_of(piece: &Piece, path: &str) -> usize {
 fn read(number: usize, text: &str) -> Option<Line<'_>> {
     let content = text.trim_start();
     let key = content.split(':').next()?.trim_matches(['"', '\'', ' ']);
-    (!content.is_empty() && !content.starts_with('#')).then_some(Line {
-        number,
-        indent: text.len() - content.len(),
-        key,
-    })
+    let indent = text.len() - content.len();
+    (!content.is_empty() && !content.starts_with('#')).then_some(Line { number, indent, key })
 }

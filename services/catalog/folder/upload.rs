@@ -16,10 +16,8 @@ use ignore::{
 };
 
 use super::{
-    files::hides_files,
-    interest::{Interest, Touched},
-    patterns::{self, MAX_ENTRIES, is_litter},
-    stat::Stat,
+    patterns::{self, ArchiveError, MAX_ENTRIES, is_tool_file},
+    watch_set::{ChangedPaths, Stat, WatchSet, hides_files},
 };
 use crate::catalog::{
     Archive,
@@ -55,22 +53,27 @@ impl UploadSpec {
 /// The outcome of the last scan for one archive.
 #[derive(Default)]
 pub(super) struct Upload {
-    pub interest: Interest,
+    pub watch_set: WatchSet,
     pub warnings: Vec<String>,
     digests: HashMap<PathBuf, (Stat, Digest)>,
 }
 
 impl Upload {
     /// Reads only the files that changed since the last scan.
-    pub fn scan(&mut self, spec: &UploadSpec, project: &Path, touched: &Touched) -> Result<Content, String> {
-        self.interest = Interest::default();
+    pub fn scan(
+        &mut self,
+        spec: &UploadSpec,
+        project: &Path,
+        changed_paths: &ChangedPaths,
+    ) -> Result<Content, ArchiveError> {
+        self.watch_set = WatchSet::default();
         self.warnings.clear();
         let root = patterns::join(project, &spec.root);
-        self.interest.add_path(&root);
+        self.watch_set.add_path(&root);
         let excluded = Excluded::new(&root, &spec.exclude)?;
         let matches = self.matches(spec, &root, &excluded)?;
         let files = self.files(&matches, &excluded)?;
-        let mut hasher = self.fingerprint(&files, touched)?;
+        let mut hasher = self.fingerprint(&files, changed_paths)?;
         let (shape, archive) = match matches.as_slice() {
             [only] if only.is_file() => ("file", Archive::File(only.clone())),
             _ => ("tree", Archive::Tree(Arc::new(files))),
@@ -78,31 +81,31 @@ impl Upload {
         Ok(Content { archive, digest: hasher.add(shape).finish() })
     }
 
-    fn matches(&mut self, spec: &UploadSpec, root: &Path, excluded: &Excluded) -> Result<Vec<PathBuf>, String> {
+    fn matches(&mut self, spec: &UploadSpec, root: &Path, excluded: &Excluded) -> Result<Vec<PathBuf>, ArchiveError> {
         let mut matches = Vec::new();
         let mut missing = Vec::new();
         for glob in &spec.include {
-            let found = patterns::expand(root, glob, &mut self.interest)?;
+            let found = patterns::expand(root, glob, &mut self.watch_set)?;
             if found.is_empty() {
-                let verdict = if glob.contains(['*', '?', '[']) { "matches no file" } else { "does not exist" };
-                missing.push(format!("{} {verdict}", patterns::join(root, glob).display()));
+                let problem = if glob.contains(['*', '?', '[']) { "matches no file" } else { "does not exist" };
+                missing.push(format!("{} {problem}", patterns::join(root, glob).display()));
             }
-            matches.extend(found.into_iter().filter(|path| !excluded.holds(path, path.is_dir())));
+            matches.extend(found.into_iter().filter(|path| !excluded.contains(path, path.is_dir())));
             if matches.len() > MAX_ENTRIES {
-                return Err(too_many_files());
+                return Err(ArchiveError::TooManyFiles);
             }
         }
         matches.dedup();
         if matches.is_empty() && !missing.is_empty() {
-            return Err(missing.join("; "));
+            return Err(ArchiveError::NoMatch(missing));
         }
-        // Fission packs what there is.
+        // Fission packs the files that exist, so the missing ones are only warnings.
         self.warnings = missing;
         Ok(matches)
     }
 
     /// Each match goes to the top of the archive under its base name, and a folder brings its contents.
-    fn files(&mut self, matches: &[PathBuf], excluded: &Excluded) -> Result<BTreeMap<PathBuf, PathBuf>, String> {
+    fn files(&mut self, matches: &[PathBuf], excluded: &Excluded) -> Result<BTreeMap<PathBuf, PathBuf>, ArchiveError> {
         let mut files = BTreeMap::new();
         let mut visited = 0;
         for matched in matches {
@@ -110,50 +113,53 @@ impl Upload {
             let excluded = excluded.clone();
             let mut walk = WalkBuilder::new(matched);
             walk.standard_filters(false).follow_links(true).filter_entry(move |entry| {
-                !is_litter(entry.path())
-                    && !excluded.holds(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()))
+                !is_tool_file(entry.path())
+                    && !excluded.contains(entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()))
             });
             for entry in walk.build() {
                 visited += 1;
                 let entry = match entry {
-                    _ if visited > MAX_ENTRIES => return Err(too_many_files()),
+                    _ if visited > MAX_ENTRIES => return Err(ArchiveError::TooManyFiles),
                     Ok(entry) => entry,
-                    Err(error) if hides_files(&error) => return Err(error.to_string()),
+                    Err(error) if hides_files(&error) => return Err(ArchiveError::Walk(error)),
                     Err(_) => continue,
                 };
                 let path = entry.path();
                 if entry.path_is_symlink() {
-                    self.interest.add_link_target(path);
+                    self.watch_set.add_link_target(path);
                 }
                 if path.is_dir() {
-                    self.interest.add_test(path, |path| !is_litter(path));
-                } else if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(base))
+                    self.watch_set.add_filter(path, |path| !is_tool_file(path));
+                } else if path.is_file()
+                    && let Ok(name) = path.strip_prefix(base)
                     && let Some(other) = files.insert(name.to_owned(), path.to_owned()).filter(|other| other != path)
                 {
-                    let path = path.display();
-                    let other = other.display();
-                    let name = name.display();
-                    self.warnings.push(format!("{path} replaces {other}, since both are packed as {name}"));
+                    let clash = format!("{} replaces {}", path.display(), other.display());
+                    self.warnings.push(format!("{clash}, since both are packed as {}", name.display()));
                 }
             }
         }
-        if files.is_empty() { Err("include and exclude leave no file".to_owned()) } else { Ok(files) }
+        if files.is_empty() { Err(ArchiveError::Empty) } else { Ok(files) }
     }
 
-    fn fingerprint(&mut self, files: &BTreeMap<PathBuf, PathBuf>, touched: &Touched) -> Result<Hasher, String> {
+    fn fingerprint(
+        &mut self,
+        files: &BTreeMap<PathBuf, PathBuf>,
+        changed_paths: &ChangedPaths,
+    ) -> Result<Hasher, ArchiveError> {
         let known = mem::take(&mut self.digests);
         let mut hasher = Hasher::default();
         let mut bytes = 0;
         for (name, path) in files {
-            let unreadable = |error: io::Error| format!("cannot read {}: {error}", path.display());
+            let unreadable = |error| ArchiveError::Read(path.clone(), error);
             let metadata = fs::metadata(path).map_err(unreadable)?;
             bytes += metadata.len();
             if bytes > MAX_ARCHIVE_BYTES {
-                return Err("the files are larger than 1 GiB in all".to_owned());
+                return Err(ArchiveError::TooLarge);
             }
             let stat = Stat::of(&metadata);
             let digest = match known.get(path) {
-                Some((before, digest)) if *before == stat && !touched.names(path) => *digest,
+                Some((before, digest)) if *before == stat && !changed_paths.contains(path) => *digest,
                 _ => digest_file(path).map_err(unreadable)?,
             };
             self.digests.insert(path.clone(), (stat, digest));
@@ -162,10 +168,6 @@ impl Upload {
         }
         Ok(hasher)
     }
-}
-
-fn too_many_files() -> String {
-    format!("it holds more than {MAX_ENTRIES} files and folders")
 }
 
 fn digest_file(path: &Path) -> io::Result<Digest> {
@@ -184,17 +186,16 @@ fn digest_file(path: &Path) -> io::Result<Digest> {
 struct Excluded(Arc<Gitignore>);
 
 impl Excluded {
-    fn new(root: &Path, globs: &[String]) -> Result<Self, String> {
-        let invalid = |error: ignore::Error| format!("exclude is invalid: {error}");
+    fn new(root: &Path, globs: &[String]) -> Result<Self, ArchiveError> {
         let mut builder = GitignoreBuilder::new(root);
         for glob in globs {
             let anchored = glob.strip_prefix('.').filter(|rest| rest.starts_with('/'));
-            builder.add_line(None, anchored.unwrap_or(glob)).map_err(invalid)?;
+            builder.add_line(None, anchored.unwrap_or(glob)).map_err(ArchiveError::InvalidExclude)?;
         }
-        Ok(Self(Arc::new(builder.build().map_err(invalid)?)))
+        Ok(Self(Arc::new(builder.build().map_err(ArchiveError::InvalidExclude)?)))
     }
 
-    fn holds(&self, path: &Path, is_dir: bool) -> bool {
+    fn contains(&self, path: &Path, is_dir: bool) -> bool {
         match path.strip_prefix(self.0.path()) {
             Ok(inside) => self.0.matched_path_or_any_parents(inside, is_dir).is_ignore(),
             Err(_) => self.0.matched(path, is_dir).is_ignore(),

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::de::{Deserialize as _, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// Holds an earlier parse of the same text, since the parser gives a scalar's text only when asked for one in advance.
+/// Parses a document a second time. The parser gives a scalar's original text only when it is asked for a string, so
+/// this holds the first parse to know where the scalars are.
 pub(super) struct Verbatim<'a>(pub &'a Value);
 
 impl<'de> DeserializeSeed<'de> for Verbatim<'_> {

@@ -1,6 +1,6 @@
-//! File events for an `Interest`, gathered until they pause.
+//! Watches the paths of a [`WatchSet`], and debounces their file events.
 //!
-//! Each folder is watched by itself, never recursively, so what no scan looked into costs nothing.
+//! Each folder is watched by itself, never recursively, so folders that no scan looked into cost nothing.
 
 use std::{
     collections::BTreeSet,
@@ -16,25 +16,25 @@ use std::{
 
 use notify::{Config, ErrorKind, Event, EventKindMask, PathOp, RecommendedWatcher, Watcher as _};
 
-use super::interest::{Interest, Touched};
+use super::watch_set::{ChangedPaths, WatchSet};
 
 /// A save is often several steps, such as truncate and write. It is over after this long without an event.
 const QUIET: Duration = Duration::from_millis(30);
-/// The same for a file that is empty or gone, which is how the first step of a slow save leaves it.
+/// The wait is longer for a file that is empty or missing, which is how the first step of a slow save leaves it.
 const QUIET_WHILE_EMPTY: Duration = Duration::from_millis(250);
-/// The longest that a stream of events puts a reload off.
+/// The longest that continuous events can delay a reload.
 const MAX_DELAY: Duration = Duration::from_millis(500);
-/// The longest `wait`, and so the period of polling where events cannot be had.
+/// The longest `wait`, which is also the polling interval on a system that gives no events.
 const POLL: Duration = Duration::from_millis(500);
 const QUEUED_EVENTS: usize = 4_096;
 
 pub(super) struct Watcher {
     notifier: Option<RecommendedWatcher>,
-    /// Keeps the queue open, so that waiting on it takes time even without a notifier.
+    /// Keeps the channel open, so that `wait` still blocks when there is no notifier.
     _sender: SyncSender<PathBuf>,
     paths: Receiver<PathBuf>,
     lost_events: Arc<AtomicBool>,
-    interest: Interest,
+    watch_set: WatchSet,
     /// Includes the folders that refused a watch.
     watched: BTreeSet<PathBuf>,
     is_polling: bool,
@@ -60,24 +60,24 @@ impl Watcher {
             _sender: sender,
             paths,
             lost_events,
-            interest: Interest::default(),
+            watch_set: WatchSet::default(),
             watched: BTreeSet::new(),
         }
     }
 
-    /// Watches the folders of `interest` and no others. Returns those that were not watched before.
-    pub fn follow(&mut self, interest: Interest) -> Touched {
-        let unwanted = self.watched.extract_if(.., |folder| !interest.has_folder(folder));
+    /// Watches the folders of `watch_set` and no others. Returns those that were not watched before.
+    pub fn follow(&mut self, watch_set: WatchSet) -> ChangedPaths {
+        let unwanted = self.watched.extract_if(.., |folder| !watch_set.has_folder(folder));
         let mut operations: Vec<_> = unwanted.map(PathOp::unwatch).collect();
-        let mut added = Touched::nothing();
-        for folder in interest.folders() {
+        let mut added = ChangedPaths::nothing();
+        for folder in watch_set.folders() {
             if !self.watched.contains(folder) && folder.is_dir() {
                 self.watched.insert(folder.clone());
                 operations.push(PathOp::watch_non_recursive(folder));
                 added.add(folder.clone());
             }
         }
-        self.interest = interest;
+        self.watch_set = watch_set;
         self.apply(operations);
         added
     }
@@ -100,31 +100,31 @@ impl Watcher {
         }
     }
 
-    /// What has changed, which is nothing if no event came for a while.
-    pub fn wait(&mut self) -> Touched {
-        let mut touched = Touched::nothing();
+    /// Waits for a burst of events to end and returns what changed. That is nothing if no event came within [`POLL`].
+    pub fn wait(&mut self) -> ChangedPaths {
+        let mut changed_paths = ChangedPaths::nothing();
         let mut deadline = Instant::now() + POLL;
         let mut latest = None;
         while let Some(path) =
             deadline.checked_duration_since(Instant::now()).and_then(|left| self.paths.recv_timeout(left).ok())
         {
-            if self.interest.covers(&path) {
+            if self.watch_set.covers(&path) {
                 let now = Instant::now();
                 let is_empty = !path.metadata().is_ok_and(|file| file.len() > 0);
                 let quiet = if is_empty { QUIET_WHILE_EMPTY } else { QUIET };
                 deadline = (now + quiet).min(*latest.get_or_insert(now + MAX_DELAY));
                 self.forget(&path);
-                touched.add(path);
+                changed_paths.add(path);
             }
         }
         if self.lost_events.swap(false, Ordering::Relaxed) {
             self.forget(Path::new("/"));
-            return Touched::Everything;
+            return ChangedPaths::Everything;
         }
-        if self.is_polling { Touched::Everything } else { touched }
+        if self.is_polling { ChangedPaths::Everything } else { changed_paths }
     }
 
-    /// A watch follows the folder and not its name, so one at or below a path that changed must be made anew.
+    /// Drops the watches at and below a changed path. A watch follows a folder and not its name, so it may be stale.
     fn forget(&mut self, path: &Path) {
         let below = self.watched.range(path.to_owned()..).take_while(|folder| folder.starts_with(path));
         let below: Vec<_> = below.cloned().collect();

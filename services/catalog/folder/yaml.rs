@@ -1,7 +1,8 @@
-//! From a file's bytes to its YAML documents.
+//! Decodes a spec file, splits it into YAML documents, and parses each.
 
 use std::{fs::File, io::Read as _, path::Path};
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::de::DeserializeSeed as _;
 use serde_json::Value;
 use serde_saphyr::{
@@ -30,6 +31,10 @@ impl Unreadable {
     }
 }
 
+pub(super) fn is_yaml(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
+}
+
 pub(super) fn read_text(path: &Path) -> Result<String, Unreadable> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -38,11 +43,14 @@ pub(super) fn read_text(path: &Path) -> Result<String, Unreadable> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Unreadable::whole("is larger than 16 MiB"));
     }
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => utf8(bytes)?,
-    };
+    // A byte order mark can switch the encoding to UTF-16.
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    if is_malformed && encoding != UTF_8 {
+        return Err(Unreadable::whole("is not valid UTF-16; save it as UTF-8"));
+    } else if is_malformed {
+        let line = bytes[..Encoding::utf8_valid_up_to(&bytes)].split(|byte| *byte == b'\n').count();
+        return Err(Unreadable { line: Some(line), reason: "is not valid UTF-8; save it as UTF-8".to_owned() });
+    }
     if text.contains('\0') {
         return Err(Unreadable::whole("holds NUL bytes; save it as UTF-8"));
     }
@@ -50,29 +58,15 @@ pub(super) fn read_text(path: &Path) -> Result<String, Unreadable> {
     Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{FEFF}", "\n"))
 }
 
-fn utf8(bytes: Vec<u8>) -> Result<String, Unreadable> {
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = error.as_bytes().iter().take(error.utf8_error().valid_up_to());
-        let line = valid.filter(|&&byte| byte == b'\n').count() + 1;
-        Unreadable { line: Some(line), reason: "is not valid UTF-8; save it as UTF-8".to_owned() }
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Unreadable> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| Unreadable::whole("is not valid UTF-16; save it as UTF-8"))
-}
-
 /// The text of one document, from its first line of content.
-pub(super) struct Piece<'a> {
+pub(super) struct RawDocument<'a> {
     pub line: usize,
     pub text: &'a str,
 }
 
 /// Splits before parsing, as Fission does, so that one broken document hides no other. Empty ones are left out.
-pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
-    let mut pieces = Vec::new();
+pub(super) fn split(text: &str) -> Vec<RawDocument<'_>> {
+    let mut documents = Vec::new();
     let mut open: Option<(usize, usize)> = None;
     let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
@@ -81,7 +75,7 @@ pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
         let after_marker =
             after_marker.filter(|rest| rest.chars().next().is_none_or(|c| c.is_whitespace() || c == '#'));
         if after_marker.is_some() {
-            pieces.extend(open.take().map(|(line, start)| Piece { line, text: &text[start..offset] }));
+            documents.extend(open.take().map(|(line, start)| RawDocument { line, text: &text[start..offset] }));
         }
         let content = after_marker.unwrap_or(line);
         offset += line.len();
@@ -89,11 +83,11 @@ pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
             open = Some((index + 1, offset - content.len()));
         }
     }
-    pieces.extend(open.map(|(line, start)| Piece { line, text: &text[start..] }));
-    pieces
+    documents.extend(open.map(|(line, start)| RawDocument { line, text: &text[start..] }));
+    documents
 }
 
-impl Piece<'_> {
+impl RawDocument<'_> {
     pub fn parse(&self) -> Result<Value, Unreadable> {
         let reread = |shape: Value| {
             serde_saphyr::with_deserializer_from_str_with_options(self.text, options(), |yaml| {
@@ -107,14 +101,14 @@ impl Piece<'_> {
     }
 
     fn explain(&self, error: &Error) -> String {
-        if let Some(excess) = excess(error) {
-            return format!("the document {excess}");
+        if let Some(exceeded_limit) = exceeded_limit(error) {
+            return format!("the document {exceeded_limit}");
         }
         // The parser's messages may quote the text.
         if self.may_be_secret() {
             return "invalid YAML (details are withheld, since the document may be a Secret)".to_owned();
         }
-        // Text copied from a web page brings these, and they cannot be seen.
+        // Text copied from a web page often has no-break spaces, which look like ordinary ones.
         let pasted = self.text.lines().position(|line| line.contains('\u{A0}'));
         let hint = pasted.map(|index| format!(" (line {} holds a no-break space)", self.line + index));
         let message = UserMessageFormatter.format_message(error.without_snippet());
@@ -127,9 +121,9 @@ impl Piece<'_> {
     }
 }
 
-fn excess(error: &Error) -> Option<String> {
+fn exceeded_limit(error: &Error) -> Option<String> {
     Some(match error.without_snippet() {
-        Error::AliasError { error, .. } => return excess(error),
+        Error::AliasError { error, .. } => return exceeded_limit(error),
         Error::AliasReplayLimitExceeded { .. } => {
             format!("repeats more than {MAX_ALIASED_EVENTS} values through aliases")
         }

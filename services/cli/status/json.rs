@@ -1,4 +1,4 @@
-//! A report, for programs.
+//! Formats a report as JSON.
 
 use std::time::SystemTime;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     report::{Function, Report, event_kind, lease_state, pod_state},
-    table::steers,
+    table::is_terminal_control,
 };
 use crate::contract::{Event, LeaseInfo, PodInfo, Reason, TraceId, WaiterInfo};
 
@@ -14,16 +14,18 @@ pub(super) fn document(report: &Report) -> String {
     escaped(&format!("{:#}\n", value(report)))
 }
 
-pub(super) fn line(report: &Result<Report, String>) -> String {
-    let value = report.as_ref().map_or_else(|error| json!({"time": time(SystemTime::now()), "error": error}), value);
+pub(super) fn line(report: &anyhow::Result<Report>) -> String {
+    let value = report
+        .as_ref()
+        .map_or_else(|error| json!({"time": time(SystemTime::now()), "error": error.to_string()}), value);
     escaped(&format!("{value}\n"))
 }
 
-/// JSON itself escapes only the controls below a space.
+/// Escapes the characters that could control a terminal. JSON itself escapes only those below a space.
 fn escaped(json: &str) -> String {
     let mut text = String::new();
     for character in json.chars() {
-        if character > ' ' && steers(character) {
+        if character > ' ' && is_terminal_control(character) {
             text += &format!("\\u{:04x}", u32::from(character));
         } else {
             text.push(character);

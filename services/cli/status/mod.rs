@@ -1,4 +1,4 @@
-//! `tapline status`.
+//! `tapline status`: shows what the executor's `Admin` service knows of each function.
 
 mod json;
 mod report;
@@ -14,12 +14,16 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
-use self::{report::Report, table::harmless};
-use super::{flags::boolean, output::print, tls::Certificates};
+use self::{report::Report, table::sanitize};
+use super::{
+    flags::{Expected, boolean},
+    output::print,
+    tls::Certificates,
+};
 use crate::contract::{Client, ExecutorUrl, Filter};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Args)]
@@ -27,13 +31,13 @@ pub(super) struct Status {
     /// Show this function's pods, holders, waiters and recent events
     #[arg(value_name = "[NAMESPACE/]NAME", value_parser = function)]
     function: Option<Filter>,
-    /// Look again every second, until Ctrl-C
+    /// Refresh every second until Ctrl-C, even after an error
     #[arg(long, short, env = "TAPLINE_WATCH", value_parser = boolean)]
     watch: bool,
-    /// Print JSON; with --watch, one line for each look
+    /// Print JSON; with --watch, one line for each refresh, which has `functions` or `error`
     #[arg(long, env = "TAPLINE_JSON", value_parser = boolean)]
     json: bool,
-    /// The executor's gRPC address
+    /// The executor's gRPC address; it has 10s to answer
     #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
     executor: ExecutorUrl,
     #[command(flatten)]
@@ -41,11 +45,11 @@ pub(super) struct Status {
 }
 
 /// A bare name matches in every namespace.
-fn function(text: &str) -> Result<Filter, String> {
+fn function(text: &str) -> Result<Filter, Expected> {
     match text.split('/').collect::<Vec<_>>()[..] {
         [name] if !name.is_empty() => Ok(Filter { name: Some(name.to_owned()), ..Filter::default() }),
         [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Filter::function(namespace, name)),
-        _ => Err("expected NAME or NAMESPACE/NAME".to_owned()),
+        _ => Err(Expected("NAME or NAMESPACE/NAME")),
     }
 }
 
@@ -54,12 +58,12 @@ impl Status {
         let url = self.certificates.secure(self.executor.clone())?;
         let mut connection = None;
         loop {
-            let report = timeout(PATIENCE, self.look(&url, &mut connection)).await;
+            let report = timeout(FETCH_TIMEOUT, self.fetch(&url, &mut connection)).await;
             let report =
-                report.unwrap_or_else(|_| Err(anyhow!("the executor at {url} did not answer in {PATIENCE:?}")));
-            let report = report.map_err(|error| harmless(&error.to_string()));
+                report.unwrap_or_else(|_| Err(anyhow!("the executor at {url} did not answer in {FETCH_TIMEOUT:?}")));
+            let report = report.map_err(|error| anyhow!(sanitize(&error.to_string())));
             if !self.watch {
-                let report = report.map_err(|error| anyhow!(error))?;
+                let report = report?;
                 return print(if self.json { json::document(&report) } else { text::page(&report) }).map(drop);
             }
             if !print(self.frame(&url, report))? {
@@ -69,8 +73,8 @@ impl Status {
         }
     }
 
-    /// Keeps the connection only while it works, since a failed dial explains itself best.
-    async fn look(&self, url: &ExecutorUrl, connection: &mut Option<Client>) -> anyhow::Result<Report> {
+    /// Drops the connection after an error, because a new dial that fails gives a clearer message than a call does.
+    async fn fetch(&self, url: &ExecutorUrl, connection: &mut Option<Client>) -> anyhow::Result<Report> {
         let client = match connection.take() {
             Some(client) => client,
             None => Client::dial(url).await?,
@@ -85,7 +89,7 @@ impl Status {
         Ok(report)
     }
 
-    fn frame(&self, url: &ExecutorUrl, report: Result<Report, String>) -> String {
+    fn frame(&self, url: &ExecutorUrl, report: anyhow::Result<Report>) -> String {
         if self.json {
             return json::line(&report);
         }

@@ -1,4 +1,4 @@
-//! What `tapline status` learns in one look, by function.
+//! Fetches what `tapline status` shows, and groups it by function.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
@@ -10,7 +10,7 @@ const RECENT_EVENTS: u32 = 20;
 
 pub(super) struct Report {
     pub time: SystemTime,
-    /// A function was asked for by name. Without that there are no leases, waiters or events here.
+    /// Whether a function was asked for by name. Only then are leases, waiters and events fetched.
     pub is_detailed: bool,
     pub functions: Vec<Function>,
 }

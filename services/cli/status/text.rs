@@ -1,14 +1,14 @@
-//! A report, for people.
+//! Formats a report as tables, for people.
 
 use std::time::SystemTime;
 
 use super::{
     report::{Function, Report, event_kind, lease_state, pod_state},
-    table::{harmless, table},
+    table::{sanitize, table},
 };
 use crate::contract::{Event, FunctionInfo};
 
-const MAX_GIST_CHARACTERS: usize = 100;
+const MAX_SUMMARY_CHARACTERS: usize = 100;
 
 pub(super) fn page(report: &Report) -> String {
     if report.functions.is_empty() {
@@ -33,7 +33,7 @@ fn overview(functions: &[Function]) -> String {
             info.cold_starts.to_string(),
             // Rounded down, so that 100% means no start at all.
             or_dash(function.reuse().map(|share| format!("{:.1}%", (share * 1000.0).floor() / 10.0))),
-            or_dash(info.last_error.as_deref().map(gist)),
+            or_dash(info.last_error.as_deref().map(summary)),
         ]
     };
     let headings = ["FUNCTION", "PODS", "BUSY", "IDLE", "WAITING", "REQUESTS", "STARTS", "REUSE", "LAST ERROR"];
@@ -72,10 +72,10 @@ fn details(function: &Function, now: SystemTime) -> String {
         [it.holder.clone(), it.requests.to_string(), age(it.since), or_dash(it.trace_id), it.reason.text.clone()]
     });
     let events = function.events.iter().map(|event| {
-        [age(event.time), event_kind(event.kind).replace('_', " "), or_dash(event.pod.as_ref()), story(event)]
+        [age(event.time), event_kind(event.kind).replace('_', " "), or_dash(event.pod.as_ref()), describe(event)]
     });
     let last_error = function.info.last_error.as_ref().map(|error| {
-        error.lines().fold("LAST ERROR\n".to_owned(), |text, line| format!("{text}  {}\n", harmless(line)))
+        error.lines().fold("LAST ERROR\n".to_owned(), |text, line| format!("{text}  {}\n", sanitize(line)))
     });
     let sections = [
         overview(std::slice::from_ref(function)),
@@ -88,9 +88,9 @@ fn details(function: &Function, now: SystemTime) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-fn story(event: &Event) -> String {
+fn describe(event: &Event) -> String {
     let took = event.took.map(|took| format!(", in {} ms", took.as_millis())).unwrap_or_default();
-    let error = event.error.as_deref().map(|error| format!(": {}", gist(error))).unwrap_or_default();
+    let error = event.error.as_deref().map(|error| format!(": {}", summary(error))).unwrap_or_default();
     format!("{}{took}{error}", event.reason.text)
 }
 
@@ -98,16 +98,16 @@ fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Stack frames are indented, whether they come before the message or after it.
-fn gist(error: &str) -> String {
+/// Picks the message out of a stack trace. It is the last line that is not indented, since stack frames are.
+fn summary(error: &str) -> String {
     let line = error.lines().rfind(|line| line.starts_with(char::is_alphabetic)).unwrap_or(error.trim());
-    match line.char_indices().nth(MAX_GIST_CHARACTERS) {
+    match line.char_indices().nth(MAX_SUMMARY_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line.to_owned(),
     }
 }
 
-/// Zero where the executor's clock is ahead of ours.
+/// Formats the time since `since`. It is zero if the executor's clock is ahead of ours.
 fn age(now: SystemTime, since: SystemTime) -> String {
     match now.duration_since(since).unwrap_or_default().as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
@@ -124,10 +124,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gist_of_a_stack_trace_is_its_message() {
-        assert_eq!(gist("Traceback:\n  File \"a.py\"\nValueError: no\n"), "ValueError: no");
-        assert_eq!(gist("TypeError: no\n    at main (a.js:1)\n}"), "TypeError: no");
-        assert_eq!(gist(&"é".repeat(101)), "é".repeat(100) + "...");
+    fn the_summary_of_a_stack_trace_is_its_message() {
+        assert_eq!(summary("Traceback:\n  File \"a.py\"\nValueError: no\n"), "ValueError: no");
+        assert_eq!(summary("TypeError: no\n    at main (a.js:1)\n}"), "TypeError: no");
+        assert_eq!(summary(&"é".repeat(101)), "é".repeat(100) + "...");
     }
 
     #[test]

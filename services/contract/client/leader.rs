@@ -20,16 +20,16 @@ use tower::{BoxError, Service, ServiceExt};
 use super::{ExecutorUrl, connect, redial::with_jitter};
 use crate::contract::{Error, tls, wire::pb};
 
-/// While some address is silent, the others are asked again about this often: the name, or the leader, may have changed.
+/// While some address has not answered, the name is resolved and asked again this often, since the leader may change.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_ADDRESSES: usize = 16;
 
-/// Sends each call to the leader. One that shows the leader to be gone fails, and the next searches anew.
+/// A channel to the leader. A call that finds the leader gone fails, and the next call searches for the new one.
 #[derive(Clone, Debug)]
-pub(super) struct Leader(Arc<Known>);
+pub(super) struct Leader(Arc<Shared>);
 
 #[derive(Debug)]
-struct Known {
+struct Shared {
     url: ExecutorUrl,
     search_timeout: Duration,
     channel: Mutex<Option<Channel>>,
@@ -39,18 +39,14 @@ struct Known {
 impl Leader {
     pub async fn find(url: &ExecutorUrl, search_timeout: Duration) -> Result<Self, Error> {
         let channel = Mutex::new(Some(search(url, search_timeout).await?));
-        Ok(Self(Arc::new(Known {
-            url: url.clone(),
-            search_timeout,
-            channel,
-            searching: tokio::sync::Mutex::default(),
-        })))
+        let shared = Shared { url: url.clone(), search_timeout, channel, searching: tokio::sync::Mutex::default() };
+        Ok(Self(Arc::new(shared)))
     }
 }
 
-impl Known {
+impl Shared {
     async fn channel(&self) -> Result<Channel, Error> {
-        let _alone = self.searching.lock().await;
+        let _one_search = self.searching.lock().await;
         if let Some(channel) = self.channel.lock().clone() {
             return Ok(channel);
         }
@@ -69,16 +65,16 @@ impl Service<Request<Body>> for Leader {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let known = self.0.clone();
+        let shared = self.0.clone();
         Box::pin(async move {
-            let channel = known.channel.lock().clone();
+            let channel = shared.channel.lock().clone();
             let channel = match channel {
                 Some(channel) => channel,
-                None => known.channel().boxed().await.map_err(Error::into_status)?,
+                None => shared.channel().boxed().await.map_err(Error::into_status)?,
             };
             let response = channel.oneshot(request).await;
             if response.as_ref().map_or(true, is_from_standby) {
-                known.channel.lock().take();
+                shared.channel.lock().take();
             }
             Ok(response?)
         })
@@ -89,16 +85,17 @@ fn is_from_standby(response: &Response<Body>) -> bool {
     Status::from_header_map(response.headers()).is_some_and(|it| matches!(Error::from_status(it), Error::Standby(_)))
 }
 
+/// The result of one step of a search.
 enum Step {
     Resolved(io::Result<Vec<SocketAddr>>),
     Asked(SocketAddr, Answer),
 }
 
 enum Answer {
-    Leads(Channel),
-    /// A standby named this address.
-    Refers(SocketAddr),
-    Failed(String),
+    Leader(Channel),
+    /// A standby says that the leader is at this address.
+    Redirect(SocketAddr),
+    Failed(anyhow::Error),
 }
 
 /// Asks every address at once, so that a dead or frozen executor delays nothing. An address that has yet to answer is
@@ -106,13 +103,13 @@ enum Answer {
 /// be a load balancer that has picked a frozen executor.
 async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> {
     let mut deadline = pin!(sleep(timeout));
-    // A longer timeout means that handshakes are slow, and each round costs a standby another.
+    // A long timeout means that handshakes are slow, so ask less often: each round costs every standby a handshake.
     let interval = ROUND_INTERVAL.max(timeout / 10);
     let mut next_round = pin!(sleep(with_jitter(interval)));
     let mut steps = FuturesUnordered::from_iter([resolve(url).boxed()]);
-    let mut awaited = HashSet::new();
+    let mut pending = HashSet::new();
     let mut cause = None;
-    let mut named = None;
+    let mut named_leader = None;
     loop {
         let step = tokio::select! {
             biased;
@@ -127,26 +124,26 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
         match step {
             Some(Step::Resolved(Ok(addresses))) => {
                 let is_only_address = addresses.len() == 1;
-                let new = addresses.into_iter().filter(|address| awaited.insert(*address) || is_only_address);
+                let new = addresses.into_iter().filter(|address| pending.insert(*address) || is_only_address);
                 steps.extend(new.map(|address| ask(url, address, true).boxed()));
             }
             Some(Step::Resolved(Err(error))) => cause = Some(error.to_string()),
             Some(Step::Asked(address, answer)) => {
-                awaited.remove(&address);
+                pending.remove(&address);
                 match answer {
-                    Answer::Leads(channel) => return Ok(channel),
-                    Answer::Refers(leader) => {
-                        named = Some(leader);
-                        steps.extend(awaited.insert(leader).then(|| ask(url, leader, false).boxed()));
+                    Answer::Leader(channel) => return Ok(channel),
+                    Answer::Redirect(leader) => {
+                        named_leader = Some(leader);
+                        steps.extend(pending.insert(leader).then(|| ask(url, leader, false).boxed()));
                     }
-                    Answer::Failed(why) => cause = Some(why),
+                    Answer::Failed(error) => cause = Some(error.root_cause().to_string()),
                 }
             }
             None => break,
         }
     }
     let cause = cause.unwrap_or_else(|| format!("it did not answer in {timeout:?}"));
-    Err(Error::Unreachable(match named {
+    Err(Error::Unreachable(match named_leader {
         Some(leader) => format!("cannot reach the leader at {leader}, which a standby at {url} names: {cause}"),
         None => format!("cannot reach the executor at {url}: {cause}"),
     }))
@@ -158,24 +155,26 @@ async fn resolve(url: &ExecutorUrl) -> Step {
     Step::Resolved(addresses.map(|addresses| addresses.take(MAX_ADDRESSES).collect()))
 }
 
-async fn ask(url: &ExecutorUrl, address: SocketAddr, may_refer: bool) -> Step {
-    Step::Asked(address, answer_of(url, address, may_refer).await)
+async fn ask(url: &ExecutorUrl, address: SocketAddr, may_redirect: bool) -> Step {
+    Step::Asked(address, probe(url, address, may_redirect).await)
 }
 
-async fn answer_of(url: &ExecutorUrl, address: SocketAddr, may_refer: bool) -> Answer {
+async fn probe(url: &ExecutorUrl, address: SocketAddr, may_redirect: bool) -> Answer {
     let channel = match connect(url, address).await {
         Ok(channel) => channel,
-        Err(error) => return Answer::Failed(anyhow::Error::from(error).root_cause().to_string()),
+        Err(error) => return Answer::Failed(error.into()),
     };
     // The cheapest call that every role may make.
     let request = pb::ListEventsRequest { page_size: Some(1), ..Default::default() };
     match pb::admin_client::AdminClient::new(channel.clone()).list_events(request).await.map_err(Error::from_status) {
-        Err(Error::Standby(Some(leader))) if may_refer => Answer::Refers(leader),
-        Err(Error::Unreachable(_)) if url.tls().is_none() && tls::is_served_at(address).await => Answer::Failed(
-            "it serves TLS: give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt".to_owned(),
-        ),
-        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Answer::Failed(error.to_string()),
-        _ => Answer::Leads(channel),
+        Err(Error::Standby(Some(leader))) if may_redirect => Answer::Redirect(leader),
+        Err(Error::Unreachable(_)) if url.tls().is_none() && tls::is_served_at(address).await => {
+            Answer::Failed(anyhow::anyhow!(
+                "it serves TLS: give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt"
+            ))
+        }
+        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Answer::Failed(error.into()),
+        _ => Answer::Leader(channel),
     }
 }
 

@@ -25,7 +25,7 @@ impl Client {
         self.leases_in(&Filter::default()).await
     }
 
-    /// The functions that the filter admits.
+    /// The functions that match the filter.
     pub async fn functions_in(&self, filter: &Filter) -> Result<Vec<FunctionInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, .. } = filter.clone();
@@ -36,7 +36,7 @@ impl Client {
         all_pages(fetch, pb::FunctionInfo::typed).await
     }
 
-    /// The leases that the filter admits.
+    /// The leases that match the filter.
     pub async fn leases_in(&self, filter: &Filter) -> Result<Vec<LeaseInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, pod, holder, .. } = filter.clone();

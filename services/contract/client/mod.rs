@@ -1,4 +1,4 @@
-//! The calling side of the contract.
+//! The gRPC client for an executor.
 
 mod leader;
 mod lease;
@@ -19,16 +19,14 @@ pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
 use super::{
     Error, FromRouter, Hello, InvalidField, RouteUpdate, ToRouter,
     tls::Connector,
-    wire::{MAX_MESSAGE_BYTES, pb},
+    wire::{CONNECTION_WINDOW, MAX_MESSAGE_BYTES, pb},
 };
 
-/// For TCP alone. The handshake that follows has the rest of the search's time.
+/// The limit for the TCP connection alone. The handshakes that follow may take the rest of the search for the leader.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Without pings, a connection to a lost machine would last for ever.
+/// Without pings, a connection to a machine that has vanished would never be seen to fail.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-/// h2 closes a connection whose unread small frames pass half of this.
-const CONNECTION_WINDOW: u32 = 16 << 20;
 
 /// A connection to the executor that leads. Clones share it, and it redials by itself.
 ///
@@ -101,7 +99,7 @@ async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, toni
         .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        // The count never falls, and reaching it would end every lease on the connection.
+        // h2 never lowers its count of these resets, and reaching a limit would end every lease on the connection.
         .http2_max_local_error_reset_streams(None);
     match url.tls() {
         Some(tls) => connect_with_tls(endpoint, tls.clone()).await,
@@ -109,7 +107,7 @@ async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, toni
     }
 }
 
-/// tonic's own TLS would keep the first certificates for ever.
+/// Uses our own TLS connector, because tonic's would never pick up renewed certificates.
 async fn connect_with_tls(endpoint: Endpoint, tls: Connector) -> Result<Channel, tonic::transport::Error> {
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);

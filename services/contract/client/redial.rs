@@ -1,7 +1,8 @@
 //! When to dial the executor again, and how long to wait for it.
 
-use std::time::Duration;
+use std::{iter::Skip, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::{Client, ExecutorUrl};
@@ -10,17 +11,20 @@ use crate::contract::Error;
 const PAUSE: Duration = Duration::from_millis(250);
 pub(super) const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
 pub(in crate::contract) const LONGEST_TIMEOUT: Duration = Duration::from_secs(20);
+const TIMEOUTS: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_TIMEOUT).with_max_delay(LONGEST_TIMEOUT).without_max_times();
 
-/// On a node that is short of CPU, a handshake can take longer than usual. Giving it up only adds another, so each
-/// attempt that runs out of time doubles the time of the next.
+/// A router's attempts to connect. On a node that is short of CPU a handshake can be slow, and abandoning it only
+/// starts another. So the pause between attempts stays short, and it is the timeout that doubles when one expires.
 pub(crate) struct Redial {
     timeout: Duration,
+    later_timeouts: Skip<ExponentialBackoff>,
     began: Instant,
 }
 
 impl Default for Redial {
     fn default() -> Self {
-        Self { timeout: FIRST_TIMEOUT, began: Instant::now() }
+        Self { timeout: FIRST_TIMEOUT, later_timeouts: TIMEOUTS.build().skip(1), began: Instant::now() }
     }
 }
 
@@ -43,14 +47,14 @@ impl Redial {
 
     fn adjust_timeout(&mut self, had_connected: bool, took: Duration) {
         if had_connected {
-            self.timeout = FIRST_TIMEOUT;
+            *self = Self::default();
         } else if took >= self.timeout {
-            self.timeout = (self.timeout * 2).min(LONGEST_TIMEOUT);
+            self.timeout = self.later_timeouts.next().unwrap_or(LONGEST_TIMEOUT);
         }
     }
 }
 
-/// From half to one and a half times as long, so that routers which lost the executor together do not dial together.
+/// Scales a pause by 0.5 to 1.5 at random, so that routers which lost the executor together do not dial together.
 pub(super) fn with_jitter(pause: Duration) -> Duration {
     pause.mul_f64(0.5 + fastrand::f64())
 }

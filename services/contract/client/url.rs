@@ -1,4 +1,4 @@
-//! Where an executor is found, and with which certificates.
+//! An executor's URL, together with the certificates for connecting to it.
 
 use std::{fmt, path::Path, str::FromStr};
 
@@ -8,7 +8,7 @@ use crate::contract::{Error, tls::Connector};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ExecutorUrl {
-    /// Always `http`: given `https`, tonic would add a handshake of its own.
+    /// The scheme is always `http`. With `https`, tonic would add a TLS handshake of its own to ours.
     uri: Uri,
     is_https: bool,
     tls: Option<Connector>,

@@ -24,8 +24,8 @@ fn encoded<Row, Wire>(
     Ok((page.rows.into_iter().map(encode).collect(), page.next.map(token)))
 }
 
-/// Routers face the internet, so their certificate changes nothing by hand. Says who asks, for the log.
-fn operator<Message>(request: &Request<Message>) -> Result<String, Status> {
+/// Returns the caller's name for the log. It refuses routers, which face the internet and so may only read.
+fn require_operator<Message>(request: &Request<Message>) -> Result<String, Status> {
     match Peer::of(request) {
         Some(Peer { role: Some(Role::Router), .. }) => Err(Error::Denied.into_status()),
         peer => Ok(peer.map_or_else(|| "unknown".to_owned(), |peer| peer.to_string())),
@@ -91,17 +91,17 @@ impl<Api: AdminApi> pb::admin_server::Admin for Adapter<Api> {
     }
 
     async fn warm_function(&self, request: Request<pb::WarmFunctionRequest>) -> Reply<pb::WarmFunctionResponse> {
-        let asker = operator(&request)?;
+        let caller = require_operator(&request)?;
         let request = request.into_inner();
         let function = Key::new(&request.namespace, &request.name).map_err(invalid)?;
-        let info = self.0.warm(function, request.pods().max(1), asker).await.map_err(Error::into_status)?;
+        let info = self.0.warm(function, request.pods().max(1), caller).await.map_err(Error::into_status)?;
         Ok(Response::new(pb::WarmFunctionResponse { function: pb::FunctionInfo::new(info) }))
     }
 
     async fn drain_pod(&self, request: Request<pb::DrainPodRequest>) -> Reply<pb::DrainPodResponse> {
-        let asker = operator(&request)?;
+        let caller = require_operator(&request)?;
         let pod = PodName::new(request.into_inner().pod).map_err(invalid)?;
-        let info = self.0.drain(pod, asker).await.map_err(Error::into_status)?;
+        let info = self.0.drain(pod, caller).await.map_err(Error::into_status)?;
         Ok(Response::new(pb::DrainPodResponse { pod: pb::PodInfo::new(info) }))
     }
 }

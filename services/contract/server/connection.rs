@@ -1,7 +1,8 @@
-//! A socket that tells tonic who is at its other end.
+//! An accepted gRPC connection. It tells tonic who the client is, and limits the wait for the client's first bytes.
 
 use std::{
-    io,
+    fmt, io,
+    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -17,11 +18,34 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 
-use super::Peer;
+use crate::contract::tls::Role;
 
-/// hyper's pings begin only after HTTP/2's preface.
+/// hyper starts its keep-alive pings only after the HTTP/2 preface, so the preface needs a timeout of its own.
 const PREFACE_TIMEOUT: Duration = Duration::from_secs(5);
 const PREFACE_BYTES: usize = 24;
+
+/// Who sent a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub address: SocketAddr,
+    /// `None` on a port that serves plaintext.
+    pub role: Option<Role>,
+}
+
+impl Peer {
+    pub fn of<Message>(request: &tonic::Request<Message>) -> Option<Self> {
+        request.extensions().get().copied()
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.role {
+            Some(role) => write!(f, "{} at {}", role.name(), self.address),
+            None => self.address.fmt(f),
+        }
+    }
+}
 
 pub(super) type Socket = Either<TcpStream, TlsStream<TcpStream>>;
 
@@ -30,12 +54,12 @@ pub(super) struct Connection {
     peer: Peer,
     /// How much of the preface has yet to come, and by when.
     preface: Option<(usize, Pin<Box<Sleep>>)>,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Connection {
-    pub fn new(socket: Socket, peer: Peer, place: OwnedSemaphorePermit) -> Self {
-        Self { socket, peer, preface: Some((PREFACE_BYTES, Box::pin(sleep(PREFACE_TIMEOUT)))), _place: place }
+    pub fn new(socket: Socket, peer: Peer, permit: OwnedSemaphorePermit) -> Self {
+        Self { socket, peer, preface: Some((PREFACE_BYTES, Box::pin(sleep(PREFACE_TIMEOUT)))), _permit: permit }
     }
 }
 

@@ -63,7 +63,7 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
     }
 }
 
-/// A stream that ends at once reads as an empty message, whose conversion then names what is missing.
+/// Reads a stream's first message. An empty stream gives an empty message, whose conversion names what is missing.
 async fn first<Message: Default>(requests: &mut Streaming<Message>) -> Result<Message, Status> {
     let message = tokio::time::timeout(FIRST_MESSAGE_TIMEOUT, requests.message()).await;
     Ok(message.map_err(|_| Status::deadline_exceeded("no first message within 10 s"))??.unwrap_or_default())

@@ -19,10 +19,11 @@ use crate::contract::{
     },
 };
 
-/// Ending before the holder's half-close would reset the stream, so a release waits this long for it.
+/// After a release, how long to wait for the client to half-close. Ending the stream before that would reset it.
 const HALF_CLOSE_WAIT: Duration = Duration::from_secs(1);
 
-/// Owns the slot and reads the requests itself. hyper drops it on every ending, and no task is left to miss one.
+/// The response stream of a `Lease` call. It owns the slot and also reads the requests, with no task of its own.
+/// hyper drops it however the call ends, so the slot cannot leak.
 pub(in crate::contract) struct LeaseResponses {
     /// `None` after the half-close.
     requests: Option<Streaming<pb::LeaseRequest>>,
@@ -40,9 +41,8 @@ impl LeaseResponses {
         call: Call<dyn SlotGuard, LeaseEvent>,
         from_router: bool,
     ) -> Self {
-        let events = call.messages;
-        let slot = Some(call.guard);
-        Self { requests: Some(requests), events, slot, from_router, granted: false, closing: None }
+        let Call { guard, messages: events } = call;
+        Self { requests: Some(requests), events, slot: Some(guard), from_router, granted: false, closing: None }
     }
 
     fn read_requests(&mut self, context: &mut Context<'_>) -> Result<(), Status> {
@@ -61,7 +61,7 @@ impl LeaseResponses {
                 None => self.requests = None,
             }
         }
-        // `grpcurl -d '{...}'` half-closes at once, and still wants to see its grant.
+        // A half-close ends the lease, but a client such as grpcurl, which half-closes at once, gets its grant first.
         if self.requests.is_none() && (self.granted || self.from_router) {
             self.slot = None;
         }
@@ -89,7 +89,7 @@ impl Stream for LeaseResponses {
             Some(LeaseEvent::Traced) => Response::Traced(pb::Traced {}),
             Some(LeaseEvent::Recalled) => Response::Recall(pb::Recall {}),
             Some(LeaseEvent::Ended(Err(refusal))) => return Poll::Ready(Some(Err(refusal.into_status()))),
-            // The ledger has let go of the lease, as when a router's answer overtook its release.
+            // The ledger has already ended the lease, for instance because the control stream reported it first.
             Some(LeaseEvent::Ended(Ok(()))) | None => {
                 self.slot = None;
                 return self.poll_next(context);

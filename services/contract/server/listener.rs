@@ -1,8 +1,8 @@
-//! Connections to the gRPC port, in plaintext or after a handshake.
+//! Accepts connections on the gRPC port, does their TLS handshakes, and limits their number.
 
 use std::{
     collections::VecDeque,
-    fmt, io,
+    io,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -19,18 +19,18 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tracing::{debug, warn};
 
-use super::connection::{Connection, Socket};
+use super::connection::{Connection, Peer, Socket};
 use crate::contract::{
     client::redial,
     tls::{Acceptor, Role},
 };
 
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(5);
-/// As long as a router waits, so that a slow handshake can finish.
+/// This matches the longest that a router waits, so that a slow handshake can finish.
 const HANDSHAKE_TIMEOUT: Duration = redial::LONGEST_TIMEOUT;
-/// One more ends the oldest, so that silent callers can't keep a router out.
+/// A handshake beyond this number aborts the oldest, so that silent clients cannot lock a router out.
 const MAX_HANDSHAKES: usize = 256;
-/// A router needs one. One more is closed at once, since ending an older one would end its leases.
+/// Each router needs one. A connection beyond this number is refused, since closing an older one would end its leases.
 const MAX_CONNECTIONS: usize = 1024;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
@@ -52,29 +52,6 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-/// Who sent a request.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Peer {
-    pub address: SocketAddr,
-    /// `None` on a port that serves plaintext.
-    pub role: Option<Role>,
-}
-
-impl Peer {
-    pub fn of<Message>(request: &tonic::Request<Message>) -> Option<Self> {
-        request.extensions().get().copied()
-    }
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.role {
-            Some(role) => write!(f, "{role} at {}", self.address),
-            None => self.address.fmt(f),
-        }
-    }
-}
-
 type Handshake = io::Result<(TlsStream<TcpStream>, Role)>;
 
 pub(crate) struct Listener {
@@ -82,7 +59,7 @@ pub(crate) struct Listener {
     tls: Option<Acceptor>,
     handshakes: JoinSet<(SocketAddr, Handshake)>,
     oldest_first: VecDeque<AbortHandle>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     last_warning: Option<Instant>,
 }
 
@@ -93,7 +70,7 @@ impl Listener {
             tls,
             handshakes: JoinSet::new(),
             oldest_first: VecDeque::new(),
-            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             last_warning: None,
         }
     }
@@ -109,8 +86,8 @@ impl Listener {
     async fn next(&mut self) -> Connection {
         loop {
             let (socket, peer) = self.next_socket().await;
-            match self.places.clone().try_acquire_owned() {
-                Ok(place) => return Connection::new(socket, peer, place),
+            match self.permits.clone().try_acquire_owned() {
+                Ok(permit) => return Connection::new(socket, peer, permit),
                 Err(_) if self.may_warn() => {
                     warn!(%peer, "refusing gRPC connections: there are {MAX_CONNECTIONS} already")
                 }

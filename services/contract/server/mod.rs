@@ -1,4 +1,4 @@
-//! The serving side of the contract: gRPC in front, typed traits behind.
+//! The gRPC server. It turns each call into a call of [`ExecutorApi`] or [`AdminApi`], which the executor implements.
 
 mod admin;
 mod connection;
@@ -6,33 +6,34 @@ mod executor;
 mod lease;
 mod listener;
 
-use std::{future::Future, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::stream::BoxStream;
 use tonic::{service::interceptor::InterceptedService, transport::Server};
 
-pub(crate) use self::listener::{Listener, Peer, accept};
+pub(crate) use self::{
+    connection::Peer,
+    listener::{Listener, accept},
+};
 use super::{
     Acquire, Error, Event, EventQuery, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page,
     PodInfo, PodName, Query, RouteUpdate, ToRouter, WaiterInfo,
     wire::{
-        DESCRIPTOR, MAX_MESSAGE_BYTES,
+        CONNECTION_WINDOW, DESCRIPTOR, MAX_MESSAGE_BYTES,
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
     },
 };
 use crate::telemetry::traces;
 
-/// Leases and waiting acquires on one connection. Further ones wait for room.
+/// The most leases and pending acquires on one connection. The client holds further ones back until there is room.
 const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
-/// Together they bound how long a holder that went silent keeps its streams.
+/// Together these two bound how long a client that stops responding keeps its streams, and with them its slots.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(7);
-/// h2 closes a connection whose unread small frames pass half of this.
-const CONNECTION_WINDOW: u32 = 16 << 20;
 
-/// What serves `tapline.v1.Executor`.
+/// The implementation of the `tapline.v1.Executor` service.
 pub(crate) trait ExecutorApi: Send + Sync + 'static {
-    /// Asked before each call of either service.
+    /// Runs before each call of either service. A standby refuses calls here.
     fn admit(&self) -> Result<(), Error> {
         Ok(())
     }
@@ -62,18 +63,17 @@ pub(crate) trait SessionGuard: Send {
     fn heard(&mut self, message: FromRouter);
 }
 
-/// What serves `tapline.v1.Admin`.
+/// The implementation of the `tapline.v1.Admin` service.
 pub(crate) trait AdminApi: Send + Sync + 'static {
     fn functions(&self, query: Query) -> impl Future<Output = Result<Page<FunctionInfo>, Error>> + Send;
     fn leases(&self, query: Query) -> impl Future<Output = Result<Page<LeaseInfo>, Error>> + Send;
     fn pods(&self, query: Query) -> impl Future<Output = Result<Page<PodInfo>, Error>> + Send;
     fn waiters(&self, query: Query) -> impl Future<Output = Result<Page<WaiterInfo>, Error>> + Send;
-    /// Also says whether more follow.
+    /// Returns one page of events, and whether more follow.
     fn events(&self, query: &EventQuery) -> (Vec<Event>, bool);
     fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>>;
-    fn warm(&self, function: Key, pods: u32, asker: String)
-    -> impl Future<Output = Result<FunctionInfo, Error>> + Send;
-    fn drain(&self, pod: PodName, asker: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
+    fn warm(&self, function: Key, pods: u32, who: String) -> impl Future<Output = Result<FunctionInfo, Error>> + Send;
+    fn drain(&self, pod: PodName, who: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
 }
 
 /// Serves both services, with health and reflection, until the future is dropped.
@@ -90,7 +90,7 @@ pub(crate) async fn serve(
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            // So that grpcurl can print the details of a refusal.
+            // This one lets grpcurl print the details of a refusal.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let gate = executor.clone();
@@ -101,7 +101,7 @@ pub(crate) async fn serve(
         .initial_connection_window_size(CONNECTION_WINDOW)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        // By default 20 hasty cancels close the connection, and with it every lease.
+        // By default, 20 calls that are cancelled before we accept them close the connection, and every lease on it.
         .http2_max_pending_accept_reset_streams(Some(MAX_STREAMS_PER_CONNECTION as usize))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)

@@ -23,39 +23,33 @@ pub(super) struct Credentials {
     pub roots: RootCertStore,
 }
 
-#[derive(PartialEq)]
-struct Files {
-    chain: Vec<u8>,
-    key: Vec<u8>,
-    roots: Vec<u8>,
+/// The contents of `tls.crt`, `tls.key` and `ca.crt`.
+type Files = [Vec<u8>; 3];
+
+fn read_files(folder: &Path) -> anyhow::Result<Files> {
+    let read = |name: &str| {
+        let mut bytes = Vec::new();
+        File::open(folder.join(name))
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {name}"))?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than {MAX_FILE_BYTES} bytes");
+        Ok(bytes)
+    };
+    Ok([read("tls.crt")?, read("tls.key")?, read("ca.crt")?])
 }
 
-impl Files {
-    fn read(folder: &Path) -> anyhow::Result<Self> {
-        let read = |name: &str| {
-            let mut bytes = Vec::new();
-            File::open(folder.join(name))
-                .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-                .with_context(|| format!("cannot read {name}"))?;
-            ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than {MAX_FILE_BYTES} bytes");
-            Ok(bytes)
-        };
-        Ok(Self { chain: read("tls.crt")?, key: read("tls.key")?, roots: read("ca.crt")? })
+fn parse([chain, key, ca]: &Files) -> anyhow::Result<Credentials> {
+    let certificates = |name: &str, pem: &[u8]| {
+        let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        all.ok().filter(|all| !all.is_empty()).ok_or_else(|| anyhow!("{name} is not a list of PEM certificates"))
+    };
+    let mut roots = RootCertStore::empty();
+    for root in certificates("ca.crt", ca)? {
+        roots.add(root).context("ca.crt has an unusable certificate")?;
     }
-
-    fn parse(&self) -> anyhow::Result<Credentials> {
-        let certificates = |name: &str, pem: &[u8]| {
-            let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-            all.ok().filter(|all| !all.is_empty()).ok_or_else(|| anyhow!("{name} is not a list of PEM certificates"))
-        };
-        let mut roots = RootCertStore::empty();
-        for root in certificates("ca.crt", &self.roots)? {
-            roots.add(root).context("ca.crt has an unusable certificate")?;
-        }
-        // The parser's own error can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| anyhow!("tls.key is not a PEM private key"))?;
-        Ok(Credentials { chain: certificates("tls.crt", &self.chain)?, key, roots })
-    }
+    // The parser's error is dropped, because it can quote a line of the key.
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("tls.key is not a PEM private key"))?;
+    Ok(Credentials { chain: certificates("tls.crt", chain)?, key, roots })
 }
 
 pub(super) struct Folder<Config> {
@@ -67,21 +61,21 @@ pub(super) struct Folder<Config> {
 struct LastGood<Config> {
     files: Files,
     config: Arc<Config>,
-    /// What is wrong with the files that came after, so that it is logged once.
-    complaint: Option<String>,
+    /// What is wrong with the newer files, if anything. It is kept so that it is logged only once.
+    problem: Option<String>,
 }
 
 impl<Config: Send + Sync + 'static> Folder<Config> {
     pub fn open(path: &Path, build: fn(Credentials) -> anyhow::Result<Config>) -> anyhow::Result<Arc<Self>> {
         let load = || {
-            let files = Files::read(path)?;
-            anyhow::Ok(LastGood { config: Arc::new(build(files.parse()?)?), files, complaint: None })
+            let files = read_files(path)?;
+            anyhow::Ok(LastGood { config: Arc::new(build(parse(&files)?)?), files, problem: None })
         };
         let last_good = load().with_context(|| format!("the certificates in {} are unusable", path.display()))?;
         Ok(Arc::new(Self { path: path.to_owned(), build, last_good: Mutex::new(last_good) }))
     }
 
-    /// Compares contents, which costs less than a handshake and misses no way of replacing a file.
+    /// Rereads the files on every call. That costs less than a handshake, and notices every way of replacing a file.
     pub async fn current(self: &Arc<Self>) -> io::Result<Arc<Config>> {
         let folder = self.clone();
         Ok(tokio::task::spawn_blocking(move || folder.refresh()).await?)
@@ -89,18 +83,18 @@ impl<Config: Send + Sync + 'static> Folder<Config> {
 
     fn refresh(&self) -> Arc<Config> {
         let mut last_good = self.last_good.lock();
-        let complaint = self.reload(&mut last_good).err().map(|error| format!("{error:#}"));
-        if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_good.complaint) {
-            warn!(folder = %self.path.display(), "keeping the earlier certificates: {complaint}");
+        let problem = self.reload(&mut last_good).err().map(|error| format!("{error:#}"));
+        if let Some(problem) = problem.as_ref().filter(|_| problem != last_good.problem) {
+            warn!(folder = %self.path.display(), "keeping the earlier certificates: {problem}");
         }
-        last_good.complaint = complaint;
+        last_good.problem = problem;
         last_good.config.clone()
     }
 
     fn reload(&self, last_good: &mut LastGood<Config>) -> anyhow::Result<()> {
-        let files = Files::read(&self.path)?;
+        let files = read_files(&self.path)?;
         if files != last_good.files {
-            last_good.config = Arc::new((self.build)(files.parse()?)?);
+            last_good.config = Arc::new((self.build)(parse(&files)?)?);
             last_good.files = files;
             info!(folder = %self.path.display(), "using new certificates");
         }

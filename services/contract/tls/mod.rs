@@ -1,4 +1,4 @@
-//! Mutual TLS on the gRPC port. One CA vouches for everyone, and a DNS name in each certificate says who is who.
+//! Mutual TLS on the gRPC port. One CA signs every certificate, and a DNS name in each gives its holder's role.
 
 mod folder;
 
@@ -42,7 +42,7 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Router => "tapline-router",
             Self::Executor => "tapline-executor",
@@ -59,20 +59,14 @@ impl Role {
             .is_ok_and(|parsed| verify_server_name(&parsed, &self.server_name()).is_ok())
     }
 
-    /// A certificate with several of the names gets the least of their roles.
+    /// A certificate with several of the names gets the least privileged of their roles.
     fn of(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let own = chain.first()?;
         [Self::Router, Self::Executor, Self::Admin].into_iter().find(|role| role.is_named_in(own))
     }
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// The executor's side.
+/// The executor's side of the handshake.
 #[derive(Clone)]
 pub(crate) struct Acceptor(Arc<Folder<ServerConfig>>);
 
@@ -90,7 +84,7 @@ impl Acceptor {
 
 fn server_config(Credentials { chain, key, roots }: Credentials) -> anyhow::Result<ServerConfig> {
     let is_executor = chain.first().is_some_and(|own| Role::Executor.is_named_in(own));
-    ensure!(is_executor, "tls.crt lacks the DNS name {}", Role::Executor);
+    ensure!(is_executor, "tls.crt lacks the DNS name {}", Role::Executor.name());
     let provider = provider();
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
     let mut config = ServerConfig::builder_with_provider(provider)
@@ -105,7 +99,7 @@ fn server_config(Credentials { chain, key, roots }: Credentials) -> anyhow::Resu
     Ok(config)
 }
 
-/// The side of a router or any other client.
+/// The client's side of the handshake.
 #[derive(Clone)]
 pub(crate) struct Connector(Arc<Folder<ClientConfig>>);
 
@@ -114,12 +108,12 @@ impl Connector {
         Folder::open(folder, client_config).map(Self)
     }
 
-    /// Expects the executor's name whatever was dialled, so that a pod's address or a forwarded port will do.
+    /// Expects the executor's name whatever was dialled, so a pod's address or a forwarded port works too.
     pub async fn connect(&self, socket: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
         let connector = TlsConnector::from(self.0.current().await?);
         let handshake = async {
             let mut stream = connector.connect(Role::Executor.server_name(), socket).await?;
-            // In TLS 1.3 the verdict on our certificate comes later: an alert, or else HTTP/2's settings.
+            // A TLS 1.3 server refuses our certificate only after the handshake, so wait for its first message.
             stream.fill_buf().await?;
             Ok(stream)
         };

@@ -1,12 +1,11 @@
 //! Converts the messages of a `Control` stream to and from their protobuf types.
 
 use super::{
-    duration, each,
+    decode_trace, duration, each, encode_trace,
     lease::session,
     millis,
     pb::{self, control_request::Kind as Request, control_response::Kind as Response},
     positive,
-    why::{decode_trace, encode_trace},
 };
 use crate::contract::{
     Answer, Demand, Fault, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage, PodName, ToRouter,

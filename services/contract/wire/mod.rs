@@ -1,19 +1,19 @@
-//! The generated types, and the one place where they meet the typed ones. Nothing outside `contract` sees them.
+//! The types that prost generates, and their conversions to and from the contract's own. They are private to it.
 
 mod admin;
 mod control;
 mod lease;
 mod routes;
 mod status;
-mod why;
 
 use std::{marker::PhantomData, time::Duration};
 
+use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 pub(super) use self::admin::{event_query, query, token};
-use super::{FunctionMeta, Generation, InvalidField, Key, Name, Namespace, ResourceVersion, Uid};
+use super::{FunctionMeta, Generation, InvalidField, Key, Name, Namespace, ResourceVersion, TraceId, Uid};
 
 #[allow(clippy::all, missing_docs)]
 pub(super) mod pb {
@@ -25,23 +25,17 @@ pub(super) const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/d
 /// Room for a hello that lists some 300,000 leases.
 pub(super) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
-/// No duration is taken as longer, so adding one to the time cannot overflow.
+/// The HTTP/2 flow-control window. It is large because h2 closes a connection whose unread small frames fill half.
+pub(super) const CONNECTION_WINDOW: u32 = 16 << 20;
+
+/// Longer durations are cut to this, so that adding one to a time cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// tonic's own codec starts each stream with 16 KiB of buffers; a lease's messages fit in a fiftieth of that.
+#[derive(Default)]
 pub(super) struct SmallBuffers<Out, In>(PhantomData<(Out, In)>);
 
-impl<Out, In> Default for SmallBuffers<Out, In> {
-    fn default() -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<Out, In> Codec for SmallBuffers<Out, In>
-where
-    Out: prost::Message + Send + 'static,
-    In: prost::Message + Default + Send + 'static,
-{
+impl<Out: Message + 'static, In: Message + Default + 'static> Codec for SmallBuffers<Out, In> {
     type Encode = Out;
     type Decode = In;
     type Encoder = ProstEncoder<Out>;
@@ -74,6 +68,14 @@ fn positive(field: &'static str, number: u64) -> Result<u64, InvalidField> {
 
 fn address(text: &str) -> Result<std::net::SocketAddr, InvalidField> {
     text.parse().map_err(|_| InvalidField::new("address", "must be ip:port"))
+}
+
+fn encode_trace(trace: Option<TraceId>) -> Option<String> {
+    trace.map(|trace| trace.to_string())
+}
+
+fn decode_trace(text: Option<&str>) -> Option<TraceId> {
+    TraceId::from_hex(text?)
 }
 
 fn each<Wire, Typed>(items: Vec<Wire>) -> Result<Vec<Typed>, InvalidField>

@@ -13,10 +13,10 @@ const LEADER: &str = "leader";
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const FUNCTION_META: &str = "type.googleapis.com/tapline.v1.FunctionMeta";
 
-/// A status travels in headers, twice over, and some clients allow those only 8 KiB.
+/// A status's message is sent in two headers, and some clients allow only 8 KiB of headers in all.
 const MAX_MESSAGE_BYTES: usize = 2000;
 
-/// Cuts the middle out of a long text: a traceback's point is at its end, a sentence's at its start.
+/// Cuts the middle out of a long text. Both ends are kept, since a traceback says what went wrong at its end.
 pub(super) fn abridged(text: &str) -> String {
     if text.len() <= MAX_MESSAGE_BYTES {
         return text.to_owned();
@@ -53,7 +53,7 @@ impl Error {
         Status::with_details(code, message, details.encode_to_vec().into())
     }
 
-    /// Goes by the reason, never the code: a broken connection can look like `INTERNAL` or `UNAVAILABLE` too.
+    /// Decides by the `ErrorInfo` reason and not by the code, since a broken connection gives the same codes.
     pub(in crate::contract) fn from_status(status: Status) -> Self {
         let details = Details::decode(status.details()).unwrap_or_default().details;
         let detail = |url: &str| details.iter().find(|any| any.type_url == url).map(|any| any.value.as_slice());
@@ -79,14 +79,16 @@ impl Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::meta;
 
     #[test]
     fn every_error_survives_the_wire() {
+        let text = || "a".to_owned();
+        let meta =
+            pb::FunctionMeta { namespace: text(), name: text(), uid: text(), resource_version: text(), generation: 2 };
         for error in [
             Error::Invalid("a".into()),
             Error::NotFound("b".into()),
-            Error::Stale(Box::new(meta("f", 2))),
+            Error::Stale(Box::new(decode_meta(meta).unwrap())),
             Error::QueueFull,
             Error::LoadFailed("c".into()),
             Error::NoPod("d".into()),

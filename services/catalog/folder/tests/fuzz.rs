@@ -51,17 +51,17 @@ proptest! {
             expected.push((file.lines().count() + 1, json!({"block": format!("x\n{text}x\n"), "---key": "v"})));
             file += &format!("block: |\n  x\n  {text}x\n---key: v\n");
         }
-        let found: Vec<_> = split(&file).iter().map(|piece| (piece.line, piece.parse().unwrap())).collect();
+        let found: Vec<_> = split(&file).iter().map(|raw| (raw.line, raw.parse().unwrap())).collect();
         prop_assert_eq!(found, expected);
     }
 
     #[test]
-    fn any_text_gives_pieces_and_errors_on_lines_that_it_has(file in text_of(SYNTAX, 24)) {
+    fn any_text_gives_documents_and_errors_on_lines_that_it_has(file in text_of(SYNTAX, 24)) {
         let lines: Vec<_> = file.split('\n').collect();
-        for piece in split(&file) {
-            prop_assert!(lines[piece.line - 1].ends_with(piece.text.split('\n').next().unwrap()));
-            if let Err(error) = piece.parse() {
-                prop_assert!((piece.line..=lines.len() + 1).contains(&error.line.unwrap()), "{:?}", error);
+        for raw in split(&file) {
+            prop_assert!(lines[raw.line - 1].ends_with(raw.text.split('\n').next().unwrap()));
+            if let Err(error) = raw.parse() {
+                prop_assert!((raw.line..=lines.len() + 1).contains(&error.line.unwrap()), "{:?}", error);
             }
         }
     }

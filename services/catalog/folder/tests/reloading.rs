@@ -50,7 +50,7 @@ impl Watched {
 
 /// Reloads by hand, for the tests that must see that something does not change.
 fn reload(folder: &mut SpecFolder) -> Vec<Change> {
-    folder.loader.reload(&Touched::Everything);
+    folder.loader.reload(&ChangedPaths::Everything);
     folder.loader.take_changes()
 }
 

@@ -23,14 +23,14 @@ fn content(shape: usize, version: usize) -> String {
     padding + &joined(&documents)
 }
 
-fn reload(folder: &mut SpecFolder, touched: &Touched) -> (Vec<Change>, Vec<Problem>) {
-    folder.loader.reload(touched);
+fn reload(folder: &mut SpecFolder, changed_paths: &ChangedPaths) -> (Vec<Change>, Vec<Problem>) {
+    folder.loader.reload(changed_paths);
     (folder.loader.take_changes(), folder.loader.problems())
 }
 
-fn saving(project: &Project, name: &str, content: &str) -> Touched {
+fn saving(project: &Project, name: &str, content: &str) -> ChangedPaths {
     project.write(name, content);
-    Touched::Paths([project.path(name)].into())
+    ChangedPaths::Paths([project.path(name)].into())
 }
 
 proptest! {
@@ -42,13 +42,13 @@ proptest! {
         project.write("python.py", "");
         let mut quick = project.open();
         let mut thorough = project.open();
-        prop_assert_eq!(reload(&mut quick, &Touched::Everything), reload(&mut thorough, &Touched::Everything));
+        prop_assert_eq!(reload(&mut quick, &ChangedPaths::Everything), reload(&mut thorough, &ChangedPaths::Everything));
         for (file, shape, versions) in saves {
             for version in versions {
-                let touched = saving(&project, FILES[file], &content(shape, version));
+                let changed_paths = saving(&project, FILES[file], &content(shape, version));
                 // Naming the folder too has it listed, and unlike `Everything` does not depend on the file's times.
-                let listed = Touched::Paths([project.path(FILES[file]), project.path("specs")].into());
-                prop_assert_eq!(reload(&mut quick, &touched), reload(&mut thorough, &listed));
+                let listed = ChangedPaths::Paths([project.path(FILES[file]), project.path("specs")].into());
+                prop_assert_eq!(reload(&mut quick, &changed_paths), reload(&mut thorough, &listed));
             }
         }
     }
@@ -59,7 +59,7 @@ fn a_save_looks_at_no_other_file() {
     let project = Project::new();
     project.write("specs/f.yaml", inline_function("f", ""));
     let mut folder = project.open();
-    reload(&mut folder, &Touched::Everything);
+    reload(&mut folder, &ChangedPaths::Everything);
     project.write("specs/unannounced.yaml", inline_function("g", ""));
     let (changes, _) = reload(&mut folder, &saving(&project, "specs/f.yaml", &inline_function("f", "concurrency: 7")));
     assert!(
@@ -75,7 +75,7 @@ fn a_save_shows_through_a_link_beside_it() {
         project.write("specs/b.yaml", inline_function("f", ""));
         link(project.path("specs/b.yaml"), project.path("specs/a.yaml")).unwrap();
         let mut folder = project.open();
-        reload(&mut folder, &Touched::Everything);
+        reload(&mut folder, &ChangedPaths::Everything);
         let (changes, _) =
             reload(&mut folder, &saving(&project, "specs/b.yaml", &inline_function("f", "concurrency: 7")));
         assert!(

@@ -1,4 +1,4 @@
-//! The built-in hosts: their files, their interpreters, and `tapline host`.
+//! The built-in hosts, which stand in for Fission's runtime images: their embedded files, and how each is started.
 
 use std::{
     env,
@@ -11,16 +11,16 @@ use std::{
 use anyhow::Context;
 use tokio::process::Command;
 
-use super::{binary, scratch::Scratch};
+use super::scratch::Scratch;
 use crate::catalog::Language;
 
 /// Where a host listens, if not on 127.0.0.1.
 pub(super) const ADDRESS_VARIABLE: &str = "TAPLINE_HOST_ADDRESS";
 /// If it is set, a host answers a handler's exception with the traceback.
 pub(super) const SHOW_ERRORS_VARIABLE: &str = "TAPLINE_HOST_SHOW_ERRORS";
-/// Stands for a pod's `/secrets`.
+/// Names the folder that takes the place of a pod's `/secrets`.
 pub(super) const SECRETS_VARIABLE: &str = "FISSION_SECRETS_DIR";
-/// Stands for a pod's `/configs`.
+/// Names the folder that takes the place of a pod's `/configs`.
 pub(super) const CONFIGS_VARIABLE: &str = "FISSION_CONFIGS_DIR";
 
 macro_rules! embed {
@@ -50,7 +50,12 @@ const FILES: &[(&str, &str)] = embed![
     "python/host.py"
 ];
 
-/// A host that is a script.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("`{}` is not on PATH: install {}", .0.interpreter, .0.to_install)]
+pub(crate) struct MissingInterpreter(Script);
+
+/// A host that is run by an interpreter.
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Script {
     interpreter: &'static str,
     flags: &'static [&'static str],
@@ -71,21 +76,20 @@ impl Script {
         Some(Self { interpreter, flags, entry_point, to_install })
     }
 
-    /// Our own `PATH` is searched, since one that an Environment sets describes its image.
-    fn find_interpreter(&self) -> Result<PathBuf, String> {
+    /// Searches Tapline's own `PATH`. A `PATH` that an Environment sets describes its image, not this machine.
+    fn find_interpreter(&self) -> Result<PathBuf, MissingInterpreter> {
         self.find_interpreter_on(&env::var_os("PATH").unwrap_or_default())
     }
 
-    fn find_interpreter_on(&self, search_path: &OsStr) -> Result<PathBuf, String> {
+    fn find_interpreter_on(&self, search_path: &OsStr) -> Result<PathBuf, MissingInterpreter> {
         env::split_paths(search_path)
             .filter_map(|folder| std::path::absolute(folder.join(self.interpreter)).ok())
             .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
-            .ok_or_else(|| format!("`{}` is not on PATH: install {}", self.interpreter, self.to_install))
+            .ok_or(MissingInterpreter(*self))
     }
 }
 
-/// Names the language's interpreter and what to install, if it cannot be found.
-pub(crate) fn missing_interpreter(language: Language) -> Option<String> {
+pub(crate) fn missing_interpreter(language: Language) -> Option<MissingInterpreter> {
     Script::of(language)?.find_interpreter().err()
 }
 
@@ -97,11 +101,10 @@ pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
     })
 }
 
-/// `hosts` is the folder that was given to [`write_hosts`].
-pub(super) fn command(language: Language, hosts: &Path) -> Result<Command, String> {
+/// The command that starts the language's host. `hosts` is the folder that was given to [`write_hosts`].
+pub(super) fn command(language: Language, hosts: &Path) -> anyhow::Result<Command> {
     let Some(script) = Script::of(language) else {
-        let executable = own_executable().map_err(|error| format!("cannot find Tapline's own executable: {error}"))?;
-        let mut command = Command::new(executable);
+        let mut command = Command::new(own_executable().context("cannot find Tapline's own executable")?);
         command.arg0("tapline").args(["host", "binary"]);
         return Ok(command);
     };
@@ -110,20 +113,16 @@ pub(super) fn command(language: Language, hosts: &Path) -> Result<Command, Strin
     Ok(command)
 }
 
-/// Linux's link leads to the running program even after a rebuild has replaced its file. Elsewhere the path leads to
-/// the new build, which serves as well.
+/// On Linux this is the running program even after a rebuild has replaced its file. Elsewhere it is the new build.
 fn own_executable() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { env::current_exe() }
 }
 
-/// Makes this process a generic runtime for the language, set up by `PORT`, `TAPLINE_HOST_ADDRESS` and `USERFUNCVOL`.
-pub(crate) async fn run_host(language: Language) -> anyhow::Result<()> {
-    if language == Language::Binary {
-        return binary::run().await;
-    }
+/// Replaces this process with the language's host. It returns only on failure.
+pub(super) fn exec(language: Language) -> anyhow::Result<()> {
     let scratch = Scratch::new()?;
     write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
-    let mut command = command(language, scratch.path()).map_err(anyhow::Error::msg)?;
+    let mut command = command(language, scratch.path())?;
     scratch.keep_across_exec()?;
     Err(command.as_std_mut().exec()).context("cannot start the interpreter")
 }
@@ -153,7 +152,10 @@ mod tests {
         let find = || php.find_interpreter_on(folder.path().as_os_str());
         let interpreter = folder.path().join("php");
         fs::write(&interpreter, "").unwrap();
-        assert_eq!(find().unwrap_err(), "`php` is not on PATH: install PHP (on Debian: apt install php-cli)");
+        assert_eq!(
+            find().unwrap_err().to_string(),
+            "`php` is not on PATH: install PHP (on Debian: apt install php-cli)"
+        );
         fs::set_permissions(&interpreter, fs::Permissions::from_mode(0o755)).unwrap();
         assert_eq!(find(), Ok(interpreter));
         assert_eq!(missing_interpreter(Language::Binary), None);

@@ -11,26 +11,26 @@ use tokio::{
     process::{Child, Command},
 };
 
-/// Its input ends when the owner does, however that happens. The first line may name one more group to kill.
+/// Waits for the end of its input and then kills its process group. The first line may name one more group to kill.
 const WATCHDOG: &str = r#"trap '' HUP INT QUIT TERM PIPE; echo; read -r other; read -r _
 [ -z "$other" ] || kill -s KILL -- "-$other"; kill -s KILL 0"#;
 
-/// Dropping it kills every member.
+/// A process group whose members are killed when this value is dropped, or when this process ends in any way.
 ///
-/// The leader is a shell that waits for the end of a pipe which only this process can write to. That works on every
+/// The group's leader is a watchdog shell that reads a pipe which only this process can write to. That works on every
 /// Unix, and covers the members' children, which a parent-death signal would not.
 pub(super) struct Group {
     id: Pid,
-    /// The group that the main process makes if it leaves this one, as `timeout` does.
-    breakaway: Option<Pid>,
-    lifeline: PipeWriter,
-    /// Not waited for while the group is in use, which keeps its id from being given to another.
+    /// The main process's id, which is also that of its own group if it leaves this one, as `timeout` does.
+    main_pid: Option<Pid>,
+    watchdog_pipe: PipeWriter,
+    /// It is not reaped while the group is in use, so the system cannot give the group's id to another process.
     _watchdog: Child,
 }
 
 impl Group {
     pub async fn new() -> io::Result<Self> {
-        let (reader, lifeline) = io::pipe()?;
+        let (reader, watchdog_pipe) = io::pipe()?;
         let mut watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG, "tapline-watchdog"])
             .env_clear()
@@ -41,31 +41,31 @@ impl Group {
             .stderr(Stdio::null())
             .spawn()?;
         let id = pid_of(&watchdog)?;
-        // Until it has spoken, a SIGTERM meant for the members would end it too.
+        // The watchdog prints a line once it ignores signals. Before that, a SIGTERM for the members would end it too.
         watchdog.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?.read_u8().await?;
-        Ok(Self { id, breakaway: None, lifeline, _watchdog: watchdog })
+        Ok(Self { id, main_pid: None, watchdog_pipe, _watchdog: watchdog })
     }
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         command.process_group(self.id.as_raw_pid()).kill_on_drop(true).spawn()
     }
 
-    /// Spawns the one member that is followed even if it makes a group of its own.
+    /// Spawns the main process. Unlike other members, it is still signalled if it moves to a group of its own.
     pub fn spawn_main(&mut self, command: &mut Command) -> io::Result<Child> {
         let child = self.spawn(command)?;
         let pid = pid_of(&child)?;
-        self.breakaway = Some(pid);
-        writeln!(self.lifeline, "{}", pid.as_raw_pid())?;
+        self.main_pid = Some(pid);
+        writeln!(self.watchdog_pipe, "{}", pid.as_raw_pid())?;
         Ok(child)
     }
 
     pub fn ids(&self) -> Vec<Pid> {
-        self.breakaway.into_iter().chain([self.id]).collect()
+        self.main_pid.into_iter().chain([self.id]).collect()
     }
 
     pub fn signal(&self, signal: Signal) {
         for id in self.ids() {
-            // It fails for a group without members, which needs no signal.
+            // This fails for a group without members, which needs no signal.
             let _ = kill_process_group(id, signal);
         }
     }

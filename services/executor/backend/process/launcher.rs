@@ -2,6 +2,7 @@
 
 use std::{io, num::NonZeroUsize, path::PathBuf, pin::pin, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use tokio::{
     net::TcpStream,
     sync::Semaphore,
@@ -10,51 +11,46 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    listener::{self, Owner},
     port::Port,
-    runtime::Recipe,
-    scratch::Home,
+    port_owner::{self, Owner},
+    runtime::WorkerSpec,
+    scratch::WorkerFolder,
     worker::Worker,
 };
 use crate::{catalog::Environment, contract::PodName, executor::backend::StartError, supervisor};
 
-/// A runtime that does not listen by then is killed.
+/// A runtime that does not listen within this time is killed.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(120);
-/// A slower start gives up its turn, so that a runtime which hangs does not hold up the other environments.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// A launch that takes longer gives its permit back, so that a runtime which hangs does not block other environments.
+const MAX_PERMIT_TIME: Duration = Duration::from_secs(2);
 const MAX_PORTS_TRIED: usize = 5;
+const PORT_TAKEN_MESSAGES: [&str; 3] = ["EADDRINUSE", "already in use", "Address in use"];
 const SHORTEST_POLL: Duration = Duration::from_millis(2);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
-/// How much of the environment's name begins a pod's.
+/// A pod's name starts with at most this many characters of its environment's name.
 const MAX_NAME_PREFIX: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Urgency {
-    /// A function waits for it.
+pub(super) enum Priority {
+    /// A function is waiting for this worker.
     Awaited,
-    /// It only fills a pool.
+    /// This worker only refills a pool.
     Spare,
 }
 
 pub(super) struct Launcher {
     scratch: PathBuf,
-    /// Each urgency has its own queue, so filling every pool at start-up delays no request.
-    awaited_turns: Semaphore,
-    spare_turns: Semaphore,
+    /// Each priority has its own permits, so filling every pool at start-up delays no request.
+    awaited_permits: Semaphore,
+    spare_permits: Semaphore,
     workers: TaskTracker,
     shutdown: CancellationToken,
 }
 
 enum Failure {
-    /// Another program took the port between our picking and the runtime's binding.
+    /// Another program took the port after we picked it and before the runtime could bind it.
     PortTaken(String),
     Other(StartError),
-}
-
-impl From<StartError> for Failure {
-    fn from(error: StartError) -> Self {
-        Self::Other(error)
-    }
 }
 
 impl Launcher {
@@ -63,25 +59,25 @@ impl Launcher {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
             scratch,
-            awaited_turns: Semaphore::new((2 * cores).clamp(4, 32)),
-            spare_turns: Semaphore::new((cores / 2).clamp(2, 8)),
+            awaited_permits: Semaphore::new((2 * cores).clamp(4, 32)),
+            spare_permits: Semaphore::new((cores / 2).clamp(2, 8)),
             workers: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         }
     }
 
-    pub async fn launch(&self, recipe: &Recipe, urgency: Urgency) -> Result<Worker, StartError> {
-        let turns = if urgency == Urgency::Awaited { &self.awaited_turns } else { &self.spare_turns };
-        let in_turn = async {
-            let turn = turns.acquire().await;
-            let mut launch = pin!(self.launch_on_any_port(recipe));
-            if let Ok(launched) = timeout(LONGEST_TURN, &mut launch).await {
+    pub async fn launch(&self, spec: &WorkerSpec, priority: Priority) -> Result<Worker, StartError> {
+        let permits = if priority == Priority::Awaited { &self.awaited_permits } else { &self.spare_permits };
+        let limited = async {
+            let permit = permits.acquire().await;
+            let mut launch = pin!(self.launch_on_any_port(spec));
+            if let Ok(launched) = timeout(MAX_PERMIT_TIME, &mut launch).await {
                 return launched;
             }
-            drop(turn);
+            drop(permit);
             launch.await
         };
-        let launched = self.workers.track_future(self.shutdown.run_until_cancelled(in_turn)).await;
+        let launched = self.workers.track_future(self.shutdown.run_until_cancelled(limited)).await;
         launched.unwrap_or_else(|| Err(StartError::NoPod("the executor is stopping".into())))
     }
 
@@ -92,60 +88,61 @@ impl Launcher {
         self.workers.wait().await;
     }
 
-    async fn launch_on_any_port(&self, recipe: &Recipe) -> Result<Worker, StartError> {
-        let mut last = String::new();
-        for _ in 0..MAX_PORTS_TRIED {
-            match self.launch_once(recipe).await {
-                Ok(worker) => return Ok(worker),
-                Err(Failure::PortTaken(problem)) => last = problem,
-                Err(Failure::Other(error)) => return Err(error),
+    async fn launch_on_any_port(&self, spec: &WorkerSpec) -> Result<Worker, StartError> {
+        let launch = || self.launch_once(spec);
+        let retries = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(MAX_PORTS_TRIED - 1);
+        let launched = launch.retry(retries).when(|failure| matches!(failure, Failure::PortTaken(_))).await;
+        launched.map_err(|failure| match failure {
+            Failure::PortTaken(last) => {
+                StartError::Load(format!("{MAX_PORTS_TRIED} values of PORT were tried; {last}"))
             }
-        }
-        Err(StartError::Load(format!("{MAX_PORTS_TRIED} values of PORT were tried; {last}")))
+            Failure::Other(error) => error,
+        })
     }
 
-    async fn launch_once(&self, recipe: &Recipe) -> Result<Worker, Failure> {
-        let worker = self.spawn(recipe).await?;
-        let ours = tokio::select! {
+    async fn launch_once(&self, spec: &WorkerSpec) -> Result<Worker, Failure> {
+        let worker = self.spawn(spec).await.map_err(Failure::Other)?;
+        let is_own_listener = tokio::select! {
             biased;
             cause = worker.gone() => {
                 let problem = worker.output.explain(format!("{cause} before it listened"));
-                // The other program may have let go of the port again, so only the runtime's own words can tell.
-                let taken = ["EADDRINUSE", "already in use", "Address in use"].iter().any(|word| problem.contains(word));
-                return Err(if taken { Failure::PortTaken(problem) } else { StartError::Load(problem).into() });
+                // Another program may have held the port only briefly, so the runtime's output is the only evidence.
+                let is_taken = PORT_TAKEN_MESSAGES.iter().any(|word| problem.contains(word));
+                return Err(if is_taken { Failure::PortTaken(problem) } else { Failure::Other(StartError::Load(problem)) });
             }
-            ours = timeout(LISTEN_TIMEOUT, listens_itself(&worker)) => ours,
+            listened = timeout(LISTEN_TIMEOUT, wait_for_listener(&worker)) => listened,
         };
-        match ours {
+        match is_own_listener {
             Ok(true) => Ok(worker),
             Ok(false) => Err(Failure::PortTaken("a process outside the runtime's process group listened".into())),
             Err(_) => {
                 let problem = format!("the runtime did not listen on PORT within {} s", LISTEN_TIMEOUT.as_secs());
-                Err(StartError::Load(worker.output.explain(problem)).into())
+                Err(Failure::Other(StartError::Load(worker.output.explain(problem))))
             }
         }
     }
 
-    async fn spawn(&self, recipe: &Recipe) -> Result<Worker, StartError> {
-        let unable = |error: io::Error| StartError::NoPod(format!("cannot start a worker: {error}"));
-        let home = Home::create(&self.scratch).await?;
-        let port = Port::reserve().map_err(unable)?;
-        let command = recipe.command(&self.scratch, &home, port.address().port())?;
-        let name = pod_name(&recipe.environment).map_err(unable)?;
-        let (worker, task) = Worker::spawn(name, command, home, port, self.shutdown.clone()).await.map_err(unable)?;
-        self.workers.spawn(supervisor::critical("worker", task));
+    async fn spawn(&self, spec: &WorkerSpec) -> Result<Worker, StartError> {
+        let cannot_start = |error: io::Error| StartError::NoPod(format!("cannot start a worker: {error}"));
+        let folder = WorkerFolder::create(&self.scratch).await?;
+        let port = Port::reserve().map_err(cannot_start)?;
+        let command = spec.command(&self.scratch, &folder, port.address().port())?;
+        let name = pod_name(&spec.environment).map_err(cannot_start)?;
+        let (worker, task) =
+            Worker::spawn(name, command, folder, port, self.shutdown.clone()).await.map_err(cannot_start)?;
+        supervisor::spawn("worker", self.workers.track_future(task));
         Ok(worker)
     }
 }
 
-/// Waits until the worker's port accepts a connection, and tells whether it was the worker that did.
-async fn listens_itself(worker: &Worker) -> bool {
+/// Waits until the worker's port accepts a connection, and returns whether the listener is the worker's own.
+async fn wait_for_listener(worker: &Worker) -> bool {
     loop {
         if TcpStream::connect(worker.address).await.is_ok() {
-            match listener::owner(worker.address.port(), &worker.groups).await {
+            match port_owner::find(worker.address.port(), &worker.groups).await {
                 Owner::Worker => return true,
-                Owner::Stranger => return false,
-                // A runtime that could not bind would end, so one that lives on is taken at its word.
+                Owner::Other => return false,
+                // A runtime that could not bind would exit, so if it stays alive the listener is its own.
                 Owner::Unknown if worker.gone_soon().await.is_none() => return true,
                 Owner::Unknown => {}
             }

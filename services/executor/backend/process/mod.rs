@@ -1,13 +1,15 @@
-//! Pods as local processes. They are not sandboxes: a worker can do whatever Tapline's user can.
+//! The back end that runs each pod as a local process, called a worker.
+//!
+//! Workers are not sandboxes: a worker can do whatever Tapline's user can.
 
 mod binary;
 mod builtin;
 mod group;
 mod launcher;
-mod listener;
 mod output;
 mod pool;
 mod port;
+mod port_owner;
 mod replicas;
 mod runtime;
 mod scratch;
@@ -22,43 +24,45 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
-use tokio::{
-    runtime::Handle,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::builtin::{missing_interpreter, run_host};
+pub(crate) use self::builtin::missing_interpreter;
 use self::{
-    launcher::{Launcher, Urgency},
+    launcher::{Launcher, Priority},
     pool::Pool,
     replicas::ReplicaSet,
-    runtime::{Recipe, Runtime},
-    scratch::{Home, Scratch},
+    runtime::{Runtime, WorkerSpec},
+    scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
 use super::{Backend, Census, CountedPod, StartError, StartHooks, StartedPod};
 use crate::{
-    catalog::{Code, Environment, Function},
+    catalog::{Code, Environment, Function, Language},
     contract::{FunctionRoute, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
+    supervisor,
     telemetry::traces::step,
 };
 
-/// How many workers one start tries, when it finds that they died while they were generic.
+/// How many workers one start may try, if those that it takes from the pool turn out to be dead.
 const MAX_WORKERS_PER_START: u32 = 3;
 /// A longer time limit is cut to this, so that adding it to the clock cannot overflow.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// `tapline host`: makes this process a generic runtime, set up by `PORT`, `TAPLINE_HOST_ADDRESS` and `USERFUNCVOL`.
+pub(crate) async fn run_host(language: Language) -> anyhow::Result<()> {
+    if language == Language::Binary { binary::run().await } else { builtin::exec(language) }
+}
+
 pub(crate) struct ProcessBackend(Arc<Shared>);
 
 struct Shared {
-    /// Commands, by an environment's `name` or `namespace/name`.
+    /// The `--runtime` commands, by an environment's `name` or `namespace/name`.
     runtimes: BTreeMap<String, String>,
     shows_errors: bool,
-    tokio: Handle,
     scratch: Scratch,
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
@@ -79,15 +83,11 @@ impl ProcessBackend {
     }
 
     fn build(runtimes: BTreeMap<String, String>, shows_errors: bool) -> anyhow::Result<Self> {
-        for (environment, command) in &runtimes {
-            ensure!(!command.trim().is_empty(), "--runtime {environment}= has no command");
-        }
         let scratch = Scratch::new()?;
         builtin::write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
             runtimes,
             shows_errors,
-            tokio: Handle::try_current()?,
             fetcher: Fetcher::new(scratch.path().to_owned()),
             launcher: Arc::new(Launcher::new(scratch.path().to_owned())),
             scratch,
@@ -101,12 +101,11 @@ impl ProcessBackend {
 impl Backend for ProcessBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
         let key = environment.key.clone();
-        let size = environment.pool_size;
         let mut pools = self.0.pools.lock();
         if let Some(pool) = pools.get(&key).filter(|pool| *pool.revision() == environment.revision) {
-            pool.resize(size);
-        } else if let Ok(recipe) = self.0.recipe(&environment) {
-            pools.insert(key, Pool::new(recipe, size, self.0.launcher.clone(), &self.0.tokio));
+            pool.resize(environment.pool_size);
+        } else if let Ok(spec) = self.0.worker_spec(&environment) {
+            pools.insert(key, Pool::new(spec, environment.pool_size, self.0.launcher.clone()));
         } else {
             pools.remove(&key);
         }
@@ -125,7 +124,7 @@ impl Backend for ProcessBackend {
         let shared = self.0.clone();
         Box::pin(async move {
             let worker = shared.specialize(&function, &code, &hooks).await?;
-            Ok(shared.keep(worker, &function))
+            Ok(shared.track(worker, &function))
         })
     }
 
@@ -151,8 +150,8 @@ impl Backend for ProcessBackend {
         let shared = self.0.clone();
         Box::pin(async move {
             let specialized = shared.specialized.lock();
-            let staying = specialized.values().filter(|(worker, _)| worker.is_staying());
-            Census { pods: staying.map(|(_, pod)| pod.clone()).collect(), ..Census::default() }
+            let running = specialized.values().filter(|(worker, _)| worker.is_running());
+            Census { pods: running.map(|(_, pod)| pod.clone()).collect(), ..Census::default() }
         })
     }
 
@@ -167,9 +166,9 @@ impl Backend for ProcessBackend {
 }
 
 impl Shared {
-    fn recipe(&self, environment: &Arc<Environment>) -> Result<Recipe, StartError> {
+    fn worker_spec(&self, environment: &Arc<Environment>) -> Result<WorkerSpec, StartError> {
         let runtime = Runtime::of(environment, &self.runtimes)?;
-        Ok(Recipe { runtime, environment: environment.clone(), shows_errors: self.shows_errors })
+        Ok(WorkerSpec { runtime, environment: environment.clone(), shows_errors: self.shows_errors })
     }
 
     async fn specialize(
@@ -178,26 +177,25 @@ impl Shared {
         code: &Code,
         hooks: &StartHooks,
     ) -> Result<Worker, StartError> {
-        let recipe = self.recipe(&code.environment)?;
+        let spec = self.worker_spec(&code.environment)?;
         let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
         let deadline = Instant::now() + limit;
-        let late = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
+        let timed_out = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
+        let no_runtime = format!("no runtime of environment {} listened", code.environment.key);
         let mut tried = 0;
         loop {
-            // Files come first, so that a package which cannot be had costs no worker.
+            // Fetch first, so that a package which cannot be fetched does not use up a worker.
             let staged = timeout_at(deadline, step("fetch", self.stage(code)))
                 .await
-                .map_err(|_| StartError::Load(late("the package was not fetched")))??;
-            let worker = timeout_at(deadline, step("claim pod", self.generic_worker(&recipe, function.meta.key())))
+                .map_err(|_| StartError::Load(timed_out("the package was not fetched")))??;
+            let worker = timeout_at(deadline, step("claim pod", self.generic_worker(&spec, function.meta.key())))
                 .await
-                .map_err(|_| {
-                    StartError::NoPod(late(&format!("no runtime of environment {} listened", code.environment.key)))
-                })??;
+                .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
             (hooks.began)();
             tried += 1;
             let loaded = timeout_at(deadline, step("load", load(staged, &worker, function, code)))
                 .await
-                .map_err(|_| StartError::Load(late("the function did not load")))?;
+                .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
             match loaded {
                 Ok(()) => return Ok(worker),
                 Err(StartError::NoPod(_)) if tried < MAX_WORKERS_PER_START => {}
@@ -206,13 +204,13 @@ impl Shared {
         }
     }
 
-    async fn stage(&self, code: &Code) -> Result<Home, StartError> {
-        let home = Home::create(self.scratch.path()).await?;
-        self.fetcher.fetch(code, home).await.map_err(|error| StartError::Load(format!("{error:#}")))
+    async fn stage(&self, code: &Code) -> Result<WorkerFolder, StartError> {
+        let folder = WorkerFolder::create(self.scratch.path()).await?;
+        self.fetcher.fetch(code, folder).await.map_err(|error| StartError::Load(format!("{error:#}")))
     }
 
-    async fn generic_worker(&self, recipe: &Recipe, function: &Key) -> Result<Worker, StartError> {
-        let Environment { key, revision, .. } = &*recipe.environment;
+    async fn generic_worker(&self, spec: &WorkerSpec, function: &Key) -> Result<Worker, StartError> {
+        let Environment { key, revision, .. } = &*spec.environment;
         let pooled =
             self.pools.lock().get(key).filter(|pool| pool.revision() == revision).map(|pool| pool.take(function));
         if let Some(pooled) = pooled
@@ -221,11 +219,11 @@ impl Shared {
             return worker;
         }
         // The environment changed or went away since this start began.
-        self.launcher.launch(recipe, Urgency::Awaited).await
+        self.launcher.launch(spec, Priority::Awaited).await
     }
 
-    /// Holds on to the worker until it is gone.
-    fn keep(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
+    /// Records a specialized worker, and forgets it again when its process has ended.
+    fn track(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
         let pod = replicas::started(&worker);
         let name = worker.name.clone();
         let gone = worker.gone();
@@ -234,7 +232,7 @@ impl Shared {
         let function = function.meta.key().clone();
         let counted = CountedPod { name: name.clone(), function, function_timeout };
         self.specialized.lock().insert(name.clone(), (worker, counted));
-        tokio::spawn(async move {
+        supervisor::spawn("worker watch", async move {
             gone.await;
             if let Some(shared) = shared.upgrade() {
                 shared.specialized.lock().remove(&name);
@@ -244,10 +242,10 @@ impl Shared {
     }
 }
 
-/// `NoPod` means that the worker was of no use before it saw the function.
-async fn load(staged: Home, worker: &Worker, function: &FunctionRoute, code: &Code) -> Result<(), StartError> {
+/// Loads the function into the worker. `NoPod` means that the worker failed before it saw the function.
+async fn load(staged: WorkerFolder, worker: &Worker, function: &FunctionRoute, code: &Code) -> Result<(), StartError> {
     staged.move_into(worker.folders.clone()).await?;
-    // Before the call, since loading runs the function's own code.
+    // This comes before the call, since loading runs the function's own code, which may print.
     worker.output.attribute_to(function.meta.key().clone());
     match fetcher::load(worker.address, &worker.folders, &function.meta, code).await {
         Ok(()) => Ok(()),

@@ -1,4 +1,4 @@
-//! What a worker prints: it goes to the log, and its end into errors.
+//! Copies what a worker prints to the log, and keeps the last lines for error messages.
 
 use std::{collections::VecDeque, sync::OnceLock};
 
@@ -30,7 +30,7 @@ impl Output {
         self.function.get_or_init(|| function);
     }
 
-    /// Ends once no process holds either pipe's other end.
+    /// Logs both streams, until every process has closed them.
     pub async fn relay(&self, pod: &PodName, stdout: impl AsyncRead + Unpin, stderr: impl AsyncRead + Unpin) {
         // Where both have lines, stdout goes first: what a function prints usually comes before its traceback.
         join(self.relay_one(pod, Stream::Stdout, stdout), self.relay_one(pod, Stream::Stderr, stderr)).await;
@@ -64,7 +64,7 @@ impl Output {
         tail.push_back(line.chars().take(TAIL_LINE_CHARS).collect());
     }
 
-    /// The problem, followed by the last lines printed.
+    /// Appends the last lines that the worker printed to the description of a problem.
     pub fn explain(&self, problem: String) -> String {
         let lines = Vec::from(self.tail.lock().clone()).join("\n");
         if lines.is_empty() { problem } else { format!("{problem}; its last output:\n{lines}") }

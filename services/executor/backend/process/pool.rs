@@ -1,60 +1,71 @@
-//! The generic workers of one revision of one environment.
+//! Keeps a pool of generic workers ready for one revision of one environment.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::{
     StreamExt,
     future::{self, BoxFuture},
     stream::FuturesUnordered,
 };
 use tokio::{
-    runtime::Handle,
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 
 use super::{
-    launcher::{Launcher, Urgency},
-    runtime::Recipe,
-    waiters::Waiters,
+    launcher::{Launcher, Priority},
+    runtime::WorkerSpec,
+    waiters::{Launched, Waiters},
     worker::Worker,
 };
 use crate::{
     contract::{Key, Revision},
-    executor::backend::StartError,
     supervisor,
 };
 
-/// A pool sized for a cluster would swamp a laptop.
+/// Caps an Environment's `poolsize`, since a pool sized for a cluster would overload a laptop.
 pub(super) const MAX_POOL_SIZE: usize = 8;
-/// The most workers being started for waiting functions. Further waiters take their turn.
+/// The most workers being started for waiting functions. Further waiters stay queued.
 const MAX_AWAITED_LAUNCHES: usize = 32;
-/// A spare that started at once would compete for a core with the cold start that it replaces.
+/// How long refilling waits after a worker is taken, so that it does not compete for a core with that cold start.
 const REFILL_DELAY: Duration = Duration::from_millis(50);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Also the age at which a worker's death no longer suggests that the runtime is broken.
+/// The longest back-off. The death of a worker that has lived this long starts the back-off from the beginning.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-
-type Launched = Result<Worker, StartError>;
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
 
 enum Request {
     Take(Key, oneshot::Sender<Launched>),
     Resize(u32),
 }
 
-/// Dropping it kills the workers that are still generic, and closes its waiters' channels.
+/// The handle of a [`PoolTask`]. Dropping it kills the generic workers, and closes the waiters' channels.
 pub(super) struct Pool {
     revision: Revision,
-    /// The ledger bounds these: it has at most `concurrency` starts of a function under way.
+    /// The ledger bounds this queue, since it has at most `concurrency` starts of a function under way.
     requests: mpsc::UnboundedSender<Request>,
 }
 
 impl Pool {
-    pub fn new(recipe: Recipe, size: u32, launcher: Arc<Launcher>, tokio: &Handle) -> Self {
+    pub fn new(spec: WorkerSpec, size: u32, launcher: Arc<Launcher>) -> Self {
         let (requests, inbox) = mpsc::unbounded_channel();
-        let pool = Self { revision: recipe.environment.revision.clone(), requests };
+        let pool = Self { revision: spec.environment.revision.clone(), requests };
         pool.resize(size);
-        tokio.spawn(supervisor::critical("worker pool", Keeper::new(recipe, launcher).run(inbox)));
+        let task = PoolTask {
+            spec: Arc::new(spec),
+            launcher,
+            size: 0,
+            ready: VecDeque::new(),
+            waiters: Waiters::default(),
+            awaited: FuturesUnordered::new(),
+            spare: FuturesUnordered::new(),
+            backoff: None,
+            paused_until: None,
+        };
+        supervisor::spawn("worker pool", task.run(inbox));
         pool
     }
 
@@ -66,7 +77,7 @@ impl Pool {
         let _ = self.requests.send(Request::Resize(size));
     }
 
-    /// Functions are served in turn, each with whichever worker is ready first.
+    /// Asks for a worker. Waiting functions are served round-robin, each with whichever worker is ready first.
     pub fn take(&self, function: &Key) -> oneshot::Receiver<Launched> {
         let (reply, worker) = oneshot::channel();
         let _ = self.requests.send(Request::Take(function.clone(), reply));
@@ -74,35 +85,21 @@ impl Pool {
     }
 }
 
-struct Keeper {
-    recipe: Arc<Recipe>,
+struct PoolTask {
+    spec: Arc<WorkerSpec>,
     launcher: Arc<Launcher>,
     size: usize,
     ready: VecDeque<Worker>,
-    waiters: Waiters<Launched>,
+    waiters: Waiters,
     awaited: FuturesUnordered<BoxFuture<'static, Launched>>,
     spare: FuturesUnordered<BoxFuture<'static, Launched>>,
-    /// The last pause after a failure; zero while the runtime is healthy.
-    pause: Duration,
-    /// No spare is started before then. A waiting function always gets a fresh try.
+    /// `None` while the runtime is healthy.
+    backoff: Option<ExponentialBackoff>,
+    /// No spare worker is started before this time. A worker for a waiting function is always started at once.
     paused_until: Option<Instant>,
 }
 
-impl Keeper {
-    fn new(recipe: Recipe, launcher: Arc<Launcher>) -> Self {
-        Self {
-            recipe: Arc::new(recipe),
-            launcher,
-            size: 0,
-            ready: VecDeque::new(),
-            waiters: Waiters::new(),
-            awaited: FuturesUnordered::new(),
-            spare: FuturesUnordered::new(),
-            pause: Duration::ZERO,
-            paused_until: None,
-        }
-    }
-
+impl PoolTask {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
         loop {
             tokio::select! {
@@ -112,9 +109,9 @@ impl Keeper {
                     Some(Request::Resize(size)) => self.size = MAX_POOL_SIZE.min(size as usize),
                     None => return,
                 },
-                Some(launched) = self.awaited.next() => self.receive(launched, Urgency::Awaited),
-                Some(launched) = self.spare.next() => self.receive(launched, Urgency::Spare),
-                (cause, index) = first_death(&self.ready) => self.bury(index, cause),
+                Some(launched) = self.awaited.next() => self.receive(launched, Priority::Awaited),
+                Some(launched) = self.spare.next() => self.receive(launched, Priority::Spare),
+                (cause, index) = first_death(&self.ready) => self.remove_dead(index, cause),
                 () = sleep_until(self.paused_until.unwrap_or_else(Instant::now)), if self.paused_until.is_some() => {
                     self.paused_until = None;
                 }
@@ -124,13 +121,13 @@ impl Keeper {
         }
     }
 
-    fn receive(&mut self, launched: Launched, urgency: Urgency) {
+    fn receive(&mut self, launched: Launched, priority: Priority) {
         match launched {
             Ok(worker) => self.ready.push_back(worker),
             Err(error) => {
                 self.back_off(&error.to_string());
-                self.waiters.forget_departed();
-                if urgency == Urgency::Awaited
+                self.waiters.remove_cancelled();
+                if priority == Priority::Awaited
                     && let Some(waiter) = self.waiters.pop()
                 {
                     let _ = waiter.send(Err(error));
@@ -139,10 +136,10 @@ impl Keeper {
         }
     }
 
-    fn bury(&mut self, index: usize, cause: String) {
+    fn remove_dead(&mut self, index: usize, cause: String) {
         let Some(worker) = self.ready.remove(index) else { return };
         if worker.spawned.elapsed() > LONGEST_PAUSE {
-            self.pause = Duration::ZERO;
+            self.backoff = None;
         }
         self.back_off(&worker.output.explain(format!("{cause} while it was generic")));
     }
@@ -152,24 +149,25 @@ impl Keeper {
         if self.paused_until.is_some() {
             return;
         }
-        let environment = &self.recipe.environment.key;
-        if self.pause.is_zero() && self.size > 0 {
+        let environment = &self.spec.environment.key;
+        if self.backoff.is_none() && self.size > 0 {
             tracing::warn!(%environment, "cannot keep the pool full: {problem}");
         } else {
             tracing::debug!(%environment, "a generic worker failed: {problem}");
         }
-        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.paused_until = Some(Instant::now() + self.pause);
+        let pause = self.backoff.get_or_insert_with(|| BACKOFF.build()).next();
+        self.paused_until = pause.map(|pause| Instant::now() + pause);
     }
 
     fn serve_waiters(&mut self) {
-        self.waiters.forget_departed();
+        self.waiters.remove_cancelled();
         while let Some(alive) = self.ready.iter().position(|worker| !worker.is_gone())
             && let Some(waiter) = self.waiters.pop()
             && let Some(worker) = self.ready.remove(alive)
         {
             let soon = Instant::now() + REFILL_DELAY;
-            (self.pause, self.paused_until) = (Duration::ZERO, Some(self.paused_until.map_or(soon, |at| at.min(soon))));
+            self.paused_until = Some(self.paused_until.map_or(soon, |at| at.min(soon)));
+            self.backoff = None;
             if let Err(Ok(unwanted)) = waiter.send(Ok(worker)) {
                 self.ready.push_front(unwanted);
             }
@@ -179,22 +177,22 @@ impl Keeper {
 
     fn replenish(&mut self) {
         while self.awaited.len() < self.waiters.len().min(MAX_AWAITED_LAUNCHES) {
-            self.awaited.push(self.launch(Urgency::Awaited));
+            self.awaited.push(self.launch(Priority::Awaited));
         }
         let unclaimed = self.awaited.len().saturating_sub(self.waiters.len());
         while self.paused_until.is_none() && self.ready.len() + self.spare.len() + unclaimed < self.size {
-            self.spare.push(self.launch(Urgency::Spare));
+            self.spare.push(self.launch(Priority::Spare));
         }
     }
 
-    fn launch(&self, urgency: Urgency) -> BoxFuture<'static, Launched> {
+    fn launch(&self, priority: Priority) -> BoxFuture<'static, Launched> {
         let launcher = self.launcher.clone();
-        let recipe = self.recipe.clone();
-        Box::pin(async move { launcher.launch(&recipe, urgency).await })
+        let spec = self.spec.clone();
+        Box::pin(async move { launcher.launch(&spec, priority).await })
     }
 }
 
-/// The cause, and the worker's index.
+/// Waits until one of the workers dies, and returns the cause and the worker's index.
 async fn first_death(workers: &VecDeque<Worker>) -> (String, usize) {
     if workers.is_empty() {
         return future::pending().await;

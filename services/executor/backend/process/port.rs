@@ -1,4 +1,4 @@
-//! Loopback ports for workers.
+//! Hands out loopback ports to workers.
 
 use std::{
     collections::VecDeque,
@@ -11,10 +11,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 
-/// No service is registered here and Linux hands out none of these, so a free one is likely to stay free.
+/// These are above both the registered ports and Linux's ephemeral range, so a free one is likely to stay free.
 const PORTS: RangeInclusive<u16> = 61_000..=65_535;
 
-/// Shuffled, so that two executors seldom pick alike. A returned port goes last, so that an address which a router
+/// Shuffled, so that two executors seldom pick the same. A returned port goes last, so that an address which a router
 /// still remembers does not soon lead to another function.
 static UNUSED: LazyLock<Mutex<VecDeque<u16>>> = LazyLock::new(|| {
     let mut ports: Vec<u16> = PORTS.collect();

@@ -1,4 +1,4 @@
-//! newdeploy functions as processes: `MinScale` of them, and at least one while the function is awake.
+//! Runs a newdeploy function's replicas as workers: `MinScale` of them, and at least one while the function is in use.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -15,9 +15,9 @@ use crate::{
     executor::backend::{StartError, StartHooks, StartedPod},
 };
 
-/// A `MinScale` that suits a cluster would swamp a laptop.
+/// Caps `MinScale`, since a number that suits a cluster would overload a laptop.
 const MAX_REPLICAS: u32 = 8;
-const LOOK_FOR_DEATHS_EVERY: Duration = Duration::from_millis(250);
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(250);
 const REPEAT_FAILURE_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(3);
 
@@ -31,11 +31,12 @@ pub(super) fn started(worker: &Worker) -> StartedPod {
     StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) }
 }
 
-struct Keeper {
+/// The state of the stream that starts a function's replicas and yields each when it can serve.
+struct Scaler {
     shared: Arc<Shared>,
     function: Arc<Function>,
     is_awake: watch::Receiver<bool>,
-    unannounced: VecDeque<StartedPod>,
+    unreported: VecDeque<StartedPod>,
     failure: Option<(StartError, Instant)>,
 }
 
@@ -44,33 +45,33 @@ pub(super) fn replicate(
     function: Arc<Function>,
 ) -> BoxStream<'static, Result<StartedPod, StartError>> {
     let is_awake = shared.replicas.lock().entry(function.route.meta.key().clone()).or_default().is_awake.subscribe();
-    let mut keeper = Keeper { shared, function, is_awake, unannounced: VecDeque::new(), failure: None };
-    keeper.unannounced = keeper.living();
-    stream::unfold(keeper, |mut keeper| async { Some((keeper.next().await?, keeper)) }).boxed()
+    let mut scaler = Scaler { shared, function, is_awake, unreported: VecDeque::new(), failure: None };
+    scaler.unreported = scaler.running();
+    stream::unfold(scaler, |mut scaler| async { Some((scaler.next().await?, scaler)) }).boxed()
 }
 
-impl Keeper {
+impl Scaler {
     fn key(&self) -> &Key {
         self.function.route.meta.key()
     }
 
-    /// Those of other revisions are the ledger's to retire.
-    fn living(&self) -> VecDeque<StartedPod> {
+    /// The running replicas of this revision. Those of other revisions are forgotten here, and the ledger retires them.
+    fn running(&self) -> VecDeque<StartedPod> {
         let mut sets = self.shared.replicas.lock();
         let workers = self.shared.specialized.lock();
-        let staying = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_staying());
+        let worker = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_running());
         let Some(set) = sets.get_mut(self.key()) else { return VecDeque::new() };
-        set.pods.retain(|(name, revision)| *revision == self.function.route.revision && staying(name).is_some());
-        set.pods.iter().filter_map(|(name, _)| staying(name).map(started)).collect()
+        set.pods.retain(|(name, revision)| *revision == self.function.route.revision && worker(name).is_some());
+        set.pods.iter().filter_map(|(name, _)| worker(name).map(started)).collect()
     }
 
     async fn next(&mut self) -> Option<Result<StartedPod, StartError>> {
-        if let Some(pod) = self.unannounced.pop_front() {
+        if let Some(pod) = self.unreported.pop_front() {
             return Some(Ok(pod));
         }
         let least = self.function.scaling.as_ref().map_or(0, |scaling| scaling.min.min(MAX_REPLICAS));
-        while self.living().len() >= least.max((*self.is_awake.borrow()).into()) as usize {
-            timeout(LOOK_FOR_DEATHS_EVERY, self.is_awake.changed()).await.unwrap_or(Ok(())).ok()?;
+        while self.running().len() >= least.max((*self.is_awake.borrow()).into()) as usize {
+            timeout(LIVENESS_INTERVAL, self.is_awake.changed()).await.unwrap_or(Ok(())).ok()?;
         }
         if let Some((error, _)) = self.failure.clone().filter(|(_, at)| at.elapsed() < RETRY_AFTER) {
             sleep(REPEAT_FAILURE_EVERY).await;
@@ -84,7 +85,8 @@ impl Keeper {
     async fn start(&mut self) -> Result<StartedPod, StartError> {
         let route = &self.function.route;
         let code = self.function.code.clone().map_err(StartError::Load)?;
-        let pod = self.shared.clone().keep(self.shared.specialize(route, &code, &StartHooks::default()).await?, route);
+        let worker = self.shared.specialize(route, &code, &StartHooks::default()).await?;
+        let pod = self.shared.clone().track(worker, route);
         if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {
             set.pods.push((pod.name.clone(), route.revision.clone()));
         }

@@ -1,16 +1,16 @@
-//! Which program serves an environment, and what it is started with.
+//! Chooses the program that serves an environment, and builds the command that starts it.
 
 use std::{collections::BTreeMap, ffi::OsStr, path::Path, sync::Arc};
 
 use tokio::process::Command;
 
-use super::{builtin, scratch::Home};
+use super::{builtin, scratch::WorkerFolder};
 use crate::{
     catalog::{Environment, Language},
     executor::backend::StartError,
 };
 
-/// Variables that begin so configure Tapline and may hold its keys, so a worker does not inherit them.
+/// Variables with these prefixes configure Tapline and may hold its keys, so a worker does not inherit them.
 const OWN_VARIABLES: [&str; 5] =
     ["TAPLINE_", "OTEL_EXPORTER_OTLP_", "FISSION_INTERNAL_AUTH_", "JWT_SIGNING_KEY", "AUTH_PASSWORD"];
 
@@ -35,23 +35,24 @@ impl Runtime {
     }
 }
 
-/// All that makes one generic worker like another.
-pub(super) struct Recipe {
+/// What every generic worker of one environment is started from.
+pub(super) struct WorkerSpec {
     pub environment: Arc<Environment>,
     pub runtime: Runtime,
     pub shows_errors: bool,
 }
 
-impl Recipe {
+impl WorkerSpec {
     /// `hosts` is the folder that the built-in hosts were written to.
-    pub fn command(&self, hosts: &Path, home: &Home, port: u16) -> Result<Command, StartError> {
+    pub fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
-                let mut command = builtin::command(*language, hosts).map_err(StartError::Load)?;
-                command.current_dir(home.path());
+                let mut command =
+                    builtin::command(*language, hosts).map_err(|error| StartError::Load(format!("{error:#}")))?;
+                command.current_dir(folder.path());
                 command
             }
-            // It keeps our working folder, where its author's relative paths start.
+            // A `--runtime` command runs in Tapline's working directory, since it may contain relative paths.
             Runtime::Command(script) => {
                 let mut command = Command::new("/bin/sh");
                 command.arg("-c").arg(script);
@@ -66,9 +67,9 @@ impl Recipe {
             .env_remove(builtin::ADDRESS_VARIABLE)
             .env("PORT", port.to_string())
             .env("RUNTIME_PORT", port.to_string())
-            .env("USERFUNCVOL", &home.folders().userfunc)
-            .env(builtin::SECRETS_VARIABLE, &home.folders().secrets)
-            .env(builtin::CONFIGS_VARIABLE, &home.folders().configs);
+            .env("USERFUNCVOL", &folder.folders().userfunc)
+            .env(builtin::SECRETS_VARIABLE, &folder.folders().secrets)
+            .env(builtin::CONFIGS_VARIABLE, &folder.folders().configs);
         if self.shows_errors {
             command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
         }

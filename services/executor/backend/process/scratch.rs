@@ -19,18 +19,18 @@ use tokio::{
 
 use crate::{executor::backend::StartError, fetcher::Folders};
 
-/// The second try is for what a dying worker still wrote, or a function made read-only.
-const JANITOR: &str = r#"trap '' HUP INT QUIT TERM; read -r _
+/// Removes a folder at the end of its input. It tries again for files that were written late or made read-only.
+const CLEANUP_SCRIPT: &str = r#"trap '' HUP INT QUIT TERM; read -r _
 rm -rf -- "$1" || { sleep 1; chmod -R u+rwx "$1"; rm -rf -- "$1"; }"#;
 
-/// Only the owner may look inside: there are secrets.
+/// Only the owner may look inside, because the folders hold Secrets.
 const PRIVATE: u32 = 0o700;
 
 /// A private folder that is removed when this value is dropped or this process ends, even by SIGKILL.
 pub(super) struct Scratch {
     path: PathBuf,
     /// A shell that removes the folder once the pipe is closed.
-    janitor: Mutex<Option<(Child, PipeWriter)>>,
+    cleanup: Mutex<Option<(Child, PipeWriter)>>,
 }
 
 impl Scratch {
@@ -44,9 +44,9 @@ impl Scratch {
             .prefix("tapline-")
             .permissions(Permissions::from_mode(PRIVATE))
             .tempdir_in(parent.canonicalize()?)?;
-        let (reader, lifeline) = io::pipe()?;
-        let janitor = Command::new("/bin/sh")
-            .args(["-c", JANITOR, "tapline-janitor"])
+        let (reader, pipe) = io::pipe()?;
+        let shell = Command::new("/bin/sh")
+            .args(["-c", CLEANUP_SCRIPT, "tapline-janitor"])
             .arg(folder.path())
             .current_dir("/")
             .process_group(0)
@@ -54,41 +54,41 @@ impl Scratch {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Self { path: folder.keep(), janitor: Mutex::new(Some((janitor, lifeline))) })
+        Ok(Self { path: folder.keep(), cleanup: Mutex::new(Some((shell, pipe))) })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Keeps the folder for as long as the program that this process is about to become.
+    /// Keeps the pipe open across `exec`, so that the folder lasts as long as the program that replaces this one.
     pub fn keep_across_exec(&self) -> io::Result<()> {
-        self.janitor.lock().iter().try_for_each(|(_, lifeline)| Ok(fcntl_setfd(lifeline, FdFlags::empty())?))
+        self.cleanup.lock().iter().try_for_each(|(_, pipe)| Ok(fcntl_setfd(pipe, FdFlags::empty())?))
     }
 
     pub async fn remove(&self) {
-        let Some((mut janitor, lifeline)) = self.janitor.lock().take() else { return };
-        drop(lifeline);
-        if !janitor.wait().await.is_ok_and(|status| status.success()) {
+        let Some((mut shell, pipe)) = self.cleanup.lock().take() else { return };
+        drop(pipe);
+        if !shell.wait().await.is_ok_and(|status| status.success()) {
             tracing::warn!("cannot remove {}", self.path.display());
         }
     }
 }
 
-/// One pod's three folders, in a private one that is removed on drop.
-pub(super) struct Home {
+/// A private folder with one worker's `userfunc`, `secrets` and `configs`. It is removed on drop.
+pub(super) struct WorkerFolder {
     path: PathBuf,
     folders: Folders,
 }
 
-impl Home {
+impl WorkerFolder {
     pub async fn create(parent: &Path) -> Result<Self, StartError> {
         let path = parent.join(format!("{:016x}", fastrand::u64(..)));
-        on_disk(move || {
+        run_blocking(move || {
             DirBuilder::new().mode(PRIVATE).create(&path)?;
-            let home = Self { folders: Folders::below(&path), path };
-            home.folders.each().into_iter().try_for_each(fs::create_dir)?;
-            Ok(home)
+            let folder = Self { folders: Folders::below(&path), path };
+            folder.folders.each().into_iter().try_for_each(fs::create_dir)?;
+            Ok(folder)
         })
         .await
     }
@@ -103,7 +103,7 @@ impl Home {
 
     /// Moves the folders' entries rather than the folders, which a running worker may have opened.
     pub async fn move_into(self, destination: Folders) -> Result<(), StartError> {
-        on_disk(move || {
+        run_blocking(move || {
             for (from, to) in self.folders.each().into_iter().zip(destination.each()) {
                 for entry in fs::read_dir(from)? {
                     let entry = entry?;
@@ -116,15 +116,15 @@ impl Home {
     }
 }
 
-impl Borrow<Folders> for Home {
+impl Borrow<Folders> for WorkerFolder {
     fn borrow(&self) -> &Folders {
         &self.folders
     }
 }
 
-impl Drop for Home {
+impl Drop for WorkerFolder {
     fn drop(&mut self) {
-        // Whatever this misses goes with the scratch folder.
+        // Whatever is left over is removed later, with the scratch folder.
         let path = std::mem::take(&mut self.path);
         if let Ok(tokio) = Handle::try_current() {
             tokio.spawn_blocking(move || fs::remove_dir_all(path));
@@ -132,7 +132,9 @@ impl Drop for Home {
     }
 }
 
-async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, StartError> {
+async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, StartError> {
     let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
     done.map_err(|error| StartError::NoPod(format!("cannot prepare a worker's folder: {error}")))
 }

@@ -1,31 +1,31 @@
-//! The starts that wait at a pool. Functions take turns, so that a burst of one does not hold up another.
+//! The cold starts that wait for a pool's workers. Functions are served round-robin, so one's burst delays no other.
 
 use std::collections::VecDeque;
 
 use tokio::sync::oneshot::Sender;
 
-use crate::contract::Key;
+use super::worker::Worker;
+use crate::{contract::Key, executor::backend::StartError};
 
-/// The function whose turn it is comes first. No function's queue is empty.
-pub(super) struct Waiters<T>(VecDeque<(Key, VecDeque<Sender<T>>)>);
+pub(super) type Launched = Result<Worker, StartError>;
 
-impl<T> Waiters<T> {
-    pub fn new() -> Self {
-        Self(VecDeque::new())
-    }
+/// One queue for each function that has waiters. The function to be served next comes first.
+#[derive(Default)]
+pub(super) struct Waiters(VecDeque<(Key, VecDeque<Sender<Launched>>)>);
 
+impl Waiters {
     pub fn len(&self) -> usize {
         self.0.iter().map(|(_, queue)| queue.len()).sum()
     }
 
-    pub fn push(&mut self, function: Key, waiter: Sender<T>) {
+    pub fn push(&mut self, function: Key, waiter: Sender<Launched>) {
         match self.0.iter_mut().find(|(other, _)| *other == function) {
             Some((_, queue)) => queue.push_back(waiter),
             None => self.0.push_back((function, [waiter].into())),
         }
     }
 
-    pub fn pop(&mut self) -> Option<Sender<T>> {
+    pub fn pop(&mut self) -> Option<Sender<Launched>> {
         let (function, mut queue) = self.0.pop_front()?;
         let waiter = queue.pop_front();
         if !queue.is_empty() {
@@ -34,7 +34,7 @@ impl<T> Waiters<T> {
         waiter
     }
 
-    pub fn forget_departed(&mut self) {
+    pub fn remove_cancelled(&mut self) {
         self.0.retain_mut(|(_, queue)| {
             queue.retain(|waiter| !waiter.is_closed());
             !queue.is_empty()

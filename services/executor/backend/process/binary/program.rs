@@ -47,9 +47,9 @@ impl Kind {
 pub(super) struct Program {
     path: PathBuf,
     kind: Kind,
-    /// What every run is given, whatever the request.
+    /// The environment variables that do not depend on the request.
     variables: Vec<(&'static str, OsString)>,
-    /// Not the host's own group, whose SIGTERM would cut short the requests that the host means to finish.
+    /// Programs run outside the host's process group, so that a SIGTERM for the host does not cut requests short.
     group: Group,
 }
 
@@ -65,7 +65,7 @@ impl Program {
         let mut leading_bytes = Vec::new();
         fs::File::open(&path).await.with_context(unreadable)?.take(4).read_to_end(&mut leading_bytes).await?;
         if metadata.permissions().mode() & 0o111 == 0 {
-            // Zips often lose the bit. If the file is another user's, a script can still go to the shell.
+            // Zips often lose the execute bit. If it cannot be set, a script can still be run by the shell.
             let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).await;
         }
 
@@ -116,7 +116,7 @@ impl Program {
         let by_shell = || spawn(Command::new("/bin/sh").arg(&self.path));
         match self.kind {
             Kind::Compiled => directly(),
-            // Fission ignores the line, so a script that works there may name an interpreter that is nowhere.
+            // Fission ignores the `#!` line, so a script that works there may name an interpreter that does not exist.
             Kind::Shebang => directly().or_else(|_| by_shell()),
             Kind::ShellScript => by_shell(),
         }

@@ -34,39 +34,39 @@ impl Traces {
 
 #[tokio::test]
 async fn retiring_kills_after_the_grace_period() {
-    let bench = Bench::new(RUNTIME, 0);
-    let pod = bench.start(STUBBORN).await.unwrap();
+    let fixture = Fixture::new(RUNTIME, 0);
+    let pod = fixture.start(STUBBORN).await.unwrap();
     let traces = Traces::parse(&call(&pod).await);
     let began = Instant::now();
     let grace = Duration::from_millis(400);
-    bench.backend.retire(&pod.name, Duration::MAX);
-    bench.backend.retire(&pod.name, grace);
-    bench.backend.retire(&pod.name, Duration::MAX);
-    assert_eq!(timeout_at(began + PATIENCE, pod.gone).await.unwrap(), "the worker was retired");
+    fixture.backend.retire(&pod.name, Duration::MAX);
+    fixture.backend.retire(&pod.name, grace);
+    fixture.backend.retire(&pod.name, Duration::MAX);
+    assert_eq!(timeout_at(began + TIMEOUT, pod.gone).await.unwrap(), "the worker was retired");
     assert!(began.elapsed() >= grace);
     traces.until_gone().await;
-    until("the pod is forgotten", || bench.backend.0.specialized.lock().is_empty()).await;
+    until("the pod is forgotten", || fixture.backend.0.specialized.lock().is_empty()).await;
 }
 
 #[tokio::test]
 async fn a_runtime_below_a_shell_gets_sigterm_at_once_and_time_to_finish() {
-    let bench = Bench::new(r#"python3 -c "$RUNTIME_SOURCE"; echo ended"#, 0);
+    let fixture = Fixture::new(r#"python3 -c "$RUNTIME_SOURCE"; echo ended"#, 0);
     let python = "import signal, time
 def finish(*_):
     time.sleep(0.3)
     Path(os.environ['NOTES'], 'finished').touch()
     os._exit(0)
 signal.signal(signal.SIGTERM, finish)";
-    let pod = bench.start(python).await.unwrap();
-    bench.backend.retire(&pod.name, 10 * PATIENCE);
-    tokio::time::timeout(PATIENCE, pod.gone).await.unwrap();
-    assert!(bench.note("finished").exists());
+    let pod = fixture.start(python).await.unwrap();
+    fixture.backend.retire(&pod.name, 10 * TIMEOUT);
+    tokio::time::timeout(TIMEOUT, pod.gone).await.unwrap();
+    assert!(fixture.note("finished").exists());
 }
 
 #[tokio::test]
 async fn a_worker_that_dies_is_reported_and_takes_its_children_along() {
-    let bench = Bench::new(RUNTIME, 0);
-    let pod = bench.start(STUBBORN).await.unwrap();
+    let fixture = Fixture::new(RUNTIME, 0);
+    let pod = fixture.start(STUBBORN).await.unwrap();
     let traces = Traces::parse(&call(&pod).await);
     kill(traces.pids[0]);
     assert_eq!(pod.gone.await, "the runtime ended (signal: 9 (SIGKILL))");
@@ -75,14 +75,14 @@ async fn a_worker_that_dies_is_reported_and_takes_its_children_along() {
 
 #[tokio::test]
 async fn shutdown_leaves_nothing() {
-    let bench = Bench::new(RUNTIME, 1);
-    let traces = Traces::parse(&call(&bench.start(STUBBORN).await.unwrap()).await);
-    let workers = bench.until_alive(2).await;
-    bench.backend.shutdown().await;
+    let fixture = Fixture::new(RUNTIME, 1);
+    let traces = Traces::parse(&call(&fixture.start(STUBBORN).await.unwrap()).await);
+    let workers = fixture.until_alive(2).await;
+    fixture.backend.shutdown().await;
     assert!(!workers.into_iter().any(is_alive));
-    assert!(!bench.backend.0.scratch.path().exists());
+    assert!(!fixture.backend.0.scratch.path().exists());
     traces.until_gone().await;
-    assert!(bench.start(ANSWERS_PID).await.is_err());
+    assert!(fixture.start(ANSWERS_PID).await.is_err());
 }
 
 /// The test runs itself again as the owner, which reports on its workers and then waits to be killed.
@@ -91,14 +91,14 @@ async fn nothing_outlives_an_owner_that_is_killed() {
     const ROLE: &str = "TAPLINE_TEST_OWNER";
     const MARK: &str = "worker: ";
     if std::env::var_os(ROLE).is_some() {
-        let bench = Bench::new(RUNTIME, 0);
-        let inherits = bench.start(&format!("main = lambda: '{ROLE}' in os.environ")).await.unwrap();
+        let fixture = Fixture::new(RUNTIME, 0);
+        let inherits = fixture.start(&format!("main = lambda: '{ROLE}' in os.environ")).await.unwrap();
         assert_eq!(call(&inherits).await, "False");
         for python in [STUBBORN.to_owned(), format!("os.setpgid(0, 0)\n{STUBBORN}")] {
-            let pod = bench.start(&python).await.unwrap();
+            let pod = fixture.start(&python).await.unwrap();
             println!("{MARK}{}", call(&pod).await);
         }
-        return tokio::time::sleep(PATIENCE).await;
+        return tokio::time::sleep(TIMEOUT).await;
     }
 
     let temp = tempfile::tempdir().unwrap();

@@ -20,20 +20,20 @@ use crate::{
     fetcher::testing::{environment, literal, meta},
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Runs `runtime.py`.
 const RUNTIME: &str = r#"exec python3 -c "$RUNTIME_SOURCE""#;
 const ANSWERS_PID: &str = "main = os.getpid";
 
 /// A back end whose environment `test` runs a command.
-struct Bench {
+struct Fixture {
     backend: ProcessBackend,
     environment: Environment,
     /// The workers know it as `NOTES`.
     notes: TempDir,
 }
 
-impl Bench {
+impl Fixture {
     fn new(command: &str, pool_size: u32) -> Self {
         let notes = tempfile::tempdir().unwrap();
         let mut environment = Environment { pool_size, ..environment("test") };
@@ -54,7 +54,7 @@ impl Bench {
     }
 
     fn start(&self, python: &str) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        self.backend.start(route(PATIENCE), self.code(python), Default::default())
+        self.backend.start(route(TIMEOUT), self.code(python), Default::default())
     }
 
     fn note(&self, name: &str) -> PathBuf {
@@ -77,8 +77,8 @@ impl Bench {
 fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
     let limits = Limits {
         kind: crate::testing::limits(NonZeroU32::MAX.get(), 1).kind,
-        idle_timeout: PATIENCE,
-        function_timeout: PATIENCE,
+        idle_timeout: TIMEOUT,
+        function_timeout: TIMEOUT,
         streaming: None,
         specialization_timeout,
     };
@@ -86,7 +86,7 @@ fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
 }
 
 pub(super) async fn until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;

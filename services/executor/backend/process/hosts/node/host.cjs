@@ -148,7 +148,7 @@ function sendText(response, status, text) {
 }
 
 function exitIfDrained() {
-  // Explicit, since idle connections and the function's own timers would keep the process alive.
+  // Exit explicitly, since idle connections and the function's own timers would keep the process alive.
   if (stopping && inFlight === 0) process.exit(0);
 }
 
@@ -186,7 +186,7 @@ process.on("SIGTERM", () => {
 
 const address = { host: process.env.TAPLINE_HOST_ADDRESS || "127.0.0.1", port: Number(process.env.PORT || 8888) };
 server.listen({ ...address, backlog: BACKLOG }, () => {
-  // Not sooner: a port that is taken must end the process.
+  // These handlers are installed only now, since a failure to listen must end the process.
   process.on("uncaughtException", (error) => fail(currentResponse.getStore(), error));
   process.on("unhandledRejection", (error) => fail(currentResponse.getStore(), error));
 });

@@ -1,4 +1,4 @@
-// Finds a function's handler, and words its failures for the person who wrote it.
+// Finds a function's handler, and explains its failures to its author.
 "use strict";
 
 const { spawnSync } = require("node:child_process");
@@ -13,7 +13,7 @@ const USUAL_SCRIPTS = ["index.js", "index.mjs", "index.cjs", "main.js"];
 // The releases that can require() an ES module also tell the two kinds apart by their syntax.
 const NODE_DETECTS_ESM = Boolean(Reflect.get(process.features, "require_module"));
 
-/** A failure whose message says everything. */
+/** A failure that is reported without a stack trace. */
 class LoadError extends Error {}
 
 /**
@@ -83,7 +83,7 @@ function isEsm(file) {
 }
 
 /**
- * A one-file package has lost its name. A copy ending in .mjs or .cjs is read rightly whatever lies above it.
+ * A one-file package has lost its file name. A copy ending in .mjs or .cjs is read correctly under any package.json.
  * @param {string} file
  */
 function withExtension(file) {
@@ -150,7 +150,7 @@ function describe(error) {
   if (!(error instanceof Error)) return `The function threw ${inspect(error)}`;
   const trace = withoutHostFrames(error.stack ?? String(error));
   const missing = /^Cannot find (?:module|package) '((?:@[^/']+\/)?[^./'#][^/']*)/.exec(error.message);
-  // No command names it: the name may be an alias or a file without its "./", and anyone may publish under it.
+  // Suggest no install command: the name may be an alias or a file without its "./", and anyone may publish under it.
   if (missing) {
     const advice = `If '${missing[1]}' is a dependency, list it in package.json and put node_modules in the package`;
     return `${trace}\n${advice}`;

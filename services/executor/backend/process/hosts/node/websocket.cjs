@@ -35,7 +35,7 @@ function textOf(bytes) {
 class WebSocket extends EventEmitter {
   readyState = State.OPEN;
   #socket;
-  #isDeaf = false;
+  #isIgnoringInput = false;
   /** @type {[number, Buffer]} */
   #ending = [1006, Buffer.alloc(0)];
 
@@ -50,7 +50,7 @@ class WebSocket extends EventEmitter {
     const decode = decoder((opcode, payload) => this.#receive(opcode, payload));
     socket.on("data", (bytes) => {
       try {
-        if (!this.#isDeaf) decode(bytes);
+        if (!this.#isIgnoringInput) decode(bytes);
       } catch (error) {
         this.#hangUp(error instanceof Violation ? error.code : 1011);
         if (!(error instanceof Violation)) console.error(describe(error));
@@ -60,7 +60,7 @@ class WebSocket extends EventEmitter {
     socket.on("close", () => {
       this.readyState = State.CLOSED;
       clients.delete(this);
-      this.#announce("close", [...this.#ending], { code: this.#ending[0], reason: String(this.#ending[1]) });
+      this.#dispatch("close", [...this.#ending], { code: this.#ending[0], reason: String(this.#ending[1]) });
     });
   }
 
@@ -129,7 +129,7 @@ class WebSocket extends EventEmitter {
    * @param {Buffer} payload
    */
   #receive(opcode, payload) {
-    if (this.#isDeaf) return;
+    if (this.#isIgnoringInput) return;
     if (opcode === Opcode.CLOSE) {
       if (payload.length === 1) throw new Violation(1002, "half a close code");
       const code = payload.length ? payload.readUInt16BE() : undefined;
@@ -140,17 +140,17 @@ class WebSocket extends EventEmitter {
       this.emit(opcode === Opcode.PING ? "ping" : "pong", payload);
     } else {
       const isBinary = opcode === Opcode.BINARY;
-      this.#announce("message", [payload, isBinary], { data: isBinary ? payload : textOf(payload) });
+      this.#dispatch("message", [payload, isBinary], { data: isBinary ? payload : textOf(payload) });
     }
   }
 
   /**
-   * Tells listeners of Node's kind, and of the browser's.
+   * Notifies both Node-style (`on`) and browser-style (`addEventListener`) listeners.
    * @param {string} type
    * @param {unknown[]} values
    * @param {object} fields
    */
-  #announce(type, values, fields) {
+  #dispatch(type, values, fields) {
     const event = { type, target: this, ...fields };
     this.emit(type, ...values);
     this.emit(`event:${type}`, event);
@@ -159,7 +159,7 @@ class WebSocket extends EventEmitter {
 
   /** @param {number} [code] */
   #hangUp(code) {
-    this.#isDeaf = true;
+    this.#isIgnoringInput = true;
     this.close(code);
     this.#socket.end();
   }

@@ -1,12 +1,12 @@
 <?php
 
-/** Loads and calls a function in either of Fission's styles, and words its failures for the person who wrote it. */
+/** Loads and calls a function in either of Fission's styles, and explains its failures to its author. */
 
 declare(strict_types=1);
 
 namespace Tapline\Host;
 
-/** A failure whose message says everything. */
+/** A failure that is reported without a stack trace. */
 final class LoadError extends \Exception
 {
 }
@@ -38,7 +38,7 @@ final class UserFunction
         if (!is_callable($handler)) {
             throw new LoadError("$file has no function named '$handler'");
         }
-        // Only now, so that these classes implement the interfaces of the function's vendor folder if it has one.
+        // Loaded last, so that these classes implement the interfaces of the function's vendor folder if it has one.
         require_once __DIR__ . '/tapline_psr7.php';
         require_once __DIR__ . '/tapline_forms.php';
         require_once __DIR__ . '/tapline_logger.php';
@@ -118,7 +118,7 @@ final class UserFunction
         return $output;
     }
 
-    /** Another process does it, since PHP can't compile a file without running it. */
+    /** Runs in another process, since PHP can't compile a file without running it. */
     private static function checkSyntax(string $file): void
     {
         $command = [PHP_BINARY, '-n', '-d', 'display_errors=1', '-d', 'log_errors=0', '-l', $file];

@@ -4,7 +4,7 @@ declare(strict_types=1);
 
 namespace Tapline\Host;
 
-/** Fission's runtime protocol: generic until a load succeeds, and that function's for good afterwards. */
+/** Fission's runtime protocol: generic until a load succeeds, after which it serves only that function. */
 final class Runtime
 {
     private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;

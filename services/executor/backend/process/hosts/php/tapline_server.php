@@ -201,7 +201,7 @@ final class Server
     /** PHP can't go on after `exit` or a fatal error, but it can still deliver the replies that are due. */
     private function finishAfterExit(): void
     {
-        // First, so that the next request is refused and goes to another worker.
+        // Stop listening first, so that the next request is refused and goes to another worker.
         $this->stopListening();
         foreach ($this->connections as $connection) {
             if ($connection->serving === null && !$connection->isSending()) {

@@ -1,4 +1,4 @@
-"""Finds a function's handler, and words its failures for the person who wrote it."""
+"""Finds a function's handler, and explains its failures to its author."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ FOREIGN_FRAMES = (HOST_FOLDER + os.sep, "<frozen importlib", os.path.dirname(imp
 # Set by `tapline run`, whose caller is the function's author.
 SHOW_ERRORS = bool(os.environ.get("TAPLINE_HOST_SHOW_ERRORS"))
 
-# A module's name says nothing sure about its package's: anyone may publish under it. These few are known.
+# Anyone may publish a package under a module's name, so only these known packages are suggested for installing.
 DISTRIBUTIONS = {
     "bs4": "beautifulsoup4",
     "dateutil": "python-dateutil",

@@ -137,7 +137,7 @@ def watch_for_sigterm() -> int:
 
 
 def stop_watching_for_sigterm() -> None:
-    """Or `multiprocessing` would stop the worker when it means to stop a child."""
+    """Without this, `multiprocessing` would stop the worker when it means to stop a child."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

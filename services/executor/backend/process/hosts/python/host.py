@@ -20,7 +20,7 @@ LOAD_PATHS = ("/specialize", "/v2/specialize")
 
 
 class Host:
-    """Generic until a load succeeds, and that function's for good afterwards."""
+    """A runtime that is generic until a load succeeds, and then serves only that function."""
 
     def __init__(self) -> None:
         # Made before the port opens, so that a waiting worker has already paid for importing Flask.

@@ -4,28 +4,28 @@ use std::{collections::HashSet, path::PathBuf};
 
 use tokio::sync::mpsc;
 
-use super::{interest::Touched, loader::Loader, watcher::Watcher};
+use super::{loader::Loader, watch_set::ChangedPaths, watcher::Watcher};
 use crate::catalog::{Change, Problem, Severity};
 
-/// How often one reload scans again for folders that it has only just begun to watch.
+/// How many times one reload scans again because it has begun to watch more folders.
 const MAX_RESCANS: usize = 8;
 
 pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
     let mut watcher = Watcher::new();
     let mut log = ProblemLog::default();
-    let mut touched = Touched::Everything;
+    let mut changed_paths = ChangedPaths::Everything;
     let mut is_first = true;
     loop {
-        // What happened in a folder between its scan and the start of its watch raised no event.
+        // A change between a folder's scan and the start of its watch raises no event, so scan such folders again.
         for _ in 0..MAX_RESCANS {
-            loader.reload(&touched);
-            touched = watcher.follow(loader.interest());
-            if touched.is_nothing() {
+            loader.reload(&changed_paths);
+            changed_paths = watcher.follow(loader.watch_set());
+            if changed_paths.is_nothing() {
                 break;
             }
         }
         let changes = loader.take_changes();
-        // At the start, problems are logged ahead of "Ready". Later no change waits for them to be gathered.
+        // The first time, problems are logged before "Ready" is printed. Later, changes are sent first, for speed.
         if is_first {
             log.report(loader.problems());
         }
@@ -35,11 +35,11 @@ pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
         if !std::mem::take(&mut is_first) {
             log.report(loader.problems());
         }
-        while touched.is_nothing() {
+        while changed_paths.is_nothing() {
             if batches.is_closed() {
                 return;
             }
-            touched = watcher.wait();
+            changed_paths = watcher.wait();
         }
     }
 }
@@ -47,7 +47,7 @@ pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
 /// Logs a problem once for as long as it lasts, even if edits move it to another line.
 #[derive(Default)]
 struct ProblemLog {
-    standing: HashSet<(PathBuf, String)>,
+    current: HashSet<(PathBuf, String)>,
 }
 
 impl ProblemLog {
@@ -62,7 +62,7 @@ impl ProblemLog {
 
     fn newly_seen(&mut self, mut problems: Vec<Problem>) -> Vec<Problem> {
         let identity = |problem: &Problem| (problem.file.clone(), problem.message.clone());
-        let before = std::mem::replace(&mut self.standing, problems.iter().map(identity).collect());
+        let before = std::mem::replace(&mut self.current, problems.iter().map(identity).collect());
         problems.retain(|problem| !before.contains(&identity(problem)));
         problems
     }

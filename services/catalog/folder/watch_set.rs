@@ -1,23 +1,26 @@
-//! Which paths a scan looked at, so that only those are watched and only their events repeat it.
+//! Records the paths that a scan looked at. Only those are watched, and only a change to one of them causes a rescan.
 
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsString,
+    fs::Metadata,
+    io,
+    os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
 };
 
 use glob::Pattern;
 
 /// With more changed paths than this, checking every file is quicker than sorting them out.
-const MAX_TOUCHED_PATHS: usize = 256;
+const MAX_CHANGED_PATHS: usize = 256;
 
 /// What may have changed since the last scan.
-pub(super) enum Touched {
+pub(super) enum ChangedPaths {
     Everything,
     Paths(HashSet<PathBuf>),
 }
 
-impl Touched {
+impl ChangedPaths {
     pub fn nothing() -> Self {
         Self::Paths(HashSet::new())
     }
@@ -29,23 +32,49 @@ impl Touched {
     pub fn add(&mut self, path: PathBuf) {
         if let Self::Paths(paths) = self {
             paths.insert(path);
-            if paths.len() > MAX_TOUCHED_PATHS {
+            if paths.len() > MAX_CHANGED_PATHS {
                 *self = Self::Everything;
             }
         }
     }
 
     /// Whether an event named this very path.
-    pub fn names(&self, path: &Path) -> bool {
+    pub fn contains(&self, path: &Path) -> bool {
         matches!(self, Self::Paths(paths) if paths.contains(path))
     }
 
-    pub fn concerns(&self, interest: &Interest) -> bool {
+    pub fn affects(&self, watch_set: &WatchSet) -> bool {
         match self {
             Self::Everything => true,
-            Self::Paths(paths) => paths.iter().any(|path| interest.covers(path)),
+            Self::Paths(paths) => paths.iter().any(|path| watch_set.covers(path)),
         }
     }
+}
+
+/// Tells whether a file has changed without reading it. Two writes within one tick of the file system's clock can give
+/// the same `Stat`, so a file that an event names is read again anyway.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stat {
+    inode: u64,
+    pub bytes: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stat {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            bytes: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// Whether files may have been missed. A dangling link, a loop of links or a file that was just deleted hides none.
+pub(super) fn hides_files(error: &ignore::Error) -> bool {
+    error.io_error().is_some_and(|error| error.kind() != io::ErrorKind::NotFound)
 }
 
 /// The entries of one folder that matter.
@@ -53,16 +82,16 @@ impl Touched {
 struct Entries {
     names: HashSet<OsString>,
     patterns: Vec<Pattern>,
-    tests: Vec<fn(&Path) -> bool>,
+    filters: Vec<fn(&Path) -> bool>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Interest {
+pub(super) struct WatchSet {
     folders: HashMap<PathBuf, Entries>,
 }
 
-impl Interest {
-    /// One path, which need not exist. Its coming is seen from the nearest folder above it that does.
+impl WatchSet {
+    /// Adds one path. If its folder does not exist yet, the nearest ancestor that exists is watched for its creation.
     pub fn add_path(&mut self, path: &Path) {
         if let (Some(folder), Some(name)) = (path.parent(), path.file_name()) {
             self.entries(folder).names.insert(name.to_owned());
@@ -83,8 +112,8 @@ impl Interest {
         self.entries(folder).patterns.push(pattern.clone());
     }
 
-    pub fn add_test(&mut self, folder: &Path, matters: fn(&Path) -> bool) {
-        self.entries(folder).tests.push(matters);
+    pub fn add_filter(&mut self, folder: &Path, matters: fn(&Path) -> bool) {
+        self.entries(folder).filters.push(matters);
     }
 
     fn entries(&mut self, folder: &Path) -> &mut Entries {
@@ -96,7 +125,7 @@ impl Interest {
             let ours = self.entries(folder);
             ours.names.extend(theirs.names.iter().cloned());
             ours.patterns.extend(theirs.patterns.iter().cloned());
-            ours.tests.extend(&theirs.tests);
+            ours.filters.extend(&theirs.filters);
         }
     }
 
@@ -114,7 +143,7 @@ impl Interest {
             || entries.zip(path.file_name()).is_some_and(|(entries, name)| {
                 entries.names.contains(name)
                     || entries.patterns.iter().any(|pattern| pattern.matches(&name.to_string_lossy()))
-                    || entries.tests.iter().any(|matters| matters(path))
+                    || entries.filters.iter().any(|matters| matters(path))
             })
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     contract::{Generation, ResourceVersion, Uid},
 };
 
-/// How many deleted objects are remembered. One that comes back has its old UID, so its generation must not restart.
+/// How many deleted objects are remembered. A recreated one gets its old UID, so its generation must not restart.
 const MAX_DELETED: usize = 100_000;
 
 struct Entry {
@@ -20,13 +20,13 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct Versions {
     present: HashMap<Id, Entry>,
     deleted: HashMap<Id, Entry>,
     writes: u64,
 }
 
-impl History {
+impl Versions {
     /// The object's next version, or `None` if it has not changed.
     pub fn write(&mut self, id: &Id, digest: Digest, spec_digest: Digest) -> Option<Version> {
         if self.present.get(id).is_some_and(|entry| entry.digest == digest) {
@@ -44,7 +44,7 @@ impl History {
         })
     }
 
-    /// Deletes the objects that `exists` denies, and returns them.
+    /// Deletes the objects for which `exists` is false, and returns them.
     pub fn delete_unless(&mut self, exists: impl Fn(&Id) -> bool) -> Vec<Id> {
         if self.deleted.len() > MAX_DELETED {
             self.deleted.clear();
