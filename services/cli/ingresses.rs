@@ -13,14 +13,14 @@ pub(super) struct Ingresses {
     #[arg(long, env = "TAPLINE_INGRESSES", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     ingresses: bool,
-    /// The router's Service, in the executor's own namespace
+    /// The Service and port that Ingresses point at: the router's, in the executor's own namespace
     #[arg(long, env = "TAPLINE_INGRESS_SERVICE", value_name = "NAME:PORT", default_value = "tapline-router:80", value_parser = service)]
     ingress_service: (String, u16),
-    /// The annotations that a trigger may put on its Ingress
+    /// Globs for the annotations that a trigger may put on its Ingress; empty for none
     #[arg(long, env = "TAPLINE_INGRESS_ANNOTATIONS", value_name = "GLOB,GLOB")]
     #[arg(default_value = "*", value_delimiter = ',')]
     ingress_annotations: Vec<Pattern>,
-    /// The TLS Secrets that a trigger may name
+    /// Globs for the TLS Secrets that a trigger may name; empty for none
     #[arg(long, env = "TAPLINE_INGRESS_TLS_SECRETS", value_name = "GLOB,GLOB")]
     #[arg(default_value = "*", value_delimiter = ',')]
     ingress_tls_secrets: Vec<Pattern>,

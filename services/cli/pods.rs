@@ -32,7 +32,7 @@ type Resources = BTreeMap<String, Quantity>;
 #[derive(Args)]
 #[command(next_help_heading = "Pods on Kubernetes")]
 pub(super) struct Pods {
-    /// Where the executor keeps its key and its list of routers [default: POD_NAMESPACE, or the client's namespace]
+    /// Where the executor keeps its key, its Lease and its list of routers [default: POD_NAMESPACE, or the client's]
     #[arg(long, env = "TAPLINE_OWN_NAMESPACE", value_name = "NAMESPACE", value_parser = dns_label)]
     own_namespace: Option<String>,
     /// This installation's name, in the names and labels of all that it makes
@@ -41,10 +41,10 @@ pub(super) struct Pods {
     /// Tapline's own image, for the sidecar
     #[arg(long, env = "TAPLINE_FETCHER_IMAGE", value_name = "IMAGE", default_value = DEFAULT_FETCHER_IMAGE)]
     fetcher_image: String,
-    /// Always, IfNotPresent or Never [default: RUNTIME_IMAGE_PULL_POLICY, or IfNotPresent]
+    /// For function pods: Always, IfNotPresent or Never [default: RUNTIME_IMAGE_PULL_POLICY, or IfNotPresent]
     #[arg(long, env = "TAPLINE_IMAGE_PULL_POLICY", value_name = "POLICY", value_parser = pull_policy)]
     image_pull_policy: Option<String>,
-    /// The sidecar's requests [default: FETCHER_MINCPU and FETCHER_MINMEM, or cpu=10m,memory=16Mi]
+    /// The sidecar's requests; empty for none [default: FETCHER_MINCPU and FETCHER_MINMEM, or cpu=10m,memory=16Mi]
     #[arg(long, env = "TAPLINE_FETCHER_REQUESTS", value_name = "RESOURCES", value_parser = resources)]
     fetcher_requests: Option<Resources>,
     /// The sidecar's limits [default: FETCHER_MAXCPU and FETCHER_MAXMEM, or none]
@@ -53,7 +53,7 @@ pub(super) struct Pods {
     /// A pod spec, in YAML, to merge into every function pod
     #[arg(long, env = "TAPLINE_POD_SPEC", value_name = "FILE")]
     pod_spec: Option<PathBuf>,
-    /// Where Fission's own components run, if they do
+    /// Where Fission's own components run, if they do; downloads are signed only for the storagesvc there
     #[arg(long, env = "TAPLINE_FISSION_NAMESPACE", value_name = "NAMESPACE", default_value = "fission", value_parser = dns_label)]
     fission_namespace: String,
     /// Make an Environment's pool when it is first used

@@ -18,13 +18,13 @@ pub(super) struct Scope {
     /// Serve only these namespaces [default: FISSION_DEFAULT_NAMESPACE and FISSION_RESOURCE_NAMESPACES, or all]
     #[arg(long, env = "TAPLINE_NAMESPACES", value_name = "A,B", value_parser = names)]
     namespaces: Option<Names>,
-    /// Serve the namespaces whose labels match this selector
+    /// Serve the namespaces whose labels match this selector, such as tenant=true
     #[arg(long, env = "TAPLINE_NAMESPACE_SELECTOR", value_name = "LABELS", conflicts_with = "namespaces")]
     namespace_selector: Option<String>,
     /// Where the pods of the namespace `default` go [default: FISSION_FUNCTION_NAMESPACE]
     #[arg(long, env = "TAPLINE_FUNCTION_NAMESPACE", value_name = "NAMESPACE", value_parser = name)]
     function_namespace: Option<Namespace>,
-    /// Namespaces whose Environments any function may use
+    /// Served namespaces whose Environments any function may use
     #[arg(long, env = "TAPLINE_SHARED_NAMESPACES", value_name = "A,B", value_parser = names)]
     shared_namespaces: Option<Names>,
 }

@@ -191,6 +191,18 @@ mod tests {
         }
     }
 
+    #[tokio::test]
+    async fn an_unsigned_download_follows_a_redirect_and_sends_no_referer() {
+        let target = Server::answering(200, "code").await;
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/a?token=hunter2", listener.local_addr().unwrap());
+        let app = axum::Router::new().fallback(axum::response::Redirect::temporary(&target.url("/b")));
+        tokio::spawn(net::serve(listener, app, net::ServerLimits::DEFAULT));
+        let folder = tempfile::tempdir().unwrap();
+        download(&url, Some(&sha256("code")), &HeaderMap::new(), folder.path(), 4).await.unwrap();
+        assert!(!target.requests()[0].headers().contains_key("referer"));
+    }
+
     #[test]
     fn loopback_is_known_in_every_spelling() {
         for (host, expected) in [("localhost", true), ("127.0.0.9", true), ("[::1]", true), ("example.com", false)] {
