@@ -96,7 +96,9 @@ impl Loader {
     ) -> anyhow::Result<(StatusCode, String)> {
         let mut span = begin_step("load");
         let mut headers = HeaderMap::new();
-        if let (Some(signer), Archive::Url { url, .. }) = (&self.signer, archive) {
+        if let Some(signer) = &self.signer
+            && let Archive::Url { url, .. } = archive
+        {
             headers = signed_headers(signer, url, &self.storage_namespace, SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
         }
         let response = self.post(fetcher, SPECIALIZE_PATH, headers, request).await?;

@@ -54,10 +54,11 @@ pub(crate) async fn serve_until<T>(
     let mut tasks = ConnectionTasks::new(limits);
     let mut stop = pin!(stop);
     let stopped = loop {
-        tokio::select! {
-            (socket, peer) = accept(&listener) => tasks.spawn(graceful.watch(serve_connection(socket, peer, &app, limits))),
+        let (socket, peer) = tokio::select! {
+            accepted = accept(&listener) => accepted,
             stopped = &mut stop => break stopped,
-        }
+        };
+        tasks.spawn(graceful.watch(serve_connection(socket, peer, &app, limits)));
     };
     drop(listener);
     graceful.shutdown().await;

@@ -93,7 +93,7 @@ pub(super) struct WatchSet {
 impl WatchSet {
     /// Adds one path. If its folder does not exist yet, the nearest ancestor that exists is watched for its creation.
     pub fn add_path(&mut self, path: &Path) {
-        if let (Some(folder), Some(name)) = (path.parent(), path.file_name()) {
+        if let Some((folder, name)) = path.parent().zip(path.file_name()) {
             self.entries(folder).names.insert(name.to_owned());
             if !folder.is_dir() {
                 self.add_path(folder);

@@ -102,6 +102,8 @@ fn a_file_in_another_encoding_is_named_with_its_line() {
     let project = Project::new();
     project.write("specs/old.yaml", b"# menu\n# caf\xE9\n");
     project.assert_one_problem("Error specs/old.yaml:2: is not valid UTF-8");
+    project.write("specs/old.yaml", b"\xFF\xFE#\0\n");
+    project.assert_one_problem("Error specs/old.yaml: is not valid UTF-16");
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::{collections::HashMap, time::Duration};
 use super::*;
 use crate::catalog::Archive;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The functions that a watched folder has sent, by `namespace/name`.
 struct Watched {
@@ -19,7 +19,7 @@ impl Watched {
     }
 
     async fn receive(&mut self) {
-        for change in tokio::time::timeout(PATIENCE, self.batches.recv()).await.expect("no reload came").unwrap() {
+        for change in tokio::time::timeout(TIMEOUT, self.batches.recv()).await.expect("no reload came").unwrap() {
             match change {
                 Change::Function(function) => {
                     let meta = &function.route.meta;

@@ -107,8 +107,10 @@ impl Launcher {
             cause = worker.gone() => {
                 let problem = worker.output.explain(format!("{cause} before it listened"));
                 // Another program may have held the port only briefly, so the runtime's output is the only evidence.
-                let is_taken = PORT_TAKEN_MESSAGES.iter().any(|word| problem.contains(word));
-                return Err(if is_taken { Failure::PortTaken(problem) } else { Failure::Other(StartError::Load(problem)) });
+                if PORT_TAKEN_MESSAGES.iter().any(|message| problem.contains(message)) {
+                    return Err(Failure::PortTaken(problem));
+                }
+                return Err(Failure::Other(StartError::Load(problem)));
             }
             listened = timeout(LISTEN_TIMEOUT, wait_for_listener(&worker)) => listened,
         };
