@@ -3,7 +3,7 @@
 use clap::Args;
 use glob::Pattern;
 
-use super::flags::boolean;
+use super::flags::{Expected, boolean};
 use crate::{executor::backend::kubernetes::IngressSettings, kubernetes::Installation};
 
 #[derive(Args)]
@@ -41,8 +41,8 @@ impl Ingresses {
     }
 }
 
-fn service(text: &str) -> Result<(String, u16), String> {
-    let (name, port) = text.split_once(':').ok_or("expected NAME:PORT")?;
-    let port = port.parse().ok().filter(|port| *port > 0).ok_or("expected a port from 1 to 65535")?;
+fn service(text: &str) -> Result<(String, u16), Expected> {
+    let (name, port) = text.split_once(':').ok_or(Expected("NAME:PORT"))?;
+    let port = port.parse().ok().filter(|port| *port > 0).ok_or(Expected("a port from 1 to 65535"))?;
     Ok((super::pods::dns_label(name)?, port))
 }

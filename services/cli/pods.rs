@@ -14,7 +14,7 @@ use k8s_openapi::{
     apimachinery::pkg::api::resource::Quantity,
 };
 
-use super::flags::{boolean, fission_variable};
+use super::flags::{Expected, boolean, fission_variable};
 use crate::{
     catalog::Scope,
     contract::Namespace,
@@ -115,14 +115,16 @@ impl Pods {
     }
 }
 
+/// The value of a flag, or else that of the Fission variable that means the same.
 fn or_variable(
     flag: &Option<String>,
     variable: &str,
-    parse: fn(&str) -> Result<String, String>,
+    parse: fn(&str) -> Result<String, Expected>,
 ) -> anyhow::Result<Option<String>> {
     if flag.is_some() { Ok(flag.clone()) } else { fission_variable(variable, parse) }
 }
 
+/// The resources of a flag, or else each resource from its Fission variable or its default.
 fn or_variables(
     flag: &Option<Resources>,
     variables: [(&str, &str, Option<&str>); 2],
@@ -144,29 +146,34 @@ fn read_pod_spec(path: &Path) -> anyhow::Result<PodSpec> {
     read().with_context(|| format!("--pod-spec {}", path.display()))
 }
 
-pub(super) fn dns_label(text: &str) -> Result<String, String> {
+pub(super) fn dns_label(text: &str) -> Result<String, Expected> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_valid = is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
-    is_valid.then(|| text.into()).ok_or_else(|| "expected up to 63 lower-case letters, digits and inner dashes".into())
+    is_valid.then(|| text.into()).ok_or(Expected("up to 63 lower-case letters, digits and inner dashes"))
 }
 
-fn pull_policy(text: &str) -> Result<String, String> {
+fn pull_policy(text: &str) -> Result<String, Expected> {
     let is_valid = ["Always", "IfNotPresent", "Never"].contains(&text);
-    is_valid.then(|| text.into()).ok_or_else(|| "expected Always, IfNotPresent or Never".into())
+    is_valid.then(|| text.into()).ok_or(Expected("Always, IfNotPresent or Never"))
 }
 
-fn amount(text: &str) -> Result<Quantity, String> {
-    parse_quantity(text)
-        .map(|_| Quantity(text.into()))
-        .ok_or_else(|| format!("{text:?} is no quantity such as 10m or 16Mi"))
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum ResourceError {
+    #[error("expected a list such as cpu=10m,memory=16Mi")]
+    NotAList,
+    #[error("{0:?} is no quantity such as 10m or 16Mi")]
+    NotAQuantity(String),
+}
+
+fn amount(text: &str) -> Result<Quantity, ResourceError> {
+    parse_quantity(text).map(|_| Quantity(text.into())).ok_or_else(|| ResourceError::NotAQuantity(text.into()))
 }
 
 /// A resource with an empty amount is left unset.
-fn resources(text: &str) -> Result<Resources, String> {
+fn resources(text: &str) -> Result<Resources, ResourceError> {
     let mut all = Resources::new();
     for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
-        let (name, value) = (pair.split_once('=').filter(|(name, _)| !name.is_empty()))
-            .ok_or("expected a list such as cpu=10m,memory=16Mi")?;
+        let (name, value) = pair.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or(ResourceError::NotAList)?;
         if !value.is_empty() {
             all.insert(name.into(), amount(value)?);
         }

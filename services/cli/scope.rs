@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 use clap::Args;
 
-use super::flags::fission_variable;
+use super::{flags::fission_variable, pods::dns_label};
 use crate::{
     catalog::{self, Namespaces},
     contract::Namespace,
@@ -61,16 +61,16 @@ fn fission_namespaces() -> anyhow::Result<Namespaces> {
     Ok(if listed.is_empty() { Namespaces::All } else { Namespaces::Listed(listed) })
 }
 
-fn names(text: &str) -> Result<Names, String> {
+fn names(text: &str) -> Result<Names, InvalidNamespace> {
     text.split(',').map(str::trim).filter(|each| !each.is_empty()).map(name).collect()
 }
 
-fn name(text: &str) -> Result<Namespace, String> {
-    let is_label = text.len() <= 63
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && text.trim_matches('-') == text;
-    let namespace = Namespace::new(text).ok().filter(|_| is_label);
-    namespace.ok_or_else(|| format!("{text:?} is no namespace: expected 1 to 63 lower-case letters, digits or '-'"))
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no namespace: expected 1 to 63 lower-case letters, digits or '-'")]
+struct InvalidNamespace(String);
+
+fn name(text: &str) -> Result<Namespace, InvalidNamespace> {
+    dns_label(text).ok().and_then(|name| Namespace::new(name).ok()).ok_or_else(|| InvalidNamespace(text.into()))
 }
 
 #[cfg(test)]

@@ -55,7 +55,7 @@ impl FaultyApi {
             let fault = api.record(format!("{} {}", request.method(), request.uri().path()));
             async move {
                 if let Some(Fault::Refuse(code)) = fault {
-                    let status = json!({"kind": "Status", "status": "Failure", "code": code, "message": "spoiled"});
+                    let status = json!({"kind": "Status", "status": "Failure", "code": code, "message": "injected"});
                     return Ok(Response::builder().status(code).body(Body::from(status.to_string().into_bytes()))?);
                 }
                 let response = client.send(request).await?;

@@ -112,24 +112,24 @@ async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
     let now = Instant::now();
     let mut pool = Pool::new(python.revision.clone(), Ok(template(&python)), true);
     pool.size = 2;
-    let write = |pool: &mut Pool, seen: Option<&ObservedDeployment>, epoch, may_roll| {
+    let write = |pool: &mut Pool, deployed: Option<&ObservedDeployment>, epoch, may_roll| {
         let mut deployment: Deployment =
-            serde_json::from_value(pool.next_write(seen, epoch, |_| may_roll, now)?).unwrap();
+            serde_json::from_value(pool.next_write(deployed, epoch, |_| may_roll, now)?).unwrap();
         (deployment.metadata.uid, deployment.metadata.generation) = (Some("1".into()), Some(1));
-        let seen = ObservedDeployment::new(deployment);
-        pool.finish_write(seen.clone(), now);
-        seen
+        let deployed = ObservedDeployment::new(deployment);
+        pool.finish_write(deployed.clone(), now);
+        deployed
     };
-    let seen = write(&mut pool, None, 0, false).unwrap();
-    assert!(write(&mut pool, Some(&seen), 1, true).is_none());
+    let deployed = write(&mut pool, None, 0, false).unwrap();
+    assert!(write(&mut pool, Some(&deployed), 1, true).is_none());
 
-    let refused = ObservedDeployment { is_refused: true, ..seen.clone() };
+    let refused = ObservedDeployment { is_refused: true, ..deployed.clone() };
     let refill = write(&mut pool, Some(&refused), 1, true).unwrap().refill;
     assert!(write(&mut pool, Some(&refused), 1, true).is_none());
     assert_ne!(write(&mut pool, Some(&refused), 2, true).unwrap().refill, refill);
 
     python.revision = Revision::new("2").unwrap();
     pool.update(python.revision.clone(), Ok(template(&python)));
-    assert!(write(&mut pool, Some(&seen), 2, false).is_none());
-    assert_ne!(write(&mut pool, Some(&seen), 2, true).unwrap().template_hash, seen.template_hash);
+    assert!(write(&mut pool, Some(&deployed), 2, false).is_none());
+    assert_ne!(write(&mut pool, Some(&deployed), 2, true).unwrap().template_hash, deployed.template_hash);
 }
