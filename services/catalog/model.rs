@@ -50,16 +50,25 @@ impl Change {
 pub(crate) struct Function {
     pub route: Arc<FunctionRoute>,
     /// What a pod loads, or why none can. A function that cannot load still has its routes, so callers learn why.
-    pub code: Result<Code, String>,
+    pub code: Result<Code, NoCode>,
     /// `Some` for a replicated function, and `None` for a pooled one.
     pub scaling: Option<Arc<Scaling>>,
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum NoCode {
+    /// The function cannot run, because its spec or something that it refers to is missing or unusable.
+    #[error("{0}")]
+    Broken(String),
+    /// The function runs, but from an image of its own.
+    #[error("a container function has no package")]
+    Container,
+}
+
 impl Function {
-    /// Why it cannot run, if it cannot. A container function needs no `code`, so that error does not count for it.
+    /// Why it cannot run, if it cannot.
     pub fn fault(&self) -> Option<&str> {
-        let image = self.scaling.as_ref().and_then(|scaling| scaling.workload.as_ref()?.image.as_ref());
-        self.code.as_ref().err().filter(|_| image.is_none()).map(String::as_str)
+        if let Err(NoCode::Broken(cause)) = &self.code { Some(cause) } else { None }
     }
 }
 

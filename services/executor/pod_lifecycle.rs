@@ -32,7 +32,7 @@ impl Driver {
         }
         start.trace = span.is_recording().then(|| span.context().trace_id()).or(start.trace);
         let code = match state.functions.get(start.route.meta.key()) {
-            Some(entry) => entry.function.code.clone().map_err(StartError::Load),
+            Some(entry) => entry.function.code.clone().map_err(|cause| StartError::Load(cause.to_string())),
             None => Err(StartError::Load("it was deleted".to_owned())),
         };
         let id = start.id;

@@ -1,4 +1,4 @@
-//! Panics in the executor, met through real gRPC.
+//! Tests of the driver through real gRPC, mostly of how it survives panics.
 
 use std::{
     net::SocketAddr,
@@ -21,7 +21,7 @@ use super::{
     backend::{Backend, Census, StartError, StartHooks, StartedPod},
 };
 use crate::{
-    catalog::{Change, Code, Environment, Function},
+    catalog::{Change, Code, Environment, Function, NoCode},
     contract::{
         Acquire, Client, Error, FunctionRoute, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
         server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
@@ -145,7 +145,7 @@ async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
         let function = Function { route: route("f", generation, limits(1, 1)), code, scaling: None };
         faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
-    set(2, Err("Environment default/python does not exist".into())).await;
+    set(2, Err(NoCode::Broken("Environment default/python does not exist".into()))).await;
     let arrive = async {
         while client.functions().await.unwrap()[0].starting_pods == 0 {}
         set(3, Ok(code())).await;

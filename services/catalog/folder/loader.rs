@@ -172,7 +172,8 @@ impl Loader {
                 Err(error) => Digest::of(error.to_string()),
             };
             if let Some(version) = self.versions.write(id, digest, digest) {
-                self.store.upsert(id.clone(), version, Object::Upload(outcome.map_err(|error| error.to_string())));
+                let object = outcome.map_or_else(|error| Object::Undecodable(error.to_string()), Object::Upload);
+                self.store.upsert(id.clone(), version, object);
             }
         }
     }

@@ -133,13 +133,13 @@ pub(super) enum Object {
     Trigger(Arc<Trigger>),
     /// A Secret or a ConfigMap.
     Data(Data),
-    /// What an `ArchiveUploadSpec` matched on disk, or why nothing did.
-    Upload(Result<Content, String>),
+    /// What an `ArchiveUploadSpec` matched on disk.
+    Upload(Content),
     /// A cluster's Package.
     Build(Build),
     /// A cluster's Secret or ConfigMap whose data has not been fetched, because no function needs it yet.
     Unfetched,
-    /// A cluster's object that has never had a version that parses, and why.
+    /// An object that cannot be used, and why: it has never parsed, or it is an upload whose files cannot be read.
     Undecodable(String),
 }
 

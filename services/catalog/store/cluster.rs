@@ -135,7 +135,7 @@ impl Store {
             let content = resolver.content.filter(|_| fault.is_none()).cloned();
             last_good = content.map(|content| LastGood { version: version.clone(), spec: spec.clone(), content });
             resolved = Some((function, fault));
-            // The old metadata is kept too, because a rebuild edits the Function, and a new generation would replace pods.
+            // Keep the old metadata too: a rebuild edits the Function, and its new generation would replace the pods.
             let before = self.cluster.as_ref()?.last_good.get(key).filter(|before| before.version.uid == version.uid);
             if let Some(before) =
                 before.filter(|before| resolver.build.is_some_and(|it| before.is_kept_during(it, &spec)))

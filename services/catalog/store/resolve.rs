@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{Fault, Store, variables};
 use crate::{
     catalog::{
-        Code, DataSet, Environment, Function, Language, Severity, Variables, Workload,
+        Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
         digest::Hasher,
         objects::{
             Build, Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Payload, Version,
@@ -116,8 +116,7 @@ impl<'a> Resolver<'a> {
             revision: hasher.finish().revision(),
             limits: spec.limits,
         };
-        let code = code.map_err(|fault| fault.message);
-        let code = code.and_then(|code| code.ok_or_else(|| "a container function has no package".into()));
+        let code = code.map_err(|fault| NoCode::Broken(fault.message)).and_then(|code| code.ok_or(NoCode::Container));
         (Function { route: Arc::new(route), code, scaling }, fault)
     }
 
@@ -151,7 +150,7 @@ impl<'a> Resolver<'a> {
             None => self.content(&in_own_namespace(key, Kind::Package, package)?)?,
         };
         self.content = Some(content);
-        // The entry point is hashed as well as the generation, because a spec folder's generations restart with the process.
+        // The generation does not cover the entry point, because a spec folder's generations restart with the process.
         hasher.add(environment.revision.as_str()).add(content.digest).add(&spec.entry_point);
         // Both are looked for even if one fails, so that all the missing data is fetched at once.
         let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
@@ -213,9 +212,9 @@ impl<'a> Resolver<'a> {
             None => Err(Fault::broken(format!("{id} has neither a deployment nor a source archive"))),
             Some(Payload::Content(content)) => Ok(content),
             Some(Payload::Upload(upload)) => match self.find(upload) {
-                Some(Object::Upload(Ok(content))) => Ok(content),
-                Some(Object::Upload(Err(reason))) => Err(Fault::broken(format!("{upload}: {reason}"))),
-                _ => Err(Fault::broken(format!("{id} names {upload}, which does not exist"))),
+                Some(Object::Upload(content)) => Ok(content),
+                Some(_) => Err(self.unavailable(upload)),
+                None => Err(Fault::broken(format!("{id} names {upload}, which does not exist"))),
             },
         }
     }

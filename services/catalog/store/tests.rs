@@ -46,7 +46,7 @@ fn two_functions() -> Store {
 }
 
 fn fault(store: &Store, function: &str) -> Option<String> {
-    store.functions[&key(function)].code.clone().err()
+    store.functions[&key(function)].fault().map(String::from)
 }
 
 fn variables(container: &str) -> Result<Vec<String>, Fault> {

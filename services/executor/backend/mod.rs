@@ -167,7 +167,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
         Box::pin(stream::iter([Err(StartError::Load(cause))]))
     }
 
-    /// Called before the ledger adds a replica, which it may have retired earlier. Returns false if it must not be used.
+    /// Called before the ledger adds a replica, which it may have retired earlier. Returns whether it may be used.
     fn resume_replica(&self, _pod: &PodName) -> bool {
         true
     }

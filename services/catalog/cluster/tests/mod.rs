@@ -81,7 +81,7 @@ impl View {
     }
 
     fn fault(&self, function: &str) -> &str {
-        self.functions[function].code.as_ref().unwrap_err()
+        self.functions[function].fault().unwrap()
     }
 }
 

@@ -140,7 +140,7 @@ async fn a_zip_is_picked_up_each_time_that_a_script_builds_it() {
     let mut watched = Watched::start(&project).await;
     for content in ["one", "two"] {
         let missing = watched.until("default/f", |function| function.code.is_err()).await;
-        assert!(missing.code.as_ref().unwrap_err().ends_with("build/dist/app.zip does not exist"));
+        assert!(missing.fault().unwrap().ends_with("build/dist/app.zip does not exist"));
         let built = watched.revised_by(|| project.write("build/dist/app.zip", content)).await;
         assert_eq!(built.code.as_ref().unwrap().archive, Archive::File(project.path("build/dist/app.zip")));
         fs::remove_dir_all(project.path("build")).unwrap();

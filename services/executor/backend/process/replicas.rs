@@ -84,7 +84,7 @@ impl Scaler {
 
     async fn start(&mut self) -> Result<StartedPod, StartError> {
         let route = &self.function.route;
-        let code = self.function.code.clone().map_err(StartError::Load)?;
+        let code = self.function.code.clone().map_err(|cause| StartError::Load(cause.to_string()))?;
         let worker = self.shared.specialize(route, &code, &StartHooks::default()).await?;
         let pod = self.shared.clone().track(worker, route);
         if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {

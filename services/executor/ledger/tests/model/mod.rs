@@ -1,4 +1,4 @@
-//! Random histories, checked against invariants 1 to 4 and 6 by a model that sees only the ledger's inputs and commands.
+//! Checks random histories against invariants 1 to 4 and 6, with a model that sees only inputs and commands.
 
 mod oracle;
 mod world;
