@@ -4,7 +4,8 @@ image:
   # Empty: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets, for the router and the executor. Function pods take theirs from pods.spec.
+  # Names of Secrets, for the router and the executor. Function pods run this image too, as their sidecar, so if it is
+  # private, each namespace of functions needs a pull Secret, named in pods.spec.imagePullSecrets.
   pullSecrets: []
 
 # Whose functions are served. With neither a list nor a selector: every namespace's.
@@ -19,6 +20,7 @@ namespaces:
   shared: []
 
 # Marks the pools and pods of this installation. Empty: the release's name.
+# After a change, `tapline cleanup --instance OLD` removes the old ones.
 instance: ""
 
 definitions:
@@ -46,10 +48,11 @@ traces:
 pods:
   # Make an Environment's pool on first use. Set it beside a live Fission.
   lazyPools: false
-  # Merged into every function pod: Fission's runtimePodSpec.podSpec.
+  # Merged into every function pod: Fission's runtimePodSpec.podSpec. It may have any field, whatever unsafeSpecs says.
   spec: {}
   # What happens when an Environment or a Function asks for hostPath, privileged, a service account or the like:
   # refuse, warn or allow. Empty: a new installation refuses, and one that is older than this setting warns.
+  # The executor tells them apart by an annotation on the Secret INSTANCE-loader, so set this before you delete that.
   unsafeSpecs: ""
   fetcher:
     # Empty: the image above. Changing the sidecar's image rolls the pools.
@@ -70,6 +73,7 @@ takeOver:
   routerPort: 8888
 
 # The Secret, in the release's namespace, with which Fission v1.23 and later sign its internal calls.
+# Downloads from its storage service need it too, so copy it here if Fission is in another namespace.
 internalAuth:
   secretName: fission-internal-auth
   key: secret
@@ -80,12 +84,18 @@ internalAuth:
 
 # Mutual TLS on the executor's gRPC port.
 tls:
-  # helm, cert-manager, secrets (your own) or none.
+  # Where the certificates come from:
+  #   helm          Made at install and kept by upgrades. The CA's key is discarded. To renew all three, delete one
+  #                 Secret and upgrade. `helm template` can't see existing Secrets, and makes new ones each time.
+  #   cert-manager  Issued and renewed by cert-manager.
+  #   secrets       Your own, with the DNS names tapline-executor and tapline-router. Clients expect the executor's
+  #                 name whatever address they dial.
+  #   none          Plaintext, for a mesh that does the same job.
   source: helm
   helm:
     days: 3650
   certManager:
-    # Empty: a CA for this release alone. Whoever can use another issuer can get in.
+    # Empty: a CA for this release alone. Another issuer must fill in ca.crt, and whoever can use it can get in.
     issuerRef: {}
     duration: 2160h
   # Each holds tls.crt, tls.key and ca.crt.
@@ -93,17 +103,21 @@ tls:
     executor: ""
     router: ""
 
+# These policies limit ingress only, and need a network plugin that enforces them.
 networkPolicy:
   enabled: true
   # NetworkPolicy peers that may call the router. Empty: anyone.
+  # Without an internal port, include Fission's event triggers and KEDA's connectors.
   routerFrom: []
   # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace
   # and KEDA's connectors.
   internalFrom: []
   # Where those connectors may run. Empty: namespaces.list, or anywhere if that is empty or there is an internalFallback.
+  # A connector has only the label `app`, so any pod there with that label is admitted, except functions and builders.
   connectorNamespaces: []
   # Admit Tapline to Fission's storage service and router. auto: where Fission's own policies are found, which
-  # `helm template` can't do. true without those policies would shut everyone else out.
+  # takes definitions.install or a release in fissionNamespace, and which `helm template` can't do.
+  # true without those policies would shut everyone else out.
   besideFission: auto
   # Peers that may read metrics. Empty: anyone.
   metricsFrom: []
@@ -149,7 +163,7 @@ router:
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
-  # Read docs/access.md before you expose it.
+  # Read docs/deploy.md before you expose it.
   service:
     type: ClusterIP
     port: 80
@@ -162,10 +176,11 @@ router:
   leaseKeep: ""
   # The longest wait for a slot, apart from a cold start.
   queueTimeout: 60s
-  # Ask callers for a token. See docs/access.md.
+  # Ask callers for a token. See docs/deploy.md.
   auth:
     enabled: false
-    # In the release's namespace, with the keys username, password and jwtSigningKey.
+    # In the release's namespace, with the keys username, password and jwtSigningKey. Fission's Secret `router`
+    # has them, but gets new values at each upgrade of Fission, so use a copy or restart the routers then.
     secretName: router
     loginPath: /auth/login
     tokenLifetime: 2m
@@ -229,7 +244,8 @@ executor:
   priorityClassName: ""
 
 # For the router and the executor. They meet the "restricted" Pod Security Standard.
-# The user is the image's, 10001, unless the cluster assigns one, as OpenShift does.
+# The user is the image's, 10001, unless the cluster assigns one, as OpenShift does. An image of your own needs a
+# numeric USER, or runAsUser here and in pods.spec.securityContext.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}

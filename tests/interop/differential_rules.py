@@ -1,6 +1,6 @@
 """What each deliberate difference looks like.
 
-A rule counts only if a row of docs/differences.md names it, in a comment such as `<!-- differential: NAME -->`.
+A rule counts only if a row of docs/routing.md names it, in a comment such as `<!-- differential: NAME -->`.
 Releases may follow the name, if the difference is not from all of them.
 """
 
@@ -68,7 +68,7 @@ def rule(function: Rule) -> Rule:
 
 
 def listed_rules(release: str) -> dict[str, Rule]:
-    page = (REPOSITORY / "docs/differences.md").read_text()
+    page = (REPOSITORY / "docs/routing.md").read_text()
     marks = [mark.split() for mark in re.findall(r"^\|.*<!-- differential: (.*?) -->", page, re.MULTILINE)]
     listed = {name: RULES[name] for name, *releases in marks if release in releases or not releases}
     return {name: listed[name] for name in RULES if name in listed}

@@ -1,4 +1,4 @@
-"""Where Fission's real parts are. docs/testing.md says what each folder must hold."""
+"""Where Fission's real parts are. README.md says what each folder must hold."""
 
 from __future__ import annotations
 

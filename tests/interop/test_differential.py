@@ -77,6 +77,6 @@ class Differential(InteropTest):
         self.assertLessEqual(set(FUNCTIONS), called)
         shown = [f"{len(kind)} like this: {each}" for kind in unlisted.values() for each in kind[:SHOWN_OF_EACH_KIND]]
         if shown:
-            self.fail(f"With seed {SEED}, docs/differences.md lists none of these:\n\n" + "\n\n".join(shown))
+            self.fail(f"With seed {SEED}, docs/routing.md lists none of these:\n\n" + "\n\n".join(shown))
         if SEED == USUAL_SEED:
-            self.assertFalse(unused, "docs/differences.md lists these, but the routers agree")
+            self.assertFalse(unused, "docs/routing.md lists these, but the routers agree")

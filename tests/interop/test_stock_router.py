@@ -1,4 +1,4 @@
-"""Fission's own router on Tapline's executor, as docs/fission-api.md describes."""
+"""Fission's own router on Tapline's executor, as docs/migration.md describes."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-//! The runbook against the installed chart. The test node forwards no ports, so the executor's pod is dialled.
+//! Runs the grpcurl commands of docs/operations.md against the installed chart, dialling the executor's pod directly.
 
 use serde_json::json;
 

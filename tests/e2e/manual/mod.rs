@@ -2,3 +2,4 @@
 
 mod pages;
 pub mod runbook;
+mod tutorial;

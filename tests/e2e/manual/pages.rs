@@ -1,53 +1,69 @@
-//! Every test that the manual names exists.
+//! The manual's links lead somewhere, and its list of differences from Fission matches the differential test.
 
-use std::fs;
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use regex::Regex;
 
 use crate::harness::repository;
 
-/// The paths of tests, as `cargo test` prints them, in a comment or as code. A test's name has several words.
-fn named_tests(text: &str) -> Vec<(&str, &str)> {
-    let path = Regex::new(r"(?:<!-- |`)([a-z][a-z\d_:]*)::([a-z\d]+(?:_[a-z\d]+){2,})(?: -->|`)").unwrap();
-    path.captures_iter(text).map(|found| found.extract().1.into()).collect()
+fn files(patterns: &[&str]) -> Vec<PathBuf> {
+    let matches = |pattern| glob::glob(repository().join(pattern).to_str().unwrap()).unwrap();
+    patterns.iter().flat_map(matches).map(Result::unwrap).filter(|path| path.is_file()).collect()
 }
 
-fn exists(module: &str, name: &str) -> bool {
-    let test = Regex::new(&format!(r"#\[(tokio::)?test.*\n(\s*#.*\n)*\s*(async )?fn {name}\(")).unwrap();
-    let path = module.replace("::", "/");
-    let with_inline_tests = path.strip_suffix("/tests").unwrap_or(&path);
-    ["tests/e2e", "services"].iter().any(|root| {
-        let files = [&path, with_inline_tests].map(|path| [format!("{path}.rs"), format!("{path}/mod.rs")]);
-        let mut sources =
-            files.iter().flatten().flat_map(|file| fs::read_to_string(repository().join(root).join(file)));
-        sources.any(|source| test.is_match(&source))
-    })
+/// The first group of each match of the pattern in a file.
+fn find_all(pattern: &str, file: &Path) -> BTreeSet<String> {
+    let bytes = fs::read(file).unwrap();
+    let text = String::from_utf8_lossy(&bytes);
+    Regex::new(pattern).unwrap().captures_iter(&text).map(|found| found[1].to_owned()).collect()
+}
+
+/// The anchor that GitHub gives to a heading.
+fn anchor_of(heading: &str) -> String {
+    heading.to_lowercase().replace(' ', "-").replace(|it: char| !it.is_alphanumeric() && it != '-' && it != '_', "")
+}
+
+fn link_works(page: &Path, link: &str) -> bool {
+    let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
+    let target = if path.is_empty() { page.to_owned() } else { page.with_file_name(path) };
+    let has_anchor = || find_all(r"(?m)^#+ (.*)", &target).iter().any(|heading| anchor_of(heading) == anchor);
+    target.exists() && (anchor.is_empty() || has_anchor())
 }
 
 #[test]
-fn every_test_that_a_page_names_exists() {
-    let pages = glob::glob(repository().join("docs/**/*.md").to_str().unwrap()).unwrap().map(Result::unwrap);
-    let mut found = 0;
-    let mut missing = Vec::new();
-    for page in pages.chain([repository().join("README.md")]) {
-        for (module, name) in named_tests(&fs::read_to_string(&page).unwrap()) {
-            if exists(module, name) {
-                found += 1;
-            } else {
-                missing.push(format!("{}: {module}::{name}", page.display()));
-            }
+fn every_link_leads_to_a_file_and_a_heading() {
+    for page in files(&["README.md", "docs/*.md", "tests/*/README.md"]) {
+        for link in find_all(r"\]\(([^):]+)\)", &page) {
+            assert!(link_works(&page, &link), "{} links to {link}", page.display());
         }
     }
-    assert!(missing.is_empty() && found > 0, "there is no such test: {missing:#?}");
 }
 
 #[test]
-fn every_difference_from_fission_names_a_test() {
-    let manual = fs::read_to_string(repository().join("docs/differences.md")).unwrap();
-    let is_row = |line: &&str| line.starts_with("| ") && !line.ends_with("| Fission | Tapline |");
-    let rows: Vec<_> = manual.lines().filter(is_row).collect();
-    assert!(!rows.is_empty());
-    for row in rows {
-        assert!(!named_tests(row).is_empty(), "no test is named: {row}");
+fn the_readme_links_to_every_page() {
+    let linked = find_all(r"\]\(docs/([\w-]+\.md)\)", &repository().join("README.md"));
+    let pages = files(&["docs/*.md"]).into_iter().map(|page| page.file_name().unwrap().display().to_string());
+    assert_eq!(linked, pages.collect());
+}
+
+#[test]
+fn every_page_that_the_chart_or_a_test_mentions_exists() {
+    for file in files(&["helm/**/*", "tests/**/*.rs", "tests/**/*.py"]) {
+        for page in find_all(r"(docs/[\w-]+\.md)", &file) {
+            assert!(repository().join(&page).exists(), "{} mentions {page}", file.display());
+        }
     }
+}
+
+/// The differential test needs builds of Fission, so this catches a lost row in every run.
+#[test]
+fn every_rule_of_the_differential_test_has_a_row() {
+    let rows = find_all(r"(?m)^\|.*<!-- differential: (\w+)", &repository().join("docs/routing.md"));
+    let rules = find_all(r"@rule\ndef (\w+)", &repository().join("tests/interop/differential_rules.py"));
+    assert!(!rules.is_empty());
+    assert_eq!(rows, rules);
 }

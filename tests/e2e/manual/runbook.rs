@@ -1,4 +1,4 @@
-//! The lines of docs/runbook.md, taken from the page and run by bash.
+//! Takes the grpcurl commands from docs/operations.md, and runs them with bash.
 
 use std::{collections::BTreeMap, fs, net::SocketAddr, process::Command};
 
@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::harness::{Call, Fixture, Function, Probe, Process, eventually, repository, run_ok};
 
+const SECTION: &str = "Ask the executor with grpcurl";
 const LAPTOP: &str = "On a laptop";
 pub const CHART: &str = "Through the chart's TLS";
 
@@ -26,9 +27,10 @@ pub struct RunbookShell {
 
 impl RunbookShell {
     pub fn new(connect_heading: &str, variables: Vec<(&'static str, String)>) -> Self {
-        let page = fs::read_to_string(repository().join("docs/runbook.md")).unwrap();
+        let page = fs::read_to_string(repository().join("docs/operations.md")).unwrap();
         let mut not_yet_run = BTreeMap::new();
-        for section in page.split("\n#") {
+        let commands = page.split("\n## ").find(|part| part.starts_with(SECTION)).expect(SECTION);
+        for section in commands.split("\n#") {
             let heading = section.lines().next().unwrap().trim_start_matches(['#', ' ']);
             for block in section.split("```sh\n").skip(1) {
                 let earlier = not_yet_run.insert(heading.to_owned(), block.split_once("```").unwrap().0.to_owned());
