@@ -16,7 +16,9 @@ mod scope;
 mod store;
 pub(crate) mod unsafe_fields;
 
-pub(crate) use cluster::{Condition, IngressConfig, Overview, Record, Standing, survey, watch_cluster};
+pub(crate) use cluster::{
+    ClusterSnapshot, Condition, IngressConfig, StoredMetadata, StoredObject, check_cluster, watch_cluster,
+};
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;

@@ -28,7 +28,7 @@ pub(crate) enum Change {
     TriggerRemoved(Key),
     /// The served namespaces that have never been listed in full. An object that is missing from one of them may still
     /// exist. The set starts empty, and each of these changes replaces it.
-    Unread(BTreeSet<Namespace>),
+    UnlistedNamespaces(BTreeSet<Namespace>),
 }
 
 impl Change {
@@ -41,7 +41,7 @@ impl Change {
             Self::TriggerRemoved(_) => 3,
             Self::FunctionRemoved(_) => 4,
             Self::EnvironmentRemoved(_) => 5,
-            Self::Unread(_) => 6,
+            Self::UnlistedNamespaces(_) => 6,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The router's flags for who may call it, and what it tells them.
 
-use std::{env, ffi::OsString, net::SocketAddr, os::unix::ffi::OsStringExt};
+use std::{env, ffi::OsString, net::SocketAddr, os::unix::ffi::OsStringExt, sync::Arc};
 
 use anyhow::bail;
 use clap::Args;
@@ -64,16 +64,16 @@ impl Access {
         }
         let is_debugging = switch(self.debug_errors, "DEBUG_ENV")?.unwrap_or(false);
         Ok(router::Access {
-            login,
+            login: login.map(Arc::new),
             has_internal_port: self.internal_listen.is_some(),
-            signatures: self.signatures()?,
+            signatures: self.signatures()?.map(Arc::new),
             is_logged: switch(self.access_log, "DISPLAY_ACCESS_LOG")?.unwrap_or(false),
             errors: ErrorStyle {
                 is_structured: switch(self.structured_errors, "ROUTER_STRUCTURED_ERRORS")?.unwrap_or(true),
                 causes: if is_debugging { Causes::OnRequest } else { Causes::Hidden },
             },
             adds_security_headers: self.security_headers.unwrap_or(true),
-            version: self.reported_version.clone(),
+            version: self.reported_version.as_str().into(),
         })
     }
 

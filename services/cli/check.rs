@@ -13,7 +13,7 @@ use clap::Args;
 
 use super::{flags::Runtimes, pods::dns_label, process, scope::Scope};
 use crate::{
-    catalog::{Language, Report, Severity, SpecFolder, survey},
+    catalog::{Language, Report, Severity, SpecFolder, check_cluster},
     contract::Namespace,
     executor::backend::process::missing_interpreter,
 };
@@ -54,7 +54,7 @@ impl Check {
         let scope = self.scope.resolve()?;
         let fission = Namespace::new(&self.fission_namespace)?;
         let client = kube::Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
-        let found = tokio::time::timeout(CLUSTER_TIMEOUT, survey(&client, &scope, &fission)).await;
+        let found = tokio::time::timeout(CLUSTER_TIMEOUT, check_cluster(&client, &scope, &fission)).await;
         let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;
         Self::print(&found.findings, found.functions, found.triggers)
     }

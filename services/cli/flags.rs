@@ -23,12 +23,6 @@ const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 #[error("expected {0}")]
 pub(super) struct Expected(pub &'static str);
 
-impl From<Expected> for String {
-    fn from(expected: Expected) -> Self {
-        expected.to_string()
-    }
-}
-
 /// Parses `host:port`, a bare port on loopback, or `:port` on every interface, by IPv4 and IPv6.
 pub(super) fn address(text: &str) -> Result<SocketAddr, Expected> {
     let with_port = |ip: IpAddr, port: &str| Some(SocketAddr::new(ip, port.parse().ok()?));

@@ -16,7 +16,7 @@ use crate::{
     executor::{
         Executor,
         backend::kubernetes::run_controllers,
-        election::{Election, LeaderGate, Progress, STALL_TIMEOUT, Term},
+        election::{Election, LeaderGate, STALL_TIMEOUT, Term, Watchdog},
         fission_api::FissionApi,
     },
     kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
@@ -48,12 +48,12 @@ impl Candidate<'_> {
         while result.is_ok()
             && let Some(term) = stop.run_until_cancelled(election.acquire(&gate)).await
         {
-            let progress = Progress::new(STALL_TIMEOUT);
+            let watchdog = Watchdog::new(STALL_TIMEOUT);
             // Renewal runs in its own task, so that a large batch of changes cannot delay it.
-            let renewal = hold_lease(election.clone(), term.clone(), progress.clone());
+            let renewal = hold_lease(election.clone(), term.clone(), watchdog.clone());
             let _renewal = AbortOnDropHandle::new(supervisor::spawn("Lease renewal", renewal));
             info!("leading");
-            result = self.lead(term.fence(client.clone()), &term, progress, &gate, stop).await;
+            result = self.lead(term.fence(client.clone()), &term, watchdog, &gate, stop).await;
             term.end();
             self.reset_metrics(false);
         }
@@ -77,7 +77,7 @@ impl Candidate<'_> {
         &self,
         client: kube::Client,
         term: &Term,
-        progress: Progress,
+        watchdog: Watchdog,
         gate: &LeaderGate,
         stop: &CancellationToken,
     ) -> anyhow::Result<()> {
@@ -85,7 +85,7 @@ impl Candidate<'_> {
         let serve = async {
             let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
             let backend = self.pods.backend(client.clone(), &self.scope).await?;
-            let executor = &*started.insert(Executor::for_term(backend, term.clone(), progress));
+            let executor = &*started.insert(Executor::for_term(backend, term.clone(), watchdog));
             let ingresses = self.ingresses.settings(self.pods.installation(&client)?);
             self.reset_metrics(true);
             executor.register_metrics(&mut self.registry.write());
@@ -125,8 +125,8 @@ async fn serve_grpc(gate: Arc<LeaderGate>, listener: Listener) {
     }
 }
 
-async fn hold_lease(election: Election, term: Term, progress: Progress) {
-    if let Err(stalled) = election.hold(&term, &progress).await {
+async fn hold_lease(election: Election, term: Term, watchdog: Watchdog) {
+    if let Err(stalled) = election.hold(&term, &watchdog).await {
         supervisor::PROCESS.fail(stalled.to_string());
     }
 }

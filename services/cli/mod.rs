@@ -29,7 +29,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use crate::{
     catalog::Language,
     executor::backend::process::run_host,
-    telemetry::{logs, traces::Service},
+    telemetry::{logs, traces::Component},
 };
 
 /// A router and executor for Fission functions.
@@ -106,9 +106,9 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     logs::init(&cli.log, cli.log_format)?;
     match cli.command {
         Command::Check(check) => return check.execute(),
-        Command::Run(run) => process::serve(&[Service::Router, Service::Executor], |stop| run.serve(stop)),
-        Command::Executor(executor) => process::serve(&[Service::Executor], |stop| executor.serve(stop)),
-        Command::Router(router) => process::serve(&[Service::Router], |stop| router.serve(stop)),
+        Command::Run(run) => process::serve(&[Component::Router, Component::Executor], |stop| run.serve(stop)),
+        Command::Executor(executor) => process::serve(&[Component::Executor], |stop| executor.serve(stop)),
+        Command::Router(router) => process::serve(&[Component::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Status(status) => process::block_on(status.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),

@@ -10,7 +10,7 @@ use tracing::info;
 
 use crate::{
     supervisor,
-    telemetry::traces::{self, Service},
+    telemetry::traces::{self, Component},
 };
 
 /// The open-file limit to ask for. It is no higher because workers inherit it, and some close every descriptor up to
@@ -25,11 +25,11 @@ pub(super) fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 }
 
 /// Runs a service under the supervisor. The first SIGTERM or SIGINT asks it to stop, and a second exits at once.
-pub(super) fn serve<F>(roles: &[Service], service: impl FnOnce(CancellationToken) -> F) -> anyhow::Result<()>
+pub(super) fn serve<F>(components: &[Component], service: impl FnOnce(CancellationToken) -> F) -> anyhow::Result<()>
 where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
 {
-    traces::init(roles)?;
+    traces::init(components);
     allow_more_open_files();
     let result = block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;

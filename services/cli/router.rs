@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     access::Access,
-    flags::{Metrics, address, boolean, duration, fission_variable},
+    flags::{Expected, Metrics, address, boolean, duration, fission_variable},
 };
 use crate::{
     contract::ExecutorUrl,
@@ -72,8 +72,8 @@ pub(super) struct Routing {
     access: Access,
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "expected a duration above 0".to_owned())
+fn positive_duration(text: &str) -> Result<Duration, Expected> {
+    Some(duration(text)?).filter(|it| !it.is_zero()).ok_or(Expected("a duration above 0"))
 }
 
 impl Routing {
@@ -88,7 +88,8 @@ impl Routing {
         }
         Ok(Options {
             executor,
-            stream_idle_timeout: (self.stream_idle_timeout)
+            stream_idle_timeout: self
+                .stream_idle_timeout
                 .or(fission_variable("ROUTER_STREAM_IDLE_TIMEOUT", positive_duration)?)
                 .unwrap_or(Duration::from_secs(60)),
             fallback: self.fallback.clone(),
@@ -113,7 +114,7 @@ impl Router {
         let delayed = CancellationToken::new();
         let delay = async {
             stop.cancelled().await;
-            router.send_callers_elsewhere();
+            router.disable_keep_alive();
             tokio::time::sleep(self.shutdown_delay).await;
             delayed.cancel();
         };

@@ -15,7 +15,7 @@ use super::{executor::SharedFlags, flags::Metrics, router::Routing};
 use crate::{
     catalog::SpecFolder,
     executor::{Executor, backend::process::ProcessBackend},
-    router::{Causes, Entrance, Router},
+    router::{Causes, RouteSummary, Router},
     supervisor,
     telemetry::logs,
 };
@@ -71,7 +71,7 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 
 /// Prints every URL once the router has its routes, and from then on each new one.
 async fn print_urls(router: Arc<Router>, public: SocketAddr, internal: SocketAddr) {
-    let mut known = BTreeSet::from_iter(router.entrances().await);
+    let mut known = BTreeSet::from_iter(router.summaries().await);
     if known.is_empty() {
         logs::print("\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n");
     } else {
@@ -79,7 +79,7 @@ async fn print_urls(router: Arc<Router>, public: SocketAddr, internal: SocketAdd
     }
     loop {
         router.routes_changed().await;
-        let current = BTreeSet::from_iter(router.entrances().await);
+        let current = BTreeSet::from_iter(router.summaries().await);
         let added = Vec::from_iter(current.difference(&known));
         if !added.is_empty() {
             logs::print(&urls("Now also served:", public, internal, &added));
@@ -88,23 +88,23 @@ async fn print_urls(router: Arc<Router>, public: SocketAddr, internal: SocketAdd
     }
 }
 
-fn urls(heading: &str, public: SocketAddr, internal: SocketAddr, entrances: &[&Entrance]) -> String {
-    let shown = &entrances[..entrances.len().min(MAX_PRINTED_URLS)];
+fn urls(heading: &str, public: SocketAddr, internal: SocketAddr, summaries: &[&RouteSummary]) -> String {
+    let shown = &summaries[..summaries.len().min(MAX_PRINTED_URLS)];
     let methods =
-        |entrance: &Entrance| if entrance.methods.is_empty() { "ANY".into() } else { entrance.methods.join(",") };
-    let methods_width = shown.iter().map(|entrance| methods(entrance).len()).max().unwrap_or(0);
-    let path_width = shown.iter().map(|entrance| entrance.path.len()).max().unwrap_or(0);
+        |summary: &RouteSummary| if summary.methods.is_empty() { "ANY".into() } else { summary.methods.join(",") };
+    let methods_width = shown.iter().map(|summary| methods(summary).len()).max().unwrap_or(0);
+    let path_width = shown.iter().map(|summary| summary.path.len()).max().unwrap_or(0);
     let mut text = format!("\n{heading}\n");
-    for entrance @ Entrance { path, host, functions, .. } in shown {
+    for summary @ RouteSummary { path, host, functions, .. } in shown {
         let functions = functions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let host = if host.is_empty() { String::new() } else { format!(" (with Host: {host})") };
         let address = if path.starts_with("/fission-function/") { internal } else { public };
         let line =
-            format!("{:methods_width$}  http://{address}{path:path_width$}  {functions}{host}", methods(entrance));
+            format!("{:methods_width$}  http://{address}{path:path_width$}  {functions}{host}", methods(summary));
         let _ = writeln!(text, "  {}", line.replace(char::is_control, " "));
     }
-    if entrances.len() > shown.len() {
-        let _ = writeln!(text, "  and {} more", entrances.len() - shown.len());
+    if summaries.len() > shown.len() {
+        let _ = writeln!(text, "  and {} more", summaries.len() - shown.len());
     }
     text + "\n"
 }

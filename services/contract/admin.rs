@@ -146,7 +146,7 @@ pub struct Filter {
     pub kinds: Vec<EventKind>,
 }
 
-fn admits(wanted: Option<&String>, actual: Option<&str>) -> bool {
+fn matches(wanted: Option<&String>, actual: Option<&str>) -> bool {
     wanted.is_none_or(|wanted| actual == Some(wanted))
 }
 
@@ -164,26 +164,26 @@ impl Filter {
         self
     }
 
-    pub(crate) fn admits(&self, function: &Key) -> bool {
-        self.admits_names(Some((function.namespace.as_str(), function.name.as_str())))
+    pub(crate) fn matches(&self, function: &Key) -> bool {
+        self.matches_names(Some((function.namespace.as_str(), function.name.as_str())))
     }
 
-    fn admits_names(&self, function: Option<(&str, &str)>) -> bool {
+    fn matches_names(&self, function: Option<(&str, &str)>) -> bool {
         let (namespace, name) = function.unzip();
-        admits(self.namespace.as_ref(), namespace) && admits(self.name.as_ref(), name)
+        matches(self.namespace.as_ref(), namespace) && matches(self.name.as_ref(), name)
     }
 
-    pub(crate) fn admits_pod(&self, pod: &str) -> bool {
-        admits(self.pod.as_ref(), Some(pod))
+    pub(crate) fn matches_pod(&self, pod: &str) -> bool {
+        matches(self.pod.as_ref(), Some(pod))
     }
 
-    pub(crate) fn admits_holder(&self, holder: &str) -> bool {
-        admits(self.holder.as_ref(), Some(holder))
+    pub(crate) fn matches_holder(&self, holder: &str) -> bool {
+        matches(self.holder.as_ref(), Some(holder))
     }
 
-    pub(crate) fn admits_event(&self, event: &Event) -> bool {
-        self.admits_names(event.function.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str())))
-            && admits(self.pod.as_ref(), event.pod.as_deref())
+    pub(crate) fn matches_event(&self, event: &Event) -> bool {
+        self.matches_names(event.function.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str())))
+            && matches(self.pod.as_ref(), event.pod.as_deref())
             && (self.kinds.is_empty() || self.kinds.contains(&event.kind))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Key, PodName, Session, Ticket, TraceId};
+use super::{Key, LeaseNumber, PodName, Session, TraceId};
 
 /// The most unsent messages at either end. One more ends the session, and the next hello resynchronizes both sides.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
@@ -16,7 +16,7 @@ pub(crate) struct Hello {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Holding {
     pub function: Key,
-    pub leases: Vec<(Ticket, PodName)>,
+    pub leases: Vec<(LeaseNumber, PodName)>,
 }
 
 /// A message that a router sends after its [`Hello`].
@@ -24,8 +24,8 @@ pub(crate) struct Holding {
 pub(crate) enum FromRouter {
     Usage { functions: Vec<FunctionUsage>, reply_to: Option<u64> },
     Answer(Answer),
-    PodFault { ticket: Ticket, fault: Fault },
-    Released { ticket: Ticket, idle: Duration },
+    PodFault { number: LeaseNumber, fault: Fault },
+    Released { number: LeaseNumber, idle: Duration },
     Goodbye,
 }
 
@@ -40,7 +40,7 @@ pub(crate) struct FunctionUsage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LeaseUsage {
-    pub ticket: Ticket,
+    pub number: LeaseNumber,
     pub busy: bool,
     pub lasted: Duration,
     pub trace: Option<TraceId>,
@@ -51,8 +51,8 @@ pub(crate) struct LeaseUsage {
 pub(crate) struct Answer {
     pub function: Key,
     pub round: u64,
-    pub last_ticket: Ticket,
-    pub tickets: Vec<Ticket>,
+    pub last_number: LeaseNumber,
+    pub numbers: Vec<LeaseNumber>,
     pub has_idle: bool,
 }
 
@@ -66,7 +66,7 @@ pub(crate) enum Fault {
 pub(crate) enum ToRouter {
     Welcome,
     Wanted { function: Key, demand: Demand, round: Option<u64> },
-    Recalled { function: Key, ticket: Ticket },
+    Recalled { function: Key, number: LeaseNumber },
     ReportUsage { serial: u64 },
 }
 

@@ -2,13 +2,13 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
-use super::{Error, FunctionMeta, PodName, Revision, RouterId, TraceId, Uid};
+use super::{Error, FunctionMeta, PodName, Revision, RouterId, TraceParent, Uid};
 
 /// The most requests that wait for one function, in a router and in the executor alike.
 pub(crate) const MAX_WAITERS: usize = 10_000;
 
-/// The number that a router gives to one of its leases. It is unique within that router.
-pub(crate) type Ticket = u64;
+/// The number that a router gives to one of its leases. It is unique within that router. The proto calls it a ticket.
+pub(crate) type LeaseNumber = u64;
 
 /// One control stream of one router.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,9 +21,9 @@ pub(crate) struct Session {
 pub(crate) struct Acquire {
     pub function: FunctionMeta,
     /// `None` for a direct client: one that is not a router, such as a script.
-    pub holder: Option<(Session, Ticket)>,
-    /// Shown in listings. The server reads it from the call's `traceparent`.
-    pub trace: Option<TraceId>,
+    pub holder: Option<(Session, LeaseNumber)>,
+    /// It travels as the call's `traceparent` header.
+    pub trace: Option<TraceParent>,
 }
 
 /// A router numbers its own leases, so that their ids survive a reconnect or a fail-over. The executor numbers those of
@@ -31,20 +31,20 @@ pub(crate) struct Acquire {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LeaseId {
     pub router: Option<RouterId>,
-    pub ticket: Ticket,
+    pub number: LeaseNumber,
 }
 
 impl LeaseId {
-    pub fn of(router: &RouterId, ticket: Ticket) -> Self {
-        Self { router: Some(router.clone()), ticket }
+    pub fn of(router: &RouterId, number: LeaseNumber) -> Self {
+        Self { router: Some(router.clone()), number }
     }
 }
 
 impl fmt::Display for LeaseId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.router {
-            Some(router) => write!(f, "{router}/{}", self.ticket),
-            None => self.ticket.fmt(f),
+            Some(router) => write!(f, "{router}/{}", self.number),
+            None => self.number.fmt(f),
         }
     }
 }
@@ -53,14 +53,14 @@ impl FromStr for LeaseId {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let (router, ticket) = text.rsplit_once('/').map_or((None, text), |(router, ticket)| (Some(router), ticket));
-        Ok(Self { router: router.map(RouterId::new).transpose().map_err(drop)?, ticket: ticket.parse().map_err(drop)? })
+        let (router, number) = text.rsplit_once('/').map_or((None, text), |(router, number)| (Some(router), number));
+        Ok(Self { router: router.map(RouterId::new).transpose().map_err(drop)?, number: number.parse().map_err(drop)? })
     }
 }
 
 /// How a router checks that an address still belongs to the granted pod. Kubernetes reuses pod IPs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Witness {
+pub(crate) struct FetcherEndpoint {
     /// The address of the pod's fetcher, which answers the check.
     pub address: SocketAddr,
     pub pod_uid: Uid,
@@ -70,7 +70,7 @@ pub(crate) struct Witness {
 pub(crate) struct Grant {
     pub lease_id: String,
     pub address: SocketAddr,
-    pub witness: Option<Witness>,
+    pub fetcher: Option<FetcherEndpoint>,
     pub pod: PodName,
     pub revision: Revision,
     pub function: FunctionMeta,

@@ -41,3 +41,4 @@ pub(crate) use meta::{Key, PodName, Revision, RouterId};
 pub(crate) use routes::*;
 pub(crate) use template::{Segment, Tail, Template};
 pub use trace::TraceId;
+pub(crate) use trace::{TRACEPARENT, TraceParent};

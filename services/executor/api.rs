@@ -15,26 +15,18 @@ use super::{
     stopping,
     trace::AcquireTrace,
 };
-use crate::{
-    contract::{
-        Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason,
-        RouteUpdate, Session, ToRouter,
-        server::{Call, ExecutorApi, SessionGuard, SlotGuard},
-    },
-    telemetry::traces::Context,
+use crate::contract::{
+    Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason, RouteUpdate,
+    Session, ToRouter,
+    server::{Call, ExecutorApi, SessionGuard, SlotGuard},
 };
 
 impl ExecutorApi for Executor {
-    fn acquire(
-        &self,
-        acquire: Acquire,
-        peer: Option<SocketAddr>,
-        caller: Option<Context>,
-    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
         let (sender, events) = mpsc::unbounded_channel();
         // The guard exists before the slot is taken, so that a panic in between cannot leak the slot.
         let mut guard = Box::new(LeaseStreamGuard { driver: self.driver.clone(), id: None });
-        let mut trace = Some(AcquireTrace::begin(&acquire, caller));
+        let mut trace = Some(AcquireTrace::begin(&acquire));
         let queued = self.driver.update(|state, now| {
             if state.is_stopped {
                 return Err(stopping());
@@ -45,13 +37,13 @@ impl ExecutorApi for Executor {
             let id = guard.id.insert(state.ledger.acquire(now, acquire, peer)?);
             state.lease_streams.insert(id.clone(), sender);
             if let Some(trace) = trace.take() {
-                state.acquires.insert(id, trace);
+                state.traces.insert(id, trace);
             }
             Ok::<_, Error>(())
         });
         if let Err(error) = queued {
             // A refusal whose trace is exported goes on the stream, so that `Traced` can precede it.
-            if !trace.is_some_and(|mut trace| trace.refused(&error)) {
+            if !trace.is_some_and(|trace| trace.refused(&error)) {
                 return Err(error);
             }
             let messages = stream::iter([LeaseEvent::Traced, LeaseEvent::Ended(Err(error))]).boxed();
@@ -98,7 +90,7 @@ impl SlotGuard for LeaseStreamGuard {
         if let Some(id) = self.id.take() {
             debug!(lease = %id, "released");
             self.driver.update(|state, now| {
-                state.acquires.withdraw(&id);
+                state.traces.withdraw(&id);
                 state.ledger.release(now, &id, idle);
             });
         }
@@ -110,7 +102,7 @@ impl Drop for LeaseStreamGuard {
         if let Some(id) = self.id.take() {
             self.driver.update(|state, now| {
                 state.lease_streams.remove(&id);
-                state.acquires.withdraw(&id);
+                state.traces.withdraw(&id);
                 state.ledger.stream_ended(now, &id);
             });
         }
@@ -123,7 +115,7 @@ struct ControlStreamGuard {
 }
 
 impl SessionGuard for ControlStreamGuard {
-    fn heard(&mut self, message: FromRouter) {
+    fn on_message(&mut self, message: FromRouter) {
         self.driver.update(|state, now| {
             if let FromRouter::Usage { reply_to: Some(serial), .. } = message
                 && let Some(stream) = state.control_streams.get_mut(&self.session.router)

@@ -12,7 +12,6 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
-pub(super) use super::stopping as closed;
 use super::{
     backend::{Backend, InheritedPod, StartError},
     counters::{FunctionCounters, RepairCounters},
@@ -21,7 +20,7 @@ use super::{
     ledger::{Command, Ledger, StartId},
     route_watch::RouteWatchers,
     stopping,
-    trace::Acquires,
+    trace::AcquireTraces,
 };
 use crate::{
     catalog::{Change, Function},
@@ -59,7 +58,7 @@ pub(super) struct State {
     pub lease_streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
     pub control_streams: HashMap<RouterId, ControlStream>,
     /// The spans of the acquires that have not been answered yet.
-    pub acquires: Acquires,
+    pub traces: AcquireTraces,
     /// Numbers the `ReportUsage` messages.
     pub usage_serial: u64,
     pub starts: HashMap<StartId, tokio::task::AbortHandle>,
@@ -109,7 +108,7 @@ impl Driver {
             functions: HashMap::new(),
             lease_streams: HashMap::new(),
             control_streams: HashMap::new(),
-            acquires: Acquires::default(),
+            traces: AcquireTraces::default(),
             usage_serial: 0,
             starts: HashMap::new(),
             replica_watches: HashMap::new(),
@@ -163,7 +162,7 @@ impl Driver {
                     let resource_version = grant.function.resource_version();
                     debug!(%function, %resource_version, lease = %id, pod = %grant.pod, "granted");
                 }
-                if state.acquires.answer(&id, &event) {
+                if state.traces.answer(&id, &event) {
                     state.send_on_lease(&id, LeaseEvent::Traced);
                 }
                 state.send_on_lease(&id, event);
@@ -243,7 +242,7 @@ impl Driver {
                 self.restart_replica_watch(state, &key);
                 return Some(RouteChange::FunctionRemoved(key));
             }
-            Change::Unread(namespaces) => {
+            Change::UnlistedNamespaces(namespaces) => {
                 self.backend.catalog_is_complete(&namespaces);
                 state.unlisted_namespaces = namespaces;
                 self.retire_unadopted_pods(state);

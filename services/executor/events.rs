@@ -43,14 +43,14 @@ impl EventLog {
     /// Returns one page, newest first, and whether there are more.
     pub fn page(&self, EventQuery { filter, size, before }: &EventQuery) -> (Vec<Event>, bool) {
         let earlier = self.recent.iter().rev().skip_while(|event| before.is_some_and(|before| event.serial >= before));
-        let mut matching = earlier.filter(|event| filter.admits_event(event));
+        let mut matching = earlier.filter(|event| filter.matches_event(event));
         (matching.by_ref().take(*size).cloned().collect(), matching.next().is_some())
     }
 
     pub fn watch(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>> {
         let events = BroadcastStream::new(self.live.subscribe());
         let events = events.map_err(|_| Error::Unreachable(format!("the watcher fell {MAX_LAG} events behind")));
-        events.try_filter(move |event| future::ready(filter.admits_event(event))).boxed()
+        events.try_filter(move |event| future::ready(filter.matches_event(event))).boxed()
     }
 }
 

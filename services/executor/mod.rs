@@ -34,7 +34,7 @@ use tokio::sync::mpsc;
 use self::{
     backend::Backend,
     driver::Driver,
-    election::{Progress, Term},
+    election::{Term, Watchdog},
 };
 use crate::{
     catalog::Change,
@@ -46,17 +46,17 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) struct Executor {
     driver: Arc<Driver>,
-    progress: Option<Progress>,
+    watchdog: Option<Watchdog>,
 }
 
 impl Executor {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { driver: Driver::new(backend, None), progress: None }
+        Self { driver: Driver::new(backend, None), watchdog: None }
     }
 
     /// An elected executor, which stops acting when its term as leader is over.
-    pub fn for_term(backend: Arc<dyn Backend>, term: Term, progress: Progress) -> Self {
-        Self { driver: Driver::new(backend, Some(term)), progress: Some(progress) }
+    pub fn for_term(backend: Arc<dyn Backend>, term: Term, watchdog: Watchdog) -> Self {
+        Self { driver: Driver::new(backend, Some(term)), watchdog: Some(watchdog) }
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -67,11 +67,11 @@ impl Executor {
     /// Serves until the future is dropped.
     pub async fn serve(&self, listener: server::Listener, catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
         let api = Arc::new(self.clone());
-        self.lend(catalog, server::serve(listener, api.clone(), api)).await
+        self.run(catalog, server::serve(listener, api.clone(), api)).await
     }
 
     /// Fills the ledger from the catalog and the existing pods. Then runs `server` and the background loops.
-    async fn lend(
+    async fn run(
         &self,
         mut catalog: mpsc::Receiver<Vec<Change>>,
         server: impl Future<Output = anyhow::Result<()>>,
@@ -103,12 +103,12 @@ impl Executor {
     /// Shows the election that this leader still works. It takes the ledger's lock and the back end's, so that the
     /// reports stop if either is stuck.
     async fn report_progress(&self) -> Infallible {
-        let Some(progress) = &self.progress else { return std::future::pending().await };
+        let Some(watchdog) = &self.watchdog else { return std::future::pending().await };
         loop {
             drop(self.driver.state.lock());
             match self.driver.backend.waiting_for() {
-                Some(what) => progress.wait_for(what),
-                None => progress.advance(),
+                Some(what) => watchdog.wait_for(what),
+                None => watchdog.advance(),
             }
             tokio::time::sleep(PROGRESS_INTERVAL).await;
         }

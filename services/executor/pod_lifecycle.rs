@@ -8,29 +8,30 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt};
-use tracing::{error, info, warn};
+use opentelemetry::KeyValue;
+use tracing::{Span, error, info, warn};
 
 use super::{
     backend::{StartError, StartHooks, StartedPod, Warning},
     driver::{Driver, State, USAGE_TIMEOUT},
     ledger::{RetireReason, Start, StartId},
-    trace,
 };
 use crate::{
     catalog::Code,
     contract::{Event, EventKind, FunctionRoute, Key, LeaseEvent, PodName},
     supervisor,
-    telemetry::traces::{self, Span},
+    telemetry::traces,
 };
 
 impl Driver {
     /// Carries out `Command::Start` in a task of its own, so that the start outlives the caller that caused it.
     pub fn spawn_start(self: &Arc<Self>, state: &mut State, mut start: Start) {
-        let (span, is_newly_traced) = state.acquires.start(start.cause.as_ref(), &start.route.meta, &start.reason);
+        let (span, is_newly_traced) = state.traces.start(start.cause.as_ref(), &start.route.meta, &start.reason);
         if let Some(cause) = start.cause.as_ref().filter(|_| is_newly_traced) {
             state.send_on_lease(cause, LeaseEvent::Traced);
         }
-        start.trace = span.is_recording().then(|| span.context().trace_id()).or(start.trace);
+        start.trace = traces::trace_parent(&span).map(|parent| parent.trace_id).or(start.trace);
+        span.record("trace_id", start.trace.map(tracing::field::display));
         let code = match state.functions.get(start.route.meta.key()) {
             Some(entry) => entry.function.code.clone().map_err(|cause| StartError::Load(cause.to_string())),
             None => Err(StartError::Load("it was deleted".to_owned())),
@@ -48,11 +49,15 @@ impl Driver {
             self.wait_for_references(function).await;
         }
         let began = Instant::now();
-        let start = async { self.backend.start(route.clone(), code?, self.start_hooks(function, id)).await };
-        // A panic is caught, because a start that never reported back would count against `concurrency` for ever.
-        let (outcome, span) = traces::within(span, AssertUnwindSafe(start).catch_unwind()).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())));
-        trace::start_ended(span, &outcome);
+        let start = async {
+            let start = async { self.backend.start(route.clone(), code?, self.start_hooks(function, id)).await };
+            // A panic is caught, because a start that never reported back would count against `concurrency` for ever.
+            let outcome = AssertUnwindSafe(start).catch_unwind().await;
+            let pod = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())))?;
+            traces::set(&Span::current(), || [KeyValue::new("tapline.pod", pod.name.to_string())]);
+            Ok::<_, StartError>(pod)
+        };
+        let outcome = traces::step(span, start).await;
 
         let took = began.elapsed();
         let resource_version = route.meta.resource_version();
@@ -139,7 +144,7 @@ impl Driver {
         let driver = self.clone();
         let key = function.clone();
         let usage_request = OnceLock::new();
-        let make_room = move |candidates: &[(Key, PodName)]| {
+        let evict_pod = move |candidates: &[(Key, PodName)]| {
             driver.update(|state, now| {
                 if !state.ledger.may_evict(&key, start) {
                     return false;
@@ -150,7 +155,7 @@ impl Driver {
                 is_waiting || state.ledger.evict_one(now, &key, candidates)
             })
         };
-        StartHooks { make_room: Box::new(make_room), began: Box::new(began) }
+        StartHooks { evict_pod: Box::new(evict_pod), began: Box::new(began) }
     }
 }
 

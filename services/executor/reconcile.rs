@@ -15,7 +15,7 @@ use std::{
 use tracing::warn;
 
 use super::{
-    backend::Census,
+    backend::RunningPods,
     driver::{Driver, State},
     ledger::RetireReason,
 };
@@ -44,7 +44,7 @@ impl Driver {
 
     /// The pods and the ledger are read at different moments, so a difference is repaired only if two passes see it.
     async fn reconcile_once(self: &Arc<Self>, seen_once: &mut BTreeSet<Difference>) {
-        let running = self.backend.census().await;
+        let running = self.backend.running_pods().await;
         self.update(|state, now| {
             let earlier = std::mem::take(seen_once);
             for difference in differences(state, running) {
@@ -74,14 +74,14 @@ impl Driver {
     }
 }
 
-fn differences(state: &State, Census { pods, undecided }: Census) -> Vec<Difference> {
+fn differences(state: &State, RunningPods { pods, unverified }: RunningPods) -> Vec<Difference> {
     let mut real: BTreeMap<_, _> = pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect();
     for unadopted in &state.unadopted_pods {
         real.remove(&unadopted.pod.name);
     }
     let mut found = Vec::new();
     for (function, pod, must_be_listed) in state.ledger.pod_names() {
-        if real.remove(pod).is_none() && must_be_listed && !undecided.contains(pod) {
+        if real.remove(pod).is_none() && must_be_listed && !unverified.contains(pod) {
             found.push(Difference::Missing(function.clone(), pod.clone()));
         }
     }

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 use super::{
     Executor,
-    backend::{Backend, Census, StartError, StartHooks, StartedPod},
+    backend::{Backend, RunningPods, StartError, StartHooks, StartedPod},
 };
 use crate::{
     catalog::{Change, Code, Environment, Function, NoCode},
@@ -26,7 +26,6 @@ use crate::{
         Acquire, Client, Error, FunctionRoute, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
         server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
     },
-    telemetry::traces::Context,
     testing::{code, limits, meta, route},
 };
 
@@ -66,7 +65,7 @@ impl Backend for Pods {
         Duration::from_secs(3600)
     }
 
-    fn census(&self) -> BoxFuture<'static, Census> {
+    fn running_pods(&self) -> BoxFuture<'static, RunningPods> {
         future::pending().boxed()
     }
 
@@ -82,13 +81,8 @@ struct Faulty {
 }
 
 impl ExecutorApi for Faulty {
-    fn acquire(
-        &self,
-        acquire: Acquire,
-        peer: Option<SocketAddr>,
-        caller: Option<Context>,
-    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
-        let call = self.executor.acquire(acquire, peer, caller)?;
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+        let call = self.executor.acquire(acquire, peer)?;
         panic_if_armed(&self.panics);
         Ok(call)
     }

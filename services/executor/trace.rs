@@ -1,50 +1,49 @@
-//! The executor's spans: one tree for each acquire, with the starts that it caused.
+//! The executor's spans: those of each acquire, and of the pod starts that it caused.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::SystemTime};
 
-use opentelemetry::{KeyValue, trace::SpanKind};
+use opentelemetry::KeyValue;
+use tracing::{Span, field, info_span};
 
-use super::{
-    backend::{StartError, StartedPod},
-    ledger::StartReason,
-};
+use super::ledger::StartReason;
 use crate::{
     contract::{Acquire, Error, FunctionMeta, LeaseEvent, LeaseId},
-    telemetry::traces::{self, Context, LEASE_RPC, Service, Span},
+    telemetry::traces::{self, Component, Sampling},
 };
 
-/// An acquire that has had no answer yet.
+/// The spans of an acquire that has had no answer yet. Dropping it ends them.
 pub(super) struct AcquireTrace {
-    /// `None` once a pod is being started for it.
-    queue: Option<Span>,
+    /// It ends when a pod is started for this acquire.
+    queue: Span,
     server: Span,
     from_router: bool,
 }
 
 impl AcquireTrace {
-    pub fn begin(acquire: &Acquire, caller: Option<Context>) -> Self {
-        let mut server = Span::root(Service::Executor, LEASE_RPC, SpanKind::Server, Context::entering(caller), caller);
-        server.set(|| traces::lease_rpc_attributes().into_iter().chain(traces::function_attributes(&acquire.function)));
-        Self { queue: Some(server.child("queue", SpanKind::Internal)), server, from_router: acquire.holder.is_some() }
+    pub fn begin(acquire: &Acquire) -> Self {
+        let server = traces::lease_server_span(acquire.trace, &acquire.function);
+        let queue = if server.is_disabled() { Span::none() } else { info_span!(parent: &server, "queue") };
+        Self { queue, server, from_router: acquire.holder.is_some() }
     }
 
-    /// Whether the holder is to be sent [`LeaseEvent::Traced`].
-    pub fn refused(&mut self, error: &Error) -> bool {
-        self.server.fail(error);
-        !self.server.is_kept() && Service::Executor.affords_failure() && self.keep()
+    /// Records a refusal. Returns true if the router must be sent [`LeaseEvent::Traced`].
+    pub fn refused(&self, error: &Error) -> bool {
+        traces::fail(&self.server, error);
+        !traces::is_kept(&self.server) && Component::Executor.may_export_failure() && self.keep()
     }
 
+    /// Has the spans exported. Returns true if they were not sampled, and a router has the rest of the trace.
     fn keep(&self) -> bool {
-        self.server.keep() && self.from_router
+        traces::keep(&self.server) && self.from_router
     }
 }
 
 #[derive(Default)]
-pub(super) struct Acquires(HashMap<LeaseId, AcquireTrace>);
+pub(super) struct AcquireTraces(HashMap<LeaseId, AcquireTrace>);
 
-impl Acquires {
-    pub fn insert(&mut self, id: &LeaseId, mut trace: AcquireTrace) {
-        trace.server.set(|| [KeyValue::new("tapline.lease.id", id.to_string())]);
+impl AcquireTraces {
+    pub fn insert(&mut self, id: &LeaseId, trace: AcquireTrace) {
+        traces::set(&trace.server, || [KeyValue::new("tapline.lease.id", id.to_string())]);
         self.0.insert(id.clone(), trace);
     }
 
@@ -52,12 +51,12 @@ impl Acquires {
         self.0.remove(id);
     }
 
-    /// Ends the acquire's span. True if the holder is to be sent [`LeaseEvent::Traced`] first.
+    /// Ends an acquire's spans. Returns true if the router must first be sent [`LeaseEvent::Traced`].
     pub fn answer(&mut self, id: &LeaseId, event: &LeaseEvent) -> bool {
-        let Some(mut trace) = self.0.remove(id) else { return false };
+        let Some(trace) = self.0.remove(id) else { return false };
         match event {
             LeaseEvent::Ended(Err(error)) => return trace.refused(error),
-            LeaseEvent::Granted(grant) => trace.server.set(|| {
+            LeaseEvent::Granted(grant) => traces::set(&trace.server, || {
                 [KeyValue::new("tapline.pod", grant.pod.to_string()), KeyValue::new("faas.coldstart", grant.cold_start)]
             }),
             _ => {}
@@ -65,30 +64,27 @@ impl Acquires {
         false
     }
 
-    /// The span of a start, which is always exported, and whether `cause` is to be sent [`LeaseEvent::Traced`].
+    /// Makes the span of a pod's start, which is always exported. `cause` is the acquire that the pod is started for.
+    /// Also returns whether that acquire's router must be sent [`LeaseEvent::Traced`].
     pub fn start(&mut self, cause: Option<&LeaseId>, function: &FunctionMeta, reason: &StartReason) -> (Span, bool) {
-        let why = || [KeyValue::new("tapline.cold_start.reason", reason.code())];
-        let (mut span, tell) = match cause.and_then(|cause| self.0.get_mut(cause)) {
+        let reason_code = || [KeyValue::new("tapline.cold_start.reason", reason.code())];
+        let span = info_span!(parent: None, "start pod", trace_id = field::Empty);
+        let mut must_tell_router = false;
+        match cause.and_then(|cause| self.0.get_mut(cause)) {
             Some(acquire) => {
-                acquire.queue = None;
-                acquire.server.set(why);
-                (acquire.server.child("start pod", SpanKind::Internal), acquire.keep())
+                acquire.queue = Span::none();
+                traces::set(&acquire.server, reason_code);
+                traces::set_parent(&span, &acquire.server);
+                must_tell_router = acquire.keep();
             }
-            None => {
-                (Span::root(Service::Executor, "start pod", SpanKind::Internal, Context::entering(None), None), false)
-            }
-        };
-        span.keep();
-        span.set(|| traces::function_attributes(function).into_iter().chain(why()));
-        span.set(|| {
-            [KeyValue::new("faas.coldstart", true), KeyValue::new("tapline.cold_start.detail", reason.to_string())]
+            None => traces::start_root(&span, Component::Executor, Sampling::decide(None), SystemTime::now()),
+        }
+        traces::keep(&span);
+        traces::set(&span, || {
+            let detail = KeyValue::new("tapline.cold_start.detail", reason.to_string());
+            let own = reason_code().into_iter().chain([detail, KeyValue::new("faas.coldstart", true)]);
+            own.chain(traces::function_attributes(function))
         });
-        (span, tell)
+        (span, must_tell_router)
     }
-}
-
-pub(super) fn start_ended(span: Option<Span>, outcome: &Result<StartedPod, StartError>) {
-    let Some(mut span) = span else { return };
-    span.conclude(outcome);
-    span.set(|| outcome.iter().map(|pod| KeyValue::new("tapline.pod", pod.name.to_string())));
 }

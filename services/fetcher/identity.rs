@@ -72,7 +72,7 @@ impl KeyPair {
 }
 
 /// The answer to a router's challenge: an HMAC that proves knowledge of the pod's uid without revealing it.
-pub(crate) fn testimony(pod: &Uid, challenge: &str) -> String {
+pub(crate) fn identity_proof(pod: &Uid, challenge: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, &derive(pod.as_str().as_bytes(), PROOF_KEY_LABEL));
     hex::encode(hmac::sign(&key, challenge.as_bytes()))
 }

@@ -11,19 +11,20 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use reqwest::Response;
 use ring::rand::{SecureRandom, SystemRandom};
+use tracing::{field, info_span};
 
 use super::{
     identity::{self, KeyPair, SEED_BYTES},
-    protocol::{self, DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, OrderError, SPECIALIZE_PATH},
+    protocol::{self, DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, SPECIALIZE_PATH, SpecializeError},
     runtime::leading_text,
     storage::signed_headers,
 };
 use crate::{
     catalog::{Archive, Code},
-    contract::{FunctionMeta, Namespace, Witness},
+    contract::{FetcherEndpoint, FunctionMeta, Namespace},
     net,
     signature::Signer,
-    telemetry::traces::begin_step,
+    telemetry::traces,
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -67,21 +68,26 @@ impl Loader {
     }
 
     /// Has the fetcher specialize its pod. The caller sets the timeout. Dropping the future does not stop the fetcher.
-    pub async fn load(&self, fetcher: &Witness, function: &FunctionMeta, code: &Code) -> Result<(), OrderError> {
+    pub async fn load(
+        &self,
+        fetcher: &FetcherEndpoint,
+        function: &FunctionMeta,
+        code: &Code,
+    ) -> Result<(), SpecializeError> {
         let request = protocol::encode(&fetcher.pod_uid, function, code)
-            .map_err(|error| OrderError::Function(format!("{error:#}")))?;
+            .map_err(|error| SpecializeError::Function(format!("{error:#}")))?;
         let send = || self.send(fetcher, request.clone(), &code.archive);
         let problem = match send.retry(RETRIES).await {
             Ok((StatusCode::OK, _)) => return Ok(()),
-            Ok((FUNCTION_FAILED, reason)) => return Err(OrderError::Function(reason)),
+            Ok((FUNCTION_FAILED, reason)) => return Err(SpecializeError::Function(reason)),
             Ok((status, reason)) => format!("{reason} ({status})"),
             Err(error) => format!("{error:#}"),
         };
-        Err(OrderError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
+        Err(SpecializeError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
     }
 
     /// Tells the fetcher that its pod has drained, so that the runtime's preStop hook returns.
-    pub async fn end_hold(&self, fetcher: &Witness) -> anyhow::Result<()> {
+    pub async fn report_drained(&self, fetcher: &FetcherEndpoint) -> anyhow::Result<()> {
         let status = self.post(fetcher, DRAINED_PATH, HeaderMap::new(), Bytes::new()).await?.status();
         ensure!(status == StatusCode::OK, "it answered {status}");
         Ok(())
@@ -90,11 +96,13 @@ impl Loader {
     /// Sends a specialize request once, and returns the status and the text of the answer.
     pub(super) async fn send(
         &self,
-        fetcher: &Witness,
+        fetcher: &FetcherEndpoint,
         request: Bytes,
         archive: &Archive,
     ) -> anyhow::Result<(StatusCode, String)> {
-        let mut span = begin_step("load");
+        let began = SystemTime::now();
+        let span = info_span!("load", otel.name = field::Empty);
+        let outcome = traces::FailUnlessEnded::new(&span, "it was given up");
         let mut headers = HeaderMap::new();
         if let Some(signer) = &self.signer
             && let Archive::Url { url, .. } = archive
@@ -105,17 +113,29 @@ impl Loader {
         let status = response.status();
         // The sidecar exports no spans, so the span of its fetch is made here from the time that it reports.
         match response.headers().get(FETCH_MICROS).and_then(|micros| micros.to_str().ok()?.parse().ok()) {
-            Some(micros) => span.split_off("fetch", Duration::from_micros(micros)),
-            None if status == FUNCTION_FAILED => span.rename("fetch"),
+            Some(micros) => {
+                let fetched = began + Duration::from_micros(micros).min(began.elapsed().unwrap_or_default());
+                traces::set_times(&info_span!("fetch"), began, Some(fetched));
+                traces::set_times(&span, fetched, None);
+            }
+            None if status == FUNCTION_FAILED => {
+                span.record("otel.name", "fetch");
+            }
             None => {}
         }
         let text = leading_text(response).await;
-        span.conclude(&if status == StatusCode::OK { Ok(()) } else { Err(&text) });
+        outcome.end((status != StatusCode::OK).then_some(&text));
         Ok((status, text))
     }
 
     /// Each call builds its own client, because each pod has its own key.
-    async fn post(&self, fetcher: &Witness, path: &str, headers: HeaderMap, body: Bytes) -> anyhow::Result<Response> {
+    async fn post(
+        &self,
+        fetcher: &FetcherEndpoint,
+        path: &str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> anyhow::Result<Response> {
         let tls = identity::client_config(&self.keys, &fetcher.pod_uid)?;
         let client = net::client().tls_backend_preconfigured(tls).connect_timeout(HANDSHAKE_TIMEOUT).build()?;
         let request = client.post(format!("https://{}{path}", fetcher.address)).headers(headers).body(body);

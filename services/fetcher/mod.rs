@@ -35,9 +35,9 @@ use self::{
     writer::{Mode, Quota, Writer},
 };
 pub(crate) use self::{
-    identity::{PublicKey, testimony},
+    identity::{PublicKey, identity_proof},
     loader::Loader,
-    protocol::{FETCHER_PORT, HEALTH_PATH, HOLD_PATH, LOADED_PATH, OrderError, RUNTIME_PORT, WITNESS_PATH},
+    protocol::{FETCHER_PORT, HEALTH_PATH, IDENTITY_PATH, LOADED_PATH, PRE_STOP_PATH, RUNTIME_PORT, SpecializeError},
     runtime::{LoadError, load},
     sidecar::{Sidecar, SidecarSettings},
 };

@@ -22,9 +22,9 @@ pub(crate) const HEALTH_PATH: &str = "/healthz";
 /// Answers 200 once a function is loaded. It is a replica's readiness probe.
 pub(crate) const LOADED_PATH: &str = "/v1/loaded";
 /// The runtime's preStop hook. In a specialized pod it answers only once the pod has drained, which delays SIGTERM.
-pub(crate) const HOLD_PATH: &str = "/v1/hold";
+pub(crate) const PRE_STOP_PATH: &str = "/v1/hold";
 /// A router sends a random challenge in the query, and the answer proves which pod has this address.
-pub(crate) const WITNESS_PATH: &str = "/v1/witness";
+pub(crate) const IDENTITY_PATH: &str = "/v1/witness";
 /// The executor posts a [`SpecializeRequest`] here.
 pub(super) const SPECIALIZE_PATH: &str = "/v1/order";
 /// The executor posts here once a terminating pod has no request in flight, and the preStop hook then returns.
@@ -38,7 +38,7 @@ pub(super) const FETCH_MICROS: &str = "tapline-fetch-micros";
 
 /// Why a pod was not specialized.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum OrderError {
+pub(crate) enum SpecializeError {
     /// This pod is at fault, and another may succeed.
     #[error("{0}")]
     Pod(String),

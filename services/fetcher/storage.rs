@@ -5,7 +5,7 @@ use reqwest::Url;
 
 use crate::{
     contract::Namespace,
-    signature::{SIGNATURE, Signer, Statement, TIMESTAMP},
+    signature::{CanonicalRequest, SIGNATURE, Signer, TIMESTAMP},
 };
 
 pub(super) const SIGNATURE_HEADERS: [&str; 2] = [TIMESTAMP, SIGNATURE];
@@ -16,7 +16,7 @@ pub(super) fn signed_headers(signer: &Signer, url: &str, namespace: &Namespace, 
     let mut headers = HeaderMap::new();
     if let Some(url) = Url::parse(url).ok().filter(|url| is_archive_in(url, namespace)) {
         let target = url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path()));
-        let values = [unix_seconds.to_string(), signer.sign(&Statement::new("GET", &target, b"", unix_seconds))];
+        let values = [unix_seconds.to_string(), signer.sign(&CanonicalRequest::new("GET", &target, b"", unix_seconds))];
         for (name, value) in SIGNATURE_HEADERS.into_iter().zip(values) {
             headers.insert(name, HeaderValue::try_from(value).expect("digits are printable"));
         }
@@ -39,7 +39,7 @@ mod tests {
     fn only_an_archive_of_the_real_storagesvc_is_signed_for() {
         let signer = Signer::new(MASTER, "storagesvc");
         let namespace = Namespace::new("fission").unwrap();
-        let expected = signer.sign(&Statement::new("GET", "/v1/archive?id=%2Fa", b"", 61));
+        let expected = signer.sign(&CanonicalRequest::new("GET", "/v1/archive?id=%2Fa", b"", 61));
         for (start, is_signed) in [
             ("storagesvc.fission/v1/archive", true),
             ("storagesvc.fission.svc:80/v1/archive", true),

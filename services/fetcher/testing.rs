@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Folders, Loader, PublicKey, Sidecar, SidecarSettings};
 use crate::{
     catalog::{Archive, Code, DataSet, Environment, Variables},
-    contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid, Witness},
+    contract::{FetcherEndpoint, FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
     net::{self, ServerLimits},
 };
 
@@ -92,7 +92,7 @@ pub(crate) fn loader() -> Loader {
 
 /// A sidecar that obeys [`loader`].
 pub(crate) struct Pod {
-    pub witness: Witness,
+    pub fetcher: FetcherEndpoint,
     pub root: TempDir,
     settings: SidecarSettings,
     serving: AbortOnDropHandle<()>,
@@ -108,18 +108,18 @@ impl Pod {
             folders: Folders::below(root.path()),
             state: root.path().join("state"),
         };
-        let (witness, serving) = Self::serve(&settings).await;
-        Self { witness, root, settings, serving }
+        let (fetcher, serving) = Self::serve(&settings).await;
+        Self { fetcher, root, settings, serving }
     }
 
     pub async fn restart(&mut self) {
-        (self.witness, self.serving) = Self::serve(&self.settings).await;
+        (self.fetcher, self.serving) = Self::serve(&self.settings).await;
     }
 
-    async fn serve(settings: &SidecarSettings) -> (Witness, AbortOnDropHandle<()>) {
+    async fn serve(settings: &SidecarSettings) -> (FetcherEndpoint, AbortOnDropHandle<()>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let witness = Witness { address: listener.local_addr().unwrap(), pod_uid: settings.pod_uid.clone() };
+        let fetcher = FetcherEndpoint { address: listener.local_addr().unwrap(), pod_uid: settings.pod_uid.clone() };
         let serving = Sidecar::new(settings.clone()).unwrap().serve(listener, std::future::pending());
-        (witness, AbortOnDropHandle::new(tokio::spawn(serving)))
+        (fetcher, AbortOnDropHandle::new(tokio::spawn(serving)))
     }
 }

@@ -52,7 +52,7 @@ pub(crate) const NOT_CARRIED_OVER: &[Variable] = &[
     ("GRACEFUL_SHUTDOWN_TIMEOUT", &["75s"], "the router has --drain-timeout"),
     ("DEBUG_ENV", &["false"], "set router.debugErrors, and log to debug"),
     ("USE_ENCODED_PATH", &["false"], "set router.useEncodedPath, which v1.22 ignores"),
-    ("DISPLAY_ACCESS_LOG", &["false"], "see docs/access.md"),
+    ("DISPLAY_ACCESS_LOG", &["false"], "see docs/telemetry.md"),
     ("ROUTER_STRUCTURED_ERRORS", &["true"], "set router.structuredErrors"),
     ("ROUTER_STREAM_IDLE_TIMEOUT", &["60s"], "set it in router.extraEnv"),
     ("RUNTIME_IMAGE_PULL_POLICY", &["IfNotPresent"], "set image.pullPolicy"),

@@ -6,15 +6,15 @@ use std::sync::{
 };
 
 /// A head or a read up to this size is not counted, so ordinary requests are served even when the budget is used up.
-pub(super) const UNCOUNTED_BYTES: usize = 12 << 10;
+pub(crate) const UNCOUNTED_BYTES: usize = 12 << 10;
 
-pub(super) struct Budget {
+pub(crate) struct Budget {
     limit: usize,
     used: AtomicUsize,
 }
 
 /// Bytes of a [`Budget`], which are given back when this is dropped.
-pub(super) struct Reservation {
+pub(crate) struct Reservation {
     budget: Arc<Budget>,
     bytes: usize,
 }
@@ -22,10 +22,6 @@ pub(super) struct Reservation {
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0) })
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
     }
 
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
@@ -43,13 +39,13 @@ impl Reservation {
         self.bytes
     }
 
-    /// False if there is no room, and then nothing has changed.
+    /// Returns false, and changes nothing, if the budget has no room.
     #[must_use]
     pub fn grow_to(&mut self, bytes: usize) -> bool {
         self.grow_within(bytes, self.budget.limit)
     }
 
-    /// For a buffer that only makes things faster. It leaves three quarters of the budget to those that are needed.
+    /// For a buffer that only makes things faster. It grows only while three quarters of the budget stay free.
     pub fn grow_if_spare(&mut self, bytes: usize) {
         self.grow_within(bytes, self.budget.limit / 4);
     }

@@ -1,241 +1,142 @@
-//! The data plane: matches a request, takes a slot, and proxies. All that it knows comes from the executor.
+//! The router: takes HTTP requests, leases a slot on a pod for each, and proxies it there.
+//!
+//! A request goes one way through these modules, and none of them imports an earlier one:
+//!
+//! 1. `listen` accepts connections, and reads requests with hyper.
+//! 2. `stack` lists the tower layers in order. Start reading there.
+//! 3. `layers` has one file for each concern, such as CORS or taking a lease.
+//! 4. `upstream` sends the request to a pod, and streams the response back.
+//! 5. `leases` holds the slots that the executor has granted, and keeps the session with it.
+//!
+//! `routes` is the route table, which the executor fills. The other modules are types that several of these share.
 
-mod access_log;
-mod body;
 mod budget;
 mod caller;
-mod capacity;
-mod clock;
-mod cors;
-mod fallback;
-mod function;
-mod gate;
-mod headers;
-mod http1;
-mod link;
-mod matching;
+mod error;
+mod jwt;
+mod layers;
+mod leases;
+mod listen;
+mod message;
 mod metrics;
-mod path;
-mod pod;
-mod proxy;
-pub(crate) mod refusal;
-mod request;
-mod server;
-pub(crate) mod slots;
-mod sniff;
-mod sync;
-mod table;
-mod trace;
-mod tunnel;
-mod upload;
-mod validation;
-mod version;
-mod waiting;
-mod witness;
+mod options;
+mod routes;
+mod stack;
+mod stats;
+#[cfg(test)]
+mod testing;
+mod upstream;
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use self::{
     budget::Budget,
-    capacity::Capacity,
-    function::{Active, Function},
-    link::Link,
-    metrics::Traffic,
-    slots::{Policy, Slots, TICK},
-    table::Table,
+    leases::{ExecutorSession, Functions, slots::Policy},
+    listen::{ConnectionLimit, Server},
+    metrics::Metrics,
+    routes::Routes,
+    stack::Stack,
+    stats::RouterStats,
+    upstream::Pools,
 };
+#[cfg(test)]
+pub(crate) use self::{error::InvocationError, leases::slots};
 pub(crate) use self::{
-    fallback::Fallback,
-    gate::{Account, Login, Signatures, Tokens},
-    refusal::{Causes, ErrorStyle},
-    server::Listeners,
-    table::Entrance,
+    jwt::Tokens,
+    layers::{Account, Causes, ErrorStyle, Login, Signatures},
+    listen::Listeners,
+    options::{Access, Options},
+    routes::RouteSummary,
+    upstream::Fallback,
 };
-use crate::contract::{ExecutorUrl, FunctionRoute, Key, RouterId};
+use crate::contract::InvalidField;
 
-pub(crate) struct Options {
-    pub executor: ExecutorUrl,
-    /// `None` leaves it to each function's idle timeout.
-    pub lease_keep: Option<Duration>,
-    pub queue_timeout: Duration,
-    pub drain_timeout: Duration,
-    /// `None` leaves it to the limit on open files.
-    pub max_connections: Option<u32>,
-    pub max_buffered_bytes: usize,
-    /// For a request's head, an idle connection, and a caller that takes nothing of its response.
-    pub client_timeout: Duration,
-    pub use_encoded_path: bool,
-    /// For a streaming function that names none.
-    pub stream_idle_timeout: Duration,
-    pub fallback: Option<Fallback>,
-    pub internal_fallback: Option<Fallback>,
-    pub access: Access,
-}
-
-/// Who may call, and what callers are told.
-pub(crate) struct Access {
-    /// With it, the public port asks for a token.
-    pub login: Option<Login>,
-    /// Then the internal routes are served there alone.
-    pub has_internal_port: bool,
-    /// With them, the internal port asks for a signature.
-    pub signatures: Option<Signatures>,
-    pub is_logged: bool,
-    pub errors: ErrorStyle,
-    pub adds_security_headers: bool,
-    pub version: String,
-}
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Router {
-    id: RouterId,
-    options: Options,
-    capacity: Capacity,
-    budget: Arc<Budget>,
-    policy: Arc<Policy>,
-    table: RwLock<Table>,
-    active: Arc<Active>,
-    traffic: Traffic,
-    link: Mutex<Option<Arc<Link>>>,
-    /// The executor has welcomed that link.
-    is_connected: AtomicBool,
-    /// Each request reads this, where the token below would take a lock.
-    has_routes: AtomicBool,
-    routes_came: CancellationToken,
-    routes_changed: Notify,
-    is_stopping: AtomicBool,
-    is_leaving: AtomicBool,
+    server: Arc<Server>,
+    session: ExecutorSession,
+    routes: Arc<Routes>,
+    functions: Arc<Functions>,
+    pools: Arc<Pools>,
+    stats: Arc<RouterStats>,
+    options: Arc<Options>,
 }
 
 impl Router {
-    pub fn new(options: Options) -> anyhow::Result<Arc<Self>> {
-        let Options { lease_keep, queue_timeout, .. } = options;
-        Ok(Arc::new(Self {
-            id: new_id()?,
-            capacity: Capacity::new(options.max_connections),
-            budget: Budget::new(options.max_buffered_bytes),
-            options,
-            policy: Arc::new(Policy { lease_keep, queue_timeout, last_ticket: AtomicU64::new(0) }),
-            table: RwLock::default(),
-            active: Arc::default(),
-            traffic: Traffic::default(),
-            link: Mutex::default(),
-            is_connected: AtomicBool::new(false),
-            has_routes: AtomicBool::new(false),
-            routes_came: CancellationToken::new(),
-            routes_changed: Notify::new(),
-            is_stopping: AtomicBool::new(false),
-            is_leaving: AtomicBool::new(false),
-        }))
+    pub fn new(options: Options) -> Result<Arc<Self>, InvalidField> {
+        let options = Arc::new(options);
+        let limit = ConnectionLimit::new(options.max_connections);
+        let policy = Policy::new(options.lease_keep, options.queue_timeout);
+        // One function gets half of the connections and half of the buffer memory, so that it cannot starve the others.
+        let functions = Arc::new(Functions::new(policy, limit.max() / 2, options.max_buffered_bytes / 2));
+        let routes = Arc::new(Routes::default());
+        let pools = Arc::new(Pools::default());
+        let stats = Arc::new(RouterStats::default());
+        let budget = Budget::new(options.max_buffered_bytes);
+        let stack = Stack {
+            options: options.clone(),
+            routes: routes.clone(),
+            functions: functions.clone(),
+            pools: pools.clone(),
+            stats: stats.clone(),
+            budget: budget.clone(),
+        };
+        let server = Server::new(stack, limit, budget, options.client_timeout);
+        let session = ExecutorSession::new(options.executor.clone(), functions.clone(), routes.clone(), stats.clone())?;
+        Ok(Arc::new(Self { server, session, routes, functions, pools, stats, options }))
     }
 
-    pub fn register_metrics(self: &Arc<Self>, registry: &mut Registry) {
-        registry.register_collector(Box::new(metrics::Metrics(self.clone())));
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let metrics =
+            Metrics { routes: self.routes.clone(), functions: self.functions.clone(), stats: self.stats.clone() };
+        registry.register_collector(Box::new(metrics));
     }
 
-    /// Waits for the routes, and lists a way to each function.
-    pub async fn entrances(&self) -> Vec<Entrance> {
-        self.routes_came.cancelled().await;
-        self.table.read().entrances()
+    /// Waits for the routes, and lists the URLs that reach each function.
+    pub async fn summaries(&self) -> Vec<RouteSummary> {
+        self.routes.synced().await;
+        self.routes.table.read().summaries()
     }
 
     /// Resolves once the routes have changed since the last call. Only one task may wait for it.
     pub async fn routes_changed(&self) {
-        self.routes_changed.notified().await;
+        self.routes.changed().await;
     }
 
-    /// From now on each answer ends its connection. Closing an idle one instead could cross a request on its way.
-    pub fn send_callers_elsewhere(&self) {
-        self.is_stopping.store(true, Relaxed);
+    /// From now on each response closes its connection, so that callers move to another router.
+    pub fn disable_keep_alive(&self) {
+        self.server.disable_keep_alive();
     }
 
-    /// Serves until `stop`, lets the requests in flight finish, and gives the leases back.
-    pub async fn serve(self: &Arc<Self>, listeners: Listeners, stop: &CancellationToken) {
-        let work = async {
-            let connections = TaskTracker::new();
-            self.accept(listeners, &connections, stop).await;
-            if timeout(self.options.drain_timeout, self.drain(connections)).await.is_err() {
+    /// Serves until `stop`, lets the requests in flight finish, and releases the leases.
+    pub async fn serve(&self, listeners: Listeners, stop: &CancellationToken) {
+        let serve = async {
+            self.server.accept(listeners, stop).await;
+            if timeout(self.options.drain_timeout, self.drain()).await.is_err() {
                 warn!("cutting the requests that are still in flight");
             }
-            self.leave().await;
+            self.session.close().await;
         };
         tokio::select! {
-            () = work => {}
-            never = self.stay_linked() => match never {},
-            never = self.keep_time() => match never {},
+            () = serve => {}
+            never = self.session.run() => match never {},
+            never = self.functions.run_timers() => match never {},
+            never = self.pools.close_idle_connections() => match never {},
         }
     }
 
-    async fn drain(&self, connections: TaskTracker) {
-        connections.close();
-        connections.wait().await;
-        // Tunnels and abandoned requests have no connection any more, but they have a slot.
-        while self.is_busy() {
-            sleep(TICK).await;
+    async fn drain(&self) {
+        self.server.connections_closed().await;
+        // A WebSocket, or a request whose caller has left, is still running although hyper is done with it.
+        let fallbacks = || self.options.fallback.iter().chain(&self.options.internal_fallback);
+        while self.functions.is_busy() || fallbacks().any(Fallback::has_tunnels) {
+            sleep(DRAIN_POLL_INTERVAL).await;
         }
     }
-
-    async fn keep_time(&self) -> Infallible {
-        loop {
-            sleep(TICK).await;
-            self.active().iter().for_each(Function::tick);
-        }
-    }
-
-    fn is_busy(&self) -> bool {
-        self.options.fallback.iter().chain(&self.options.internal_fallback).any(Fallback::has_tunnels)
-            || self.active().iter().any(|function| function.event(|slots, _| slots.is_busy()))
-    }
-
-    fn active(&self) -> Vec<Arc<Function>> {
-        self.active.lock().values().cloned().collect()
-    }
-
-    /// Those that have been called, with the deleted ones that still hold a lease.
-    fn functions(&self) -> Vec<Arc<Function>> {
-        // A first call holds the read lock. So its function is either listed here, or made after the link last changed.
-        let called: Vec<_> = self.table.write().called().cloned().collect();
-        let all = called.into_iter().chain(self.active()).map(|function| (function.key.clone(), function));
-        all.collect::<HashMap<_, _>>().into_values().collect()
-    }
-
-    fn function(&self, key: &Key) -> Option<Arc<Function>> {
-        let called = self.table.read().functions.get(key).and_then(|listed| listed.function.get().cloned());
-        called.or_else(|| self.active.lock().get(key).cloned())
-    }
-
-    fn new_function(&self, route: Arc<FunctionRoute>) -> Arc<Function> {
-        let budget = Budget::new(self.budget.limit() / 2);
-        let function = Function::new(route, self.policy.clone(), self.active.clone(), self.capacity.share(), budget);
-        if let Some(link) = &*self.link.lock() {
-            function.join(link);
-            if self.is_connected.load(Relaxed) {
-                function.event(Slots::welcomed);
-            }
-        }
-        function
-    }
-}
-
-/// The machine's name, which on Kubernetes is the pod's, and a part that differs after a restart.
-fn new_id() -> anyhow::Result<RouterId> {
-    let system = rustix::system::uname();
-    let name = system.nodename().to_string_lossy().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
-    Ok(RouterId::new(format!("{name:.54}-{:08x}", fastrand::u32(..)))?)
 }

@@ -100,11 +100,11 @@ impl World {
                 if matches!(event, LeaseEvent::Ended(_)) {
                     self.executor.streams.remove(&id);
                 }
-                self.send_to_router(connection, FromExecutor::Lease(function, id.ticket, event));
+                self.send_to_router(connection, FromExecutor::Lease(function, id.number, event));
             }
             Command::Control(router, message) => {
-                if let ToRouter::Recalled { ticket, .. } = message {
-                    self.observe_lease_event(&LeaseId::of(&router, ticket), &LeaseEvent::Recalled);
+                if let ToRouter::Recalled { number, .. } = message {
+                    self.observe_lease_event(&LeaseId::of(&router, number), &LeaseEvent::Recalled);
                 }
                 self.send_to_router(self.executor.sessions[&router], FromExecutor::Control(message));
             }
@@ -156,21 +156,21 @@ impl World {
                     self.send_to_router(connection, FromExecutor::Route(function, route));
                 }
             }
-            ToExecutor::Acquire(ticket, function) => {
-                let id = LeaseId::of(&session.router, ticket);
+            ToExecutor::Acquire(number, function) => {
+                let id = LeaseId::of(&session.router, number);
                 let index = index_of(function.key());
                 if self.bug == Some(Bug::PanicWithoutGuard) && self.rng.u8(..4) == 0 {
                     let unguarded = Acquire { function: function.clone(), holder: None, trace: None };
                     self.ledger(|ledger, now| ledger.acquire(now, unguarded, None));
                 }
                 self.executor.streams.insert(id.clone(), (connection, index));
-                let acquire = Acquire { function, holder: Some((session, ticket)), trace: None };
+                let acquire = Acquire { function, holder: Some((session, number)), trace: None };
                 if let Some(Err(error)) = self.ledger(|ledger, now| ledger.acquire(now, acquire, None)) {
                     self.run_command(Command::Lease(id, LeaseEvent::Ended(Err(error))));
                 }
             }
-            ToExecutor::Release(ticket, idle) => {
-                let id = LeaseId::of(&session.router, ticket);
+            ToExecutor::Release(number, idle) => {
+                let id = LeaseId::of(&session.router, number);
                 if self.executor.streams.contains_key(&id) {
                     self.ledger(|ledger, now| ledger.release(now, &id, idle));
                 }

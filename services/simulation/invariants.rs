@@ -12,8 +12,8 @@ use super::{
     world::{World, millis},
 };
 use crate::{
-    contract::{FunctionRoute, LeaseEvent, LeaseId, PodName, RouterId, Ticket},
-    router::refusal::Refusal,
+    contract::{FunctionRoute, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId},
+    router::InvocationError,
     testing::key,
 };
 
@@ -87,14 +87,14 @@ impl World {
     }
 
     /// Called when a router gives a request a lease.
-    pub fn check_lease_use(&mut self, request: usize, ticket: Ticket) {
+    pub fn check_lease_use(&mut self, request: usize, number: LeaseNumber) {
         let Request { router, function, generation, .. } = self.requests[request];
         let now = self.now;
         let state = self.function(router, function);
-        let lease = state.leases.get_mut(&ticket).unwrap();
+        let lease = state.leases.get_mut(&number).unwrap();
         let (grant, granted_at) = lease.grant.as_ref().unwrap();
         assert!(Some(grant.function.generation()) >= generation, "fresh: a request runs old code");
-        assert!(!lease.is_busy, "exact: lease {ticket} has two requests");
+        assert!(!lease.is_busy, "exact: lease {number} has two requests");
         assert!(
             state.leases_owed == 0 || !lease.was_used || now - *granted_at < MAX_TURN,
             "fair: a router overstays its turn"
@@ -118,9 +118,9 @@ impl World {
         }
     }
 
-    pub fn check_refusal(&self, request: usize, refusal: &Refusal) {
+    pub fn check_refusal(&self, request: usize, refusal: &InvocationError) {
         let is_overdue = self.now - self.requests[request].waiting_since >= QUEUE_TIMEOUT;
-        let is_timeout = matches!(refusal, Refusal::QueueTimeout | Refusal::NoExecutor);
+        let is_timeout = matches!(refusal, InvocationError::QueueTimeout | InvocationError::NoExecutor);
         assert!(if is_timeout { is_overdue } else { !self.is_fault_free }, "request {request} is refused: {refusal}");
         if self.is_fault_free {
             // Only a queue that really is that long may time out.

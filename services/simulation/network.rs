@@ -10,7 +10,7 @@ use super::{
     plan::USUAL_DELAY_MILLIS,
     world::{Event, World, millis},
 };
-use crate::contract::{FromRouter, FunctionMeta, FunctionRoute, Hello, LeaseEvent, Session, Ticket, ToRouter};
+use crate::contract::{FromRouter, FunctionMeta, FunctionRoute, Hello, LeaseEvent, LeaseNumber, Session, ToRouter};
 
 /// How long the pings of each end take to find that the other is silent.
 const ROUTER_PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,8 +21,8 @@ pub enum ToExecutor {
     Hello(Hello),
     Control(FromRouter),
     WatchRoutes,
-    Acquire(Ticket, FunctionMeta),
-    Release(Ticket, Duration),
+    Acquire(LeaseNumber, FunctionMeta),
+    Release(LeaseNumber, Duration),
     Closed,
 }
 
@@ -30,7 +30,7 @@ pub enum ToExecutor {
 pub enum FromExecutor {
     Control(ToRouter),
     Route(usize, Option<Arc<FunctionRoute>>),
-    Lease(usize, Ticket, LeaseEvent),
+    Lease(usize, LeaseNumber, LeaseEvent),
     Closed,
 }
 
@@ -38,7 +38,7 @@ pub enum FromExecutor {
 enum Stream {
     Control,
     Routes,
-    Lease(Ticket),
+    Lease(LeaseNumber),
 }
 
 pub struct Connection {
@@ -83,7 +83,7 @@ impl World {
         let stream = match message {
             ToExecutor::Hello(_) | ToExecutor::Control(_) | ToExecutor::Closed => Stream::Control,
             ToExecutor::WatchRoutes => Stream::Routes,
-            ToExecutor::Acquire(ticket, _) | ToExecutor::Release(ticket, _) => Stream::Lease(ticket),
+            ToExecutor::Acquire(number, _) | ToExecutor::Release(number, _) => Stream::Lease(number),
         };
         if !self.connections[connection].is_cut {
             self.transmit(connection, stream, Event::ToExecutor(connection, message));
@@ -94,7 +94,7 @@ impl World {
         let stream = match message {
             FromExecutor::Control(_) | FromExecutor::Closed => Stream::Control,
             FromExecutor::Route(..) => Stream::Routes,
-            FromExecutor::Lease(_, ticket, _) => Stream::Lease(ticket),
+            FromExecutor::Lease(_, number, _) => Stream::Lease(number),
         };
         if !self.connections[connection].is_cut {
             self.transmit(connection, stream, Event::FromExecutor(connection, message));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     contract::{
-        Fault, FromRouter, FunctionRoute, Generation, Grant, Hello, LeaseEvent, RouterId, Session, Ticket, ToRouter,
+        Fault, FromRouter, FunctionRoute, Generation, Grant, Hello, LeaseEvent, LeaseNumber, RouterId, Session,
+        ToRouter,
     },
     router::slots::{Effect, Policy, Slots, TICK, WaiterId},
 };
@@ -35,7 +36,7 @@ pub struct Router {
 pub struct Function {
     pub slots: Slots,
     pub route: Arc<FunctionRoute>,
-    pub leases: BTreeMap<Ticket, Lease>,
+    pub leases: BTreeMap<LeaseNumber, Lease>,
     /// The request that each waiter stands for.
     pub waiters: BTreeMap<WaiterId, usize>,
     /// How many leases it was asked for and has not released since.
@@ -54,8 +55,8 @@ pub struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Waiting(WaiterId),
-    Dialing(Ticket),
-    Sent(Ticket),
+    Dialing(LeaseNumber),
+    Sent(LeaseNumber),
     Over(Instant),
 }
 
@@ -75,7 +76,7 @@ pub struct Request {
 impl World {
     pub fn new_router(&mut self, router: usize, incarnation: usize) -> Router {
         let lease_keep = self.pick([None, None, None, Some(Duration::ZERO), Some(millis(200))]);
-        let policy = Arc::new(Policy { lease_keep, queue_timeout: QUEUE_TIMEOUT, last_ticket: AtomicU64::new(0) });
+        let policy = Arc::new(Policy::new(lease_keep, QUEUE_TIMEOUT));
         let phase = millis(self.rng.u64(1..100));
         self.after(phase, Event::Dial { router, incarnation });
         self.after(phase, Event::RouterTick { router, incarnation });
@@ -127,35 +128,35 @@ impl World {
             self.log((router, function, &effect));
             let state = self.function(router, function);
             match effect {
-                Effect::Acquire { ticket, .. } => {
-                    state.leases.insert(ticket, Lease { has_stream: true, ..Lease::default() });
+                Effect::Acquire { number, .. } => {
+                    state.leases.insert(number, Lease { has_stream: true, ..Lease::default() });
                     let meta = state.route.meta.clone();
-                    self.router_sends(router, ToExecutor::Acquire(ticket, meta));
+                    self.router_sends(router, ToExecutor::Acquire(number, meta));
                 }
-                Effect::Release { ticket, idle } => {
-                    let lease = state.leases.remove(&ticket).unwrap();
-                    assert!(!lease.is_busy, "safe: lease {ticket} is released under its request");
+                Effect::Release { number, idle } => {
+                    let lease = state.leases.remove(&number).unwrap();
+                    assert!(!lease.is_busy, "safe: lease {number} is released under its request");
                     state.leases_owed = state.leases_owed.saturating_sub(1);
-                    let on_control = ToExecutor::Control(FromRouter::Released { ticket, idle });
+                    let on_control = ToExecutor::Control(FromRouter::Released { number, idle });
                     self.router_sends(
                         router,
-                        if lease.has_stream { ToExecutor::Release(ticket, idle) } else { on_control },
+                        if lease.has_stream { ToExecutor::Release(number, idle) } else { on_control },
                     );
                 }
-                Effect::Serve { waiter, ticket } => {
+                Effect::Serve { waiter, number } => {
                     let request = state.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
                     // A lease on old code skips retries, because they may have arrived after that code was replaced.
-                    let is_old = state.leases[&ticket].grant.as_ref().unwrap().0.revision != state.route.revision;
+                    let is_old = state.leases[&number].grant.as_ref().unwrap().0.revision != state.route.revision;
                     let passed = state.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
                     assert_eq!(passed, None, "fair: a waiter is served out of order");
-                    self.assign_lease(request, ticket);
+                    self.assign_lease(request, number);
                 }
-                Effect::Refuse { waiter, refusal } => {
+                Effect::Refuse { waiter, error: refusal } => {
                     let request = state.waiters.remove(&waiter).expect("at most once: a waiter is answered twice");
                     self.check_refusal(request, &refusal);
                     self.requests[request].stage = Stage::Over(self.now);
                 }
-                Effect::Tell(message) => self.router_sends(router, ToExecutor::Control(message)),
+                Effect::Send(message) => self.router_sends(router, ToExecutor::Control(message)),
                 Effect::Reconnect => {
                     let connection = self.routers[router].connection.unwrap();
                     self.after(Duration::ZERO, Event::FromExecutor(connection, FromExecutor::Closed));
@@ -191,22 +192,22 @@ impl World {
                 self.function(router, index_of(&function)).leases_owed = demand.slots;
                 self.slots(router, index_of(&function), |slots, now| slots.wanted(now, demand, round));
             }
-            FromExecutor::Control(ToRouter::Recalled { function, ticket }) => {
+            FromExecutor::Control(ToRouter::Recalled { function, number }) => {
                 self.slots(router, index_of(&function), |slots, now| {
-                    slots.lease_event(now, ticket, LeaseEvent::Recalled)
+                    slots.lease_event(now, number, LeaseEvent::Recalled)
                 });
             }
             FromExecutor::Control(ToRouter::ReportUsage { .. }) => {}
             FromExecutor::Route(function, None) => drop(self.slots(router, function, Slots::remove)),
             FromExecutor::Route(function, Some(route)) => self.set_route(router, function, route),
-            FromExecutor::Lease(function, ticket, event) => {
+            FromExecutor::Lease(function, number, event) => {
                 let now = self.now;
                 if let (LeaseEvent::Granted(grant), Some(lease)) =
-                    (&event, self.function(router, function).leases.get_mut(&ticket))
+                    (&event, self.function(router, function).leases.get_mut(&number))
                 {
                     lease.grant = Some((grant.clone(), now));
                 }
-                self.slots(router, function, |slots, now| slots.lease_event(now, ticket, event));
+                self.slots(router, function, |slots, now| slots.lease_event(now, number, event));
             }
             FromExecutor::Closed => {
                 for function in self.routers[router].functions.iter_mut().flatten() {
@@ -273,9 +274,9 @@ impl World {
         let Request { router, function, retries, .. } = self.requests[request];
         let now = self.now;
         let Some(state) = &mut self.routers[router].functions[function] else { return };
-        if let Some(ticket) = state.slots.take(now, None) {
+        if let Some(number) = state.slots.take(now, None) {
             assert!(state.waiters.is_empty(), "fair: a newcomer overtakes those who wait");
-            return self.assign_lease(request, ticket);
+            return self.assign_lease(request, number);
         }
         if let Ok(waiter) = state.slots.wait(now, retries > 0, None) {
             state.waiters.insert(waiter, request);
@@ -286,9 +287,9 @@ impl World {
         }
     }
 
-    fn assign_lease(&mut self, request: usize, ticket: Ticket) {
-        self.check_lease_use(request, ticket);
-        self.requests[request].stage = Stage::Dialing(ticket);
+    fn assign_lease(&mut self, request: usize, number: LeaseNumber) {
+        self.check_lease_use(request, number);
+        self.requests[request].stage = Stage::Dialing(number);
         let dial = Duration::from_micros(self.pick([0, 0, 0, 1500]));
         self.after(dial, Event::Send(request));
     }
@@ -308,10 +309,10 @@ impl World {
     }
 
     pub fn send(&mut self, request: usize) {
-        let Request { router, function, stage: Stage::Dialing(ticket), .. } = self.requests[request] else { return };
-        let (grant, _) = self.function(router, function).leases[&ticket].grant.clone().unwrap();
+        let Request { router, function, stage: Stage::Dialing(number), .. } = self.requests[request] else { return };
+        let (grant, _) = self.function(router, function).leases[&number].grant.clone().unwrap();
         if self.call_pod(&grant.pod, request) {
-            self.requests[request].stage = Stage::Sent(ticket);
+            self.requests[request].stage = Stage::Sent(number);
             return self.after(self.pods[&grant.pod].route.limits.function_timeout, Event::Deadline(request));
         }
         self.finish(request, Some(Fault::Unreachable));
@@ -323,9 +324,9 @@ impl World {
 
     pub fn finish(&mut self, request: usize, fault: Option<Fault>) {
         let Request { router, function, stage, .. } = self.requests[request];
-        let (Stage::Dialing(ticket) | Stage::Sent(ticket)) = stage else { return };
+        let (Stage::Dialing(number) | Stage::Sent(number)) = stage else { return };
         self.requests[request].stage = Stage::Over(self.now);
-        self.function(router, function).leases.get_mut(&ticket).unwrap().is_busy = false;
-        self.slots(router, function, |slots, now| slots.finish(now, ticket, fault));
+        self.function(router, function).leases.get_mut(&number).unwrap().is_busy = false;
+        self.slots(router, function, |slots, now| slots.finish(now, number, fault));
     }
 }

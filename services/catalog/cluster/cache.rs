@@ -8,7 +8,7 @@ use std::{
 use tracing::{info, warn};
 
 use super::{
-    snapshot::{Overview, Record, Standing},
+    snapshot::{ClusterSnapshot, StoredMetadata, StoredObject},
     source::{Source, sources, sources_in},
     updates::{Observation, ParsedObject, Update},
 };
@@ -55,7 +55,7 @@ pub(super) struct Cache {
     unlisted: HashSet<Source>,
     forbidden: HashSet<Source>,
     objects: HashMap<Namespace, HashMap<Id, Entry>>,
-    records: HashMap<Id, Arc<Record>>,
+    records: HashMap<Id, Arc<StoredMetadata>>,
     /// The namespaces whose objects are in the store.
     in_store: BTreeSet<Namespace>,
     pub store: Store,
@@ -92,17 +92,17 @@ impl Cache {
         self.unlisted.iter().filter_map(namespace).collect()
     }
 
-    pub fn snapshot(&self, unread: &BTreeSet<Namespace>) -> Overview {
-        let mut snapshot = Overview { unread: unread.clone(), ..Overview::default() };
+    pub fn snapshot(&self, unread: &BTreeSet<Namespace>) -> ClusterSnapshot {
+        let mut snapshot = ClusterSnapshot { unread: unread.clone(), ..ClusterSnapshot::default() };
         for (id, record) in self.records.iter().filter(|(id, _)| self.serves(&id.key.namespace)) {
             let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
             let record = record.clone();
             let problem = entry.and_then(|entry| entry.problem.clone());
             match id.kind {
                 Kind::Function => {
-                    snapshot.functions.push(Standing { record, served: self.store.function(&id.key), problem })
+                    snapshot.functions.push(StoredObject { record, served: self.store.function(&id.key), problem })
                 }
-                _ => snapshot.triggers.push(Standing { record, served: self.store.trigger(&id.key), problem }),
+                _ => snapshot.triggers.push(StoredObject { record, served: self.store.trigger(&id.key), problem }),
             }
         }
         snapshot
@@ -208,7 +208,7 @@ impl Cache {
             if has_new_problem {
                 entry.log_problem(id);
             }
-            self.store.upsert_stored(id.clone(), entry.version.clone(), entry.object.clone());
+            self.store.upsert_from_cluster(id.clone(), entry.version.clone(), entry.object.clone());
         }
         entries.insert(id.clone(), entry);
     }
@@ -234,7 +234,7 @@ impl Cache {
             for (id, entry) in entries.into_iter().flatten() {
                 entry.log_problem(id);
                 entry.log_warnings(id);
-                self.store.upsert_stored(id.clone(), entry.version.clone(), entry.object.clone());
+                self.store.upsert_from_cluster(id.clone(), entry.version.clone(), entry.object.clone());
             }
         }
     }

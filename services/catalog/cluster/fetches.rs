@@ -47,7 +47,7 @@ impl Fetches {
 
     /// Starts to read whatever the store wants and is not being read, and returns those objects.
     pub fn start(&mut self, store: &Store, fetch: impl Fn(Id) -> Fetch) -> BTreeSet<Id> {
-        let mut wanted = store.wanted();
+        let mut wanted = store.data_to_fetch();
         self.failing.retain(|id| wanted.contains_key(id));
         wanted.retain(|id, _| !self.running_ids.contains(id));
         let started: BTreeSet<_> = wanted.keys().cloned().collect();
@@ -80,7 +80,7 @@ impl Fetches {
                 if self.failing.remove(&id) {
                     info!("can read {id} now");
                 }
-                store.fill(id, &asked, version, data);
+                store.set_data(id, &asked, version, data);
                 true
             }
             // The object was deleted just now, and the watch is about to report that.

@@ -25,8 +25,8 @@ use tokio::{
 
 use self::{cache::Cache, publisher::Publisher};
 pub(crate) use self::{
-    check::check_cluster as survey,
-    snapshot::{Condition, IngressConfig, Overview, Record, Standing},
+    check::check_cluster,
+    snapshot::{ClusterSnapshot, Condition, IngressConfig, StoredMetadata, StoredObject},
 };
 use super::{Change, Scope};
 use crate::supervisor;
@@ -38,10 +38,13 @@ const DEBOUNCE: Duration = Duration::from_millis(20);
 const FETCH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Follows the cluster until the receiver is dropped. The first batch comes once every namespace has been either read
-/// or refused, however long that takes, and ends with `Change::Unread`.
+/// or refused, however long that takes, and ends with `Change::UnlistedNamespaces`.
 ///
 /// From then on a snapshot is sent whenever something has changed and the last one has been taken.
-pub(crate) fn watch_cluster(client: Client, scope: Scope) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<Overview>) {
+pub(crate) fn watch_cluster(
+    client: Client,
+    scope: Scope,
+) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<ClusterSnapshot>) {
     let (snapshots, snapshot_receiver) = mpsc::channel(1);
     let (batches, receiver) = mpsc::channel(1);
     supervisor::spawn("cluster catalog", async move {
@@ -57,7 +60,7 @@ async fn run(
     client: Client,
     scope: Arc<Scope>,
     batches: &mpsc::Sender<Vec<Change>>,
-    snapshots: &mpsc::Sender<Overview>,
+    snapshots: &mpsc::Sender<ClusterSnapshot>,
 ) {
     let (sender, mut updates) = mpsc::channel(QUEUED_UPDATES);
     let mut watches = JoinSet::new();
@@ -72,7 +75,7 @@ async fn run(
     let mut publisher = Publisher::new();
     let mut is_snapshot_due = false;
     loop {
-        let wait = if cache.store.wanted().is_empty() { Duration::MAX } else { FETCH_RETRY_INTERVAL };
+        let wait = if cache.store.data_to_fetch().is_empty() { Duration::MAX } else { FETCH_RETRY_INTERVAL };
         tokio::select! {
             update = timeout(wait, updates.recv()) => update.into_iter().flatten().for_each(|it| cache.apply(it)),
             Some(answer) = publisher.fetches.next() => {

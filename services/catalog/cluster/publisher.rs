@@ -38,26 +38,26 @@ impl Publisher {
         let store = &mut cache.store;
         store.set_unlisted(unread.clone());
         let mut batch = store.take_changes();
-        if self.fill(store, fetch).await {
+        if self.set_data(store, fetch).await {
             batch.extend(store.take_changes());
             batch.sort_by_key(Change::rank);
         }
-        store.shelve_unused();
+        store.drop_unused_data();
 
         // A function that waits for its data must not look deleted, or its pods would not be adopted.
-        unread.extend(store.undecided().map(|function| function.namespace.clone()));
+        unread.extend(store.incomplete_functions().map(|function| function.namespace.clone()));
         if let Some(before) = &self.unread {
             unread.retain(|namespace| before.contains(namespace));
         }
         if self.unread.as_ref() != Some(&unread) {
             self.unread = Some(unread.clone());
-            batch.push(Change::Unread(unread));
+            batch.push(Change::UnlistedNamespaces(unread));
         }
         batch
     }
 
     /// Returns whether anything was fetched. It does not wait again for a fetch that an earlier batch gave up on.
-    async fn fill(&mut self, store: &mut Store, fetch: impl Fn(Id) -> Fetch) -> bool {
+    async fn set_data(&mut self, store: &mut Store, fetch: impl Fn(Id) -> Fetch) -> bool {
         let wait = if self.unread.is_none() { FIRST_FETCH_WAIT } else { FETCH_WAIT };
         let mut awaited = self.fetches.start(store, fetch);
         let mut has_fetched = false;

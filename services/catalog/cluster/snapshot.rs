@@ -18,15 +18,15 @@ use crate::{
 
 /// Everything in the served namespaces, at one moment.
 #[derive(Default)]
-pub(crate) struct Overview {
-    pub functions: Vec<Standing<Function>>,
-    pub triggers: Vec<Standing<Trigger>>,
+pub(crate) struct ClusterSnapshot {
+    pub functions: Vec<StoredObject<Function>>,
+    pub triggers: Vec<StoredObject<Trigger>>,
     /// The namespaces that could not be read, so an object may exist there although it is missing here.
     pub unread: BTreeSet<Namespace>,
 }
 
-pub(crate) struct Standing<T> {
-    pub record: Arc<Record>,
+pub(crate) struct StoredObject<T> {
+    pub record: Arc<StoredMetadata>,
     /// What is served, which may be an earlier version.
     pub served: Option<Arc<T>>,
     /// Why the stored version cannot be read.
@@ -34,7 +34,7 @@ pub(crate) struct Standing<T> {
 }
 
 /// The parts of an object that do not bear on how it is served.
-pub(crate) struct Record {
+pub(crate) struct StoredMetadata {
     pub key: Key,
     pub uid: Uid,
     pub resource_version: ResourceVersion,
@@ -68,7 +68,7 @@ pub(crate) struct IngressConfig {
 #[error(transparent)]
 pub(crate) struct InvalidIngressConfig(FieldError);
 
-impl Record {
+impl StoredMetadata {
     /// Returns `None` unless the object is a Function or a trigger.
     pub(super) fn read(id: &Id, version: &Version, document: &Value) -> Option<Arc<Self>> {
         if !matches!(id.kind, Kind::Function | Kind::Trigger) {

@@ -7,7 +7,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::{document::Document, snapshot::Record, source::Source};
+use super::{document::Document, snapshot::StoredMetadata, source::Source};
 use crate::{
     catalog::{
         Scope,
@@ -31,7 +31,7 @@ pub(super) enum Observation {
         /// `None` if the object is deleted, or is being deleted.
         spec: Option<Box<ParsedObject>>,
         /// A Function or trigger has one for as long as it is stored, even while it is being deleted.
-        record: Option<Arc<Record>>,
+        record: Option<Arc<StoredMetadata>>,
     },
     Namespace {
         name: Namespace,
@@ -52,7 +52,7 @@ impl Observation {
         let &Source::Objects(kind, _) = source else { return Self::of_namespace(document, true) };
         let id = Id::read(kind, document).ok()?;
         let version = Version::read(kind, document).ok()?;
-        let record = Record::read(&id, &version, document);
+        let record = StoredMetadata::read(&id, &version, document);
         // These count as gone once their deletion has begun. A finalizer may keep the object for ever, and a deletion
         // in the foreground waits for its pods to go.
         if matches!(kind, Kind::Environment | Kind::Function | Kind::Trigger)
@@ -60,7 +60,7 @@ impl Observation {
         {
             return Some(Self::Object { id, spec: None, record });
         }
-        let object = Object::parse_stored(&id, &version, document, scope);
+        let object = Object::parse_from_cluster(&id, &version, document, scope);
         let mut warnings = unsupported(kind, document);
         if matches!(object, Ok(Object::Build(Build::Failed(_)))) {
             warnings.push(format!("{FAILED_BUILD}. Its functions stay on their last good archive, if they have one"));

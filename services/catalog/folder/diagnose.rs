@@ -13,7 +13,7 @@ use crate::{
     catalog::{
         Problem, Severity,
         objects::{EnvironmentSpec, Id, Kind, Object, VariableSource},
-        store::Fault,
+        store::ResolveError,
     },
     contract::{Key, Name, Trigger},
 };
@@ -21,13 +21,13 @@ use crate::{
 pub(super) fn objects(
     declared: &Declarations,
     inferred: &BTreeMap<Id, Id>,
-    faults: &HashMap<Id, Fault>,
+    errors: &HashMap<Id, ResolveError>,
 ) -> Vec<Problem> {
     let name_index = NameIndex { declared, by_name: OnceCell::new() };
     let mut problems = Vec::new();
     for (id, declaration) in declared {
         problems.extend(names::refusals(id).into_iter().map(|(severity, why)| declaration.problem(severity, why)));
-        if let Some(Fault { severity: Some(severity), message }) = faults.get(id) {
+        if let Some(ResolveError { severity: Some(severity), message }) = errors.get(id) {
             problems.push(declaration.problem(*severity, message));
             continue;
         }
@@ -41,7 +41,7 @@ pub(super) fn objects(
         }
     }
     for (id, function) in inferred.iter().filter_map(|(id, user)| Some((id, declared.get(user)?))) {
-        let outcome = faults.get(id).map_or("is inferred from its name", |fault| &fault.message);
+        let outcome = errors.get(id).map_or("is inferred from its name", |fault| &fault.message);
         let message = format!("{id}: is not declared{}, and {outcome}", name_index.hint(id));
         problems.push(Problem::new(Severity::Warning, &*function.file, Some(function.line), message));
     }

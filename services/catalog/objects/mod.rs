@@ -145,7 +145,7 @@ pub(super) enum Object {
 
 impl Object {
     /// Parses what a watch sends, which for a Secret or a ConfigMap is only its metadata.
-    pub fn parse_stored(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
+    pub fn parse_from_cluster(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
         let root = Field::root(document);
         let namespace = scope.workload_namespace(&id.key.namespace);
         Ok(match id.kind {

@@ -23,7 +23,7 @@ pub(super) struct ClusterState {
     /// The served namespaces whose objects are not in the store yet.
     pub unlisted: BTreeSet<Namespace>,
     /// The functions that need an object which has not been read yet. No change is reported for them until it has.
-    undecided: BTreeSet<Key>,
+    incomplete_functions: BTreeSet<Key>,
     /// The last spec and archive with which each function could load.
     last_good: HashMap<Key, LastGood>,
     /// The Secrets and ConfigMaps whose data is held.
@@ -69,7 +69,7 @@ impl Store {
     }
 
     /// Like `upsert`, but keeps the data of a Secret or ConfigMap if it was fetched at this version.
-    pub fn upsert_stored(&mut self, id: Id, version: Version, object: Object) {
+    pub fn upsert_from_cluster(&mut self, id: Id, version: Version, object: Object) {
         let Some(cluster) = &mut self.cluster else { return };
         if let Some(fetched) = cluster.fetched.get_mut(&id).filter(|fetched| fetched.version == version)
             && let Some((watched, _)) = self.objects.get_mut(&id)
@@ -83,13 +83,13 @@ impl Store {
     }
 
     /// The functions that the last `take_changes` could not bring up to date.
-    pub fn undecided(&self) -> impl Iterator<Item = &Key> {
-        self.cluster.iter().flat_map(|cluster| &cluster.undecided)
+    pub fn incomplete_functions(&self) -> impl Iterator<Item = &Key> {
+        self.cluster.iter().flat_map(|cluster| &cluster.incomplete_functions)
     }
 
     /// The Secrets and ConfigMaps whose data must be read, each with the version that its watch last reported.
-    pub fn wanted(&self) -> BTreeMap<Id, Version> {
-        let needed = self.undecided().flat_map(|function| self.index.reads(&Kind::Function.id(function)));
+    pub fn data_to_fetch(&self) -> BTreeMap<Id, Version> {
+        let needed = self.incomplete_functions().flat_map(|function| self.index.reads(&Kind::Function.id(function)));
         let unfetched = needed.filter(|id| matches!(self.objects.get(id), Some((_, Object::Unfetched))));
         let fetched = self.cluster.iter().flat_map(|cluster| &cluster.fetched);
         let outdated = fetched.filter(|(_, fetched)| fetched.is_outdated).map(|(id, _)| id);
@@ -100,7 +100,7 @@ impl Store {
     ///
     /// The data is used even if the object has changed since. Otherwise one that changes often would never arrive.
     /// Fetches of one object must not overlap, so that older data never replaces newer.
-    pub fn fill(&mut self, id: Id, asked: &Version, read: Version, data: Object) {
+    pub fn set_data(&mut self, id: Id, asked: &Version, read: Version, data: Object) {
         let Some(cluster) = &mut self.cluster else { return };
         let Some((watched, object)) = self.objects.get_mut(&id) else { return };
         *object = data;
@@ -110,7 +110,7 @@ impl Store {
     }
 
     /// Drops the data that no function reads any more.
-    pub fn shelve_unused(&mut self) {
+    pub fn drop_unused_data(&mut self) {
         let Some(cluster) = &mut self.cluster else { return };
         for (id, _) in cluster.fetched.extract_if(.., |id, _| self.index.readers(id).next().is_none()) {
             if let Some((_, object)) = self.objects.get_mut(&id) {
@@ -153,10 +153,10 @@ impl Store {
 
         let cluster = self.cluster.as_mut()?;
         if is_incomplete {
-            cluster.undecided.insert(key.clone());
+            cluster.incomplete_functions.insert(key.clone());
             return None;
         }
-        cluster.undecided.remove(key);
+        cluster.incomplete_functions.remove(key);
         if let Some(last_good) = last_good {
             cluster.last_good.insert(key.clone(), last_good);
         } else if !is_rebuilding {

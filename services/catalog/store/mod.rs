@@ -25,7 +25,7 @@ use crate::contract::{Key, Trigger};
 
 /// Why an Environment or a Function cannot run.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault {
+pub(super) struct ResolveError {
     /// `None` if it only repeats the fault of the function's Environment, and so need not be reported again.
     pub severity: Option<Severity>,
     pub message: String,
@@ -44,7 +44,7 @@ pub(super) struct Store {
     environments: HashMap<Key, Arc<Environment>>,
     functions: HashMap<Key, Arc<Function>>,
     triggers: HashMap<Key, Arc<Trigger>>,
-    faults: HashMap<Id, Fault>,
+    faults: HashMap<Id, ResolveError>,
 }
 
 impl Store {
@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// The faults as of the last `take_changes`.
-    pub fn faults(&self) -> &HashMap<Id, Fault> {
+    pub fn faults(&self) -> &HashMap<Id, ResolveError> {
         &self.faults
     }
 
@@ -82,7 +82,7 @@ impl Store {
     ///
     /// An Environment that cannot run is left out, so that no pool is started for it.
     pub fn take_changes(&mut self) -> Vec<Change> {
-        self.edited.extend(self.undecided().map(|key| Kind::Function.id(key)).collect::<Vec<_>>());
+        self.edited.extend(self.incomplete_functions().map(|key| Kind::Function.id(key)).collect::<Vec<_>>());
         let stale = self.take_stale();
         let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
         let mut changes = Vec::new();
@@ -108,7 +108,7 @@ impl Store {
         let mut resolver = Resolver::new(self);
         let outcome = match self.objects.get(&id) {
             Some((_, Object::Environment(spec))) => resolver.environment(key, spec).map(Some),
-            Some((_, Object::Undecodable(cause))) => Err(Fault::broken(cause)),
+            Some((_, Object::Undecodable(cause))) => Err(ResolveError::broken(cause)),
             _ => Ok(None),
         };
         self.record(id, resolver.reads, outcome.as_ref().err().cloned());
@@ -138,7 +138,7 @@ impl Store {
         publish(&mut self.triggers, key, trigger, Change::Trigger, Change::TriggerRemoved)
     }
 
-    fn record(&mut self, id: Id, reads: Vec<Id>, fault: Option<Fault>) {
+    fn record(&mut self, id: Id, reads: Vec<Id>, fault: Option<ResolveError>) {
         self.index.replace(&id, reads);
         match fault {
             Some(fault) => self.faults.insert(id, fault),

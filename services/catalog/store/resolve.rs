@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Fault, Store, variables};
+use super::{ResolveError, Store, variables};
 use crate::{
     catalog::{
         Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
@@ -14,7 +14,7 @@ use crate::{
     contract::{FunctionMeta, FunctionRoute, Key},
 };
 
-impl Fault {
+impl ResolveError {
     pub(super) fn broken(message: impl ToString) -> Self {
         Self { severity: Some(Severity::Error), message: message.to_string() }
     }
@@ -57,10 +57,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub fn environment(&mut self, key: &Key, spec: &EnvironmentSpec) -> Result<Environment, Fault> {
+    pub fn environment(&mut self, key: &Key, spec: &EnvironmentSpec) -> Result<Environment, ResolveError> {
         let variables = match spec.workload {
             Some(_) => Variables::default(),
-            None => variables::resolve(spec, |id| self.find_data(id).map(|data| &*data.set)).map_err(Fault::broken)?,
+            None => variables::resolve(spec, |id| self.find_data(id).map(|data| &*data.set))
+                .map_err(ResolveError::broken)?,
         };
         let mut hasher = Hasher::default();
         hasher.add(key.to_string()).add([spec.version, spec.keep_archive.into()]).add(&spec.image);
@@ -89,14 +90,14 @@ impl<'a> Resolver<'a> {
             return Ok(environment);
         }
         let basis = if spec.image.is_empty() { "its name".to_owned() } else { format!("the image {}", spec.image) };
-        Err(Fault::not_local(format!(
+        Err(ResolveError::not_local(format!(
             "cannot run locally: {basis} matches no built-in host (Python, Node.js, PHP, binary); \
              pass --runtime {}=COMMAND to use a server of your own",
             key.name
         )))
     }
 
-    pub fn function(&mut self, key: &Key, version: &Version, spec: &FunctionSpec) -> (Function, Option<Fault>) {
+    pub fn function(&mut self, key: &Key, version: &Version, spec: &FunctionSpec) -> (Function, Option<ResolveError>) {
         let Version { uid, resource_version, generation } = version.clone();
         let mut hasher = Hasher::default();
         hasher.add(uid.as_str()).add(generation.get().to_le_bytes());
@@ -121,7 +122,12 @@ impl<'a> Resolver<'a> {
     }
 
     /// Like `code`, but returns `None` for a container function on a cluster, which has only Secrets and ConfigMaps.
-    fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Option<Code>, Fault> {
+    fn references(
+        &mut self,
+        key: &Key,
+        spec: &FunctionSpec,
+        hasher: &mut Hasher,
+    ) -> Result<Option<Code>, ResolveError> {
         if !spec.is_container || self.store.cluster.is_none() {
             return self.code(key, spec, hasher).map(Some);
         }
@@ -130,18 +136,18 @@ impl<'a> Resolver<'a> {
     }
 
     /// Finds everything that a pod would be loaded with, and adds it to `hasher`.
-    fn code(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Code, Fault> {
+    fn code(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<Code, ResolveError> {
         let id = Kind::Function.id(key);
         if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
-            return Err(Fault::broken(format!("{id}: {cause}")));
+            return Err(ResolveError::broken(format!("{id}: {cause}")));
         }
         if let Some(field) = &spec.unimplemented {
-            return Err(Fault::broken(field));
+            return Err(ResolveError::broken(field));
         }
         if spec.is_container {
-            return Err(Fault::not_local("cannot run locally: a container function needs a cluster"));
+            return Err(ResolveError::not_local("cannot run locally: a container function needs a cluster"));
         }
-        let unset = |field| Fault::broken(format!("{field} is not set"));
+        let unset = |field| ResolveError::broken(format!("{field} is not set"));
         let environment =
             self.find_environment(key, spec.environment.as_ref().ok_or_else(|| unset("spec.environment.name"))?)?;
         let package = spec.package.as_ref().ok_or_else(|| unset("spec.package.packageref.name"))?;
@@ -164,11 +170,11 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    fn find_environment(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, Fault> {
+    fn find_environment(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, ResolveError> {
         let id = Kind::Environment.id(environment);
         if let Some(cluster) = self.store.cluster.as_ref().filter(|_| environment.namespace != function.namespace) {
             if !cluster.shared.contains(&environment.namespace) {
-                return Err(Fault::broken(format!(
+                return Err(ResolveError::broken(format!(
                     "{id} is in another namespace, which is not among --shared-namespaces"
                 )));
             }
@@ -178,28 +184,28 @@ impl<'a> Resolver<'a> {
         }
         self.reads.push(id.clone());
         match self.store.faults.get(&id) {
-            Some(fault) => Err(Fault { severity: None, message: format!("{id}: {}", fault.message) }),
-            None => self.store.environments.get(environment).cloned().ok_or_else(|| Fault::missing(&id)),
+            Some(fault) => Err(ResolveError { severity: None, message: format!("{id}: {}", fault.message) }),
+            None => self.store.environments.get(environment).cloned().ok_or_else(|| ResolveError::missing(&id)),
         }
     }
 
-    fn not_read(&mut self, id: &Id) -> Fault {
+    fn not_read(&mut self, id: &Id) -> ResolveError {
         self.is_incomplete = true;
-        Fault::broken(format!("{id} has not been read"))
+        ResolveError::broken(format!("{id} has not been read"))
     }
 
     /// Explains why an object that is needed cannot be used.
-    fn unavailable(&mut self, id: &Id) -> Fault {
+    fn unavailable(&mut self, id: &Id) -> ResolveError {
         match self.store.objects.get(id) {
             Some((_, Object::Unfetched)) => self.not_read(id),
-            Some((_, Object::Undecodable(cause))) => Fault::broken(format!("{id}: {cause}")),
-            _ => Fault::missing(id),
+            Some((_, Object::Undecodable(cause))) => ResolveError::broken(format!("{id}: {cause}")),
+            _ => ResolveError::missing(id),
         }
     }
 
     /// Finds a Package's archive. Locally the source archive will do: no built-in host needs a build, and a custom
     /// runtime decides for itself what it loads.
-    fn content(&mut self, id: &Id) -> Result<&'a Content, Fault> {
+    fn content(&mut self, id: &Id) -> Result<&'a Content, ResolveError> {
         let package = match self.find(id) {
             Some(Object::Package(package)) => package,
             Some(Object::Build(build)) => {
@@ -209,12 +215,12 @@ impl<'a> Resolver<'a> {
             _ => return Err(self.unavailable(id)),
         };
         match package.runnable() {
-            None => Err(Fault::broken(format!("{id} has neither a deployment nor a source archive"))),
+            None => Err(ResolveError::broken(format!("{id} has neither a deployment nor a source archive"))),
             Some(Payload::Content(content)) => Ok(content),
             Some(Payload::Upload(upload)) => match self.find(upload) {
                 Some(Object::Upload(content)) => Ok(content),
                 Some(_) => Err(self.unavailable(upload)),
-                None => Err(Fault::broken(format!("{id} names {upload}, which does not exist"))),
+                None => Err(ResolveError::broken(format!("{id} names {upload}, which does not exist"))),
             },
         }
     }
@@ -225,7 +231,7 @@ impl<'a> Resolver<'a> {
         kind: Kind,
         keys: &BTreeSet<Key>,
         hasher: &mut Hasher,
-    ) -> Result<Vec<Arc<DataSet>>, Fault> {
+    ) -> Result<Vec<Arc<DataSet>>, ResolveError> {
         let look_up = |key| {
             let id = in_own_namespace(function, kind, key)?;
             let data = self.find_data(&id).ok_or_else(|| self.unavailable(&id))?;
@@ -238,14 +244,14 @@ impl<'a> Resolver<'a> {
 }
 
 /// The archive of the last build that succeeded.
-fn built<'a>(package: &Id, build: &'a Build) -> Result<&'a Content, Fault> {
+fn built<'a>(package: &Id, build: &'a Build) -> Result<&'a Content, ResolveError> {
     let reason = match build {
         Build::Done(content) | Build::InProgress(Some(content)) | Build::Failed(Some(content)) => return Ok(content),
         Build::InProgress(None) => "has not been built yet",
         Build::Failed(None) => FAILED_BUILD,
         Build::Unusable(reason) => reason,
     };
-    Err(Fault::broken(format!("{package} {reason}")))
+    Err(ResolveError::broken(format!("{package} {reason}")))
 }
 
 /// Hashes the settings that change a pod. Their JSON has a fixed field order, so it is the same in every process.
@@ -257,11 +263,11 @@ fn add_workload(hasher: &mut Hasher, workload: &Workload) {
 }
 
 /// Keeps one tenant from reading another's code or secrets.
-fn in_own_namespace(function: &Key, kind: Kind, key: &Key) -> Result<Id, Fault> {
+fn in_own_namespace(function: &Key, kind: Kind, key: &Key) -> Result<Id, ResolveError> {
     let id = kind.id(key);
     if key.namespace == function.namespace {
         Ok(id)
     } else {
-        Err(Fault::broken(format!("{id} is outside the function's namespace, {}", function.namespace)))
+        Err(ResolveError::broken(format!("{id} is outside the function's namespace, {}", function.namespace)))
     }
 }

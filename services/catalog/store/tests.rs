@@ -24,7 +24,7 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
         Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
         Change::FunctionRemoved(key) => format!("-function {}", key.name),
         Change::TriggerRemoved(key) => format!("-trigger {}", key.name),
-        Change::Unread(namespaces) => format!("unread {namespaces:?}"),
+        Change::UnlistedNamespaces(namespaces) => format!("unread {namespaces:?}"),
     };
     store.take_changes().into_iter().map(describe).collect()
 }
@@ -49,7 +49,7 @@ fn fault(store: &Store, function: &str) -> Option<String> {
     store.functions[&key(function)].fault().map(String::from)
 }
 
-fn variables(container: &str) -> Result<Vec<String>, Fault> {
+fn variables(container: &str) -> Result<Vec<String>, ResolveError> {
     let mut store = Store::default();
     let python = environment("python", &format!("runtime: {{container: {{{container}}}}}"));
     apply(&mut store, &[python, secret("db", "user: ann, password: hunter2")]);

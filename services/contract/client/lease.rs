@@ -7,12 +7,9 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, metadata::MetadataMap};
 
 use super::Client;
-use crate::{
-    contract::{
-        Acquire, Error, FunctionMeta, Grant, LeaseEvent,
-        wire::pb::{self, lease_response::Kind},
-    },
-    telemetry::traces::{Context, TRACEPARENT},
+use crate::contract::{
+    Acquire, Error, FunctionMeta, Grant, LeaseEvent, TRACEPARENT,
+    wire::pb::{self, lease_response::Kind},
 };
 
 impl Client {
@@ -22,7 +19,8 @@ impl Client {
     pub async fn lease(&self, function: &FunctionMeta) -> Result<Lease, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
         let acquire = Acquire { function: function.clone(), holder: None, trace: None };
-        let stream = self.open_lease(acquire, None, move |event| drop(sender.send(event)));
+        let (stream, read_events) = self.open_lease(acquire, move |event| drop(sender.send(event)));
+        tokio::spawn(read_events);
         match events.recv().await {
             Some(LeaseEvent::Granted(grant)) => Ok(Lease { stream, grant, events, recalled: false }),
             Some(LeaseEvent::Ended(Err(error))) => Err(error),
@@ -30,13 +28,16 @@ impl Client {
         }
     }
 
-    /// Opens a lease's stream. A task reads it to its end, so that no ordinary end is an HTTP/2 reset.
-    pub(crate) fn open_lease(
+    /// Opens a lease's stream. The future makes the call and passes on its events.
+    ///
+    /// The future must be spawned and run to its end. Dropping it resets the HTTP/2 stream, and enough resets close the
+    /// connection.
+    pub(crate) fn open_lease<OnEvent: FnMut(LeaseEvent) + Send + 'static>(
         &self,
         acquire: Acquire,
-        trace: Option<Context>,
-        mut on_event: impl FnMut(LeaseEvent) + Send + 'static,
-    ) -> LeaseStream {
+        mut on_event: OnEvent,
+    ) -> (LeaseStream, impl Future<Output = ()> + Send + use<OnEvent>) {
+        let trace = acquire.trace;
         let (release, released) = oneshot::channel();
         let released =
             released.into_stream().filter_map(|idle| future::ready(idle.ok().map(pb::LeaseRequest::release)));
@@ -44,7 +45,7 @@ impl Client {
         *requests.metadata_mut() =
             MetadataMap::from_headers(trace.iter().map(|trace| (TRACEPARENT, trace.header())).collect());
         let mut executor = self.executor();
-        crate::supervisor::spawn("lease stream", async move {
+        let read_events = async move {
             let read = async {
                 // Boxed, so that the task does not stay as large as the call for as long as the lease is held.
                 let mut responses = Box::pin(executor.lease(requests)).await.map_err(Error::from_status)?.into_inner();
@@ -61,8 +62,8 @@ impl Client {
             };
             let end = read.await;
             on_event(LeaseEvent::Ended(end));
-        });
-        LeaseStream { release: Some(release) }
+        };
+        (LeaseStream { release: Some(release) }, read_events)
     }
 }
 

@@ -6,10 +6,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Call, ExecutorApi, invalid, lease::LeaseResponses};
-use crate::{
-    contract::{Acquire, Error, wire::pb},
-    telemetry::traces::Context,
-};
+use crate::contract::{Acquire, Error, TraceParent, wire::pb};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,12 +20,11 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
 
     async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
         let peer = super::Peer::of(&request).map(|peer| peer.address);
-        let caller = request.metadata().get("traceparent").and_then(|it| Context::parse(it.as_bytes()));
-        let trace = caller.map(Context::trace_id);
+        let trace = request.metadata().get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
         let mut requests = request.into_inner();
         let acquire = Acquire { trace, ..Acquire::try_from(first(&mut requests).await?).map_err(invalid)? };
         let from_router = acquire.holder.is_some();
-        let call = self.0.acquire(acquire, peer, caller).map_err(Error::into_status)?;
+        let call = self.0.acquire(acquire, peer).map_err(Error::into_status)?;
         Ok(Response::new(LeaseResponses::new(requests, call, from_router)))
     }
 
@@ -44,7 +40,7 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
             while let Poll::Ready(request) = requests.poll_next_unpin(context) {
                 let Some(Ok(request)) = request else { return Poll::Ready(None) };
                 match request.typed() {
-                    Ok(Some(message)) => guard.heard(message),
+                    Ok(Some(message)) => guard.on_message(message),
                     Ok(None) => {}
                     Err(field) => return Poll::Ready(Some(Err(invalid(field)))),
                 }

@@ -23,7 +23,6 @@ use super::{
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
     },
 };
-use crate::telemetry::traces;
 
 /// The most leases and pending acquires on one connection. The client holds further ones back until there is room.
 const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
@@ -37,12 +36,7 @@ pub(crate) trait ExecutorApi: Send + Sync + 'static {
     fn admit(&self) -> Result<(), Error> {
         Ok(())
     }
-    fn acquire(
-        &self,
-        acquire: Acquire,
-        peer: Option<SocketAddr>,
-        caller: Option<traces::Context>,
-    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error>;
     fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error>;
 }
@@ -60,7 +54,7 @@ pub(crate) trait SlotGuard: Send {
 
 /// A router's session. Dropping it says that the control stream ended.
 pub(crate) trait SessionGuard: Send {
-    fn heard(&mut self, message: FromRouter);
+    fn on_message(&mut self, message: FromRouter);
 }
 
 /// The implementation of the `tapline.v1.Admin` service.

@@ -54,18 +54,18 @@ impl From<FromRouter> for pb::ControlRequest {
             FromRouter::Answer(answer) => Request::Answer(pb::Answer {
                 function: (&answer.function).into(),
                 round: answer.round,
-                last_ticket: answer.last_ticket,
-                tickets: answer.tickets,
+                last_ticket: answer.last_number,
+                tickets: answer.numbers,
                 has_idle: Some(answer.has_idle),
             }),
-            FromRouter::PodFault { ticket, fault } => {
+            FromRouter::PodFault { number: ticket, fault } => {
                 let fault = match fault {
                     Fault::Unreachable => pb::Fault::Unreachable,
                     Fault::TimedOut => pb::Fault::TimedOut,
                 };
                 Request::PodFault(pb::PodFault { ticket, fault: Some(fault.into()) })
             }
-            FromRouter::Released { ticket, idle } => {
+            FromRouter::Released { number: ticket, idle } => {
                 Request::Released(pb::Released { ticket, idle_millis: Some(millis(idle)) })
             }
             FromRouter::Goodbye => Request::Goodbye(pb::Goodbye {}),
@@ -85,15 +85,15 @@ impl pb::ControlRequest {
                 has_idle: answer.has_idle(),
                 function: answer.function.try_into()?,
                 round: positive("round", answer.round)?,
-                last_ticket: answer.last_ticket,
-                tickets: answer.tickets,
+                last_number: answer.last_ticket,
+                numbers: answer.tickets,
             }),
             Request::PodFault(report) => FromRouter::PodFault {
-                ticket: positive("ticket", report.ticket)?,
+                number: positive("ticket", report.ticket)?,
                 fault: if report.fault() == pb::Fault::TimedOut { Fault::TimedOut } else { Fault::Unreachable },
             },
             Request::Released(released) => FromRouter::Released {
-                ticket: positive("ticket", released.ticket)?,
+                number: positive("ticket", released.ticket)?,
                 idle: duration(released.idle_millis()),
             },
             Request::Goodbye(_) => FromRouter::Goodbye,
@@ -104,7 +104,7 @@ impl pb::ControlRequest {
 impl From<FunctionUsage> for pb::FunctionUsage {
     fn from(usage: FunctionUsage) -> Self {
         let leases = usage.leases.into_iter().map(|lease| pb::LeaseUsage {
-            ticket: lease.ticket,
+            ticket: lease.number,
             busy: Some(lease.busy),
             for_millis: Some(millis(lease.lasted)),
             requests: Some(lease.requests),
@@ -126,7 +126,7 @@ impl TryFrom<pb::FunctionUsage> for FunctionUsage {
 
     fn try_from(usage: pb::FunctionUsage) -> Result<Self, InvalidField> {
         let leases = usage.leases.iter().map(|lease| LeaseUsage {
-            ticket: lease.ticket,
+            number: lease.ticket,
             busy: lease.busy(),
             lasted: duration(lease.for_millis()),
             requests: lease.requests(),
@@ -153,7 +153,7 @@ impl From<ToRouter> for pb::ControlResponse {
                 round,
                 starting_slots: Some(demand.starting_slots),
             }),
-            ToRouter::Recalled { function, ticket } => {
+            ToRouter::Recalled { function, number: ticket } => {
                 Response::Recalled(pb::Recalled { function: (&function).into(), ticket })
             }
             ToRouter::ReportUsage { serial } => Response::ReportUsage(pb::ReportUsage { serial }),
@@ -174,7 +174,7 @@ impl pb::ControlResponse {
                 function: wanted.function.try_into()?,
             },
             Response::Recalled(recalled) => {
-                ToRouter::Recalled { function: recalled.function.try_into()?, ticket: recalled.ticket }
+                ToRouter::Recalled { function: recalled.function.try_into()?, number: recalled.ticket }
             }
             Response::ReportUsage(report) => ToRouter::ReportUsage { serial: report.serial },
         }))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{address, decode_meta, encode_meta, millis, pb, positive};
-use crate::contract::{Acquire, Grant, InvalidField, PodName, Revision, RouterId, Session, Uid, Witness};
+use crate::contract::{Acquire, FetcherEndpoint, Grant, InvalidField, PodName, Revision, RouterId, Session, Uid};
 
 impl From<Acquire> for pb::LeaseRequest {
     fn from(acquire: Acquire) -> Self {
@@ -48,7 +48,7 @@ impl pb::LeaseRequest {
 impl From<&Grant> for pb::Granted {
     fn from(grant: &Grant) -> Self {
         let encode_witness =
-            |it: &Witness| pb::Witness { address: it.address.to_string(), pod_uid: it.pod_uid.to_string() };
+            |it: &FetcherEndpoint| pb::Witness { address: it.address.to_string(), pod_uid: it.pod_uid.to_string() };
         Self {
             lease_id: grant.lease_id.clone(),
             address: grant.address.to_string(),
@@ -58,12 +58,12 @@ impl From<&Grant> for pb::Granted {
             shared: grant.shared.then_some(true),
             once: grant.once.then_some(true),
             cold_start: Some(grant.cold_start),
-            witness: grant.witness.as_ref().map(encode_witness),
+            witness: grant.fetcher.as_ref().map(encode_witness),
         }
     }
 }
 
-impl TryFrom<pb::Witness> for Witness {
+impl TryFrom<pb::Witness> for FetcherEndpoint {
     type Error = InvalidField;
 
     fn try_from(witness: pb::Witness) -> Result<Self, InvalidField> {
@@ -81,7 +81,7 @@ impl TryFrom<pb::Granted> for Grant {
             cold_start: granted.cold_start(),
             lease_id: granted.lease_id,
             address: address(&granted.address)?,
-            witness: granted.witness.map(Witness::try_from).transpose()?,
+            fetcher: granted.witness.map(FetcherEndpoint::try_from).transpose()?,
             pod: PodName::new(granted.pod)?,
             revision: Revision::new(granted.revision)?,
             function: decode_meta(granted.function)?,

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{sleep, timeout};
 
-use super::{Backend, CountedPod, StartError, StartedPod};
+use super::{Backend, RunningPod, StartError, StartedPod};
 use crate::{
     catalog::{Code, Environment},
     contract::{Limits, PodName, Revision},
     testing,
 };
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 const AT_ONCE: Duration = Duration::from_secs(1);
 const NEVER_LOADS: &str = "import time\ntime.sleep(600)";
 
@@ -39,7 +39,7 @@ pub async fn check(mut subject: Subject<'_>) {
 
 async fn each_start_gets_a_pod_of_its_own_with_its_own_code(subject: &Subject<'_>) {
     let words = ["one", "two", "three"];
-    let pods = join_all(words.map(|word| subject.start(&answering(word), PATIENCE))).await;
+    let pods = join_all(words.map(|word| subject.start(&answering(word), TEST_TIMEOUT))).await;
     for (word, pod) in words.into_iter().zip(pods) {
         let pod = pod.unwrap();
         assert_eq!(call(&pod).await.unwrap(), word);
@@ -49,31 +49,31 @@ async fn each_start_gets_a_pod_of_its_own_with_its_own_code(subject: &Subject<'_
 }
 
 async fn code_that_does_not_load_is_named_and_leaves_no_pod(subject: &Subject<'_>) {
-    let error = subject.start("raise ValueError('no such luck')", PATIENCE).await.err().unwrap();
+    let error = subject.start("raise ValueError('no such luck')", TEST_TIMEOUT).await.err().unwrap();
     assert!(matches!(&error, StartError::Load(cause) if cause.contains("no such luck")), "{error:?}");
-    let error = subject.start("import os\nos._exit(3)", PATIENCE).await.err().unwrap();
+    let error = subject.start("import os\nos._exit(3)", TEST_TIMEOUT).await.err().unwrap();
     assert!(matches!(&error, StartError::Load(_)), "{error:?}");
     subject.until_specialized(0).await;
 }
 
 async fn a_start_ends_within_its_time_limit_and_leaves_no_pod(subject: &Subject<'_>) {
-    let error = timeout(PATIENCE, subject.start(NEVER_LOADS, Duration::from_secs(2))).await.unwrap().err().unwrap();
+    let error = timeout(TEST_TIMEOUT, subject.start(NEVER_LOADS, Duration::from_secs(2))).await.unwrap().err().unwrap();
     assert!(error.to_string().contains("within 2s"), "{error:?}");
     subject.until_specialized(0).await;
 }
 
 async fn a_dropped_start_leaves_no_pod(subject: &Subject<'_>) {
     tokio::select! {
-        _ = subject.start(NEVER_LOADS, 2 * PATIENCE) => panic!("the start ended"),
+        _ = subject.start(NEVER_LOADS, 2 * TEST_TIMEOUT) => panic!("the start ended"),
         () = subject.until_specialized(1) => {}
     }
     subject.until_specialized(0).await;
 }
 
 async fn a_runtime_that_ends_is_reported(subject: &Subject<'_>) {
-    let pod = subject.start("import os\ndef main(): os._exit(3)", PATIENCE).await.unwrap();
+    let pod = subject.start("import os\ndef main(): os._exit(3)", TEST_TIMEOUT).await.unwrap();
     assert!(call(&pod).await.is_err());
-    let cause = timeout(PATIENCE, pod.gone).await.unwrap();
+    let cause = timeout(TEST_TIMEOUT, pod.gone).await.unwrap();
     assert!(cause.contains("the runtime ended"), "{cause}");
     subject.until_specialized(0).await;
     subject.backend.retire(&pod.name, AT_ONCE);
@@ -81,16 +81,16 @@ async fn a_runtime_that_ends_is_reported(subject: &Subject<'_>) {
 }
 
 async fn starting_and_terminating_pods_are_not_listed(subject: &Subject<'_>) {
-    let counted = async || subject.backend.census().await.pods;
+    let counted = async || subject.backend.running_pods().await.pods;
     tokio::select! {
-        _ = subject.start(NEVER_LOADS, 2 * PATIENCE) => panic!("the start ended"),
+        _ = subject.start(NEVER_LOADS, 2 * TEST_TIMEOUT) => panic!("the start ended"),
         pods = async { subject.until_specialized(1).await; counted().await } => assert_eq!(pods, []),
     }
     subject.until_specialized(0).await;
 
-    let pod = subject.start(&answering("here"), PATIENCE).await.unwrap();
+    let pod = subject.start(&answering("here"), TEST_TIMEOUT).await.unwrap();
     let function_timeout = testing::limits(10, 1).function_timeout;
-    let expected = CountedPod { name: pod.name.clone(), function: testing::key("hello"), function_timeout };
+    let expected = RunningPod { name: pod.name.clone(), function: testing::key("hello"), function_timeout };
     assert_eq!(counted().await, [expected]);
     subject.backend.retire(&pod.name, AT_ONCE);
     assert_eq!(counted().await, []);
@@ -98,10 +98,10 @@ async fn starting_and_terminating_pods_are_not_listed(subject: &Subject<'_>) {
 }
 
 async fn a_specialized_pod_outlives_its_environment(subject: &mut Subject<'_>) {
-    let old = subject.start(&answering("old"), PATIENCE).await.unwrap();
-    let late = subject.start(&answering("late"), PATIENCE);
+    let old = subject.start(&answering("old"), TEST_TIMEOUT).await.unwrap();
+    let late = subject.start(&answering("late"), TEST_TIMEOUT);
     subject.change(|environment| environment.revision = Revision::new("next").unwrap());
-    let new = subject.start(&answering("new"), PATIENCE).await.unwrap();
+    let new = subject.start(&answering("new"), TEST_TIMEOUT).await.unwrap();
     subject.backend.remove_environment(&subject.environment.key);
     for (word, pod) in [("late", late.await.unwrap()), ("old", old), ("new", new)] {
         assert_eq!(call(&pod).await.unwrap(), word);
@@ -123,7 +123,7 @@ impl Subject<'_> {
 
     async fn retire(&self, pod: StartedPod) {
         self.backend.retire(&pod.name, AT_ONCE);
-        timeout(PATIENCE, pod.gone).await.unwrap();
+        timeout(TEST_TIMEOUT, pod.gone).await.unwrap();
     }
 
     async fn until_specialized(&self, count: usize) {
@@ -154,5 +154,5 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
             sleep(Duration::from_millis(50)).await;
         }
     };
-    timeout(PATIENCE, met).await.unwrap_or_else(|_| panic!("waited in vain until {what}"));
+    timeout(TEST_TIMEOUT, met).await.unwrap_or_else(|_| panic!("waited in vain until {what}"));
 }

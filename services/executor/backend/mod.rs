@@ -16,18 +16,18 @@ use futures_util::{
 
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{Error, FunctionRoute, Key, Namespace, PodName, Revision, RouterId, Witness},
+    contract::{Error, FetcherEndpoint, FunctionRoute, Key, Namespace, PodName, Revision, RouterId},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Endpoint {
     pub address: SocketAddr,
-    pub witness: Option<Witness>,
+    pub fetcher: Option<FetcherEndpoint>,
 }
 
 impl From<SocketAddr> for Endpoint {
     fn from(address: SocketAddr) -> Self {
-        Self { address, witness: None }
+        Self { address, fetcher: None }
     }
 }
 
@@ -102,15 +102,15 @@ pub(crate) struct InheritedPod {
 
 /// The specialized pods that really exist.
 #[derive(Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct RunningPods {
     /// Pods that are starting or terminating are left out.
-    pub pods: Vec<CountedPod>,
+    pub pods: Vec<RunningPod>,
     /// The ledger's pods in namespaces that could not be listed. They may or may not exist.
-    pub undecided: BTreeSet<PodName>,
+    pub unverified: BTreeSet<PodName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct CountedPod {
+pub(crate) struct RunningPod {
     pub name: PodName,
     pub function: Key,
     /// The timeout of the revision that it loaded.
@@ -121,11 +121,11 @@ pub(crate) struct CountedPod {
 ///
 /// Returns true if one of them is on its way out: the start should wait and then ask again. Returns false if the
 /// function already has a pod that its callers can queue for, or if no pod can be evicted.
-pub(crate) type MakeRoom = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
+pub(crate) type EvictPod = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 
 /// A start's callbacks into the ledger. Both take the ledger's lock, so the back end must not hold any of its own.
 pub(crate) struct StartHooks {
-    pub make_room: MakeRoom,
+    pub evict_pod: EvictPod,
     /// Reports that the start has claimed a pod or is about to create one. Until then it is cancelled if nobody waits.
     pub began: Box<dyn Fn() + Send + Sync>,
 }
@@ -133,7 +133,7 @@ pub(crate) struct StartHooks {
 /// Hooks that do nothing, for a start that the ledger did not ask for.
 impl Default for StartHooks {
     fn default() -> Self {
-        Self { make_room: Box::new(|_| false), began: Box::new(|| ()) }
+        Self { evict_pod: Box::new(|_| false), began: Box::new(|| ()) }
     }
 }
 
@@ -198,7 +198,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     }
 
     /// Lists the pods that really exist, without relying on a watch or cache. Any pod that it finds can be retired.
-    fn census(&self) -> BoxFuture<'static, Census>;
+    fn running_pods(&self) -> BoxFuture<'static, RunningPods>;
 
     /// Called once, before any other method. It removes pods that were half specialized or have lost their code.
     fn inherit(&self) -> BoxFuture<'static, anyhow::Result<Inheritance>> {

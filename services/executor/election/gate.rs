@@ -15,8 +15,7 @@ use crate::{
         PodName, Query, RouteUpdate, ToRouter, WaiterInfo,
         server::{self, AdminApi, Call, ExecutorApi, SessionGuard, SlotGuard},
     },
-    executor::{Executor, driver::closed},
-    telemetry::traces::Context,
+    executor::{Executor, stopping},
 };
 
 #[derive(Default)]
@@ -51,7 +50,7 @@ impl LeaderGate {
             *self.0.lock() = Leader::This(executor.clone(), term.clone());
             std::future::pending().await
         };
-        executor.lend(catalog, open_gate).await
+        executor.run(catalog, open_gate).await
     }
 
     fn leader(&self) -> Result<(Executor, Term), Error> {
@@ -68,13 +67,8 @@ impl ExecutorApi for LeaderGate {
         self.leader().map(drop)
     }
 
-    fn acquire(
-        &self,
-        acquire: Acquire,
-        peer: Option<SocketAddr>,
-        caller: Option<Context>,
-    ) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
-        self.leader()?.0.acquire(acquire, peer, caller)
+    fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
+        self.leader()?.0.acquire(acquire, peer)
     }
 
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error> {
@@ -120,7 +114,7 @@ impl AdminApi for LeaderGate {
         let (executor, term) = self.leader()?;
         tokio::select! {
             result = executor.warm(function, pods, asker) => result,
-            () = term.over() => Err(closed()),
+            () = term.over() => Err(stopping()),
         }
     }
 

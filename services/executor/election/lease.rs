@@ -23,8 +23,8 @@ use tracing::{info, warn};
 
 use super::{
     gate::LeaderGate,
-    progress::{Progress, Stalled},
     term::Term,
+    watchdog::{Stalled, Watchdog},
 };
 use crate::kubernetes::{ApiError, Installation, api, watch};
 
@@ -107,11 +107,11 @@ impl Election {
     }
 
     /// Renews the Lease until the term is over. It stops early, with an error, if the leader makes no progress.
-    pub async fn hold(&self, term: &Term, progress: &Progress) -> Result<(), Stalled> {
+    pub async fn hold(&self, term: &Term, watchdog: &Watchdog) -> Result<(), Stalled> {
         tokio::select! {
             () = self.keep_renewing(term) => Ok(()),
             // A process that was paused has made no progress either, but it has lost its term and can stand by.
-            stalled = progress.stalled() => if term.is_over() { Ok(()) } else { Err(stalled) },
+            stalled = watchdog.stalled() => if term.is_over() { Ok(()) } else { Err(stalled) },
         }
     }
 

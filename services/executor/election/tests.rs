@@ -29,11 +29,11 @@ fn election() -> Election {
 async fn a_leader_that_makes_no_progress_stops_renewing_and_says_what_it_waits_for() {
     let election = election();
     let term = election.acquire(&LeaderGate::default()).await;
-    let progress = Progress::new(Duration::from_millis(10));
-    progress.wait_for("a list of pods".into());
-    let stalled = election.hold(&term, &progress).await.unwrap_err();
+    let watchdog = Watchdog::new(Duration::from_millis(10));
+    watchdog.wait_for("a list of pods".into());
+    let stalled = election.hold(&term, &watchdog).await.unwrap_err();
     assert_eq!(stalled.to_string(), "the leader made no progress for 10ms, waiting for a list of pods");
 
     term.end();
-    assert!(election.hold(&term, &progress).await.is_ok(), "a leader that has lost its term only stands by");
+    assert!(election.hold(&term, &watchdog).await.is_ok(), "a leader that has lost its term only stands by");
 }

@@ -34,7 +34,7 @@ impl FissionApi {
         let acquire = async {
             loop {
                 let acquire = Acquire { function: self.route(&key)?.meta.clone(), holder: None, trace: None };
-                let mut call = match self.executor.acquire(acquire, Some(peer), None) {
+                let mut call = match self.executor.acquire(acquire, Some(peer)) {
                     // The function changed between reading its route and acquiring.
                     Err(Error::Stale(_)) => {
                         tokio::task::yield_now().await;

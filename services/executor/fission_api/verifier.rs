@@ -4,7 +4,7 @@ use std::env;
 
 use http::request::Parts;
 
-use crate::signature::{Claim, Signer, Statement};
+use crate::signature::{CanonicalRequest, RequestSignature, Signer};
 
 pub(super) struct Verifier(Vec<Signer>);
 
@@ -20,8 +20,8 @@ impl Verifier {
     }
 
     pub fn admits(&self, head: &Parts, body: &[u8]) -> bool {
-        let Ok(claim) = Claim::of(&head.headers) else { return false };
+        let Ok(signature) = RequestSignature::of(&head.headers) else { return false };
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        claim.is_by_one_of(&self.0, &Statement::new(head.method.as_str(), target, body, claim.time))
+        signature.is_signed_by_any(&self.0, &CanonicalRequest::new(head.method.as_str(), target, body, signature.time))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::command::Command;
-use crate::contract::{Key, LeaseId, RouterId, Session, Ticket, ToRouter};
+use crate::contract::{Key, LeaseId, LeaseNumber, RouterId, Session, ToRouter};
 
 /// A deadline that is noticed this late means that the executor's own process was paused, so no router is to blame.
 pub(super) const PAUSE_THRESHOLD: Duration = Duration::from_secs(2);
@@ -56,7 +56,7 @@ impl Context {
 
 /// Selects one router's entries from a map or set that is ordered by `LeaseId`.
 pub(super) fn leases_of(router: &RouterId) -> RangeInclusive<LeaseId> {
-    LeaseId::of(router, 0)..=LeaseId::of(router, Ticket::MAX)
+    LeaseId::of(router, 0)..=LeaseId::of(router, LeaseNumber::MAX)
 }
 
 /// Narrows a count for the wire.

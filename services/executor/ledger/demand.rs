@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::context::{Context, saturating_u32};
-use crate::contract::{Demand, Key, LeaseId, RouterId, Ticket, ToRouter, TraceId};
+use crate::contract::{Demand, Key, LeaseId, LeaseNumber, RouterId, ToRouter, TraceId};
 
 #[derive(Default)]
 pub(super) struct RouterDemands(pub BTreeMap<RouterId, RouterDemand>);
@@ -17,9 +17,9 @@ pub(super) struct RouterDemands(pub BTreeMap<RouterId, RouterDemand>);
 #[derive(Default)]
 pub(super) struct RouterDemand {
     /// Its leases on serving pods. Only those could be granted to someone else.
-    reusable: BTreeSet<Ticket>,
+    reusable: BTreeSet<LeaseNumber>,
     /// Its acquires that are in the function's queue.
-    pub queued: BTreeSet<Ticket>,
+    pub queued: BTreeSet<LeaseNumber>,
     last_sent: Demand,
     /// A router counts the demand down as it releases leases, so after a release the same number must be sent again.
     must_resend: bool,
@@ -55,20 +55,20 @@ impl RouterDemands {
     }
 
     pub fn add_waiter(&mut self, id: &LeaseId) {
-        self.of(id).map(|router| router.queued.insert(id.ticket));
+        self.of(id).map(|router| router.queued.insert(id.number));
     }
 
     pub fn remove_waiter(&mut self, id: &LeaseId) {
-        self.of(id).map(|router| router.queued.remove(&id.ticket));
+        self.of(id).map(|router| router.queued.remove(&id.number));
     }
 
     pub fn add_lease(&mut self, id: &LeaseId) {
-        self.of(id).map(|router| router.reusable.insert(id.ticket));
+        self.of(id).map(|router| router.reusable.insert(id.number));
     }
 
     pub fn remove_lease(&mut self, id: &LeaseId) {
         if let Some(router) = self.of(id) {
-            router.reusable.remove(&id.ticket);
+            router.reusable.remove(&id.number);
             router.must_resend = router.last_sent.slots > 0;
         }
     }

@@ -62,7 +62,7 @@ impl Ledger {
                 })
             })
         });
-        let rows = rows.filter(|info| query.filter.admits_pod(&info.pod) && query.filter.admits_holder(&info.holder));
+        let rows = rows.filter(|info| query.filter.matches_pod(&info.pod) && query.filter.matches_holder(&info.holder));
         query.page(rows, |info| (info.function.key().clone(), info.lease_id.clone()))
     }
 
@@ -74,7 +74,7 @@ impl Ledger {
                 let starts = scaler.starts.in_progress.iter();
                 rows.extend(starts.map(|(id, origin)| (format!(" {id:020}"), function.start_info(origin, clock))));
             }
-            let pods = function.state.pods.iter().filter(|(name, _)| query.filter.admits_pod(name.as_str()));
+            let pods = function.state.pods.iter().filter(|(name, _)| query.filter.matches_pod(name.as_str()));
             rows.extend(pods.map(|(name, pod)| (name.to_string(), function.pod_info(&self.cx, name, pod, clock))));
             rows
         })
@@ -93,7 +93,12 @@ impl Ledger {
                 };
                 (holder, info)
             };
-            function.waiters_by_holder().into_iter().filter(|(it, _)| query.filter.admits_holder(it)).map(row).collect()
+            function
+                .waiters_by_holder()
+                .into_iter()
+                .filter(|(it, _)| query.filter.matches_holder(it))
+                .map(row)
+                .collect()
         })
     }
 
@@ -107,7 +112,7 @@ impl Ledger {
     fn resume_listing<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = (&'a Function, Option<&'a String>)> {
         let from = query.after.as_ref().map_or(Bound::Unbounded, |(key, _)| Bound::Included(key));
         let selected =
-            self.functions.range::<Key, _>((from, Bound::Unbounded)).filter(|(key, _)| query.filter.admits(key));
+            self.functions.range::<Key, _>((from, Bound::Unbounded)).filter(|(key, _)| query.filter.matches(key));
         selected.map(|(key, function)| (function, query.after.as_ref().filter(|(it, _)| it == key).map(|(_, row)| row)))
     }
 

@@ -95,13 +95,14 @@ impl Ledger {
         let key = acquire.function.key().clone();
         let id = match &acquire.holder {
             Some((session, _)) if !self.cx.is_open(session) => return Err(Error::StaleSession),
-            Some((session, ticket)) => LeaseId::of(&session.router, *ticket),
-            None => LeaseId { router: None, ticket: self.cx.next_serial() },
+            Some((session, number)) => LeaseId::of(&session.router, *number),
+            None => LeaseId { router: None, number: self.cx.next_serial() },
         };
         if self.cx.function_of_lease.contains_key(&id) {
-            return Err(Error::Invalid(format!("ticket {} is already in use", id.ticket)));
+            return Err(Error::Invalid(format!("number {} is already in use", id.number)));
         }
-        let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace: acquire.trace };
+        let trace = acquire.trace.map(|parent| parent.trace_id);
+        let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace };
         let queued = self.update(now, &key, |function, cx| function.state.enqueue(cx, waiter));
         queued.unwrap_or_else(|| Err(Error::no_function(&key))).map(|()| id)
     }

@@ -14,8 +14,8 @@ use super::{
     pod::Lease,
 };
 use crate::contract::{
-    Error, Fault, FromRouter, FunctionUsage, Hello, Holding, Key, LeaseEvent, LeaseId, PodName, RouterId, Session,
-    Ticket, ToRouter,
+    Error, Fault, FromRouter, FunctionUsage, Hello, Holding, Key, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId,
+    Session, ToRouter,
 };
 
 /// A router that has not been heard from for this long is declared lost.
@@ -43,15 +43,15 @@ impl Ledger {
         self.cx.routers.insert(router.clone(), Router { session: session.number, is_connected: true, last_heard: now });
         self.cx.send_control(router, ToRouter::Welcome);
 
-        let listed: HashSet<_> = holdings.iter().flat_map(|it| &it.leases).map(|(ticket, _)| *ticket).collect();
+        let listed: HashSet<_> = holdings.iter().flat_map(|it| &it.leases).map(|(number, _)| *number).collect();
         self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |it| !listed.contains(it)));
         for Holding { function: key, leases } in holdings {
             let resumed = self.update(now, &key, |function, cx| {
-                leases.iter().for_each(|(ticket, pod)| function.resume_lease(cx, LeaseId::of(router, *ticket), pod));
+                leases.iter().for_each(|(number, pod)| function.resume_lease(cx, LeaseId::of(router, *number), pod));
             });
             if resumed.is_none() {
-                for (ticket, _) in leases {
-                    self.cx.send_control(router, ToRouter::Recalled { function: key.clone(), ticket });
+                for (number, _) in leases {
+                    self.cx.send_control(router, ToRouter::Recalled { function: key.clone(), number });
                 }
             }
         }
@@ -73,22 +73,22 @@ impl Ledger {
                 }
             }
             FromRouter::Answer(answer) => {
-                let held: HashSet<_> = answer.tickets.iter().collect();
+                let held: HashSet<_> = answer.numbers.iter().collect();
                 self.update(now, &answer.function, |function, cx| {
                     // The releases of the leases that the answer leaves out may still be on their way.
-                    function.release_if(cx, router, |ticket| *ticket <= answer.last_ticket && !held.contains(ticket));
+                    function.release_if(cx, router, |number| *number <= answer.last_number && !held.contains(number));
                     if let Scaler::Pooled(scaler) = &mut function.scaler {
                         scaler.poll_answered(cx, router, &answer);
                     }
                 });
             }
-            FromRouter::PodFault { ticket, fault } => {
-                let id = LeaseId::of(router, ticket);
+            FromRouter::PodFault { number, fault } => {
+                let id = LeaseId::of(router, number);
                 if let Some(key) = self.cx.function_of_lease.get(&id).cloned() {
                     self.update(now, &key, |function, cx| function.pod_fault(cx, &id, fault));
                 }
             }
-            FromRouter::Released { ticket, idle } => self.release(now, &LeaseId::of(router, ticket), idle),
+            FromRouter::Released { number, idle } => self.release(now, &LeaseId::of(router, number), idle),
             FromRouter::Goodbye => {
                 self.end_session(now, router);
                 self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |_| true));
@@ -111,8 +111,8 @@ impl Ledger {
         self.update_used_by(now, router, |Function { state, .. }, cx| {
             let Some(demand) = state.routers.0.get_mut(router) else { return };
             demand.reset_session();
-            for ticket in demand.queued.clone() {
-                state.release(cx, &LeaseId::of(router, ticket), Duration::ZERO);
+            for number in demand.queued.clone() {
+                state.release(cx, &LeaseId::of(router, number), Duration::ZERO);
             }
         });
     }
@@ -150,11 +150,11 @@ impl Ledger {
 
 impl Function {
     /// Ends those of the router's leases and waiters that match.
-    fn release_if(&mut self, cx: &mut Context, router: &RouterId, matches: impl Fn(&Ticket) -> bool) {
-        let leased = self.state.leases.range(leases_of(router)).map(|(id, _)| id.ticket);
+    fn release_if(&mut self, cx: &mut Context, router: &RouterId, matches: impl Fn(&LeaseNumber) -> bool) {
+        let leased = self.state.leases.range(leases_of(router)).map(|(id, _)| id.number);
         let queued = self.state.routers.0.get(router).into_iter().flat_map(|demand| demand.queued.iter().copied());
-        for ticket in leased.chain(queued).filter(matches).collect::<Vec<_>>() {
-            self.state.release(cx, &LeaseId::of(router, ticket), Duration::ZERO);
+        for number in leased.chain(queued).filter(matches).collect::<Vec<_>>() {
+            self.state.release(cx, &LeaseId::of(router, number), Duration::ZERO);
         }
     }
 
@@ -215,7 +215,7 @@ impl Function {
             WaitingRequests { count: usage.waiters, since: cx.now.checked_sub(waited).unwrap_or(cx.now), trace };
         state.routers.0.entry(router.clone()).or_default().reported = (usage.waiters > 0).then_some(waiting);
         for report in &usage.leases {
-            if let Some(lease) = state.leases.get_mut(&LeaseId::of(router, report.ticket)) {
+            if let Some(lease) = state.leases.get_mut(&LeaseId::of(router, report.number)) {
                 lease.busy = report.busy;
                 lease.since = cx.now.checked_sub(report.lasted).unwrap_or(lease.since);
                 lease.requests = report.requests;

@@ -106,7 +106,7 @@ impl FunctionState {
         let grant = Grant {
             lease_id: id.to_string(),
             address: pod.endpoint.address,
-            witness: pod.endpoint.witness.clone(),
+            fetcher: pod.endpoint.fetcher.clone(),
             pod: name.clone(),
             revision: route.revision.clone(),
             function: route.meta.clone(),
@@ -159,7 +159,7 @@ impl FunctionState {
         self.routers.remove_lease(id);
         match &id.router {
             Some(router) if self.leases.get(id).is_none_or(|lease| !lease.has_stream) => {
-                cx.send_control(router, ToRouter::Recalled { function: self.key().clone(), ticket: id.ticket });
+                cx.send_control(router, ToRouter::Recalled { function: self.key().clone(), number: id.number });
             }
             _ => cx.commands.push(Command::Lease(id.clone(), LeaseEvent::Recalled)),
         }

@@ -13,7 +13,7 @@ use crate::{
         Executor,
         backend::{
             Inheritance, InheritedPod, StartedPod,
-            contract::{PATIENCE, answering, code},
+            contract::{TEST_TIMEOUT, answering, code},
             process::ProcessBackend,
         },
     },
@@ -66,7 +66,7 @@ async fn both_kinds_are_repaired_at_the_second_pass_and_counted_once() {
             (expected, in_ledger)
         );
     }
-    assert_eq!(timeout(PATIENCE, stray.gone).await.unwrap(), "the worker was retired");
+    assert_eq!(timeout(TEST_TIMEOUT, stray.gone).await.unwrap(), "the worker was retired");
     let filter = Filter { kinds: vec![EventKind::Repaired], ..Filter::default() };
     let (events, _) = executor.driver.state.lock().events.page(&EventQuery { filter, size: 10, before: None });
     let events: Vec<_> = events.iter().map(|event| (&*event.reason.code, event.pod.as_deref().unwrap())).collect();
@@ -79,7 +79,7 @@ async fn a_pod_that_awaits_adoption_or_turns_up_in_the_ledger_is_left_alone() {
     let executor = executor(limits(1, 1)).await;
     let mut seen_once = BTreeSet::new();
     let unread = Key::new("unread", "f").unwrap();
-    executor.driver.apply(vec![Change::Unread([unread.namespace.clone()].into())]).await;
+    executor.driver.apply(vec![Change::UnlistedNamespaces([unread.namespace.clone()].into())]).await;
     executor.driver.adopt(inherited(start_untracked_pod(&executor).await, unread));
     let late = start_untracked_pod(&executor).await;
     executor.driver.reconcile_once(&mut seen_once).await;
@@ -88,7 +88,7 @@ async fn a_pod_that_awaits_adoption_or_turns_up_in_the_ledger_is_left_alone() {
     executor.driver.adopt(inherited(late, key("f")));
     executor.driver.reconcile_once(&mut seen_once).await;
     assert_eq!((repairs(&executor), seen_once.len()), ([0, 0], 0));
-    assert_eq!(executor.driver.backend.census().await.pods.len(), 2);
+    assert_eq!(executor.driver.backend.running_pods().await.pods.len(), 2);
     executor.shutdown().await;
 }
 
@@ -100,8 +100,8 @@ async fn a_pod_that_could_not_be_looked_for_is_not_missing() {
     let pod = StartedPod { name: name.clone(), endpoint, gone: Box::pin(std::future::pending()) };
     executor.driver.adopt(inherited(pod, key("f")));
     let state = executor.driver.state.lock();
-    assert_eq!(differences(&state, Census::default()), [Difference::Missing(key("f"), name.clone())]);
-    assert_eq!(differences(&state, Census { undecided: [name].into(), ..Census::default() }), []);
+    assert_eq!(differences(&state, RunningPods::default()), [Difference::Missing(key("f"), name.clone())]);
+    assert_eq!(differences(&state, RunningPods { unverified: [name].into(), ..RunningPods::default() }), []);
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn churn_needs_no_repair() {
     let executor = executor(reaped_at_once).await;
     let take_a_slot = async |generation| {
         let acquire = Acquire { function: meta("f", generation), holder: None, trace: None };
-        let mut call = executor.acquire(acquire, None, None).unwrap();
+        let mut call = executor.acquire(acquire, None).unwrap();
         assert!(matches!(futures_util::StreamExt::next(&mut call.messages).await, Some(LeaseEvent::Granted(_))));
         call
     };
@@ -118,11 +118,11 @@ async fn churn_needs_no_repair() {
         for generation in 1..5 {
             executor.driver.apply(vec![Change::Function(Arc::new(function(generation, reaped_at_once)))]).await;
             let held = join_all([generation; 3].map(&take_a_slot)).await;
-            assert_eq!(executor.driver.backend.census().await.pods.len(), held.len());
+            assert_eq!(executor.driver.backend.running_pods().await.pods.len(), held.len());
         }
     };
     tokio::select! {
-        ended = timeout(PATIENCE, churn) => ended.unwrap(),
+        ended = timeout(TEST_TIMEOUT, churn) => ended.unwrap(),
         never = executor.driver.reconcile(Duration::from_millis(5)) => match never {},
         never = executor.driver.run_timers() => match never {},
     }

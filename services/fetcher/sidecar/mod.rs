@@ -26,10 +26,10 @@ use tracing::debug;
 use self::specialization::Specialization;
 use super::{
     Folders,
-    identity::{self, PublicKey, testimony},
+    identity::{self, PublicKey, identity_proof},
     protocol::{
-        DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, HEALTH_PATH, HOLD_PATH, LOADED_PATH, MAX_REQUEST_BYTES,
-        OrderError, SPECIALIZE_PATH, WITNESS_PATH,
+        DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, HEALTH_PATH, IDENTITY_PATH, LOADED_PATH, MAX_REQUEST_BYTES,
+        PRE_STOP_PATH, SPECIALIZE_PATH, SpecializeError,
     },
 };
 use crate::{
@@ -117,8 +117,8 @@ fn public_routes() -> Router<Arc<Sidecar>> {
     Router::new()
         .route(HEALTH_PATH, any(()))
         .route(LOADED_PATH, any(loaded))
-        .route(HOLD_PATH, any(wait_until_drained))
-        .route(WITNESS_PATH, any(prove_identity))
+        .route(PRE_STOP_PATH, any(wait_until_drained))
+        .route(IDENTITY_PATH, any(prove_identity))
         // Fission's fetcher also has these. Its WebSocket events are ignored, since an open WebSocket holds its lease.
         .route("/readiness-healthz", any(()))
         .route("/wsevent/start", any(()))
@@ -144,7 +144,7 @@ async fn wait_until_drained(State(sidecar): Shared) {
 }
 
 async fn prove_identity(State(sidecar): Shared, uri: Uri) -> String {
-    testimony(&sidecar.settings.pod_uid, uri.query().unwrap_or_default())
+    identity_proof(&sidecar.settings.pod_uid, uri.query().unwrap_or_default())
 }
 
 async fn specialize(State(sidecar): Shared, headers: HeaderMap, body: Body) -> Response {
@@ -154,8 +154,8 @@ async fn specialize(State(sidecar): Shared, headers: HeaderMap, body: Body) -> R
     };
     let (status, reason) = match sidecar.specialization.run(request, &headers).await {
         Ok(()) => (StatusCode::OK, String::new()),
-        Err(OrderError::Function(reason)) => (FUNCTION_FAILED, reason),
-        Err(OrderError::Pod(reason)) => (StatusCode::CONFLICT, reason),
+        Err(SpecializeError::Function(reason)) => (FUNCTION_FAILED, reason),
+        Err(SpecializeError::Pod(reason)) => (StatusCode::CONFLICT, reason),
     };
     let fetch_time = sidecar.specialization.fetch_time.get().map(|time| [(FETCH_MICROS, time.as_micros().to_string())]);
     (status, fetch_time, reason).into_response()

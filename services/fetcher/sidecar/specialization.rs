@@ -25,7 +25,7 @@ use crate::{
     contract::FunctionMeta,
     fetcher::{
         Fetcher, LoadError, load,
-        protocol::{self, OrderError},
+        protocol::{self, SpecializeError},
         storage::SIGNATURE_HEADERS,
     },
 };
@@ -38,7 +38,7 @@ const RUNTIME_START_TIMEOUT: Duration = Duration::from_secs(600);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 const REDIAL: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(20)).without_max_times();
 
-type Outcome = Shared<BoxFuture<'static, Result<(), OrderError>>>;
+type Outcome = Shared<BoxFuture<'static, Result<(), SpecializeError>>>;
 
 pub(super) struct Specialization {
     settings: Arc<SidecarSettings>,
@@ -72,8 +72,8 @@ impl Specialization {
     }
 
     /// The work continues if the future is dropped, and a retry of the same request gets the same outcome.
-    pub async fn run(&self, request: Bytes, headers: &HeaderMap) -> Result<(), OrderError> {
-        self.start(request, headers).map_err(|error| OrderError::Pod(format!("{error:#}")))?.await
+    pub async fn run(&self, request: Bytes, headers: &HeaderMap) -> Result<(), SpecializeError> {
+        self.start(request, headers).map_err(|error| SpecializeError::Pod(format!("{error:#}")))?.await
     }
 
     fn start(&self, request: Bytes, headers: &HeaderMap) -> anyhow::Result<Outcome> {
@@ -97,7 +97,8 @@ impl Specialization {
                 .inspect(|()| info!(function = %function.key(), "loaded"))
                 .inspect_err(|error| warn!(function = %function.key(), reason = ?error.to_string(), "not loaded"))
         });
-        let outcome = work.map(|ended| ended.map_err(|error| OrderError::Pod(error.to_string()))?).boxed().shared();
+        let outcome =
+            work.map(|ended| ended.map_err(|error| SpecializeError::Pod(error.to_string()))?).boxed().shared();
         *state = State::Started { request_digest: digest, outcome: outcome.clone() };
         Ok(outcome)
     }
@@ -109,11 +110,11 @@ async fn fetch_and_load(
     code: &Code,
     signature: &HeaderMap,
     fetch_time: &OnceLock<Duration>,
-) -> Result<(), OrderError> {
+) -> Result<(), SpecializeError> {
     let began = Instant::now();
     // The `Fetcher` is dropped at the end of this statement, which deletes its download.
     let fetched = Fetcher::new(settings.state.clone()).fetch_signed(code, signature, settings.folders.clone()).await;
-    fetched.map_err(|error| OrderError::Function(format!("{error:#}")))?;
+    fetched.map_err(|error| SpecializeError::Function(format!("{error:#}")))?;
     fetch_time.get_or_init(|| began.elapsed());
 
     let began = Instant::now();
@@ -124,7 +125,7 @@ async fn fetch_and_load(
     let is_starting =
         |error: &LoadError| matches!(error, LoadError::Unreachable(_)) && began.elapsed() < RUNTIME_START_TIMEOUT;
     attempt.retry(REDIAL).when(is_starting).await.map_err(|error| match error {
-        LoadError::Unreachable(_) => OrderError::Pod(error.to_string()),
-        _ => OrderError::Function(error.to_string()),
+        LoadError::Unreachable(_) => SpecializeError::Pod(error.to_string()),
+        _ => SpecializeError::Function(error.to_string()),
     })
 }

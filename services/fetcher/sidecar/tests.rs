@@ -5,7 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::*;
 use crate::{
     catalog::{Archive, Code},
-    contract::Witness,
+    contract::FetcherEndpoint,
     fetcher::{
         Fetcher, Loader, protocol,
         testing::{Pod, Server, data_set, environment, literal, loader, meta},
@@ -21,17 +21,17 @@ fn code(text: &'static str) -> Code {
     }
 }
 
-async fn ask_to_load(pod: &Pod, code: &Code) -> Result<(), OrderError> {
-    loader().load(&pod.witness, &meta("hello"), code).await
+async fn ask_to_load(pod: &Pod, code: &Code) -> Result<(), SpecializeError> {
+    loader().load(&pod.fetcher, &meta("hello"), code).await
 }
 
 #[track_caller]
-fn assert_bad_pod(outcome: Result<(), OrderError>, reason: &str) {
-    assert!(matches!(&outcome, Err(OrderError::Pod(said)) if said.contains(reason)), "{outcome:?}");
+fn assert_bad_pod(outcome: Result<(), SpecializeError>, reason: &str) {
+    assert!(matches!(&outcome, Err(SpecializeError::Pod(said)) if said.contains(reason)), "{outcome:?}");
 }
 
 async fn request(pod: &Pod, head: &str) -> TcpStream {
-    let mut socket = TcpStream::connect(pod.witness.address).await.unwrap();
+    let mut socket = TcpStream::connect(pod.fetcher.address).await.unwrap();
     socket.write_all(format!("{head} HTTP/1.1\r\nHost: pod\r\n\r\n").as_bytes()).await.unwrap();
     socket
 }
@@ -70,14 +70,14 @@ async fn only_the_executors_request_for_this_pod_is_accepted() {
     let pod = Pod::start("uid-1", runtime.address).await;
     let code = code("code");
     let forger = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
-    assert_bad_pod(forger.load(&pod.witness, &meta("hello"), &code).await, "did not take the order");
-    let predecessor = Witness { pod_uid: Uid::new("uid-0").unwrap(), ..pod.witness.clone() };
+    assert_bad_pod(forger.load(&pod.fetcher, &meta("hello"), &code).await, "did not take the order");
+    let predecessor = FetcherEndpoint { pod_uid: Uid::new("uid-0").unwrap(), ..pod.fetcher.clone() };
     assert_bad_pod(loader().load(&predecessor, &meta("hello"), &code).await, "did not prove");
     let misdirected = protocol::encode(&predecessor.pod_uid, &meta("hello"), &code).unwrap();
-    let (_, reason) = loader().send(&pod.witness, misdirected, &code.archive).await.unwrap();
+    let (_, reason) = loader().send(&pod.fetcher, misdirected, &code.archive).await.unwrap();
     assert_eq!(reason, "the order is for another pod");
     let oversized = vec![b' '; MAX_REQUEST_BYTES + 1].into();
-    let (status, _) = loader().send(&pod.witness, oversized, &code.archive).await.unwrap();
+    let (status, _) = loader().send(&pod.fetcher, oversized, &code.archive).await.unwrap();
     assert_eq!(status, StatusCode::BAD_REQUEST);
     for path in [SPECIALIZE_PATH, "/specialize"] {
         assert!(answer(request(&pod, &format!("POST {path}")).await).await.starts_with("HTTP/1.1 404"));
@@ -91,11 +91,11 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;
     let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let relayed = Witness { address: relay.local_addr().unwrap(), ..pod.witness.clone() };
+    let relayed = FetcherEndpoint { address: relay.local_addr().unwrap(), ..pod.fetcher.clone() };
     let relaying = async {
         let mut executor = relay.accept().await.unwrap().0;
         let mut recording = Vec::new();
-        let mut fetcher = TcpStream::connect(pod.witness.address).await.unwrap();
+        let mut fetcher = TcpStream::connect(pod.fetcher.address).await.unwrap();
         let mut up = [0; 4096];
         let mut down = [0; 4096];
         loop {
@@ -113,7 +113,7 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
             }
         }
         drop(executor);
-        let mut fetcher = TcpStream::connect(pod.witness.address).await.unwrap();
+        let mut fetcher = TcpStream::connect(pod.fetcher.address).await.unwrap();
         let _ = tokio::io::copy_bidirectional(&mut relay.accept().await.unwrap().0, &mut fetcher).await;
         recording
     };
@@ -125,7 +125,7 @@ async fn a_lost_reply_costs_no_pod_and_a_recording_is_of_no_use() {
     assert!(!["uid-1", "password"].iter().any(|word| String::from_utf8_lossy(&recording).contains(word)));
 
     let twin = Pod::start("uid-1", runtime.address).await;
-    let mut socket = TcpStream::connect(twin.witness.address).await.unwrap();
+    let mut socket = TcpStream::connect(twin.fetcher.address).await.unwrap();
     socket.write_all(&recording).await.unwrap();
     let _ = socket.read_to_end(&mut Vec::new()).await;
     assert_eq!((runtime.requests().len(), twin.root.path().join("userfunc").exists()), (1, false));
@@ -143,7 +143,7 @@ async fn a_late_runtime_is_waited_for_and_its_refusal_blames_the_function() {
         }
         Server::on(socket.listen(8).unwrap(), 500, "SyntaxError".into())
     });
-    assert!(matches!(&outcome, Err(OrderError::Function(said)) if said.contains("SyntaxError")), "{outcome:?}");
+    assert!(matches!(&outcome, Err(SpecializeError::Function(said)) if said.contains("SyntaxError")), "{outcome:?}");
     assert!(answer(request(&pod, "GET /v1/hold").await).await.starts_with("HTTP/1.1 200"));
 }
 
@@ -155,8 +155,8 @@ async fn a_download_carries_the_requests_signature_and_is_not_kept() {
     let code = Code { archive: Archive::Url { url: storage.url("/v1/archive?id=a"), sha256: None }, ..code("") };
     // The request names a server that we can reach, and the signature is made for the name that a cluster would use.
     let signed = Archive::Url { url: "http://storagesvc.fission/v1/archive?id=a".into(), sha256: None };
-    let body = protocol::encode(&pod.witness.pod_uid, &meta("hello"), &code).unwrap();
-    assert_eq!(loader().send(&pod.witness, body, &signed).await.unwrap().0, StatusCode::OK);
+    let body = protocol::encode(&pod.fetcher.pod_uid, &meta("hello"), &code).unwrap();
+    assert_eq!(loader().send(&pod.fetcher, body, &signed).await.unwrap().0, StatusCode::OK);
     let headers = storage.requests()[0].headers().clone();
     assert!(headers["x-fission-auth-signature"].len() == 64 && headers.contains_key("x-fission-auth-timestamp"));
     assert_eq!(fs::read_to_string(pod.root.path().join("userfunc/deployarchive")).unwrap(), "stored");
@@ -202,13 +202,13 @@ async fn a_pod_with_an_ipv6_address_is_loaded() {
     let relay = TcpListener::bind("[::1]:0").await.unwrap();
     let runtime = Server::answering(200, "").await;
     let pod = Pod::start("uid-1", runtime.address).await;
-    let witness = Witness { address: relay.local_addr().unwrap(), ..pod.witness.clone() };
+    let fetcher = FetcherEndpoint { address: relay.local_addr().unwrap(), ..pod.fetcher.clone() };
     tokio::spawn(async move {
-        let mut fetcher = TcpStream::connect(pod.witness.address).await.unwrap();
+        let mut fetcher = TcpStream::connect(pod.fetcher.address).await.unwrap();
         let _ = tokio::io::copy_bidirectional(&mut relay.accept().await.unwrap().0, &mut fetcher).await;
         drop(pod);
     });
-    assert_eq!(loader().load(&witness, &meta("hello"), &code("code")).await, Ok(()));
+    assert_eq!(loader().load(&fetcher, &meta("hello"), &code("code")).await, Ok(()));
 }
 
 #[tokio::test]
@@ -219,10 +219,10 @@ async fn only_the_executor_releases_the_pre_stop_hook() {
     let held = request(&pod, "GET /v1/hold").await;
     assert!(answer(request(&pod, &format!("POST {DRAINED_PATH}")).await).await.starts_with("HTTP/1.1 404"));
     let other_executor = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
-    other_executor.end_hold(&pod.witness).await.unwrap_err();
+    other_executor.report_drained(&pod.fetcher).await.unwrap_err();
     assert_eq!(held.try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 
-    loader().end_hold(&pod.witness).await.unwrap();
+    loader().report_drained(&pod.fetcher).await.unwrap();
     assert!(answer(held).await.starts_with("HTTP/1.1 200"));
     assert!(answer(request(&pod, "GET /v1/hold").await).await.starts_with("HTTP/1.1 200"));
 }
@@ -231,6 +231,6 @@ async fn only_the_executor_releases_the_pre_stop_hook() {
 async fn a_fetcher_that_does_not_listen_blames_the_pod() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let fetcher = Witness { address: socket.local_addr().unwrap(), pod_uid: Uid::new("uid-1").unwrap() };
+    let fetcher = FetcherEndpoint { address: socket.local_addr().unwrap(), pod_uid: Uid::new("uid-1").unwrap() };
     assert_bad_pod(loader().load(&fetcher, &meta("hello"), &code("code")).await, "cannot connect: Connection refused");
 }

@@ -11,10 +11,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
-use tracing_subscriber::EnvFilter;
+use anyhow::Context;
+use tracing_subscriber::{EnvFilter, Layer, layer::SubscriberExt, util::SubscriberInitExt};
 
 use self::queue::Queue;
+use super::traces;
 
 /// Libraries whose debug output would bury ours. A filter that names one of them still wins.
 ///
@@ -36,30 +37,31 @@ pub(crate) enum Format {
 
 pub(crate) fn init(filter: &str, format: Format) -> anyhow::Result<()> {
     if let Err(error) = thread::Builder::new().name("log".to_owned()).spawn(write_queue) {
-        // Nothing would write the queue.
+        // Without that thread the log cannot be written, so this goes straight to stderr.
         eprintln!("error: cannot start the thread that writes the log: {error}");
         return Err(error.into());
     }
-    // The default hook writes to stderr itself, and would block with it.
+    // The default hook writes to stderr directly, and would block if nobody reads it.
     panic::set_hook(Box::new(report_panic));
     let filter = if filter.is_empty() { "info" } else { filter };
     let filter = EnvFilter::try_new(format!("{QUIET},{filter}")).with_context(|| format!("--log {filter:?}"))?;
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| &QUEUE);
+    let logs = tracing_subscriber::fmt::layer().with_writer(|| &QUEUE);
+    let logs = match format {
+        Format::Text => logs.with_target(false).with_ansi(colour).boxed(),
+        Format::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+    };
     IS_JSON.store(format == Format::Json, Relaxed);
-    match format {
-        Format::Text => logs.with_target(false).with_ansi(colour).try_init(),
-        Format::Json => logs.json().flatten_event(true).try_init(),
-    }
-    .map_err(|error| anyhow!(error))
+    // `--log` filters only the log, so that spans are exported at any log level.
+    Ok(tracing_subscriber::registry().with(logs.with_filter(filter)).with(traces::layer()).try_init()?)
 }
 
-/// Then a program reads stderr, and nothing but log lines may go there.
+/// If this is true, a program reads stderr, so nothing but log lines may be written there.
 pub(crate) fn is_json() -> bool {
     IS_JSON.load(Relaxed)
 }
 
-/// Writes text that is no log line to stderr, in order with the log.
+/// Writes text that is not a log line to stderr, in order with the log.
 pub(crate) fn print(text: &str) {
     QUEUE.push(text.as_bytes());
 }

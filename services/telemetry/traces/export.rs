@@ -1,4 +1,4 @@
-//! The way to the collector. It has threads of its own, so a dead collector holds up nothing else.
+//! Sends spans to the collector in batches. It has its own threads, so a dead collector holds up nothing else.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -14,18 +14,11 @@ use tokio::runtime::{Builder, Runtime};
 use tonic::transport::ClientTlsConfig;
 use tracing::{info, warn};
 
-use super::{Service, settings::Collector};
+use super::settings::Collector;
 
-pub(super) fn runtime() -> std::io::Result<Runtime> {
-    Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()
-}
-
-pub(super) fn processor(
-    runtime: Runtime,
-    collector: &Collector,
-    service: Service,
-    shares_process: bool,
-) -> anyhow::Result<BatchSpanProcessor> {
+/// `role` is `router` or `executor`, and `shares_process` says whether this process is both.
+pub(super) fn processor(collector: &Collector, role: &str, shares_process: bool) -> anyhow::Result<BatchSpanProcessor> {
+    let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
     let otlp = runtime.block_on(async { otlp(collector) }).context("OTEL_EXPORTER_OTLP_* cannot be followed")?;
     let config = BatchConfigBuilder::default()
         .with_scheduled_delay(collector.batching.delay)
@@ -33,7 +26,7 @@ pub(super) fn processor(
         .with_max_export_batch_size(collector.batching.batch_size);
     let exporter = Exporter { otlp, runtime, is_failing: false.into() };
     let mut processor = BatchSpanProcessor::builder(exporter).with_batch_config(config.build()).build();
-    processor.set_resource(&resource(service, shares_process));
+    processor.set_resource(&resource(role, shares_process));
     Ok(processor)
 }
 
@@ -50,11 +43,7 @@ fn otlp(Collector { url, protocol, batching }: &Collector) -> anyhow::Result<ope
     Ok(builder.build()?)
 }
 
-fn resource(service: Service, shares_process: bool) -> Resource {
-    let role = match service {
-        Service::Router => "router",
-        Service::Executor => "executor",
-    };
+fn resource(role: &str, shares_process: bool) -> Resource {
     let given = Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
     let name = match given.filter(|name| !name.is_empty() && !name.starts_with("unknown_service")) {
         Some(name) if shares_process => format!("{name}-{role}"),
@@ -74,7 +63,7 @@ struct Exporter {
 }
 
 impl SpanExporter for Exporter {
-    /// Runs on the processor's thread, which is there to be blocked. An outage is logged once, not for each batch.
+    /// This runs on the batch processor's own thread, so it may block. An outage is logged once, not for each batch.
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.runtime.block_on(async { self.otlp.export(batch).await });
         match (self.is_failing.swap(outcome.is_err(), Relaxed), outcome) {

@@ -1,116 +1,44 @@
-//! Traces, exported over OTLP.
+//! Traces. Spans are made with `tracing`, and `tracing-opentelemetry` exports them over OTLP.
 //!
-//! Whether a request is worth exporting is often known only at its end: it started a pod, or was refused. The SDK's
-//! tracer must decide at the beginning, so spans are gathered here and handed straight to its batch processor.
+//! A request is sampled before any span is built ([`Sampling`]). An unsampled request gets spans only if it waits or
+//! fails, and those are exported only if [`keep`] is called for one of them, as it is for every cold start.
 
-mod budget;
-mod context;
+mod attributes;
+mod buffer;
 mod export;
+mod exporters;
+mod rate_limit;
 mod settings;
-mod span;
-mod steps;
+mod spans;
 
-use std::{
-    sync::OnceLock,
-    time::{Duration, Instant},
-};
+use opentelemetry::{InstrumentationScope, trace::TracerProvider};
+use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
-use opentelemetry::KeyValue;
-use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanProcessor};
-
-use self::{
-    budget::Budget,
-    settings::{Sampler, Settings},
-};
 pub(crate) use self::{
-    context::{Context, TRACEPARENT},
-    span::Span,
-    steps::{begin_step, step, within},
+    attributes::{function_attributes, grant_attributes, lease_client_span, lease_server_span},
+    buffer::{is_kept, keep, set_times},
+    exporters::{Component, Sampling, flush, init},
+    spans::{FailUnlessEnded, fail, link, set, set_parent, start_root, step, trace_parent},
 };
-use crate::contract::FunctionMeta;
 
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
-
-static TRACING: OnceLock<Tracing> = OnceLock::new();
-
-struct Tracing {
-    sampler: Sampler,
-    outlets: Vec<Outlet>,
-}
-
-struct Outlet {
-    service: Service,
-    processor: BatchSpanProcessor,
-    failures: Budget,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Service {
-    Router,
-    Executor,
-}
-
-impl Service {
-    pub fn exports(self) -> bool {
-        self.outlet().is_some()
-    }
-
-    /// Whether one more unsampled failure may be exported now.
-    pub fn affords_failure(self) -> bool {
-        self.outlet().is_some_and(|outlet| outlet.failures.spend(Instant::now()))
-    }
-
-    fn outlet(self) -> Option<&'static Outlet> {
-        TRACING.get()?.outlets.iter().find(|outlet| outlet.service == self)
-    }
-}
-
-/// Reads the `OTEL_*` variables. It must be called outside tokio.
-pub(crate) fn init(services: &[Service]) -> anyhow::Result<()> {
-    let Settings { sampler, collector, warnings } = Settings::read(|name| std::env::var(name).ok());
-    for warning in warnings {
-        tracing::warn!("{warning}");
-    }
-    let mut outlets = Vec::new();
-    if let Some(collector) = collector {
-        for &service in services {
-            let runtime = export::runtime()?;
-            match export::processor(runtime, &collector, service, services.len() > 1) {
-                Ok(processor) => outlets.push(Outlet { service, processor, failures: Budget::default() }),
-                Err(error) => tracing::warn!("no trace is exported: {error:#}"),
-            }
-        }
-        if !outlets.is_empty() {
-            tracing::info!(to = %collector.url, protocol = ?collector.protocol, "exporting traces");
-        }
-    }
-    TRACING.get_or_init(|| Tracing { sampler, outlets });
-    Ok(())
-}
-
-/// Sends what is still queued, and blocks for no longer than [`FLUSH_TIMEOUT`].
-pub(crate) fn flush() {
-    let deadline = Instant::now() + FLUSH_TIMEOUT;
-    for outlet in TRACING.get().iter().flat_map(|tracing| &tracing.outlets) {
-        if let Err(error) = outlet.processor.shutdown_with_timeout(deadline.saturating_duration_since(Instant::now())) {
-            tracing::warn!("the last spans were not exported: {error}");
-        }
-    }
-}
-
-pub(crate) fn function_attributes(function: &FunctionMeta) -> [KeyValue; 5] {
-    [
-        KeyValue::new("tapline.function.namespace", function.namespace().to_string()),
-        KeyValue::new("tapline.function.name", function.name().to_string()),
-        KeyValue::new("tapline.function.uid", function.uid().to_string()),
-        KeyValue::new("tapline.function.resource_version", function.resource_version().to_string()),
-        KeyValue::new("tapline.function.generation", function.generation().get()),
-    ]
-}
-
-/// The name of both ends of an acquire.
-pub(crate) const LEASE_RPC: &str = "tapline.v1.Executor/Lease";
-
-pub(crate) fn lease_rpc_attributes() -> [KeyValue; 2] {
-    [KeyValue::new("rpc.system.name", "grpc"), KeyValue::new("rpc.method", LEASE_RPC)]
+/// The layer that turns Tapline's spans into OpenTelemetry's. It sees none until [`init`] has found a collector.
+pub(super) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
+    // Every span that is built is recorded, and the buffer decides whether it is exported.
+    let provider =
+        SdkTracerProvider::builder().with_sampler(Sampler::AlwaysOn).with_span_processor(buffer::Buffer).build();
+    let scope = InstrumentationScope::builder("tapline").with_version(env!("CARGO_PKG_VERSION")).build();
+    // Log lines are left out of spans, because they have no limit on their number or size.
+    let is_exported = filter_fn(|it| {
+        it.is_span() && *it.level() <= Level::INFO && it.target().starts_with("tapline") && exporters::any().is_some()
+    });
+    tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer_with_scope(scope))
+        .with_location(false)
+        .with_threads(false)
+        .with_target(false)
+        .with_tracked_inactivity(false)
+        .with_context_activation(false)
+        .with_filter(is_exported.with_max_level_hint(Level::INFO))
 }

@@ -13,7 +13,7 @@ const MAX_COUNT: u32 = 1_000_000;
 pub(super) struct Settings {
     pub sampler: Sampler,
     pub collector: Option<Collector>,
-    /// One for each variable that is not followed.
+    /// One for each variable whose value is not used as given.
     pub warnings: Vec<String>,
 }
 
@@ -24,7 +24,7 @@ pub(super) struct Collector {
     pub batching: Batching,
 }
 
-/// The libraries would read these themselves, but would take any number, such as a delay of zero.
+/// The SDK could read these itself, but it would accept any number, such as a delay of zero.
 #[derive(Debug, PartialEq)]
 pub(super) struct Batching {
     pub export_timeout: Duration,
@@ -42,7 +42,8 @@ pub(super) struct Sampler {
 impl Sampler {
     pub const DEFAULT: Self = Self { follows_caller: true, ratio: 1.0 };
 
-    /// The same rule as the SDKs', so that services with one ratio choose the same traces.
+    /// `caller` is the caller's own decision. A ratio is applied as OpenTelemetry's SDKs apply it, so that services with
+    /// the same ratio sample the same traces.
     pub fn samples(self, trace: [u8; 16], caller: Option<bool>) -> bool {
         let draw = u128::from_be_bytes(trace) as u64 >> 1;
         caller.filter(|_| self.follows_caller).unwrap_or(draw < (self.ratio * (1u64 << 63) as f64) as u64)
@@ -94,7 +95,7 @@ impl Variables<'_> {
         parsed
     }
 
-    /// Anything but `true` is false, so that a slip never turns TLS off.
+    /// Anything but `true` is false, so that a typing mistake never turns TLS off.
     fn boolean(&mut self, name: &str) -> Option<bool> {
         let value = self.get(name)?;
         let parsed = value.to_lowercase().parse();
@@ -190,7 +191,7 @@ impl Variables<'_> {
         }
     }
 
-    /// The exporter passes over these without a word in our log.
+    /// The exporter reads these variables itself, and would ignore a bad value without logging it.
     fn check_what_the_exporter_reads(&mut self) {
         self.parse(&self.otlp_name("COMPRESSION"), "gzip or none", |it| matches!(it, "gzip" | "none").then_some(()));
 

@@ -92,7 +92,7 @@ async fn fields_cannot_be_swapped() {
 
 #[tokio::test]
 async fn the_wire_type_is_out_of_reach() {
-    assert_diagnostic("wire_type", "error", "E0603", &["`connection` is private"]).await;
+    assert_diagnostic("wire_type", "error", "E0603", &["`wire` is private"]).await;
 }
 
 #[tokio::test]

@@ -52,7 +52,7 @@ fn the_readme_links_to_every_page() {
 
 #[test]
 fn every_page_that_the_chart_or_a_test_mentions_exists() {
-    for file in files(&["helm/**/*", "tests/**/*.rs", "tests/**/*.py"]) {
+    for file in files(&["helm/**/*", "services/**/*.rs", "tests/**/*.rs", "tests/**/*.py"]) {
         for page in find_all(r"(docs/[\w-]+\.md)", &file) {
             assert!(repository().join(&page).exists(), "{} mentions {page}", file.display());
         }

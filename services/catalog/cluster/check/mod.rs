@@ -65,17 +65,17 @@ pub(crate) async fn check_cluster(
             _ => {}
         }
         report.triggers += usize::from(id.kind == Kind::Trigger);
-        store.upsert_stored(id, version, parsed.unwrap_or_else(|error| Object::Undecodable(error.to_string())));
+        store.upsert_from_cluster(id, version, parsed.unwrap_or_else(|error| Object::Undecodable(error.to_string())));
     }
     report.functions = functions.len();
 
     store.take_changes();
-    for (id, asked) in store.wanted() {
+    for (id, asked) in store.data_to_fetch() {
         let found = source::fetch(client.clone(), id.clone()).await;
         if let Some((version, data)) =
             found.map_err(|it| anyhow!("cannot read {id}: {}", it.describe_list_failure()))?
         {
-            store.fill(id, &asked, version, data);
+            store.set_data(id, &asked, version, data);
         }
     }
     store.take_changes();

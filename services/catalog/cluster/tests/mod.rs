@@ -66,7 +66,7 @@ impl View {
                     self.functions.insert(format!("{}/{}", it.route.meta.namespace(), it.route.meta.name()), it);
                 }
                 Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
-                Change::Unread(namespaces) => self.unread = Some(namespaces),
+                Change::UnlistedNamespaces(namespaces) => self.unread = Some(namespaces),
                 Change::Trigger(_) | Change::TriggerRemoved(_) => {}
             }
         }

@@ -16,13 +16,13 @@ fn the_first_batch_waits_for_every_kind_even_if_one_is_refused_cluster_wide() {
     let secrets = Source::Objects(Kind::Secret, None);
     assert_eq!(fixture.list(|source| *source != secrets), []);
     assert_eq!(fixture.update(Update::Forbidden(secrets.clone())), []);
-    assert_eq!(fixture.list(|source| *source == secrets).last(), Some(&Change::Unread(names(&[]))));
+    assert_eq!(fixture.list(|source| *source == secrets).last(), Some(&Change::UnlistedNamespaces(names(&[]))));
     assert_eq!(fixture.view.working(), ["a/f", "b/f"]);
 }
 
 #[test]
 fn an_empty_cluster_has_a_first_batch() {
-    assert_eq!(Fixture::new(Scope::default(), &[]).list(|_| true), [Change::Unread(names(&[]))]);
+    assert_eq!(Fixture::new(Scope::default(), &[]).list(|_| true), [Change::UnlistedNamespaces(names(&[]))]);
 }
 
 #[test]
@@ -113,15 +113,15 @@ fn data_that_changes_while_it_is_read_is_used_and_then_read_again() {
     let mut fixture = Fixture::started(&tenant("a"));
     fixture.can_fetch = false;
     fixture.put(&secret("a/db", "password: two"));
-    let (id, asked) = fixture.cache.store.wanted().pop_first().unwrap();
+    let (id, asked) = fixture.cache.store.data_to_fetch().pop_first().unwrap();
     let (version, data) = read(&id, &fixture.stored[&id]);
     fixture.put(&secret("a/db", "password: three"));
 
-    fixture.cache.store.fill(id, &asked, version, data);
+    fixture.cache.store.set_data(id, &asked, version, data);
     fixture.publish();
     assert_eq!(password(&fixture), "two");
     fixture.can_fetch = true;
     fixture.publish();
     assert_eq!(password(&fixture), "three");
-    assert!(fixture.cache.store.wanted().is_empty());
+    assert!(fixture.cache.store.data_to_fetch().is_empty());
 }

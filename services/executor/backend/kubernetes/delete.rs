@@ -80,7 +80,7 @@ impl Deletion {
             (first_grace, pod.observed.fetcher().filter(|_| pod.observed.role != Role::Generic))
         };
         if let Some(fetcher) = fetcher {
-            let ended = timeout(FETCHER_TIMEOUT, ctx.loader.end_hold(&fetcher)).await;
+            let ended = timeout(FETCHER_TIMEOUT, ctx.loader.report_drained(&fetcher)).await;
             // Fetchers of version 0.1.0 do not know this call.
             if let Err(error) = ended.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 debug!("cannot end the preStop hook of pod {namespace}/{name}: {error:#}");

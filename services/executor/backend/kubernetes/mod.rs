@@ -39,7 +39,7 @@ pub(crate) use self::{
     controllers::{IngressSettings, run_controllers},
     manifests::{Settings, UnsafeSpecs},
 };
-use super::{Backend, Census, Crash, Inheritance, StartError, StartHooks, StartedPod, Warning};
+use super::{Backend, Crash, Inheritance, RunningPods, StartError, StartHooks, StartedPod, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
@@ -169,7 +169,7 @@ impl Backend for KubernetesBackend {
         self.0.state.lock().lists.pending.values().next().map(|what| format!("a list of {what}"))
     }
 
-    fn census(&self) -> BoxFuture<'static, Census> {
+    fn running_pods(&self) -> BoxFuture<'static, RunningPods> {
         Box::pin(running_pods::list(self.0.clone()))
     }
 

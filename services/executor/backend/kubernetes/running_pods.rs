@@ -12,13 +12,13 @@ use super::{
 };
 use crate::{
     contract::{Namespace, PodName},
-    executor::backend::{Census, CountedPod},
+    executor::backend::{RunningPod, RunningPods},
     kubernetes::{api, labels::MANAGED},
 };
 
 const PAGE_SIZE: u32 = 500;
 
-pub(super) async fn list(ctx: Arc<Context>) -> Census {
+pub(super) async fn list(ctx: Arc<Context>) -> RunningPods {
     let selector = format!("{},{MANAGED}=false", ctx.config.installation.selector());
     let mut listed = Vec::new();
     let mut failed_scopes = Vec::new();
@@ -38,8 +38,8 @@ pub(super) async fn list(ctx: Arc<Context>) -> Census {
 
     let mut state = ctx.state.lock();
     let has_failed = |namespace| failed_scopes.iter().any(|scope| scope.as_ref().is_none_or(|it| it == namespace));
-    let undecided = state.ledger_pods.iter().filter(|(_, namespace)| has_failed(*namespace));
-    let undecided = undecided.filter_map(|(name, _)| PodName::new(name).ok()).collect();
+    let unverified = state.ledger_pods.iter().filter(|(_, namespace)| has_failed(*namespace));
+    let unverified = unverified.filter_map(|(name, _)| PodName::new(name).ok()).collect();
     let mut pods = Vec::new();
     let mut unwatched = HashMap::new();
     for (namespace, name, observed) in listed {
@@ -50,7 +50,7 @@ pub(super) async fn list(ctx: Arc<Context>) -> Census {
         if known.is_some_and(|known| known.starts.contains_key(&claim.id)) {
             continue;
         }
-        let counted = CountedPod { name: name.clone(), function, function_timeout: claim.timeout() };
+        let counted = RunningPod { name: name.clone(), function, function_timeout: claim.timeout() };
         match known.and_then(|known| known.pods.get(name.as_str())).filter(|pod| pod.observed.uid == observed.uid) {
             Some(pod) if pod.serving_claim().is_some() => {}
             // The pod is being deleted, or the reconciler knows its claim and will delete it.
@@ -60,7 +60,7 @@ pub(super) async fn list(ctx: Arc<Context>) -> Census {
         pods.push(counted);
     }
     state.unwatched = unwatched;
-    Census { pods, undecided }
+    RunningPods { pods, unverified }
 }
 
 fn trim(pod: Pod) -> Option<(Namespace, PodName, ObservedPod)> {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     contract::{Namespace, Uid},
-    fetcher::OrderError,
+    fetcher::SpecializeError,
     kubernetes::{ApiError, api, labels},
 };
 
@@ -45,22 +45,22 @@ impl LoadingPod<'_> {
     /// Waits for `load`, the call to the fetcher, unless the pod is `lost` first or `limit` has passed since `began`.
     pub async fn specialize(
         &self,
-        load: impl Future<Output = Result<(), OrderError>>,
+        load: impl Future<Output = Result<(), SpecializeError>>,
         lost: impl Future<Output = PodLoss>,
         began: Instant,
         limit: Duration,
-    ) -> Result<(), OrderError> {
+    ) -> Result<(), SpecializeError> {
         let cause = tokio::select! {
             biased;
             loss = lost => match loss {
                 // This is the function's fault, since code that ends one runtime would end the next.
                 PodLoss::RuntimeEnded(_) => while_loading(&PodLoss::RuntimeEnded(None)),
-                loss => return Err(OrderError::Pod(while_loading(&loss))),
+                loss => return Err(SpecializeError::Pod(while_loading(&loss))),
             },
             loaded = timeout(limit.saturating_sub(began.elapsed()), load) => match loaded {
                 Err(_) => format!("the function did not load within {}", humantime::format_duration(limit)),
-                Ok(Err(OrderError::Function(cause))) if cause.starts_with(RUNTIME_REFUSED) => cause,
-                Ok(Err(OrderError::Function(cause))) if cause.starts_with(RUNTIME_SILENT) => {
+                Ok(Err(SpecializeError::Function(cause))) if cause.starts_with(RUNTIME_REFUSED) => cause,
+                Ok(Err(SpecializeError::Function(cause))) if cause.starts_with(RUNTIME_SILENT) => {
                     timeout(STATUS_TIMEOUT, self.runtime_ended()).await.ok();
                     cause
                 }
@@ -68,7 +68,7 @@ impl LoadingPod<'_> {
                 Ok(outcome) => return outcome,
             },
         };
-        Err(OrderError::Function(self.diagnose(cause).await))
+        Err(SpecializeError::Function(self.diagnose(cause).await))
     }
 
     /// Annotates the pod as loaded, in the background, so that the next leader can adopt it.

@@ -28,6 +28,7 @@ use anyhow::Context;
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
+use tracing::info_span;
 
 pub(crate) use self::builtin::missing_interpreter;
 use self::{
@@ -38,7 +39,7 @@ use self::{
     scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
-use super::{Backend, Census, CountedPod, StartError, StartHooks, StartedPod};
+use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartedPod};
 use crate::{
     catalog::{Code, Environment, Function, Language},
     contract::{FunctionRoute, Key, PodName},
@@ -67,7 +68,7 @@ struct Shared {
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
     pools: Mutex<HashMap<Key, Pool>>,
-    specialized: Mutex<HashMap<PodName, (Worker, CountedPod)>>,
+    specialized: Mutex<HashMap<PodName, (Worker, RunningPod)>>,
     replicas: Mutex<HashMap<Key, ReplicaSet>>,
 }
 
@@ -146,12 +147,12 @@ impl Backend for ProcessBackend {
         self.0.replicas.lock().remove(function);
     }
 
-    fn census(&self) -> BoxFuture<'static, Census> {
+    fn running_pods(&self) -> BoxFuture<'static, RunningPods> {
         let shared = self.0.clone();
         Box::pin(async move {
             let specialized = shared.specialized.lock();
             let running = specialized.values().filter(|(worker, _)| worker.is_running());
-            Census { pods: running.map(|(_, pod)| pod.clone()).collect(), ..Census::default() }
+            RunningPods { pods: running.map(|(_, pod)| pod.clone()).collect(), ..RunningPods::default() }
         })
     }
 
@@ -185,15 +186,16 @@ impl Shared {
         let mut tried = 0;
         loop {
             // Fetch first, so that a package which cannot be fetched does not use up a worker.
-            let staged = timeout_at(deadline, step("fetch", self.stage(code)))
+            let staged = timeout_at(deadline, step(info_span!("fetch"), self.stage(code)))
                 .await
                 .map_err(|_| StartError::Load(timed_out("the package was not fetched")))??;
-            let worker = timeout_at(deadline, step("claim pod", self.generic_worker(&spec, function.meta.key())))
-                .await
-                .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
+            let worker =
+                timeout_at(deadline, step(info_span!("claim pod"), self.generic_worker(&spec, function.meta.key())))
+                    .await
+                    .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
             (hooks.began)();
             tried += 1;
-            let loaded = timeout_at(deadline, step("load", load(staged, &worker, function, code)))
+            let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, function, code)))
                 .await
                 .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
             match loaded {
@@ -230,7 +232,7 @@ impl Shared {
         let shared = Arc::downgrade(&self);
         let function_timeout = function.limits.function_timeout;
         let function = function.meta.key().clone();
-        let counted = CountedPod { name: name.clone(), function, function_timeout };
+        let counted = RunningPod { name: name.clone(), function, function_timeout };
         self.specialized.lock().insert(name.clone(), (worker, counted));
         supervisor::spawn("worker watch", async move {
             gone.await;

@@ -17,7 +17,7 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
     let a = fixture.hello("a", 1, &[]);
     fixture.cold_start(Some((&a, 1)));
     fixture.acquire_as(&a, 2);
-    let leases = vec![LeaseUsage { trace: None, ticket: 1, busy: false, lasted: seconds(3), requests: 40 }];
+    let leases = vec![LeaseUsage { trace: None, number: 1, busy: false, lasted: seconds(3), requests: 40 }];
     let functions = vec![FunctionUsage { longest_wait: None, function: key("f"), waiters: 5, requests: 40, leases }];
     fixture.send(&a, FromRouter::Usage { functions, reply_to: None });
 
@@ -68,7 +68,7 @@ fn pages_of_any_size_list_each_lease_once() {
     let mut fixture = Fixture::new(limits(1, 9));
     let a = fixture.hello("zone/a", 1, &[]);
     fixture.cold_start(None);
-    (9..=11).for_each(|ticket| drop(fixture.acquire_as(&a, ticket)));
+    (9..=11).for_each(|number| drop(fixture.acquire_as(&a, number)));
     fixture.ledger.set_function(fixture.now, route("g", 1, limits(1, 1)));
     fixture
         .ledger

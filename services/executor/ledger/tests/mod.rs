@@ -24,7 +24,7 @@ use super::{Command, Ledger, RetireReason, Start, StartId, StartReason, pod::SHO
 use crate::{
     contract::{
         Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
-        Limits, PodName, PoolLimits, Query, RouterId, Session, Ticket, ToRouter,
+        LeaseNumber, Limits, PodName, PoolLimits, Query, RouterId, Session, ToRouter,
     },
     executor::backend::StartError,
     testing::{key, limits, meta, pool, pooled, route},
@@ -101,7 +101,7 @@ impl Fixture {
         self.now = end;
     }
 
-    fn try_acquire(&mut self, holder: Option<(Session, Ticket)>) -> Result<LeaseId, Error> {
+    fn try_acquire(&mut self, holder: Option<(Session, LeaseNumber)>) -> Result<LeaseId, Error> {
         self.ledger.acquire(
             self.now,
             Acquire { trace: None, function: meta("f", self.generation), holder },
@@ -113,8 +113,8 @@ impl Fixture {
         self.try_acquire(None).unwrap()
     }
 
-    fn acquire_as(&mut self, session: &Session, ticket: Ticket) -> LeaseId {
-        self.try_acquire(Some((session.clone(), ticket))).unwrap()
+    fn acquire_as(&mut self, session: &Session, number: LeaseNumber) -> LeaseId {
+        self.try_acquire(Some((session.clone(), number))).unwrap()
     }
 
     fn release(&mut self, id: &LeaseId) {
@@ -135,8 +135,8 @@ impl Fixture {
 
     /// Takes a slot that needs a new pod, and forgets the commands so far.
     #[track_caller]
-    fn cold_start(&mut self, holder: Option<(&Session, Ticket)>) -> (LeaseId, PodName) {
-        let id = self.try_acquire(holder.map(|(session, ticket)| (session.clone(), ticket))).unwrap();
+    fn cold_start(&mut self, holder: Option<(&Session, LeaseNumber)>) -> (LeaseId, PodName) {
+        let id = self.try_acquire(holder.map(|(session, number)| (session.clone(), number))).unwrap();
         if !self.has_start() {
             self.wait(millis(250));
         }
@@ -146,9 +146,9 @@ impl Fixture {
         (id, pod)
     }
 
-    fn hello(&mut self, router: &str, number: u64, leases: &[(Ticket, &PodName)]) -> Session {
+    fn hello(&mut self, router: &str, number: u64, leases: &[(LeaseNumber, &PodName)]) -> Session {
         let session = session(router, number);
-        let leases = leases.iter().map(|(ticket, pod)| (*ticket, (*pod).clone())).collect();
+        let leases = leases.iter().map(|(number, pod)| (*number, (*pod).clone())).collect();
         let holdings = vec![Holding { function: key("f"), leases }];
         self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
         self.heartbeating.push(session.clone());
@@ -159,8 +159,8 @@ impl Fixture {
         self.ledger.router_message(self.now, session, message);
     }
 
-    fn answer(&mut self, session: &Session, round: u64, last_ticket: Ticket, tickets: &[Ticket]) {
-        let answer = Answer { function: key("f"), round, last_ticket, tickets: tickets.to_vec(), has_idle: false };
+    fn answer(&mut self, session: &Session, round: u64, last_number: LeaseNumber, numbers: &[LeaseNumber]) {
+        let answer = Answer { function: key("f"), round, last_number, numbers: numbers.to_vec(), has_idle: false };
         self.send(session, FromRouter::Answer(answer));
     }
 }

@@ -6,7 +6,7 @@ use super::*;
 fn after_two_changes(limits: Limits) -> (Fixture, Session, [LeaseId; 2], StartId) {
     let mut fixture = Fixture::new(limits);
     let a = fixture.hello("a", 1, &[]);
-    let waiters = [1, 2].map(|ticket| fixture.acquire_as(&a, ticket));
+    let waiters = [1, 2].map(|number| fixture.acquire_as(&a, number));
     let (first, _) = only(fixture.starts());
     fixture.update(limits);
     let (kept, _) = only(fixture.starts());

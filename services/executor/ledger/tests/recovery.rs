@@ -64,11 +64,11 @@ fn a_pod_of_old_code_outlasts_the_requests_that_may_be_on_it() {
     assert!(
         fixture.took_command(&Command::Control(
             holder.router.clone(),
-            ToRouter::Recalled { function: key("f"), ticket: 1 }
+            ToRouter::Recalled { function: key("f"), number: 1 }
         ))
     );
     assert_eq!(retirements(&mut fixture), []);
-    fixture.send(&holder, FromRouter::Released { ticket: 1, idle: Duration::ZERO });
+    fixture.send(&holder, FromRouter::Released { number: 1, idle: Duration::ZERO });
     assert_eq!(retirements(&mut fixture), [(pod_of(101), SHORT_GRACE)]);
 }
 
@@ -84,11 +84,11 @@ fn an_executor_that_was_paused_gives_routers_their_time_again() {
 fn the_longest_idle_pod_is_evicted_and_never_a_busy_one() {
     let mut fixture = Fixture::new(limits(5, 1));
     let router = fixture.hello("a", 1, &[]);
-    let pods: Vec<_> = (1..=3).map(|ticket| (key("f"), fixture.cold_start(Some((&router, ticket))).1)).collect();
+    let pods: Vec<_> = (1..=3).map(|number| (key("f"), fixture.cold_start(Some((&router, number))).1)).collect();
     assert!(!fixture.ledger.evict_one(fixture.now, &key("g"), &pods));
 
     fixture.wait(seconds(9));
-    let idle = |ticket, lasted| LeaseUsage { trace: None, ticket, busy: false, lasted: seconds(lasted), requests: 1 };
+    let idle = |number, lasted| LeaseUsage { trace: None, number, busy: false, lasted: seconds(lasted), requests: 1 };
     let usage = FunctionUsage {
         longest_wait: None,
         function: key("f"),

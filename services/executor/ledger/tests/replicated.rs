@@ -42,10 +42,10 @@ fn a_router_gets_one_lease_on_each_replica_and_loses_a_faulty_one_for_a_second()
     let mut fixture = Fixture::new(replicated(1));
     let a = fixture.hello("a", 1, &[]);
     let replica = fixture.add_replica(1);
-    let [first, second] = [1, 2].map(|ticket| fixture.acquire_as(&a, ticket));
+    let [first, second] = [1, 2].map(|number| fixture.acquire_as(&a, number));
     assert_eq!((fixture.granted(), fixture.info().waiters), (vec![(first.clone(), replica.clone())], 0));
 
-    fixture.send(&a, FromRouter::PodFault { ticket: 1, fault: Fault::Unreachable });
+    fixture.send(&a, FromRouter::PodFault { number: 1, fault: Fault::Unreachable });
     assert_eq!(only(fixture.recalled()), first);
     fixture.release(&first);
     fixture.wait(millis(999));

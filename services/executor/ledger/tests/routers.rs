@@ -3,7 +3,7 @@
 use super::*;
 use crate::contract::Fault;
 
-/// Router `a` holds the function's only slot as ticket 1, and a direct client waits for it.
+/// Router `a` holds the function's only slot as number 1, and a direct client waits for it.
 fn contended() -> (Fixture, Session, LeaseId, PodName, LeaseId) {
     let mut fixture = Fixture::new(limits(1, 1));
     let a = fixture.hello("a", 1, &[]);
@@ -12,8 +12,8 @@ fn contended() -> (Fixture, Session, LeaseId, PodName, LeaseId) {
     (fixture, a, held, pod, waiter)
 }
 
-fn recall(session: &Session, ticket: Ticket) -> Command {
-    Command::Control(session.router.clone(), ToRouter::Recalled { function: key("f"), ticket })
+fn recall(session: &Session, number: LeaseNumber) -> Command {
+    Command::Control(session.router.clone(), ToRouter::Recalled { function: key("f"), number })
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn only_the_open_session_counts() {
     fixture.send(&old, FromRouter::Goodbye);
     fixture.ledger.control_stream_ended(fixture.now, &old);
     assert_eq!(fixture.granted(), []);
-    assert_eq!(fixture.try_acquire(Some((new, 1))), Err(Error::Invalid("ticket 1 is already in use".into())));
+    assert_eq!(fixture.try_acquire(Some((new, 1))), Err(Error::Invalid("number 1 is already in use".into())));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_listed_lease_outlives_its_stream_and_is_wanted_anew() {
     fixture.ledger.stream_ended(fixture.now, &held);
     fixture.wait(seconds(60));
     assert_eq!((fixture.granted(), fixture.retired()), (vec![], vec![]));
-    fixture.send(&a, FromRouter::Released { ticket: 1, idle: Duration::ZERO });
+    fixture.send(&a, FromRouter::Released { number: 1, idle: Duration::ZERO });
     assert_eq!(fixture.granted(), [(waiter, pod)]);
 }
 
@@ -103,7 +103,7 @@ fn a_pod_with_more_claims_than_slots_is_drained() {
     assert_eq!(only(fixture.recalled()), held);
     fixture.release(&held);
     assert_eq!(fixture.retired(), []);
-    fixture.send(&b, FromRouter::Released { ticket: 1, idle: Duration::ZERO });
+    fixture.send(&b, FromRouter::Released { number: 1, idle: Duration::ZERO });
     assert_eq!(only(fixture.retired()).2, RetireReason::Overbooked);
 }
 
@@ -158,7 +158,7 @@ fn a_reported_fault_drains_the_pod() {
     for (fault, reason) in [(Fault::Unreachable, RetireReason::Unreachable), (Fault::TimedOut, RetireReason::TimedOut)]
     {
         let (mut fixture, a, held, pod, _) = contended();
-        fixture.send(&a, FromRouter::PodFault { ticket: 1, fault });
+        fixture.send(&a, FromRouter::PodFault { number: 1, fault });
         assert_eq!(only(fixture.recalled()), held);
         fixture.release(&held);
         assert_eq!((fixture.granted(), fixture.retired()), (vec![], vec![(pod, SHORT_GRACE, reason)]));

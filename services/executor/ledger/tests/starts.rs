@@ -14,7 +14,7 @@ fn kept() -> (Fixture, Session, LeaseId, PodName) {
 fn slots_of_a_starting_pod_count_as_supply() {
     let mut fixture = Fixture::new(limits(10, 3));
     let a = fixture.hello("a", 1, &[]);
-    (1..=3).for_each(|ticket| drop(fixture.acquire_as(&a, ticket)));
+    (1..=3).for_each(|number| drop(fixture.acquire_as(&a, number)));
     assert_eq!(only(fixture.starts()).1, StartReason::FirstCall);
     assert_eq!(fixture.wanted(&a), Some((Demand { slots: 0, starting_slots: 3 }, None)));
     fixture.acquire();
@@ -105,7 +105,7 @@ fn an_answer_frees_what_it_leaves_out_ahead_of_the_release() {
 }
 
 #[test]
-fn an_answer_withdraws_acquires_but_says_nothing_of_later_tickets() {
+fn an_answer_withdraws_acquires_but_says_nothing_of_later_leases() {
     let (mut fixture, a, ..) = kept();
     fixture.acquire_as(&a, 2);
     let round = fixture.round(&a);
@@ -148,7 +148,7 @@ fn a_holder_with_an_idle_lease_is_asked_again_under_the_same_deadline() {
     fixture.acquire();
     let round = fixture.round(&a);
     fixture.wait(millis(200));
-    let answer = Answer { function: key("f"), round, last_ticket: 1, tickets: vec![1], has_idle: true };
+    let answer = Answer { function: key("f"), round, last_number: 1, numbers: vec![1], has_idle: true };
     fixture.send(&a, FromRouter::Answer(answer));
     assert_ne!(fixture.round(&a), round);
     assert_eq!(fixture.starts(), []);

@@ -105,7 +105,7 @@ fn free_capacity(attempt: &Attempt, refusal: &QuotaRefusal) -> Result<(), StartE
     let action = if refusal.could_fit { ctx.update_quietly(namespace, request) } else { QuotaAction::GiveUp };
     let is_evicting = match &action {
         QuotaAction::Wait => return Ok(()),
-        QuotaAction::Evict(pods) => (hooks.make_room)(pods),
+        QuotaAction::Evict(pods) => (hooks.evict_pod)(pods),
         QuotaAction::GiveUp => false,
     };
     ctx.update_quietly(namespace, |state| {

@@ -20,7 +20,7 @@ use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Namespace},
     executor::backend::{StartError, StartHooks, StartedPod},
-    fetcher::OrderError,
+    fetcher::SpecializeError,
     telemetry::traces::step,
 };
 
@@ -42,12 +42,13 @@ pub(super) async fn start(
     loop {
         let attempt = Attempt::new(&start);
         let time_left = limit.saturating_sub(began.elapsed());
-        let pod = timeout(time_left, step("claim pod", claim_pod(&attempt))).await.map_err(|_| {
-            let environment = &code.environment.key;
-            let limit = humantime::format_duration(limit);
-            let cause = start.waiting_for.lock().take().map(|cause| format!(": {cause}")).unwrap_or_default();
-            StartError::NoPod(format!("no pod of environment {environment} was ready within {limit}{cause}"))
-        })??;
+        let pod =
+            timeout(time_left, step(tracing::info_span!("claim pod"), claim_pod(&attempt))).await.map_err(|_| {
+                let environment = &code.environment.key;
+                let limit = humantime::format_duration(limit);
+                let cause = start.waiting_for.lock().take().map(|cause| format!(": {cause}")).unwrap_or_default();
+                StartError::NoPod(format!("no pod of environment {environment} was ready within {limit}{cause}"))
+            })??;
         pods_tried += 1;
 
         let loading = LoadingPod { ctx, namespace, name: pod.name.as_str(), restarts: pod.restarts };
@@ -59,8 +60,8 @@ pub(super) async fn start(
                 }
                 return Ok(pod.into_started());
             }
-            Err(OrderError::Function(cause)) => return Err(StartError::Load(cause)),
-            Err(OrderError::Pod(cause)) => format!("pod {namespace}/{}: {cause}", pod.name),
+            Err(SpecializeError::Function(cause)) => return Err(StartError::Load(cause)),
+            Err(SpecializeError::Pod(cause)) => format!("pod {namespace}/{}: {cause}", pod.name),
         };
         if pods_tried == MAX_PODS_PER_START {
             // The ledger would retry a `NoPod` error at once, and so use up the whole pool.

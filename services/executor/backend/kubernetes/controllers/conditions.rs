@@ -16,7 +16,7 @@ use super::{
     writes::{Backoffs, WRITES_PER_PASS, patch},
 };
 use crate::{
-    catalog::{Condition, Record},
+    catalog::{Condition, StoredMetadata},
     contract::{Generation, Uid},
     kubernetes::api::{CONFLICT, NOT_FOUND},
 };
@@ -74,7 +74,7 @@ impl ConditionController {
     }
 
     /// Returns false if the conditions may have to be written again.
-    async fn write(&mut self, client: &Client, record: &Record, desired: &[DesiredCondition]) -> bool {
+    async fn write(&mut self, client: &Client, record: &StoredMetadata, desired: &[DesiredCondition]) -> bool {
         let kind = self.kind;
         let change = json!({"status": {"conditions": merge(record, desired)}});
         match patch(client, kind, record, Some("status"), change).await {
@@ -97,7 +97,7 @@ impl ConditionController {
 
 /// Merges the desired conditions into the stored ones. Those of other types stay, and so does the transition time of
 /// each whose status has not changed.
-fn merge(record: &Record, desired: &[DesiredCondition]) -> Vec<Condition> {
+fn merge(record: &StoredMetadata, desired: &[DesiredCondition]) -> Vec<Condition> {
     let mut conditions = record.conditions.clone();
     for wanted in desired {
         let status = if wanted.is_true { "True" } else { "False" };

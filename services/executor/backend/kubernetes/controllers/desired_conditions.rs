@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    catalog::{FAILED_BUILD, Overview, Record, Standing},
+    catalog::{ClusterSnapshot, FAILED_BUILD, StoredMetadata, StoredObject},
     contract::{Key, Trigger, TriggerPath},
 };
 
@@ -29,15 +29,15 @@ impl DesiredCondition {
 }
 
 /// Objects, each with the conditions that it should have.
-pub(super) type Desired<'a> = Vec<(&'a Record, Vec<DesiredCondition>)>;
+pub(super) type Desired<'a> = Vec<(&'a StoredMetadata, Vec<DesiredCondition>)>;
 
-fn gets_conditions(snapshot: &Overview, record: &Record) -> bool {
+fn gets_conditions(snapshot: &ClusterSnapshot, record: &StoredMetadata) -> bool {
     record.deleted_at.is_none() && !snapshot.unread.contains(&record.key.namespace)
 }
 
-pub(super) fn of_functions(snapshot: &Overview) -> Desired<'_> {
+pub(super) fn of_functions(snapshot: &ClusterSnapshot) -> Desired<'_> {
     let known = snapshot.functions.iter().filter(|function| gets_conditions(snapshot, &function.record));
-    let desired = known.filter_map(|Standing { record, served, problem }| {
+    let desired = known.filter_map(|StoredObject { record, served, problem }| {
         let fault = match problem {
             Some(problem) => Some(("InvalidSpec", problem.as_str())),
             None => served
@@ -55,7 +55,7 @@ pub(super) fn of_functions(snapshot: &Overview) -> Desired<'_> {
 }
 
 /// `ingress_errors` says why a trigger does not have the Ingress that it asks for.
-pub(super) fn of_triggers<'a>(snapshot: &'a Overview, ingress_errors: &HashMap<Key, String>) -> Desired<'a> {
+pub(super) fn of_triggers<'a>(snapshot: &'a ClusterSnapshot, ingress_errors: &HashMap<Key, String>) -> Desired<'a> {
     let functions = snapshot.functions.iter().filter(|function| function.served.is_some());
     let functions: HashSet<_> = functions.map(|function| &function.record.key).collect();
     let missing = |trigger: &Trigger| {
@@ -66,7 +66,7 @@ pub(super) fn of_triggers<'a>(snapshot: &'a Overview, ingress_errors: &HashMap<K
     let conflicts = conflicts(served.filter(|trigger| missing(trigger).is_none()).collect());
 
     let known = snapshot.triggers.iter().filter(|trigger| gets_conditions(snapshot, &trigger.record));
-    let desired = known.filter_map(|Standing { record, served, problem }| {
+    let desired = known.filter_map(|StoredObject { record, served, problem }| {
         let fault = match problem {
             Some(problem) => Some((reason_of(problem), problem.clone())),
             None => missing(served.as_ref()?)

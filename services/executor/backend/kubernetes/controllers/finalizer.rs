@@ -7,7 +7,7 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::writes::{Backoffs, WRITES_PER_PASS, patch};
-use crate::{catalog::Overview, contract::Uid};
+use crate::{catalog::ClusterSnapshot, contract::Uid};
 
 const FINALIZER: &str = "fission.io/function-cleanup";
 /// Time for Fission's executor, if it still runs, to clean up after the function and remove the finalizer itself.
@@ -18,7 +18,7 @@ pub(super) struct FinalizerController(Backoffs<Uid>);
 
 impl FinalizerController {
     /// Returns whether there is more to do.
-    pub async fn reconcile(&mut self, client: &Client, snapshot: &Overview) -> bool {
+    pub async fn reconcile(&mut self, client: &Client, snapshot: &ClusterSnapshot) -> bool {
         let mut due = Vec::new();
         let mut is_waiting = false;
         for record in snapshot.functions.iter().map(|function| &function.record) {

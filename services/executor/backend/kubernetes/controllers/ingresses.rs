@@ -18,7 +18,7 @@ use super::{
     writes::{Backoffs, WRITE_INTERVAL, WRITES_PER_PASS},
 };
 use crate::{
-    catalog::{Overview, Standing},
+    catalog::{ClusterSnapshot, StoredObject},
     contract::{Generation, Key},
     kubernetes::{ApiError, WatchEvent, api, watch},
 };
@@ -68,7 +68,7 @@ impl IngressController {
     }
 
     /// Adds to `errors` why a trigger does not get the Ingress that it asks for. Returns whether there is more to do.
-    pub async fn reconcile(&mut self, snapshot: &Overview, errors: &mut HashMap<Key, String>) -> bool {
+    pub async fn reconcile(&mut self, snapshot: &ClusterSnapshot, errors: &mut HashMap<Key, String>) -> bool {
         let Some(stored) = &self.stored else { return true };
         let mut failures = HashMap::new();
         let mut budget = WRITES_PER_PASS;
@@ -99,12 +99,12 @@ impl IngressController {
     fn plan(
         &self,
         stored: &HashMap<String, Ingress>,
-        snapshot: &Overview,
+        snapshot: &ClusterSnapshot,
         errors: &mut HashMap<Key, String>,
     ) -> Vec<(Key, WriteId, Write)> {
         let mut unwanted: HashMap<_, _> = stored.iter().collect();
         let mut writes = Vec::new();
-        for Standing { record, served, problem } in &snapshot.triggers {
+        for StoredObject { record, served, problem } in &snapshot.triggers {
             let Some(config) = record.ingress.as_ref().filter(|_| record.deleted_at.is_none()) else { continue };
             let name = self.settings.name(&record.key);
             let (Ok(config), Some(trigger), None) = (config, served, problem) else {

@@ -17,7 +17,7 @@ use tokio::{sync::mpsc, time::sleep};
 
 pub(crate) use self::desired_ingress::IngressSettings;
 use self::{conditions::ConditionController, finalizer::FinalizerController, ingresses::IngressController};
-use crate::catalog::Overview;
+use crate::catalog::ClusterSnapshot;
 
 /// The pause also lets objects that are applied together all arrive before any gets its conditions.
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
@@ -25,7 +25,7 @@ const PASS_INTERVAL: Duration = Duration::from_millis(500);
 /// Runs until the future is dropped. Only the leader may call it.
 pub(crate) async fn run_controllers(
     client: Client,
-    mut snapshots: mpsc::Receiver<Overview>,
+    mut snapshots: mpsc::Receiver<ClusterSnapshot>,
     ingresses: Option<IngressSettings>,
 ) -> Infallible {
     // The first snapshot comes once the catalog is complete.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    catalog::Record,
+    catalog::StoredMetadata,
     kubernetes::{ApiError, RetryTimer, api, backoff},
 };
 
@@ -53,7 +53,7 @@ impl<K: Eq + Hash> Backoffs<K> {
 pub(super) async fn patch<T: serde::de::DeserializeOwned>(
     client: &kube::Client,
     kind: &str,
-    object: &Record,
+    object: &StoredMetadata,
     subresource: Option<&str>,
     mut change: Value,
 ) -> Result<T, ApiError> {

@@ -7,7 +7,7 @@ use super::{ManifestError, PodSpecError, Settings, merge};
 use crate::{
     catalog::{Environment, Workload, unsafe_fields},
     contract::Key,
-    fetcher::{FETCHER_PORT, HEALTH_PATH, HOLD_PATH, RUNTIME_PORT},
+    fetcher::{FETCHER_PORT, HEALTH_PATH, PRE_STOP_PATH, RUNTIME_PORT},
     kubernetes::{Labels, labels},
 };
 
@@ -86,7 +86,7 @@ fn runtime(name: &str, settings: &Settings, environment: &Environment, workload:
         "volumeMounts": shared_mounts(),
         // The fetcher delays its answer, which keeps the runtime up for requests in flight. Unlike a sleep, this
         // lets a generic pod go at once, and is not capped by the pod's own grace period.
-        "lifecycle": {"preStop": {"httpGet": {"path": HOLD_PATH, "port": FETCHER_PORT}}},
+        "lifecycle": {"preStop": {"httpGet": {"path": PRE_STOP_PATH, "port": FETCHER_PORT}}},
     })
 }
 

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     catalog::Function,
-    contract::{Namespace, PodName, Witness},
+    contract::{FetcherEndpoint, Namespace, PodName},
     executor::backend::{Endpoint, StartError},
 };
 
@@ -140,7 +140,7 @@ fn endpoint(stage: &Stage, pod: &PodState, port: u16, has_fetcher: bool) -> Resu
     }
     let is_ready = observed.health == Health::Ready && (matches!(stage, Stage::Loaded { .. }) || !has_fetcher);
     let ip = observed.ip.filter(|_| is_ready).ok_or(PodLoss::ReplicaNotReady)?;
-    Ok(Endpoint { address: SocketAddr::new(ip, port), witness: observed.fetcher().filter(|_| has_fetcher) })
+    Ok(Endpoint { address: SocketAddr::new(ip, port), fetcher: observed.fetcher().filter(|_| has_fetcher) })
 }
 
 /// Starts to load the function into a new replica, and deletes one that has lost its code or failed to load it.
@@ -177,7 +177,14 @@ fn load_or_delete(
     delete_pod(&target.ctx, &target.namespace, name, pod, grace);
 }
 
-async fn load(target: Target, function: Arc<Function>, claim: Claim, name: String, fetcher: Witness, restarts: i32) {
+async fn load(
+    target: Target,
+    function: Arc<Function>,
+    claim: Claim,
+    name: String,
+    fetcher: FetcherEndpoint,
+    restarts: i32,
+) {
     let Ok(code) = &function.code else { return };
     let load = async {
         // The pod is not Ready before it is loaded, so only a connection shows that its fetcher listens.

@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 
 use crate::{
-    contract::{Key, Uid, Witness},
+    contract::{FetcherEndpoint, Key, Uid},
     executor::backend::kubernetes::claim::{Claim, Loaded},
     fetcher::FETCHER_PORT,
     kubernetes::labels::{self, annotation, label},
@@ -133,8 +133,8 @@ impl ObservedPod {
         }
     }
 
-    pub fn fetcher(&self) -> Option<Witness> {
-        Some(Witness { address: SocketAddr::new(self.ip?, FETCHER_PORT), pod_uid: self.uid.clone() })
+    pub fn fetcher(&self) -> Option<FetcherEndpoint> {
+        Some(FetcherEndpoint { address: SocketAddr::new(self.ip?, FETCHER_PORT), pod_uid: self.uid.clone() })
     }
 
     pub fn has_ended(&self) -> bool {

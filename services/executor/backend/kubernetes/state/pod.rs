@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::observed::{Exit, Health, ObservedPod, Role};
 use crate::{
-    contract::{PodName, Witness},
+    contract::{FetcherEndpoint, PodName},
     executor::backend::{Endpoint, StartedPod, kubernetes::claim::Claim},
     fetcher::RUNTIME_PORT,
 };
@@ -51,7 +51,7 @@ pub(crate) struct ReservedPod {
     pub name: PodName,
     pub version: String,
     pub restarts: i32,
-    pub fetcher: Witness,
+    pub fetcher: FetcherEndpoint,
     loss: watch::Receiver<Option<PodLoss>>,
 }
 
@@ -206,7 +206,7 @@ impl ReservedPod {
     pub fn into_started(self) -> StartedPod {
         let lost = self.lost();
         let address = SocketAddr::new(self.fetcher.address.ip(), RUNTIME_PORT);
-        let endpoint = Endpoint { address, witness: Some(self.fetcher) };
+        let endpoint = Endpoint { address, fetcher: Some(self.fetcher) };
         StartedPod { name: self.name, endpoint, gone: Box::pin(async { lost.await.to_string() }) }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
         Endpoint, StartError, StartedPod,
         kubernetes::manifests::{Built, ReplicaManifests},
     },
-    fetcher::OrderError,
+    fetcher::SpecializeError,
     kubernetes::{RetryTimer, backoff},
 };
 
@@ -169,7 +169,7 @@ impl ReplicatedFunction {
         self.replicas.values().filter_map(|replica| Some(&replica.ready.as_ref()?.0))
     }
 
-    pub fn finish_load(&mut self, name: &str, uid: &Uid, outcome: Result<(), OrderError>) {
+    pub fn finish_load(&mut self, name: &str, uid: &Uid, outcome: Result<(), SpecializeError>) {
         let Some(replica) = self.replicas.get_mut(name).filter(|replica| replica.uid == *uid) else { return };
         let Stage::Loading { restarts, .. } = replica.stage else { return };
         let Err(error) = outcome else {
@@ -178,7 +178,7 @@ impl ReplicatedFunction {
             return;
         };
         tracing::warn!(function = %self.function.route.meta, "replica {name} did not load: {error}");
-        let is_bad_pod = matches!(error, OrderError::Pod(_)) && self.failed_loads.failures < MAX_BAD_PODS;
+        let is_bad_pod = matches!(error, SpecializeError::Pod(_)) && self.failed_loads.failures < MAX_BAD_PODS;
         let delay = self.failed_loads.fail(LOAD_BACKOFF);
         let until = if is_bad_pod { Instant::now() } else { Instant::now() + delay };
         replica.stage = Stage::Failed { cause: error.to_string(), until };

@@ -64,7 +64,7 @@ async fn a_pod_has_one_owner_and_none_is_orphaned() {
     let lost = pods.into_iter().next().unwrap().unwrap();
     let not_ready = Patch::Strategic(json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}));
     fixture.pods.patch_status(lost.name.as_str(), &PatchParams::default(), &not_ready).await.unwrap();
-    assert_eq!(timeout(PATIENCE, lost.gone).await.unwrap(), "the pod's node is lost");
+    assert_eq!(timeout(TEST_TIMEOUT, lost.gone).await.unwrap(), "the pod's node is lost");
 }
 
 fn first(names: BTreeSet<String>) -> String {

@@ -21,8 +21,8 @@ use crate::{
     catalog::Workload,
     contract::{Revision, Uid},
     executor::backend::{
-        MakeRoom,
-        contract::{self, PATIENCE, Subject, answering, call, until},
+        EvictPod,
+        contract::{self, Subject, TEST_TIMEOUT, answering, call, until},
     },
     kubernetes::labels,
     testing::{self, cluster::Cluster},
@@ -61,7 +61,7 @@ impl Fixture {
 
     async fn executor_with(&self, config: Config, api: FaultyApi) -> Executor {
         let backend = KubernetesBackend::connect(api.around(self.client.clone()), config).await.unwrap();
-        let inheritance = timeout(PATIENCE, backend.inherit()).await.unwrap().unwrap();
+        let inheritance = timeout(TEST_TIMEOUT, backend.inherit()).await.unwrap().unwrap();
         Executor { backend, api, inheritance: inheritance.into() }
     }
 
@@ -103,13 +103,13 @@ impl Executor {
         &self,
         function: &str,
         environment: &Environment,
-        make_room: MakeRoom,
+        evict_pod: EvictPod,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let code = contract::code(environment, &answering(function));
         self.backend.start(
             testing::route(function, 1, testing::limits(10, 1)),
             code,
-            StartHooks { make_room, ..Default::default() },
+            StartHooks { evict_pod, ..Default::default() },
         )
     }
 }

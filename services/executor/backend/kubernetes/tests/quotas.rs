@@ -16,7 +16,7 @@ async fn allow(fixture: &Fixture, pods: u32) {
 }
 
 /// Gives up the pod of `victim`, as the ledger would, and notes each call.
-fn evicting(executor: &Arc<Executor>, victim: &'static str, calls: &Arc<Mutex<usize>>) -> MakeRoom {
+fn evicting(executor: &Arc<Executor>, victim: &'static str, calls: &Arc<Mutex<usize>>) -> EvictPod {
     let executor = Arc::downgrade(executor);
     let calls = calls.clone();
     Box::new(move |pods| {

@@ -87,5 +87,5 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
     let adopted = third.inheritance.lock().pods.pop().unwrap().pod;
     assert_eq!(call(&adopted).await.unwrap(), "kept");
     fixture.pods.delete(adopted.name.as_str(), &Default::default()).await.unwrap();
-    assert_eq!(timeout(PATIENCE, adopted.gone).await.unwrap(), "the pod was deleted");
+    assert_eq!(timeout(TEST_TIMEOUT, adopted.gone).await.unwrap(), "the pod was deleted");
 }

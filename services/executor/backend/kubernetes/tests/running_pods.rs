@@ -13,15 +13,15 @@ async fn a_fresh_list_finds_unwatched_pods_and_a_failed_one_decides_nothing() {
     let pod = executor.start("f", &python).await.unwrap();
 
     executor.api.inject("GET /api/v1/namespaces/default/pods", Fault::Refuse(500), usize::MAX);
-    let running = executor.backend.census().await;
-    assert_eq!((running.pods, running.undecided), (vec![], [pod.name.clone()].into()));
+    let running = executor.backend.running_pods().await;
+    assert_eq!((running.pods, running.unverified), (vec![], [pod.name.clone()].into()));
     executor.api.clear();
 
     // This back end has not started its watches.
     let blind = KubernetesBackend::connect(fixture.client.clone(), config()).await.unwrap();
-    let found: Vec<_> = blind.census().await.pods.into_iter().map(|pod| pod.name).collect();
+    let found: Vec<_> = blind.running_pods().await.pods.into_iter().map(|pod| pod.name).collect();
     assert_eq!(found, std::slice::from_ref(&pod.name));
     blind.retire(&pod.name, AT_ONCE);
-    assert_eq!(timeout(PATIENCE, pod.gone).await.unwrap(), "the pod was deleted");
-    assert_eq!(blind.census().await.pods, []);
+    assert_eq!(timeout(TEST_TIMEOUT, pod.gone).await.unwrap(), "the pod was deleted");
+    assert_eq!(blind.running_pods().await.pods, []);
 }

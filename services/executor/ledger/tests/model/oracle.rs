@@ -49,10 +49,10 @@ pub struct Router {
     pub is_connected: bool,
     pub is_frozen: bool,
     pub last_heard: Instant,
-    pub last_ticket: Ticket,
+    pub last_number: LeaseNumber,
     pub wanted: BTreeMap<Key, (u32, Option<u64>)>,
     /// Leases that the ledger ended when it declared the router lost.
-    pub lost_leases: Vec<(Key, Ticket, PodName)>,
+    pub lost_leases: Vec<(Key, LeaseNumber, PodName)>,
 }
 
 #[derive(Default)]
@@ -76,8 +76,8 @@ impl Oracle {
             Command::Lease(id, LeaseEvent::Granted(grant)) => self.granted(&id, &grant),
             Command::Lease(id, LeaseEvent::Recalled) => self.claims.get_mut(&id).unwrap().recalled = true,
             Command::Lease(id, LeaseEvent::Ended(outcome)) => self.ended(now, &id, outcome.is_err()),
-            Command::Control(router, ToRouter::Recalled { ticket, .. }) => {
-                self.claims.entry(LeaseId::of(&router, ticket)).and_modify(|claim| claim.recalled = true);
+            Command::Control(router, ToRouter::Recalled { number, .. }) => {
+                self.claims.entry(LeaseId::of(&router, number)).and_modify(|claim| claim.recalled = true);
             }
             Command::Control(router, ToRouter::Wanted { function, demand, round }) => {
                 let wanted = self.routers.get_mut(&router).unwrap().wanted.entry(function).or_default();
@@ -132,7 +132,7 @@ impl Oracle {
                 let pod = self.pods.get_mut(&name).unwrap();
                 pod.must_retire = true;
                 pod.has_lost_leases = true;
-                router.lost_leases.push((claim.function, id.ticket, name));
+                router.lost_leases.push((claim.function, id.number, name));
             }
             (ClaimState::Releasing, ..) => {}
             _ => panic!("safe: {id} was taken from its holder"),
@@ -223,6 +223,6 @@ impl Router {
         let session = session(id.as_str(), 0);
         let wanted = BTreeMap::new();
         let lost_leases = Vec::new();
-        Self { session, is_connected: false, is_frozen: false, last_heard, last_ticket: 0, wanted, lost_leases }
+        Self { session, is_connected: false, is_frozen: false, last_heard, last_number: 0, wanted, lost_leases }
     }
 }

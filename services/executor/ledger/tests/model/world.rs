@@ -93,7 +93,7 @@ impl World {
             Step::Answer(router) => self.answer(&router_id(router))?,
             Step::Fault(pick) => {
                 let id = self.pick(pick, |claim| claim.pod.is_some() && claim.state == ClaimState::Needed)?;
-                self.send(id.router.as_ref()?, FromRouter::PodFault { ticket: id.ticket, fault: Fault::Unreachable })?;
+                self.send(id.router.as_ref()?, FromRouter::PodFault { number: id.number, fault: Fault::Unreachable })?;
                 self.oracle.pods.get_mut(self.oracle.claims[&id].pod.as_ref()?)?.must_retire = true;
             }
             Step::Hello(router) => self.hello(&router_id(router)),
@@ -189,8 +189,8 @@ impl World {
             Acquire { trace: None, function: self.oracle.routes.get(&function)?.meta.clone(), holder: None };
         if let Some(router) = router {
             let router = self.responsive_router(&router_id(router))?;
-            router.last_ticket += 1;
-            acquire.holder = Some((router.session.clone(), router.last_ticket));
+            router.last_number += 1;
+            acquire.holder = Some((router.session.clone(), router.last_number));
         }
         let id = self.ledger.acquire(self.now, acquire, None).unwrap();
         self.oracle.claims.insert(id, Claim::new(function, self.oracle.step, self.now));
@@ -201,7 +201,7 @@ impl World {
         if self.oracle.claims[id].has_stream {
             self.ledger.release(self.now, id, Duration::ZERO);
         } else {
-            self.send(id.router.as_ref()?, FromRouter::Released { ticket: id.ticket, idle: Duration::ZERO })?;
+            self.send(id.router.as_ref()?, FromRouter::Released { number: id.number, idle: Duration::ZERO })?;
         }
         self.oracle.claims.get_mut(id)?.state = ClaimState::Released;
         self.check_commands();
@@ -219,10 +219,10 @@ impl World {
 
     fn answer(&mut self, id: &RouterId) -> Option<()> {
         let router = self.responsive_router(id)?;
-        let last_ticket = router.last_ticket;
+        let last_number = router.last_number;
         let (function, mut owed, round) =
             router.wanted.iter_mut().find_map(|(key, (slots, round))| Some((key.clone(), *slots, round.take()?)))?;
-        let mut answer = Answer { function: function.clone(), round, last_ticket, tickets: vec![], has_idle: false };
+        let mut answer = Answer { function: function.clone(), round, last_number, numbers: vec![], has_idle: false };
         let is_its = |lease: &LeaseId, claim: &Claim| lease.router.as_ref() == Some(id) && claim.function == function;
         for (lease, claim) in self.oracle.claims.iter_mut().filter(|(lease, claim)| is_its(lease, claim)) {
             if claim.state == ClaimState::Idle && owed > 0 {
@@ -230,7 +230,7 @@ impl World {
                 owed -= 1;
             }
             answer.has_idle |= claim.state == ClaimState::Idle;
-            answer.tickets.extend((claim.state != ClaimState::Releasing).then_some(lease.ticket));
+            answer.numbers.extend((claim.state != ClaimState::Releasing).then_some(lease.number));
         }
         self.send(id, FromRouter::Answer(answer))
     }
@@ -243,19 +243,19 @@ impl World {
         let session = router.session.clone();
         let lost_leases = std::mem::take(&mut router.lost_leases);
         let mut held = BTreeMap::<Key, Vec<_>>::new();
-        for (function, ticket, pod) in &lost_leases {
-            held.entry(function.clone()).or_default().push((*ticket, pod.clone()));
+        for (function, number, pod) in &lost_leases {
+            held.entry(function.clone()).or_default().push((*number, pod.clone()));
         }
         for (lease, claim) in self.oracle.claims.iter_mut().filter(|(lease, _)| lease.router.as_ref() == Some(id)) {
             if let Some(pod) = claim.pod.clone().filter(|_| claim.state != ClaimState::Releasing) {
-                held.entry(claim.function.clone()).or_default().push((lease.ticket, pod));
+                held.entry(claim.function.clone()).or_default().push((lease.number, pod));
                 claim.is_moving = std::mem::take(&mut claim.has_stream);
             }
         }
         let holdings = held.into_iter().map(|(function, leases)| Holding { function, leases }).collect();
         self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
-        for (_, ticket, _) in lost_leases {
-            self.ledger.router_message(self.now, &session, FromRouter::Released { ticket, idle: Duration::ZERO });
+        for (_, number, _) in lost_leases {
+            self.ledger.router_message(self.now, &session, FromRouter::Released { number, idle: Duration::ZERO });
         }
     }
 }

@@ -1,0 +1,82 @@
+//! Why a function did not answer a request, and the status that the caller gets instead.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+/// nginx's status for a caller that hung up. It appears only in metrics, logs and spans.
+pub(crate) const CALLER_LEFT: u16 = 499;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum InvocationError {
+    #[error("there is no such function")]
+    NotFound,
+    #[error("too many requests already wait for this function")]
+    QueueFull,
+    #[error("waiting requests take all the memory that --max-buffered-mib allows them")]
+    BuffersFull,
+    #[error("every slot stayed busy for the whole queue timeout")]
+    QueueTimeout,
+    #[error("{0}")]
+    LoadFailed(Arc<str>),
+    #[error("{0}")]
+    NoPod(Arc<str>),
+    #[error("the executor cannot be reached")]
+    NoExecutor,
+    #[error("no pod of the function takes connections")]
+    ConnectionRefused,
+    #[error("cannot open a connection: {0}")]
+    CannotDial(Arc<str>),
+    #[error("the pod broke the connection: {0}")]
+    Broken(Arc<str>),
+    #[error("the function's timeout passed")]
+    TimedOut,
+    #[error("the function sent nothing for its stream's idle timeout")]
+    StreamIdle,
+    #[error("the stream reached its maximum duration")]
+    StreamTooLong,
+    #[error("no answer from the fallback {0}")]
+    FallbackFailed(Arc<str>),
+    #[error("the fallback leads back to Tapline; it must be Fission's own router")]
+    FallbackLoop,
+    #[error("the caller broke off its request")]
+    CallerLeft,
+}
+
+impl InvocationError {
+    pub fn broken(cause: impl ToString) -> Self {
+        Self::Broken(cause.to_string().into())
+    }
+
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.classify().0).unwrap_or(StatusCode::BAD_GATEWAY)
+    }
+
+    pub fn component(&self) -> &'static str {
+        self.classify().1
+    }
+
+    pub fn reason(&self) -> &'static str {
+        self.classify().2
+    }
+
+    /// The status, with the component and the reason that Fission v1.27 reports.
+    fn classify(&self) -> (u16, &'static str, &'static str) {
+        match self {
+            Self::NotFound => (404, "router", "function_not_found"),
+            Self::QueueFull | Self::BuffersFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),
+            Self::CallerLeft => (CALLER_LEFT, "router", "client_disconnect"),
+            Self::LoadFailed(_) => (500, "executor", "specialization_failed"),
+            Self::ConnectionRefused => (502, "function", "connection_refused"),
+            Self::CannotDial(_) => (502, "router", "dial_error"),
+            Self::Broken(_) => (502, "function", "function_error"),
+            Self::NoPod(_) => (503, "executor", "capacity_exceeded"),
+            Self::NoExecutor => (503, "executor", "executor_unavailable"),
+            Self::TimedOut => (504, "timeout", "function_timeout"),
+            Self::StreamIdle => (504, "timeout", "stream_idle"),
+            Self::StreamTooLong => (504, "timeout", "stream_max_duration"),
+            Self::FallbackFailed(_) => (502, "router", "fallback_failed"),
+            Self::FallbackLoop => (508, "router", "fallback_loop"),
+        }
+    }
+}

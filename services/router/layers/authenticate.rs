@@ -1,0 +1,63 @@
+//! Answers 401 to a request that has no valid token, if the router requires one.
+
+use std::sync::Arc;
+
+use futures_util::future::Either;
+use http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE};
+
+use super::{
+    login::Login,
+    requests::Matched,
+    service::{Handler, Middleware, OrBoxed, respond},
+};
+use crate::router::message::{Request, Response, plain};
+
+#[derive(Clone)]
+pub(crate) struct Authenticate {
+    /// `None` lets every request pass.
+    pub login: Option<Arc<Login>>,
+}
+
+impl<S: Handler<Matched>> Middleware<Matched, S> for Authenticate {
+    type Inner = Matched;
+    type Future = OrBoxed<S::Future>;
+
+    fn call(&self, matched: Matched, inner: &mut S) -> Self::Future {
+        match rejection(self.login.as_deref(), &matched.request) {
+            Some(response) => respond(response),
+            None => Either::Left(inner.call(matched)),
+        }
+    }
+}
+
+/// The 401 for a request that needs a token and has no valid one.
+pub(super) fn rejection(login: Option<&Login>, request: &Request) -> Option<Response> {
+    let error = login?.tokens.check(request.headers()).err()?;
+    let mut response = plain(StatusCode::UNAUTHORIZED, format!("unauthorized: {error}\n"));
+    response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    Some(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use tower::ServiceExt;
+
+    use super::{super::service::Layered, *};
+    use crate::router::{
+        jwt::unix_seconds,
+        testing::{answering, login, matched, request},
+    };
+
+    #[tokio::test]
+    async fn with_a_login_only_a_valid_token_passes() {
+        let valid = format!("Bearer {}", login().tokens.issue(unix_seconds()));
+        let expired = format!("Bearer {}", login().tokens.issue(0));
+        for (login, token, status) in
+            [(None, "", 200), (Some(login()), "", 401), (Some(login()), &expired, 401), (Some(login()), &valid, 200)]
+        {
+            let request = matched(request("GET /", &[("authorization", token)]), None);
+            let response = Layered(Authenticate { login }, answering(200)).oneshot(request).await.unwrap();
+            assert_eq!(response.status(), status, "{token}");
+        }
+    }
+}

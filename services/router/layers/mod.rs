@@ -1,0 +1,50 @@
+//! The router's tower layers, one concern in each file. `stack` puts them in order.
+//!
+//! A request changes type on its way in, and each type holds only what is known by then:
+//! `Request` → `Matched` → `Invocation` → `Attempt` → `Leased`.
+
+mod access_log;
+mod authenticate;
+mod builtin_paths;
+mod choose_function;
+mod client_span;
+mod cors;
+mod error_response;
+mod fallback;
+mod lease;
+mod local_response;
+mod login;
+mod match_route;
+mod metrics;
+mod overload;
+pub(crate) mod requests;
+mod retry;
+mod security_headers;
+mod service;
+mod signature;
+mod trace;
+mod validate;
+
+pub(crate) use self::{
+    access_log::AccessLog,
+    authenticate::Authenticate,
+    builtin_paths::BuiltinPaths,
+    choose_function::ChooseFunction,
+    client_span::ClientSpan,
+    cors::Cors,
+    error_response::{Causes, ErrorResponse, ErrorStyle},
+    fallback::{FallBackIfDeleted, FallbackRoute},
+    lease::Lease,
+    local_response::LocalResponse,
+    login::{Account, Login, ServeLogin},
+    match_route::{MatchRoute, Routing},
+    metrics::Metrics,
+    overload::Overload,
+    requests::Invocation,
+    retry::{Retry, first_attempt},
+    security_headers::security_headers,
+    service::{Handler, layer},
+    signature::{Signatures, VerifySignature},
+    trace::Trace,
+    validate::validate,
+};

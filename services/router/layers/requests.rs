@@ -1,0 +1,97 @@
+//! The forms that a request takes on its way through the layers.
+
+use std::sync::{Arc, LazyLock};
+
+use futures_util::future::BoxFuture;
+use http::HeaderName;
+use tracing::Span;
+
+use crate::{
+    contract::{TRACEPARENT, TraceParent},
+    router::{
+        leases::{Function, Slot},
+        message::{Request, RequestBody, Response, headers},
+        routes::{Match, Route},
+        upstream::{Forwarding, PodRequest},
+    },
+    telemetry::traces::Sampling,
+};
+
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+
+/// A request with the route that it matched. No function has been chosen yet.
+pub(crate) struct Matched {
+    pub request: Request,
+    pub route: Match,
+    /// Whether it is a CORS preflight that the route's policy answers.
+    pub is_preflight: bool,
+}
+
+/// "Call this function with this request."
+pub(crate) struct Invocation {
+    pub function: Arc<Function>,
+    pub request: Request,
+    pub forwarding: Forwarding,
+    /// The trigger that led here, which labels metrics and spans. `None` stands for the function's internal route.
+    pub route: Option<Arc<Route>>,
+    pub trace: RequestTrace,
+    /// Gets the request's body, and answers instead, if the function is deleted while the request waits.
+    pub if_deleted: Option<IfDeleted>,
+}
+
+pub(crate) type IfDeleted = Box<dyn FnOnce(RequestBody) -> BoxFuture<'static, Response> + Send>;
+
+impl Invocation {
+    /// Takes `traceparent` out of the request, and decides whether the request is sampled.
+    pub fn new(function: Arc<Function>, mut request: Request, forwarding: Forwarding) -> Self {
+        let headers = request.headers_mut();
+        let is_single = headers.iter().filter(|(name, _)| **name == TRACEPARENT).count() == 1;
+        let given = headers::take(headers, &TRACEPARENT).filter(|_| is_single);
+        let caller = given.and_then(|header| TraceParent::parse(header.as_bytes()));
+        // W3C Trace Context says to drop `tracestate` when a new trace begins.
+        if caller.is_none() {
+            headers::take(headers, &TRACESTATE);
+        }
+        let trace = RequestTrace { sampling: Sampling::decide(caller), span: None };
+        Self { function, request, forwarding, route: None, trace, if_deleted: None }
+    }
+}
+
+/// One try at getting a request to a pod. It has no slot yet, unless the last attempt left one.
+pub(crate) struct Attempt {
+    pub function: Arc<Function>,
+    pub request: PodRequest,
+    pub trace: RequestTrace,
+    pub slot: Option<Slot>,
+    pub is_retry: bool,
+}
+
+/// An attempt that has its slot.
+pub(crate) struct Leased {
+    pub slot: Slot,
+    pub request: PodRequest,
+    pub trace: RequestTrace,
+}
+
+/// A request's place in its trace, and its span.
+#[derive(Clone)]
+pub(crate) struct RequestTrace {
+    pub sampling: Sampling,
+    /// Set by the trace layer if spans are wanted at all. For an unsampled request the span is built only when the
+    /// request waits or fails, so that a warm one costs almost nothing.
+    pub span: Option<Arc<LazySpan>>,
+}
+
+type LazySpan = LazyLock<Span, Box<dyn FnOnce() -> Span + Send>>;
+
+impl RequestTrace {
+    /// The request's span, if it has been built.
+    pub fn built_span(&self) -> Option<&Span> {
+        LazyLock::get(self.span.as_ref()?)
+    }
+
+    /// The request's span, which is built now if need be.
+    pub fn force_span(&self) -> Option<&Span> {
+        Some(LazyLock::force(self.span.as_ref()?))
+    }
+}

@@ -1,0 +1,369 @@
+//! One function in this router. It feeds events to the function's [`Slots`], and carries out the effects: it opens and
+//! ends lease streams, and wakes waiting requests.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tracing::{Span, warn};
+
+use super::{
+    connection::ExecutorConnection,
+    slots::{Effect, Policy, Slots, WaiterId},
+};
+use crate::{
+    contract::{
+        Acquire, Fault, FromRouter, FunctionMeta, FunctionRoute, Grant, Holding, Key, LeaseEvent, LeaseNumber,
+        LeaseStream, TraceParent,
+    },
+    router::{budget::Budget, error::InvocationError, stats::FunctionStats},
+    supervisor,
+    telemetry::traces,
+};
+
+/// The functions that have a lease or a waiting request, deleted ones too. Only these need timers and usage reports.
+pub(super) type ActiveFunctions = Mutex<HashMap<Key, Arc<Function>>>;
+
+pub(crate) struct Function {
+    pub key: Key,
+    pub stats: FunctionStats,
+    /// This function's share of the router's memory for requests that wait.
+    pub budget: Arc<Budget>,
+    active: Arc<ActiveFunctions>,
+    /// Has a permit for each request that may wait or run: this function's share of the router's connections.
+    requests: Arc<Semaphore>,
+    state: Mutex<State>,
+}
+
+struct State {
+    slots: Slots,
+    connection: Option<Arc<ExecutorConnection>>,
+    /// Both those that are granted and those that are asked for.
+    leases: BTreeMap<LeaseNumber, Lease>,
+    waiters: BTreeMap<WaiterId, QueuedRequest>,
+    is_active: bool,
+}
+
+struct Lease {
+    /// `None` once the session that granted it has ended. It is then released on the control stream.
+    stream: Option<LeaseStream>,
+    /// The client span of the `Lease` call. It ends at the grant.
+    span: Span,
+    /// Names that span, so that the spans of later requests can link to it.
+    trace: Option<TraceParent>,
+}
+
+struct QueuedRequest {
+    outcome: oneshot::Sender<Result<Assignment, InvocationError>>,
+    span: Span,
+    trace: TraceParent,
+}
+
+/// The lease that a request was given.
+struct Assignment {
+    number: LeaseNumber,
+    grant: Arc<Grant>,
+    route: Arc<FunctionRoute>,
+}
+
+pub(crate) enum Acquired {
+    Ready(Slot),
+    Queued(Waiter),
+}
+
+impl Function {
+    pub(super) fn new(
+        route: Arc<FunctionRoute>,
+        policy: Arc<Policy>,
+        active: Arc<ActiveFunctions>,
+        max_requests: usize,
+        budget: Arc<Budget>,
+    ) -> Arc<Self> {
+        let key = route.meta.key().clone();
+        let slots = Slots::new(policy, route);
+        let state =
+            State { slots, connection: None, leases: BTreeMap::new(), waiters: BTreeMap::new(), is_active: false };
+        let requests = Arc::new(Semaphore::new(max_requests));
+        Arc::new(Self { key, stats: FunctionStats::default(), budget, active, requests, state: Mutex::new(state) })
+    }
+
+    /// Takes a slot on an idle lease if there is one, and otherwise queues the request.
+    ///
+    /// A retry goes to the front of the queue. `wait_span` is called only if the request has to wait.
+    pub fn acquire(
+        self: Arc<Self>,
+        is_retry: bool,
+        trace: TraceParent,
+        wait_span: impl FnOnce() -> Span,
+    ) -> Result<Acquired, InvocationError> {
+        let permit = self.requests.clone().try_acquire_owned().map_err(|_| InvocationError::QueueFull)?;
+        let mut state = self.state.lock();
+        let mut span = Span::none();
+        if !state.slots.can_take() {
+            // Building a span takes this lock too. A lease may become idle meanwhile, so `take` comes after.
+            span = MutexGuard::unlocked(&mut state, wait_span);
+        }
+        let now = Instant::now();
+        if let Some(number) = state.slots.take(now, Some(trace.trace_id)) {
+            let lease = state.assignment(number)?;
+            drop(state);
+            return Ok(Acquired::Ready(Slot { function: self, lease, fault: None, _permit: permit }));
+        }
+        let id = state.slots.wait(now, is_retry, Some(trace.trace_id))?;
+        let (sender, outcome) = oneshot::channel();
+        state.waiters.insert(id, QueuedRequest { outcome: sender, span, trace });
+        if !std::mem::replace(&mut state.is_active, true) {
+            self.active.lock().insert(self.key.clone(), self.clone());
+        }
+        self.apply_effects(&mut state);
+        drop(state);
+        Ok(Acquired::Queued(Waiter { place: PlaceInQueue { function: self, id, since: now, outcome }, permit }))
+    }
+
+    pub fn meta(&self) -> FunctionMeta {
+        self.state.lock().slots.route().meta.clone()
+    }
+
+    /// The age of the oldest request in flight that `functionTimeout` covers.
+    pub fn longest_request(&self) -> Duration {
+        self.state.lock().slots.oldest_limited_request().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// Gives the state machine an event, and carries out its effects.
+    pub fn update<T>(self: &Arc<Self>, event: impl FnOnce(&mut Slots, Instant) -> T) -> T {
+        self.update_state(|state, now| event(&mut state.slots, now))
+    }
+
+    /// Returns the leases to list in the connection's hello. Later releases are queued behind that hello.
+    pub(super) fn connect(&self, connection: &Arc<ExecutorConnection>) -> Option<Holding> {
+        let mut state = self.state.lock();
+        state.connection = Some(connection.clone());
+        state.slots.holding()
+    }
+
+    /// Keeps the granted leases, so that requests are served while there is no executor.
+    pub(super) fn disconnect(&self) {
+        let State { slots, connection, leases, .. } = &mut *self.state.lock();
+        *connection = None;
+        slots.disconnected();
+        leases.retain(|&number, lease| {
+            if let Some(stream) = lease.stream.take() {
+                stream.detach();
+            }
+            slots.grant(number).is_some()
+        });
+    }
+
+    pub(super) fn tick(self: &Arc<Self>) {
+        self.update_state(|state, now| {
+            state.slots.tick(now);
+            if state.slots.is_at_rest() {
+                state.is_active = false;
+                self.active.lock().remove(&self.key);
+            }
+        });
+    }
+
+    fn update_state<T>(self: &Arc<Self>, update: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = update(&mut state, Instant::now());
+        self.apply_effects(&mut state);
+        result
+    }
+
+    fn apply_effects(self: &Arc<Self>, state: &mut State) {
+        while let Some(effect) = state.slots.next_effect() {
+            match effect {
+                Effect::Acquire { number, waiter } => self.open_lease(state, number, waiter),
+                Effect::Release { number, idle } => match state.leases.remove(&number).and_then(|lease| lease.stream) {
+                    Some(mut stream) => stream.release_after(idle),
+                    None => state.send(FromRouter::Released { number, idle }),
+                },
+                Effect::Serve { waiter, number } => state.wake(waiter, state.assignment(number)),
+                Effect::Refuse { waiter, error } => state.wake(waiter, Err(error)),
+                Effect::Send(message) => state.send(message),
+                Effect::Reconnect => state.connection.iter().for_each(|connection| connection.closed.cancel()),
+            }
+        }
+    }
+
+    /// Asks the executor for a lease. The call becomes part of the trace of the request `waiter`.
+    fn open_lease(self: &Arc<Self>, state: &mut State, number: LeaseNumber, waiter: WaiterId) {
+        let Some(connection) = &state.connection else { return };
+        let meta = state.slots.route().meta.clone();
+        let request = state.waiters.get(&waiter);
+        let span = request.map_or_else(Span::none, |request| traces::lease_client_span(&request.span, &meta));
+        let trace = traces::trace_parent(&span);
+        let acquire = Acquire {
+            function: meta,
+            holder: Some((connection.session.clone(), number)),
+            trace: trace.or(request.map(|request| request.trace)),
+        };
+        let function = self.clone();
+        let session = connection.session.number;
+        let on_event = move |event| function.on_lease_event(session, number, event);
+        let (stream, read_events) = connection.client.open_lease(acquire, on_event);
+        supervisor::spawn("lease stream", read_events);
+        state.leases.insert(number, Lease { stream: Some(stream), span, trace });
+    }
+
+    fn on_lease_event(self: &Arc<Self>, session: u64, number: LeaseNumber, event: LeaseEvent) {
+        self.update_state(|state, now| {
+            if state.connection.as_ref().is_none_or(|connection| connection.session.number != session) {
+                return;
+            }
+            if let Some(lease) = state.leases.get_mut(&number) {
+                lease.record_in_span(&event);
+            }
+            state.slots.lease_event(now, number, event);
+        });
+    }
+}
+
+impl Lease {
+    fn record_in_span(&mut self, event: &LeaseEvent) {
+        match event {
+            LeaseEvent::Traced => {
+                traces::keep(&self.span);
+                self.trace = traces::trace_parent(&self.span);
+                return;
+            }
+            LeaseEvent::Granted(grant) => traces::set(&self.span, || traces::grant_attributes(grant)),
+            LeaseEvent::Ended(Err(error)) => traces::fail(&self.span, error),
+            LeaseEvent::Ended(Ok(())) | LeaseEvent::Recalled => {}
+        }
+        self.span = Span::none();
+    }
+}
+
+impl State {
+    fn assignment(&self, number: LeaseNumber) -> Result<Assignment, InvocationError> {
+        let (grant, _) = self.slots.grant(number).ok_or(InvocationError::NoExecutor)?;
+        Ok(Assignment { number, grant: grant.clone(), route: self.slots.route().clone() })
+    }
+
+    fn wake(&mut self, waiter: WaiterId, outcome: Result<Assignment, InvocationError>) {
+        let Some(request) = self.waiters.remove(&waiter) else { return };
+        if let Err(error) = &outcome {
+            traces::fail(&request.span, error);
+        }
+        drop(request.span);
+        // This cannot fail, because `PlaceInQueue` leaves the queue before it drops the receiver.
+        let _ = request.outcome.send(outcome);
+    }
+
+    /// Without a connection the message is dropped, since the next hello lists everything that is held.
+    fn send(&self, message: FromRouter) {
+        if let Some(connection) = &self.connection {
+            connection.send(message);
+        }
+    }
+}
+
+/// A request in the function's queue.
+pub(crate) struct Waiter {
+    place: PlaceInQueue,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Waiter {
+    pub fn function(&self) -> &Function {
+        &self.place.function
+    }
+
+    pub async fn slot(mut self) -> Result<Slot, InvocationError> {
+        let lease = (&mut self.place.outcome).await.unwrap_or(Err(InvocationError::NotFound))?;
+        Ok(Slot { function: self.place.function.clone(), lease, fault: None, _permit: self.permit })
+    }
+}
+
+/// Dropping it leaves the queue, or frees the slot if one was assigned at the same moment.
+struct PlaceInQueue {
+    function: Arc<Function>,
+    id: WaiterId,
+    since: Instant,
+    outcome: oneshot::Receiver<Result<Assignment, InvocationError>>,
+}
+
+impl Drop for PlaceInQueue {
+    fn drop(&mut self) {
+        self.function.stats.record_wait(self.since.elapsed());
+        if self.outcome.is_terminated() {
+            return;
+        }
+        // Outcomes are sent under this lock, so the request is either still queued or has its outcome.
+        self.function.update_state(|state, now| {
+            if state.slots.cancel(now, self.id) {
+                state.waiters.remove(&self.id);
+            } else if let Ok(Ok(lease)) = self.outcome.try_recv() {
+                state.slots.finish(now, lease.number, None);
+            }
+        });
+    }
+}
+
+/// The right to have one request on one pod. It travels with the response's body or the upgraded socket, because the
+/// pod is busy until those end.
+#[must_use = "dropping this frees the pod's slot"]
+pub(crate) struct Slot {
+    function: Arc<Function>,
+    lease: Assignment,
+    fault: Option<Fault>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    pub fn grant(&self) -> &Grant {
+        &self.lease.grant
+    }
+
+    /// The function as it was when this slot was taken.
+    pub fn route(&self) -> &FunctionRoute {
+        &self.lease.route
+    }
+
+    pub fn is_recalled(&self) -> bool {
+        self.function.state.lock().slots.is_recalled(self.lease.number)
+    }
+
+    /// Whether the function has been updated or deleted since this slot was taken.
+    pub fn is_outdated(&self) -> bool {
+        let slots = &self.function.state.lock().slots;
+        slots.route().revision != self.route().revision || slots.is_removed()
+    }
+
+    pub fn is_function_deleted(&self) -> bool {
+        self.function.state.lock().slots.is_removed()
+    }
+
+    /// Whether an earlier request has used this lease.
+    pub fn is_lease_reused(&self) -> bool {
+        self.function.state.lock().slots.grant(self.lease.number).is_some_and(|(_, requests)| requests > 1)
+    }
+
+    /// The span in which this lease was acquired.
+    pub fn lease_trace(&self) -> Option<TraceParent> {
+        self.function.state.lock().leases.get(&self.lease.number)?.trace
+    }
+
+    /// Marks a request that `functionTimeout` does not cover, so that metrics do not show it as stuck.
+    pub fn lift_time_limit(&self) {
+        self.function.state.lock().slots.lift_time_limit(self.lease.number);
+    }
+
+    /// Ends the request, and tells the executor to drain the pod.
+    pub fn report(mut self, fault: Fault) {
+        warn!(function = %self.function.key, pod = %self.grant().pod, ?fault, "reporting a bad pod");
+        self.fault = Some(fault);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.function.update(|slots, now| slots.finish(now, self.lease.number, self.fault));
+    }
+}

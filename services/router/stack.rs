@@ -1,0 +1,95 @@
+//! The layers that a request passes through, in order.
+//!
+//! Every service here is always ready. Requests wait in the lease layer, in one queue for each function, because
+//! back-pressure through `poll_ready` would let one busy function hold up the others.
+
+use std::sync::Arc;
+
+use tower::ServiceBuilder;
+use tower_http::validate_request::ValidateRequestHeaderLayer;
+use tracing::level_filters::LevelFilter;
+
+use super::{
+    budget::Budget,
+    caller::{Caller, Port},
+    error::InvocationError,
+    layers::*,
+    leases::Functions,
+    message::Request,
+    options::Options,
+    routes::Routes,
+    stats::RouterStats,
+    upstream::{Pools, proxy},
+};
+
+/// What the layers share.
+pub(super) struct Stack {
+    pub options: Arc<Options>,
+    pub routes: Arc<Routes>,
+    pub functions: Arc<Functions>,
+    pub pools: Arc<Pools>,
+    pub stats: Arc<RouterStats>,
+    pub budget: Arc<Budget>,
+}
+
+impl Stack {
+    /// The service for one caller's connection. It decides which function a request is for, and invokes that.
+    pub fn http(&self, caller: &Arc<Caller>, is_over_limit: bool) -> impl Handler<Request> + use<> {
+        let Options { access, use_encoded_path, .. } = &*self.options;
+        let (login, signatures) = match caller.port {
+            Port::Public => (access.login.clone(), None),
+            Port::Internal => (None, access.signatures.clone()),
+        };
+        let routing = self.routing(caller);
+
+        ServiceBuilder::new()
+            .layer(layer(AccessLog { peer: access.is_logged.then(|| caller.address.clone()) }))
+            .layer(security_headers(access.adds_security_headers))
+            .layer(layer(LocalResponse { stats: self.stats.clone() }))
+            .layer(ValidateRequestHeaderLayer::custom(Overload { is_over_limit }))
+            .layer(ValidateRequestHeaderLayer::custom(validate))
+            .layer(layer(VerifySignature { signatures }))
+            .layer(layer(ServeLogin { login: login.clone() }))
+            // Before the routes, so that no trigger can shadow a probe.
+            .layer(ValidateRequestHeaderLayer::custom(BuiltinPaths {
+                routes: self.routes.clone(),
+                login: login.clone(),
+                version: access.version.clone(),
+                use_encoded_path: *use_encoded_path,
+            }))
+            .layer(layer(MatchRoute(routing.clone())))
+            // Before authentication, since a browser sends no token with a preflight and must be able to read a 401.
+            .layer(layer(Cors))
+            .layer(layer(Authenticate { login }))
+            .layer(layer(ChooseFunction(routing)))
+            .layer(layer(ErrorResponse { style: access.errors }))
+            .service(self.invoke())
+    }
+
+    /// The service that calls one function with one request. It needs no connection, route or credentials.
+    pub fn invoke(&self) -> impl Handler<Invocation, InvocationError> + use<> {
+        ServiceBuilder::new()
+            .layer(layer(Metrics { stats: self.stats.clone() }))
+            .layer(layer(Trace { is_debugging: LevelFilter::current() >= LevelFilter::DEBUG }))
+            .layer(layer(FallBackIfDeleted))
+            .map_request(first_attempt)
+            .layer(layer(Retry))
+            // The layers below run once for each attempt, since a retry may need a slot on another pod.
+            .layer(layer(Lease { budget: self.budget.clone() }))
+            .layer(layer(ClientSpan))
+            .service(proxy(self.pools.clone(), self.options.stream_idle_timeout))
+    }
+
+    fn routing(&self, caller: &Arc<Caller>) -> Arc<Routing> {
+        let Options { access, fallback, internal_fallback, .. } = &*self.options;
+        let fallback = if caller.port == Port::Public { fallback } else { internal_fallback };
+        Arc::new(Routing {
+            routes: self.routes.clone(),
+            functions: self.functions.clone(),
+            caller: caller.clone(),
+            fallback: fallback.as_ref().map(|client| FallbackRoute::new(client, caller, access.errors, &self.stats)),
+            has_internal_port: access.has_internal_port,
+            use_encoded_path: self.options.use_encoded_path,
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! The counters behind the router's metrics. The layers update them, and `metrics` reads them at each scrape.
+//!
+//! A request's counters are kept with its function, so a deleted function's series go with it.
+
+mod function;
+mod router;
+
+pub(crate) use self::{
+    function::{FunctionStats, Observation, Totals},
+    router::{Durations, InFlight, MethodLabel, PathStats, RouterStats},
+};

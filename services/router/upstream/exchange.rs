@@ -1,0 +1,123 @@
+//! One request and its response on one connection to a pod. The slot is taken for as long as the exchange exists.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    task::{Poll, ready},
+};
+
+use futures_util::future::Either;
+use http::response::Parts;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    http1::{Connection, Failure, Request},
+    pool::Pool,
+    time_limit::TimeLimit,
+};
+use crate::{
+    contract::Fault,
+    router::{caller::Caller, error::InvocationError, leases::Slot},
+};
+
+/// Dropping it closes the connection, which the function sees, and then frees the slot.
+pub(super) struct Exchange {
+    pub connection: Box<Connection>,
+    pub pool: Arc<Pool>,
+    pub slot: Slot,
+}
+
+/// The head of the response, or how the pod failed to send one.
+type Outcome = (Result<Parts, Failure>, Exchange);
+
+impl Exchange {
+    /// Writes the request, and waits for the head of the response. Interim responses are passed on to `interim_to`.
+    pub fn send(
+        mut self,
+        request: Box<Request>,
+        limit: TimeLimit,
+        interim_to: Option<&Caller>,
+    ) -> impl Future<Output = Result<Outcome, InvocationError>> {
+        if let TimeLimit::Fixed(deadline) = limit {
+            self.connection.begin(request, deadline);
+            return Either::Left(self.head(interim_to));
+        }
+        // If a stream does not begin in time, the caller gets an error. The pod then has `functionTimeout` more to
+        // answer before it is reported.
+        let now = Instant::now();
+        let grace = self.slot.route().limits.function_timeout;
+        let (expiry, error) = limit.expiry(now).unwrap_or((now + grace, InvocationError::TimedOut));
+        self.connection.begin(request, expiry + grace);
+        Either::Right(Box::pin(async move { timeout_at(expiry, self.head(interim_to)).await.unwrap_or(Err(error)) }))
+    }
+
+    fn head(self, interim_to: Option<&Caller>) -> impl Future<Output = Result<Outcome, InvocationError>> {
+        let mut running = FinishOnDrop(Some(self));
+        poll_fn(move |cx| {
+            let Some(exchange) = &mut running.0 else { return Poll::Pending };
+            let pass_on = |interim: &Parts| interim_to.iter().for_each(|caller| caller.queue_interim(interim));
+            let head = ready!(exchange.connection.poll_head(cx, pass_on));
+            running.take().map_or(Poll::Pending, |exchange| Poll::Ready(Ok((head, exchange))))
+        })
+    }
+
+    /// The response has been read to its end. Keeps the connection for the next request, and frees the slot.
+    pub fn complete(self) {
+        self.pool.put_back(self.connection);
+    }
+
+    /// Ends an exchange that failed before the head of its response, and records what that says about the pod.
+    pub fn fail(self, failure: Failure) -> InvocationError {
+        match failure {
+            Failure::TimedOut => {
+                self.slot.report(Fault::TimedOut);
+                return InvocationError::TimedOut;
+            }
+            Failure::CallerLeft => {
+                tokio::spawn(self.end_upload());
+                return InvocationError::CallerLeft;
+            }
+            // On a reused connection, the likely cause is the end of an earlier response that came late.
+            Failure::Malformed(_) if self.connection.is_reused => self.pool.record_stray_bytes(),
+            Failure::Malformed(_) => {}
+            Failure::Unsent | Failure::Unanswered(_) | Failure::Truncated(_) => self.pool.record_broken_request(),
+        }
+        InvocationError::broken(failure)
+    }
+
+    /// The upload broke off, but the function may be running. This closes its input, and holds the slot until it reacts.
+    async fn end_upload(self) {
+        let deadline = self.connection.deadline();
+        let (mut socket, read_ahead) = self.connection.into_socket();
+        if read_ahead.is_empty()
+            && socket.shutdown().await.is_ok()
+            && timeout_at(deadline, socket.read(&mut [0])).await.is_err()
+        {
+            self.slot.report(Fault::TimedOut);
+        }
+    }
+}
+
+/// Goes on waiting for the response in a new task if it is dropped. A caller that hangs up does not stop the function,
+/// so the slot must stay taken until the function has answered. That answer is discarded.
+struct FinishOnDrop(Option<Exchange>);
+
+impl FinishOnDrop {
+    fn take(&mut self) -> Option<Exchange> {
+        self.0.take()
+    }
+}
+
+impl Drop for FinishOnDrop {
+    fn drop(&mut self) {
+        let Some(mut exchange) = self.take() else { return };
+        tokio::spawn(async move {
+            if let Err(failure) = poll_fn(|cx| exchange.connection.poll_head(cx, |_| {})).await {
+                exchange.fail(failure);
+            }
+        });
+    }
+}

@@ -1,0 +1,21 @@
+//! Sends a request to a pod whose slot has been leased, and streams the response back.
+
+mod body;
+mod exchange;
+mod fallback;
+mod http1;
+mod pod_identity;
+mod pool;
+mod proxy;
+mod request;
+mod sniff;
+mod time_limit;
+mod tunnel;
+
+pub(crate) use self::{
+    fallback::Fallback,
+    pool::Pools,
+    proxy::{AttemptError, proxy},
+    request::{Forwarding, PodRequest},
+    tunnel::enable_tcp_keepalive,
+};
