@@ -1,7 +1,8 @@
 //! Calls to the API server, with time limits, retries and one error type.
 
-use std::{error::Error, fmt::Debug, iter, mem, time::Duration};
+use std::{fmt::Debug, mem, time::Duration};
 
+use anyhow::Chain;
 use backon::Retryable;
 use humantime::format_duration;
 use kube::{
@@ -73,7 +74,7 @@ impl ApiError {
             Self::Refused(status) => format!("{} ({})", status.message.trim(), status.code),
             Self::TimedOut(limit) => format!("the Kubernetes API server did not answer within {} s", limit.as_secs()),
             Self::Transport(error) => {
-                let root_cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+                let root_cause = Chain::new(&**error).last().map(ToString::to_string).unwrap_or_default();
                 format!("the connection to the Kubernetes API server failed: {root_cause}")
             }
             Self::Undecodable => self.to_string(),
@@ -81,13 +82,9 @@ impl ApiError {
     }
 }
 
-fn causes(error: &kube::Error) -> impl Iterator<Item = &dyn Error> {
-    iter::successors(Some(error as &dyn Error), |&error| error.source())
-}
-
 /// The error and each of its causes. kube's errors quote their first cause and hide the rest.
 fn with_causes(error: &kube::Error) -> String {
-    let causes = causes(error).map(ToString::to_string);
+    let causes = Chain::new(error).map(ToString::to_string);
     causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }
 

@@ -12,13 +12,6 @@ use tower::{BoxError, service_fn};
 /// The limit for one whole response. Lists come in pages of at most 500 objects.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Debug, thiserror::Error)]
-#[error("no complete answer to {request} within {}", humantime::format_duration(*limit))]
-struct TimedOut {
-    request: String,
-    limit: Duration,
-}
-
 /// A client whose requests, other than watches, fail unless they are answered in full within `limit`.
 pub(crate) fn with_deadline(client: Client, limit: Duration) -> Client {
     let namespace = client.default_namespace().to_owned();
@@ -30,12 +23,13 @@ async fn send(client: Client, request: Request<Body>, limit: Duration) -> Result
     if request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "watch=true") {
         return Ok(client.send(request).await?);
     }
-    let timed_out = TimedOut { request: format!("{} {}", request.method(), request.uri().path()), limit };
+    let what = format!("{} {}", request.method(), request.uri().path());
     let whole_response = async {
         let (head, body) = client.send(request).await?.into_parts();
         Ok(Response::from_parts(head, Body::from(body.collect_bytes().await?)))
     };
-    timeout(limit, whole_response).await.map_err(|_| timed_out)?
+    let timed_out = |_| format!("no complete answer to {what} within {}", humantime::format_duration(limit));
+    timeout(limit, whole_response).await.map_err(timed_out)?
 }
 
 #[cfg(test)]

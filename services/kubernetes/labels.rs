@@ -1,9 +1,11 @@
-//! The labels and annotations on Tapline's objects. They are a stored format, which later executors must read.
+//! The names, labels and annotations of Tapline's objects. They are a stored format, which later executors must read.
 
 use std::collections::BTreeMap;
 
 use kube::api::ObjectMeta;
 use sha2::{Digest, Sha256};
+
+use crate::contract::{Key, Namespace};
 
 pub(crate) const INSTANCE: &str = "tapline.io/instance";
 pub(crate) const EXECUTOR_NAMESPACE: &str = "tapline.io/home";
@@ -25,11 +27,44 @@ pub(crate) const FORMAT_VERSION: &str = "1";
 /// Fission would claim or delete a pod that had one of its own three executor types.
 pub(crate) const EXECUTOR_TYPE: &str = "tapline";
 const MAX_LABEL_BYTES: usize = 63;
+/// Leaves enough of a name's 63 bytes for the hash, and for the two suffixes of a ReplicaSet's pod.
+const MAX_PREFIX_BYTES: usize = 33;
 /// A user's labels with these names would make a pod look specialized, or make Fission take it for its own.
 const RESERVED: [&str; 5] =
     ["executorInstanceId", "functionName", "functionNamespace", "functionUid", "pod-template-hash"];
 
 pub(crate) type Labels = BTreeMap<String, String>;
+
+/// An installation sees only the objects that are labelled with both its name and its executor's namespace.
+#[derive(Clone)]
+pub(crate) struct Installation {
+    pub instance: String,
+    pub namespace: Namespace,
+}
+
+impl Installation {
+    pub fn selector(&self) -> String {
+        format!("{INSTANCE}={},{EXECUTOR_NAMESPACE}={}", self.instance, self.namespace)
+    }
+
+    pub fn labels(&self) -> Labels {
+        let Self { instance, namespace } = self;
+        from_pairs([(INSTANCE, instance), (EXECUTOR_NAMESPACE, namespace.as_str()), (FORMAT, FORMAT_VERSION)])
+    }
+
+    /// The name of an Environment's Deployment, and the value of its `POOL` label.
+    pub fn pool_name(&self, environment: &Key) -> String {
+        let identity = format!("{} {} {environment}", self.namespace, self.instance);
+        object_name(&format!("{}-{}", self.instance, environment.name), MAX_PREFIX_BYTES, &identity)
+    }
+
+    /// The name of a replicated function's objects, and the value of their `REPLICAS` label. It starts with a letter,
+    /// as a Service's name must.
+    pub fn replicas_name(&self, function: &Key) -> String {
+        let identity = format!("{} {} function {function}", self.namespace, self.instance);
+        object_name(&format!("fn-{}-{}", self.instance, function.name), MAX_PREFIX_BYTES, &identity)
+    }
+}
 
 pub(crate) fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
     metadata.labels.as_ref()?.get(name).map(String::as_str)
@@ -37,6 +72,11 @@ pub(crate) fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str>
 
 pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+/// The value of an annotation that has the form `namespace/name`.
+pub(crate) fn key(metadata: &ObjectMeta, name: &str) -> Option<Key> {
+    annotation(metadata, name)?.split_once('/').and_then(|(namespace, name)| Key::new(namespace, name).ok())
 }
 
 /// A user's labels or annotations, without those that Tapline and Fission reserve.

@@ -39,6 +39,8 @@ pub(crate) struct StartedPod {
     pub gone: BoxFuture<'static, String>,
 }
 
+pub(crate) type StartResult = Result<StartedPod, StartError>;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum StartError {
     /// The function, its package or its runtime is at fault.
@@ -149,12 +151,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     ///
     /// The future ends within the function's specialization timeout, plus a few seconds to find out why a load failed.
     /// If it fails or is dropped, the back end removes the half-loaded pod.
-    fn start(
-        &self,
-        function: Arc<FunctionRoute>,
-        code: Code,
-        hooks: StartHooks,
-    ) -> BoxFuture<'static, Result<StartedPod, StartError>>;
+    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult>;
 
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
@@ -162,7 +159,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Creates or updates the replicas of a newdeploy or container function. The stream yields each replica of this
     /// revision that is or becomes ready. While there is none for a known cause, it yields that error about once a
     /// second. Dropping the stream removes nothing, and does not resolve a replica's `gone`.
-    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
         let cause = format!("this back end cannot run {} as replicas", function.route.meta);
         Box::pin(stream::iter([Err(StartError::Load(cause))]))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{
     context::Context,
     delete::delete_pod,
-    state::{Health, MIN_GRACE_SECONDS, PodState, Role, State},
+    state::{Health, MIN_GRACE_SECONDS, PodState, Role},
 };
 use crate::executor::backend::InheritedPod;
 
@@ -19,8 +19,7 @@ struct Unfit {
 /// Must be called after the pods have been listed, and before the reconciler starts.
 pub(super) fn adopt_pods(ctx: &Arc<Context>) -> Vec<InheritedPod> {
     let mut adopted = Vec::new();
-    let State { namespaces, ledger_pods, .. } = &mut *ctx.state.lock();
-    for (namespace, state) in namespaces {
+    for (namespace, state) in &mut ctx.state.lock().namespaces {
         for (name, pod) in &mut state.pods {
             pod.predates_leader = true;
             if pod.is_terminating() {
@@ -31,11 +30,7 @@ pub(super) fn adopt_pods(ctx: &Arc<Context>) -> Vec<InheritedPod> {
                 continue;
             }
             match adopt(ctx, name, pod) {
-                Ok(None) => {}
-                Ok(Some(pod)) => {
-                    ledger_pods.insert(name.clone(), namespace.clone());
-                    adopted.push(pod);
-                }
+                Ok(pod) => adopted.extend(pod),
                 Err(Unfit { reason, grace }) => {
                     tracing::info!("deleting pod {namespace}/{name}, which {reason}");
                     delete_pod(ctx, namespace, name, pod, grace);

@@ -47,9 +47,8 @@ pub(super) struct Context {
     /// The prefix of the id of every claim that this back end makes.
     pub claim_prefix: String,
     pub state: Mutex<State>,
-    pub wake_reconciler: Notify,
-    /// Signals that a watch has had its list, or was forbidden it.
-    pub list_finished: Notify,
+    /// Wakes the reconciler or, before that has started, the task that waits for the first lists.
+    pub state_changed: Notify,
     /// The serials of the deletions of specialized pods that the API server has not confirmed yet.
     pub pending_deletions: watch::Sender<BTreeSet<u64>>,
     /// The routers that the stored ConfigMap may name.
@@ -78,8 +77,7 @@ impl Context {
             signing_key: hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()),
             claim_prefix: format!("{:016x}", fastrand::u64(..)),
             state: Mutex::default(),
-            wake_reconciler: Notify::new(),
-            list_finished: Notify::new(),
+            state_changed: Notify::new(),
             pending_deletions: watch::Sender::default(),
             stored_routers: Mutex::default(),
             crashes: broadcast::Sender::new(MAX_QUEUED_CRASHES),
@@ -124,7 +122,7 @@ impl Context {
         let mut state = self.state.lock();
         let state = state.namespace(namespace);
         state.is_dirty = true;
-        self.wake_reconciler.notify_one();
+        self.state_changed.notify_one();
         update(state)
     }
 

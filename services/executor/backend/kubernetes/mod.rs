@@ -7,7 +7,6 @@
 //! - `manifests` builds the objects that are written. `controllers` maintains Ingresses and status conditions.
 
 mod adopt;
-mod builder_account;
 mod claim;
 mod cold_start;
 mod context;
@@ -32,24 +31,27 @@ use futures_util::{
     future::{self, BoxFuture},
     stream::BoxStream,
 };
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::{ObjectMeta, PostParams};
 use tokio_stream::wrappers::BroadcastStream;
 
-use self::{claim::grace_seconds, context::Context, delete::delete_pod, manifests::PoolTemplate, state::Pool};
+use self::{claim::grace_seconds, context::Context, delete::delete_pod, manifests::PoolTemplate, state::State};
 pub(crate) use self::{
     controllers::{IngressSettings, run_controllers},
     manifests::{Settings, UnsafeSpecs},
 };
-use super::{Backend, Crash, Inheritance, RunningPods, StartError, StartHooks, StartedPod, Warning};
+use super::{Backend, Crash, Inheritance, RunningPods, StartHooks, StartResult, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
     contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
-    kubernetes::Installation,
+    kubernetes::{Installation, api},
 };
 
 /// How long a shutdown waits for the writes that are under way.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// When no request is running in a pod, the ledger retires it with a grace period no longer than this.
 const DRAINED_GRACE: Duration = Duration::from_secs(2);
+const BUILDER_ACCOUNT: &str = "fission-builder";
 
 pub(crate) struct Config {
     pub installation: Installation,
@@ -73,6 +75,16 @@ impl KubernetesBackend {
         config.settings.unsafe_specs.get_or_insert(default);
         Ok(Self(Arc::new(Context::new(client, config, &key)?)))
     }
+
+    /// Forgets a pool or a replicated function. The reconciler then deletes its Deployment, and all that it owns.
+    fn remove_deployment(&self, name: String) {
+        let Some(namespace) = self.0.state.lock().deployment_namespaces.remove(&name) else { return };
+        self.0.update(&namespace, |state| {
+            state.pools.remove(&name);
+            state.replicated.remove(&name);
+            state.removed.insert(name);
+        });
+    }
 }
 
 impl Drop for KubernetesBackend {
@@ -84,64 +96,60 @@ impl Drop for KubernetesBackend {
 impl Backend for KubernetesBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
         let ctx = &self.0;
-        let Environment { key, revision, workload: Some(workload), .. } = &*environment else { return };
+        let Environment { key, workload: Some(workload), .. } = &*environment else { return };
         let name = ctx.config.installation.pool_name(key);
         let template = PoolTemplate::new(&ctx.config, &environment).inspect_err(|error| tracing::warn!("{error}"));
-        let is_new = ctx.state.lock().environments.insert(key.clone(), workload.namespace.clone()).is_none();
+        let is_new = ctx.state.lock().deployment_namespaces.insert(name.clone(), workload.namespace.clone()).is_none();
         if is_new && ctx.config.builder_accounts {
-            ctx.spawn(builder_account::create(ctx.clone(), key.clone(), workload.namespace.clone()));
+            ctx.spawn(create_builder_account(ctx.clone(), name.clone(), workload.namespace.clone()));
         }
         ctx.update(&workload.namespace, |state| {
             state.removed.remove(&name);
-            let new = || Pool::new(revision.clone(), template.clone(), !ctx.config.lazy_pools);
-            let pool = state.pools.entry(name).or_insert_with(new);
-            pool.update(revision.clone(), template);
+            let pool = state.pools.entry(name).or_default();
+            pool.set_template(template.ok());
             pool.size = environment.pool_size;
+            pool.is_wanted |= !ctx.config.lazy_pools;
         });
     }
 
     fn remove_environment(&self, key: &Key) {
-        let Some(namespace) = self.0.state.lock().environments.remove(key) else { return };
-        let name = self.0.config.installation.pool_name(key);
-        self.0.update(&namespace, |state| {
-            state.pools.remove(&name);
-            state.removed.insert(name);
-        });
+        self.remove_deployment(self.0.config.installation.pool_name(key));
     }
 
-    fn start(
-        &self,
-        function: Arc<FunctionRoute>,
-        code: Code,
-        hooks: StartHooks,
-    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
         Box::pin(cold_start::start(self.0.clone(), function, code, hooks))
     }
 
     fn retire(&self, name: &PodName, grace: Duration) {
         let ctx = &self.0;
-        let unwatched = ctx.state.lock().unwatched.remove(name);
-        if let Some((namespace, mut pod)) = unwatched {
+        let State { namespaces, unwatched, .. } = &mut *ctx.state.lock();
+        if let Some((namespace, mut pod)) = unwatched.remove(name) {
             delete_pod(ctx, &namespace, name.as_str(), &mut pod, grace_seconds(grace));
         }
-        let Some(namespace) = ctx.state.lock().ledger_pods.get(name.as_str()).cloned() else {
-            // Any other pod is a replica, which its Deployment deletes.
-            replicas::set_drained(ctx, name, grace <= DRAINED_GRACE);
-            return;
-        };
-        ctx.update(&namespace, |state| {
-            if let Some(pod) = state.pods.get_mut(name.as_str()) {
-                delete_pod(ctx, &namespace, name.as_str(), pod, grace_seconds(grace));
+        for (namespace, state) in namespaces {
+            let Some(pod) = state.pods.get_mut(name.as_str()) else { continue };
+            if pod.ledger_claim().is_some() {
+                delete_pod(ctx, namespace, name.as_str(), pod, grace_seconds(grace));
+                state.mark_changed();
+                ctx.state_changed.notify_one();
+            } else {
+                // Any other pod is a replica, which its Deployment deletes.
+                pod.is_drained = grace <= DRAINED_GRACE;
             }
-        });
+        }
     }
 
-    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
         replicas::replicate(&self.0, function)
     }
 
-    fn resume_replica(&self, pod: &PodName) -> bool {
-        !replicas::set_drained(&self.0, pod, false)
+    fn resume_replica(&self, name: &PodName) -> bool {
+        let mut is_usable = true;
+        for pod in self.0.state.lock().namespaces.values_mut().filter_map(|state| state.pods.get_mut(name.as_str())) {
+            pod.is_drained = false;
+            is_usable &= !pod.is_terminating();
+        }
+        is_usable
     }
 
     fn crashes(&self) -> BoxStream<'static, Crash> {
@@ -153,11 +161,13 @@ impl Backend for KubernetesBackend {
     }
 
     fn scale(&self, function: &Key, is_awake: bool) {
-        replicas::scale(&self.0, function, is_awake);
+        let name = self.0.config.installation.replicas_name(function);
+        let Some(namespace) = self.0.state.lock().deployment_namespaces.get(&name).cloned() else { return };
+        self.0.update(&namespace, |state| state.replicated.get_mut(&name).map(|function| function.scale(is_awake)));
     }
 
     fn remove_replicas(&self, function: &Key) {
-        replicas::remove(&self.0, function);
+        self.remove_deployment(self.0.config.installation.replicas_name(function));
     }
 
     /// Each kind has a watch of its own, and one that broke is retried after this long at most.
@@ -205,4 +215,18 @@ impl Backend for KubernetesBackend {
             ctx.stop.cancel();
         })
     }
+}
+
+/// Creates the ServiceAccount of Fission's builder pods, and retries for as long as the pool exists. Fission's chart
+/// grants it rights in each namespace, but leaves creating it to the executor.
+async fn create_builder_account(ctx: Arc<Context>, pool: String, namespace: Namespace) {
+    let accounts = ctx.api::<ServiceAccount>(&namespace);
+    // The account has none of Tapline's labels, since Fission still needs it after `tapline cleanup`.
+    let metadata = ObjectMeta { name: Some(BUILDER_ACCOUNT.into()), ..ObjectMeta::default() };
+    let account = ServiceAccount { metadata, ..ServiceAccount::default() };
+    let params = PostParams::default();
+    let warning = format!("cannot create ServiceAccount {namespace}/{BUILDER_ACCOUNT}, which builds need");
+    let create = || ctx.throttled(api::call(accounts.create(&params, &account)));
+    let is_needed = || ctx.state.lock().deployment_namespaces.contains_key(&pool);
+    api::retry(&warning, create, |error| !error.already_exists() && is_needed()).await.ok();
 }

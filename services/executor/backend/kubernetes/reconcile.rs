@@ -35,7 +35,7 @@ pub(super) async fn run(ctx: Arc<Context>) {
     let mut rollouts = Rollouts::new();
     let mut next_resync = Instant::now();
     loop {
-        timeout_at(next_resync, ctx.wake_reconciler.notified()).await.ok();
+        timeout_at(next_resync, ctx.state_changed.notified()).await.ok();
         let is_resync = Instant::now() >= next_resync;
         if is_resync {
             next_resync = Instant::now() + RESYNC_INTERVAL;
@@ -46,7 +46,7 @@ pub(super) async fn run(ctx: Arc<Context>) {
 }
 
 fn reconcile(ctx: &Arc<Context>, rollouts: &mut Rollouts, is_resync: bool) {
-    let State { namespaces, lists, ledger_pods, unread, .. } = &mut *ctx.state.lock();
+    let State { namespaces, lists, unread, .. } = &mut *ctx.state.lock();
     rollouts.retain(|_, since| since.elapsed() < ROLLOUT_TIMEOUT);
     for (namespace, state) in namespaces.iter_mut() {
         if mem::take(&mut state.is_dirty) || is_resync {
@@ -65,7 +65,6 @@ fn reconcile(ctx: &Arc<Context>, rollouts: &mut Rollouts, is_resync: bool) {
     }
     if is_resync {
         namespaces.retain(|_, state| !state.is_unused());
-        ledger_pods.retain(|name, namespace| namespaces.get(namespace).is_some_and(|it| it.pods.contains_key(name)));
     }
 }
 

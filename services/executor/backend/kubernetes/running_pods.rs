@@ -38,7 +38,8 @@ pub(super) async fn list(ctx: Arc<Context>) -> RunningPods {
 
     let mut state = ctx.state.lock();
     let has_failed = |namespace| failed_scopes.iter().any(|scope| scope.as_ref().is_none_or(|it| it == namespace));
-    let unverified = state.ledger_pods.iter().filter(|(_, namespace)| has_failed(*namespace));
+    let unlisted = state.namespaces.iter().filter(|(namespace, _)| has_failed(*namespace));
+    let unverified = unlisted.flat_map(|(_, state)| &state.pods).filter(|(_, pod)| pod.ledger_claim().is_some());
     let unverified = unverified.filter_map(|(name, _)| PodName::new(name).ok()).collect();
     let mut pods = Vec::new();
     let mut unwatched = HashMap::new();

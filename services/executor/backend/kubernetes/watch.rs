@@ -27,12 +27,8 @@ pub(super) async fn start_all(ctx: &Arc<Context>) {
         ctx.spawn(run(ctx.clone(), (WatchedKind::Quota, scope), |_: ResourceQuota| Some(Observed::Quota)));
     }
     for scope in ctx.scopes() {
-        loop {
-            let list_finished = ctx.list_finished.notified();
-            if ctx.state.lock().lists.finished.contains_key(&(WatchedKind::Pod, scope.clone())) {
-                break;
-            }
-            list_finished.await;
+        while !ctx.state.lock().lists.finished.contains_key(&(WatchedKind::Pod, scope.clone())) {
+            ctx.state_changed.notified().await;
         }
     }
 }
@@ -67,7 +63,7 @@ where
                 let lists = &mut ctx.state.lock().lists;
                 lists.pending.remove(&id);
                 lists.finished.entry(id.clone()).or_insert(Err(error));
-                ctx.list_finished.notify_waiters();
+                ctx.state_changed.notify_one();
             }
         }
     }
@@ -96,6 +92,5 @@ pub(super) fn replace(ctx: &Context, id: &WatchId, listed: HashMap<(Namespace, S
     }
     state.lists.pending.remove(id);
     state.lists.finished.insert(id.clone(), Ok(()));
-    ctx.list_finished.notify_waiters();
-    ctx.wake_reconciler.notify_one();
+    ctx.state_changed.notify_one();
 }

@@ -121,8 +121,8 @@ fn own_executable() -> io::Result<PathBuf> {
 /// Replaces this process with the language's host. It returns only on failure.
 pub(super) fn exec(language: Language) -> anyhow::Result<()> {
     let scratch = Scratch::new()?;
-    write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
-    let mut command = command(language, scratch.path())?;
+    write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
+    let mut command = command(language, &scratch.path)?;
     scratch.keep_across_exec()?;
     Err(command.as_std_mut().exec()).context("cannot start the interpreter")
 }

@@ -2,7 +2,6 @@
 
 use std::{io, num::NonZeroUsize, path::PathBuf, pin::pin, time::Duration};
 
-use backon::{ConstantBuilder, Retryable};
 use tokio::{
     net::TcpStream,
     sync::Semaphore,
@@ -47,12 +46,6 @@ pub(super) struct Launcher {
     shutdown: CancellationToken,
 }
 
-enum Failure {
-    /// Another program took the port after we picked it and before the runtime could bind it.
-    PortTaken(String),
-    Other(StartError),
-}
-
 impl Launcher {
     /// `scratch` holds the built-in hosts, and gets the workers' folders.
     pub fn new(scratch: PathBuf) -> Self {
@@ -88,40 +81,31 @@ impl Launcher {
         self.workers.wait().await;
     }
 
+    /// Tries again if another program takes the port after it was picked and before the runtime can bind it.
     async fn launch_on_any_port(&self, spec: &WorkerSpec) -> Result<Worker, StartError> {
-        let launch = || self.launch_once(spec);
-        let retries = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(MAX_PORTS_TRIED - 1);
-        let launched = launch.retry(retries).when(|failure| matches!(failure, Failure::PortTaken(_))).await;
-        launched.map_err(|failure| match failure {
-            Failure::PortTaken(last) => {
-                StartError::Load(format!("{MAX_PORTS_TRIED} values of PORT were tried; {last}"))
-            }
-            Failure::Other(error) => error,
-        })
-    }
-
-    async fn launch_once(&self, spec: &WorkerSpec) -> Result<Worker, Failure> {
-        let worker = self.spawn(spec).await.map_err(Failure::Other)?;
-        let is_own_listener = tokio::select! {
-            biased;
-            cause = worker.gone() => {
-                let problem = worker.output.explain(format!("{cause} before it listened"));
-                // Another program may have held the port only briefly, so the runtime's output is the only evidence.
-                if PORT_TAKEN_MESSAGES.iter().any(|message| problem.contains(message)) {
-                    return Err(Failure::PortTaken(problem));
+        let mut problem = String::new();
+        for _ in 0..MAX_PORTS_TRIED {
+            let worker = self.spawn(spec).await?;
+            tokio::select! {
+                biased;
+                cause = worker.gone() => {
+                    problem = worker.output.explain(format!("{cause} before it listened"));
+                    // The port may have been held only briefly, so the runtime's output is the only evidence.
+                    if !PORT_TAKEN_MESSAGES.iter().any(|message| problem.contains(message)) {
+                        return Err(StartError::Load(problem));
+                    }
                 }
-                return Err(Failure::Other(StartError::Load(problem)));
-            }
-            listened = timeout(LISTEN_TIMEOUT, wait_for_listener(&worker)) => listened,
-        };
-        match is_own_listener {
-            Ok(true) => Ok(worker),
-            Ok(false) => Err(Failure::PortTaken("a process outside the runtime's process group listened".into())),
-            Err(_) => {
-                let problem = format!("the runtime did not listen on PORT within {} s", LISTEN_TIMEOUT.as_secs());
-                Err(Failure::Other(StartError::Load(worker.output.explain(problem))))
+                is_own_listener = timeout(LISTEN_TIMEOUT, wait_for_listener(&worker)) => match is_own_listener {
+                    Ok(true) => return Ok(worker),
+                    Ok(false) => problem = "a process outside the runtime's process group listened".into(),
+                    Err(_) => {
+                        problem = format!("the runtime did not listen on PORT within {} s", LISTEN_TIMEOUT.as_secs());
+                        return Err(StartError::Load(worker.output.explain(problem)));
+                    }
+                },
             }
         }
+        Err(StartError::Load(format!("{MAX_PORTS_TRIED} values of PORT were tried; {problem}")))
     }
 
     async fn spawn(&self, spec: &WorkerSpec) -> Result<Worker, StartError> {

@@ -15,7 +15,6 @@ mod runtime;
 mod scratch;
 #[cfg(test)]
 mod tests;
-mod waiters;
 mod worker;
 
 use std::{
@@ -39,7 +38,7 @@ use self::{
     scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
-use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartedPod};
+use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     catalog::{Code, Environment, Function, Language},
     contract::{FunctionRoute, Key, PodName},
@@ -85,12 +84,12 @@ impl ProcessBackend {
 
     fn build(runtimes: BTreeMap<String, String>, shows_errors: bool) -> anyhow::Result<Self> {
         let scratch = Scratch::new()?;
-        builtin::write_hosts(scratch.path()).context("cannot write the built-in hosts")?;
+        builtin::write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
             runtimes,
             shows_errors,
-            fetcher: Fetcher::new(scratch.path().to_owned()),
-            launcher: Arc::new(Launcher::new(scratch.path().to_owned())),
+            fetcher: Fetcher::new(scratch.path.clone()),
+            launcher: Arc::new(Launcher::new(scratch.path.clone())),
             scratch,
             pools: Mutex::default(),
             specialized: Mutex::default(),
@@ -103,7 +102,7 @@ impl Backend for ProcessBackend {
     fn set_environment(&self, environment: Arc<Environment>) {
         let key = environment.key.clone();
         let mut pools = self.0.pools.lock();
-        if let Some(pool) = pools.get(&key).filter(|pool| *pool.revision() == environment.revision) {
+        if let Some(pool) = pools.get(&key).filter(|pool| pool.revision == environment.revision) {
             pool.resize(environment.pool_size);
         } else if let Ok(spec) = self.0.worker_spec(&environment) {
             pools.insert(key, Pool::new(spec, environment.pool_size, self.0.launcher.clone()));
@@ -116,12 +115,7 @@ impl Backend for ProcessBackend {
         self.0.pools.lock().remove(key);
     }
 
-    fn start(
-        &self,
-        function: Arc<FunctionRoute>,
-        code: Code,
-        hooks: StartHooks,
-    ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
+    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
         let shared = self.0.clone();
         Box::pin(async move {
             let worker = shared.specialize(&function, &code, &hooks).await?;
@@ -135,7 +129,7 @@ impl Backend for ProcessBackend {
         }
     }
 
-    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, Result<StartedPod, StartError>> {
+    fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
         replicas::replicate(self.0.clone(), function)
     }
 
@@ -207,14 +201,14 @@ impl Shared {
     }
 
     async fn stage(&self, code: &Code) -> Result<WorkerFolder, StartError> {
-        let folder = WorkerFolder::create(self.scratch.path()).await?;
+        let folder = WorkerFolder::create(&self.scratch.path).await?;
         self.fetcher.fetch(code, folder).await.map_err(|error| StartError::Load(format!("{error:#}")))
     }
 
     async fn generic_worker(&self, spec: &WorkerSpec, function: &Key) -> Result<Worker, StartError> {
         let Environment { key, revision, .. } = &*spec.environment;
         let pooled =
-            self.pools.lock().get(key).filter(|pool| pool.revision() == revision).map(|pool| pool.take(function));
+            self.pools.lock().get(key).filter(|pool| pool.revision == *revision).map(|pool| pool.take(function));
         if let Some(pooled) = pooled
             && let Ok(worker) = pooled.await
         {
@@ -226,7 +220,7 @@ impl Shared {
 
     /// Records a specialized worker, and forgets it again when its process has ended.
     fn track(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
-        let pod = replicas::started(&worker);
+        let pod = worker.to_started();
         let name = worker.name.clone();
         let gone = worker.gone();
         let shared = Arc::downgrade(&self);

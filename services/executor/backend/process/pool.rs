@@ -16,11 +16,11 @@ use tokio::{
 use super::{
     launcher::{Launcher, Priority},
     runtime::WorkerSpec,
-    waiters::{Launched, Waiters},
     worker::Worker,
 };
 use crate::{
     contract::{Key, Revision},
+    executor::backend::StartError,
     supervisor,
 };
 
@@ -37,6 +37,8 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(LONGEST_PAUSE)
     .without_max_times();
 
+type Launched = Result<Worker, StartError>;
+
 enum Request {
     Take(Key, oneshot::Sender<Launched>),
     Resize(u32),
@@ -44,7 +46,7 @@ enum Request {
 
 /// The handle of a [`PoolTask`]. Dropping it kills the generic workers, and closes the waiters' channels.
 pub(super) struct Pool {
-    revision: Revision,
+    pub revision: Revision,
     /// The ledger bounds this queue, since it has at most `concurrency` starts of a function under way.
     requests: mpsc::UnboundedSender<Request>,
 }
@@ -67,10 +69,6 @@ impl Pool {
         };
         supervisor::spawn("worker pool", task.run(inbox));
         pool
-    }
-
-    pub fn revision(&self) -> &Revision {
-        &self.revision
     }
 
     pub fn resize(&self, size: u32) {
@@ -199,4 +197,38 @@ async fn first_death(workers: &VecDeque<Worker>) -> (String, usize) {
     }
     let (cause, index, _) = future::select_all(workers.iter().map(|worker| Box::pin(worker.gone()))).await;
     (cause, index)
+}
+
+/// The cold starts that wait for a worker, in one queue for each function. Functions are served round-robin, so that
+/// one's burst delays no other. The function to be served next comes first.
+#[derive(Default)]
+struct Waiters(VecDeque<(Key, VecDeque<oneshot::Sender<Launched>>)>);
+
+impl Waiters {
+    fn len(&self) -> usize {
+        self.0.iter().map(|(_, queue)| queue.len()).sum()
+    }
+
+    fn push(&mut self, function: Key, waiter: oneshot::Sender<Launched>) {
+        match self.0.iter_mut().find(|(other, _)| *other == function) {
+            Some((_, queue)) => queue.push_back(waiter),
+            None => self.0.push_back((function, [waiter].into())),
+        }
+    }
+
+    fn pop(&mut self) -> Option<oneshot::Sender<Launched>> {
+        let (function, mut queue) = self.0.pop_front()?;
+        let waiter = queue.pop_front();
+        if !queue.is_empty() {
+            self.0.push_back((function, queue));
+        }
+        waiter
+    }
+
+    fn remove_cancelled(&mut self) {
+        self.0.retain_mut(|(_, queue)| {
+            queue.retain(|waiter| !waiter.is_closed());
+            !queue.is_empty()
+        });
+    }
 }

@@ -1,6 +1,6 @@
 //! Runs a newdeploy function's replicas as workers: `MinScale` of them, and at least one while the function is in use.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio::{
@@ -12,7 +12,7 @@ use super::{Shared, Worker};
 use crate::{
     catalog::Function,
     contract::{Key, PodName, Revision},
-    executor::backend::{StartError, StartHooks, StartedPod},
+    executor::backend::{StartError, StartHooks, StartResult, StartedPod},
 };
 
 /// Caps `MinScale`, since a number that suits a cluster would overload a laptop.
@@ -27,27 +27,19 @@ pub(super) struct ReplicaSet {
     pods: Vec<(PodName, Revision)>,
 }
 
-pub(super) fn started(worker: &Worker) -> StartedPod {
-    StartedPod { name: worker.name.clone(), endpoint: worker.address.into(), gone: Box::pin(worker.gone()) }
-}
-
 /// The state of the stream that starts a function's replicas and yields each when it can serve.
 struct Scaler {
     shared: Arc<Shared>,
     function: Arc<Function>,
     is_awake: watch::Receiver<bool>,
-    unreported: VecDeque<StartedPod>,
     failure: Option<(StartError, Instant)>,
 }
 
-pub(super) fn replicate(
-    shared: Arc<Shared>,
-    function: Arc<Function>,
-) -> BoxStream<'static, Result<StartedPod, StartError>> {
+pub(super) fn replicate(shared: Arc<Shared>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
     let is_awake = shared.replicas.lock().entry(function.route.meta.key().clone()).or_default().is_awake.subscribe();
-    let mut scaler = Scaler { shared, function, is_awake, unreported: VecDeque::new(), failure: None };
-    scaler.unreported = scaler.running();
-    stream::unfold(scaler, |mut scaler| async { Some((scaler.next().await?, scaler)) }).boxed()
+    let scaler = Scaler { shared, function, is_awake, failure: None };
+    let running = stream::iter(scaler.running()).map(Ok);
+    running.chain(stream::unfold(scaler, |mut scaler| async { Some((scaler.next().await?, scaler)) })).boxed()
 }
 
 impl Scaler {
@@ -56,19 +48,16 @@ impl Scaler {
     }
 
     /// The running replicas of this revision. Those of other revisions are forgotten here, and the ledger retires them.
-    fn running(&self) -> VecDeque<StartedPod> {
+    fn running(&self) -> Vec<StartedPod> {
         let mut sets = self.shared.replicas.lock();
         let workers = self.shared.specialized.lock();
         let worker = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_running());
-        let Some(set) = sets.get_mut(self.key()) else { return VecDeque::new() };
+        let Some(set) = sets.get_mut(self.key()) else { return Vec::new() };
         set.pods.retain(|(name, revision)| *revision == self.function.route.revision && worker(name).is_some());
-        set.pods.iter().filter_map(|(name, _)| worker(name).map(started)).collect()
+        set.pods.iter().filter_map(|(name, _)| worker(name).map(Worker::to_started)).collect()
     }
 
-    async fn next(&mut self) -> Option<Result<StartedPod, StartError>> {
-        if let Some(pod) = self.unreported.pop_front() {
-            return Some(Ok(pod));
-        }
+    async fn next(&mut self) -> Option<StartResult> {
         let least = self.function.scaling.as_ref().map_or(0, |scaling| scaling.min.min(MAX_REPLICAS));
         while self.running().len() >= least.max((*self.is_awake.borrow()).into()) as usize {
             timeout(LIVENESS_INTERVAL, self.is_awake.changed()).await.unwrap_or(Ok(())).ok()?;
@@ -82,7 +71,7 @@ impl Scaler {
         Some(outcome)
     }
 
-    async fn start(&mut self) -> Result<StartedPod, StartError> {
+    async fn start(&mut self) -> StartResult {
         let route = &self.function.route;
         let code = self.function.code.clone().map_err(|cause| StartError::Load(cause.to_string()))?;
         let worker = self.shared.specialize(route, &code, &StartHooks::default()).await?;

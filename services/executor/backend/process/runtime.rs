@@ -49,7 +49,7 @@ impl WorkerSpec {
             Runtime::BuiltIn(language) => {
                 let mut command =
                     builtin::command(*language, hosts).map_err(|error| StartError::Load(format!("{error:#}")))?;
-                command.current_dir(folder.path());
+                command.current_dir(&folder.path);
                 command
             }
             // A `--runtime` command runs in Tapline's working directory, since it may contain relative paths.
@@ -67,9 +67,9 @@ impl WorkerSpec {
             .env_remove(builtin::ADDRESS_VARIABLE)
             .env("PORT", port.to_string())
             .env("RUNTIME_PORT", port.to_string())
-            .env("USERFUNCVOL", &folder.folders().userfunc)
-            .env(builtin::SECRETS_VARIABLE, &folder.folders().secrets)
-            .env(builtin::CONFIGS_VARIABLE, &folder.folders().configs);
+            .env("USERFUNCVOL", &folder.folders.userfunc)
+            .env(builtin::SECRETS_VARIABLE, &folder.folders.secrets)
+            .env(builtin::CONFIGS_VARIABLE, &folder.folders.configs);
         if self.shows_errors {
             command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
         }

@@ -28,7 +28,7 @@ const PRIVATE: u32 = 0o700;
 
 /// A private folder that is removed when this value is dropped or this process ends, even by SIGKILL.
 pub(super) struct Scratch {
-    path: PathBuf,
+    pub path: PathBuf,
     /// A shell that removes the folder once the pipe is closed.
     cleanup: Mutex<Option<(Child, PipeWriter)>>,
 }
@@ -57,10 +57,6 @@ impl Scratch {
         Ok(Self { path: folder.keep(), cleanup: Mutex::new(Some((shell, pipe))) })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Keeps the pipe open across `exec`, so that the folder lasts as long as the program that replaces this one.
     pub fn keep_across_exec(&self) -> io::Result<()> {
         self.cleanup.lock().iter().try_for_each(|(_, pipe)| Ok(fcntl_setfd(pipe, FdFlags::empty())?))
@@ -77,8 +73,8 @@ impl Scratch {
 
 /// A private folder with one worker's `userfunc`, `secrets` and `configs`. It is removed on drop.
 pub(super) struct WorkerFolder {
-    path: PathBuf,
-    folders: Folders,
+    pub path: PathBuf,
+    pub folders: Folders,
 }
 
 impl WorkerFolder {
@@ -91,14 +87,6 @@ impl WorkerFolder {
             Ok(folder)
         })
         .await
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn folders(&self) -> &Folders {
-        &self.folders
     }
 
     /// Moves the folders' entries rather than the folders, which a running worker may have opened.

@@ -12,7 +12,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{group::Group, output::Output, port::Port, scratch::WorkerFolder};
-use crate::{contract::PodName, fetcher::Folders};
+use crate::{contract::PodName, executor::backend::StartedPod, fetcher::Folders};
 
 /// The time that a worker has between SIGTERM and SIGKILL when Tapline stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ impl Worker {
         let worker = Self {
             name: name.clone(),
             address: port.address(),
-            folders: folder.folders().clone(),
+            folders: folder.folders.clone(),
             groups: group.ids(),
             output: output.clone(),
             spawned: Instant::now(),
@@ -67,6 +67,10 @@ impl Worker {
             drop((folder, port));
         };
         Ok((worker, task))
+    }
+
+    pub fn to_started(&self) -> StartedPod {
+        StartedPod { name: self.name.clone(), endpoint: self.address.into(), gone: Box::pin(self.gone()) }
     }
 
     /// Sends SIGTERM now and SIGKILL after `grace`. A second call can only make the SIGKILL come sooner.

@@ -170,7 +170,6 @@ impl<'a> Attempt<'a> {
         let stored = state.namespace(&self.start.namespace).pods.get_mut(pod.name.as_str());
         let Some(reservation) = stored.and_then(|pod| pod.reservation.as_mut()) else { return false };
         reservation.is_in_ledger = true;
-        state.ledger_pods.insert(pod.name.to_string(), self.start.namespace.clone());
         true
     }
 }

@@ -12,14 +12,14 @@ use tokio::time::{Instant, timeout};
 use self::attempt::{Attempt, ColdStart};
 use super::{
     context::Context,
-    manifests::{ManifestError, PoolTemplate},
+    manifests::{PoolTemplate, workload},
     specialize::LoadingPod,
     state::{ReservedPod, WatchedKind},
 };
 use crate::{
     catalog::{Code, Environment},
     contract::{FunctionRoute, Namespace},
-    executor::backend::{StartError, StartHooks, StartedPod},
+    executor::backend::{StartError, StartHooks, StartResult},
     fetcher::SpecializeError,
     telemetry::traces::step,
 };
@@ -32,7 +32,7 @@ pub(super) async fn start(
     function: Arc<FunctionRoute>,
     code: Code,
     hooks: StartHooks,
-) -> Result<StartedPod, StartError> {
+) -> StartResult {
     let limit = function.limits.specialization_timeout;
     let began = Instant::now();
     let (namespace, template) = find_template(&ctx, &code.environment)?;
@@ -89,14 +89,10 @@ async fn claim_pod(attempt: &Attempt<'_>) -> Result<ReservedPod, StartError> {
 
 /// The namespace that the Environment's pods run in, and their template: the pool's, if that is of the same revision.
 fn find_template(ctx: &Context, environment: &Environment) -> Result<(Namespace, Arc<PoolTemplate>), StartError> {
-    let workload =
-        environment.workload.as_ref().ok_or_else(|| ManifestError::NotFromCluster(environment.key.clone()))?;
+    let workload = workload(environment)?;
     let name = ctx.config.installation.pool_name(&environment.key);
-    let cached = {
-        let mut state = ctx.state.lock();
-        state.lists.check(WatchedKind::Pod, &workload.namespace)?;
-        let pool = state.namespace(&workload.namespace).pools.get(&name);
-        pool.filter(|pool| pool.revision == environment.revision).map(|pool| pool.template.clone())
-    };
-    Ok((workload.namespace.clone(), cached.unwrap_or_else(|| PoolTemplate::new(&ctx.config, environment))?))
+    ctx.state.lock().lists.check(WatchedKind::Pod, &workload.namespace)?;
+    let cached = ctx.state.lock().namespace(&workload.namespace).pools.get(&name).and_then(|it| it.template.clone());
+    let cached = cached.filter(|template| template.revision == environment.revision);
+    Ok((workload.namespace.clone(), cached.map_or_else(|| PoolTemplate::new(&ctx.config, environment), Ok)?))
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The annotation with the trigger's `namespace/name`, which a label could not hold in full.
-const TRIGGER: &str = "tapline.io/trigger";
+pub(super) const TRIGGER: &str = "tapline.io/trigger";
 /// Lists the annotations that came from the trigger, so that an update leaves an ingress controller's own alone.
 const COPIED: &str = "tapline.io/annotations";
 const MAX_PREFIX_BYTES: usize = 50;
@@ -101,12 +101,6 @@ impl IngressSettings {
 /// `None` for any host. A trigger's host may have a port, and an Ingress's may not.
 fn host_name(host: &str) -> Option<String> {
     host.split(':').next().filter(|name| !matches!(*name, "" | "*")).map(str::to_ascii_lowercase)
-}
-
-/// `None` for an Ingress that was made for no trigger.
-pub(super) fn trigger_of(ingress: &Ingress) -> Option<Key> {
-    let (namespace, name) = labels::annotation(&ingress.metadata, TRIGGER)?.split_once('/')?;
-    Key::new(namespace, name).ok()
 }
 
 /// The merge patch that turns `stored` into `wanted`, if they differ. What others have added stays.

@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use super::{
-    desired_ingress::{IngressSettings, difference, trigger_of},
+    desired_ingress::{IngressSettings, TRIGGER, difference},
     writes::{Backoffs, WRITE_INTERVAL, WRITES_PER_PASS},
 };
 use crate::{
     catalog::{ClusterSnapshot, StoredObject},
     contract::{Generation, Key},
-    kubernetes::{ApiError, WatchEvent, api, watch},
+    kubernetes::{ApiError, WatchEvent, api, labels, watch},
 };
 
 pub(super) struct IngressController {
@@ -40,7 +40,7 @@ type WriteId = (String, Option<Generation>);
 enum Write {
     Create(Box<Ingress>),
     Update(Value),
-    Delete(Preconditions),
+    Delete(DeleteParams),
 }
 
 impl IngressController {
@@ -125,10 +125,15 @@ impl IngressController {
             }
         }
         let deletions = unwanted.into_iter().filter_map(|(name, stored)| {
-            let trigger = trigger_of(stored).filter(|trigger| !snapshot.unread.contains(&trigger.namespace))?;
+            let trigger =
+                labels::key(&stored.metadata, TRIGGER).filter(|it| !snapshot.unread.contains(&it.namespace))?;
             let is_due = *name == self.settings.name(&trigger) && stored.metadata.deletion_timestamp.is_none();
             let unchanged = Preconditions { uid: stored.uid(), resource_version: stored.resource_version() };
-            is_due.then_some((trigger, (name.clone(), None), Write::Delete(unchanged)))
+            is_due.then_some((
+                trigger,
+                (name.clone(), None),
+                Write::Delete(DeleteParams::default().preconditions(unchanged)),
+            ))
         });
         // Deletions go first, since an ingress controller may refuse a second Ingress for a host and path.
         deletions.chain(writes).collect()
@@ -137,18 +142,12 @@ impl IngressController {
 
 async fn send(ingresses: &Api<Ingress>, name: &str, write: Write) -> Result<(), ApiError> {
     sleep(WRITE_INTERVAL).await;
-    let call = async {
-        match write {
-            Write::Create(ingress) => ingresses.create(&PostParams::default(), &ingress).await.map(|_| "created"),
-            Write::Update(it) => {
-                ingresses.patch(name, &PatchParams::default(), &Patch::Merge(it)).await.map(|_| "updated")
-            }
-            Write::Delete(it) => {
-                ingresses.delete(name, &DeleteParams::default().preconditions(it)).await.map(|_| "deleted")
-            }
-        }
+    let params = PatchParams::default();
+    let done = match write {
+        Write::Create(it) => api::call(ingresses.create(&PostParams::default(), &it)).await.map(|_| "created")?,
+        Write::Update(it) => api::call(ingresses.patch(name, &params, &Patch::Merge(it))).await.map(|_| "updated")?,
+        Write::Delete(it) => api::call(ingresses.delete(name, &it)).await.map(|_| "deleted")?,
     };
-    let done = api::call(call).await?;
     info!(ingress = name, "{done} an Ingress");
     Ok(())
 }

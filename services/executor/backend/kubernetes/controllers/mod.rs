@@ -16,7 +16,7 @@ use kube::Client;
 use tokio::{sync::mpsc, time::sleep};
 
 pub(crate) use self::desired_ingress::IngressSettings;
-use self::{conditions::ConditionController, finalizer::FinalizerController, ingresses::IngressController};
+use self::{conditions::ConditionController, ingresses::IngressController, writes::Backoffs};
 use crate::catalog::ClusterSnapshot;
 
 /// The pause also lets objects that are applied together all arrive before any gets its conditions.
@@ -33,7 +33,7 @@ pub(crate) async fn run_controllers(
     let mut ingresses = ingresses.map(|settings| IngressController::new(&client, settings));
     let mut triggers = ConditionController::new("HTTPTrigger");
     let mut functions = ConditionController::new("Function");
-    let mut finalizers = FinalizerController::default();
+    let mut finalizer_backoffs = Backoffs::default();
     let mut has_work = true;
     loop {
         match &mut ingresses {
@@ -45,7 +45,7 @@ pub(crate) async fn run_controllers(
         } else if !has_work {
             continue;
         }
-        has_work = finalizers.reconcile(&client, &snapshot).await;
+        has_work = finalizer::reconcile(&client, &snapshot, &mut finalizer_backoffs).await;
         let mut ingress_errors = HashMap::new();
         if let Some(ingresses) = &mut ingresses {
             has_work |= ingresses.reconcile(&snapshot, &mut ingress_errors).await;

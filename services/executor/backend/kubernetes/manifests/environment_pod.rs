@@ -20,7 +20,7 @@ const DEFAULT_GRACE_SECONDS: u32 = 60;
 const MAX_NAME_LENGTH: usize = 63;
 
 /// The part of an Environment that only one read from a cluster has.
-pub(super) fn workload(environment: &Environment) -> Result<&Workload, ManifestError> {
+pub(crate) fn workload(environment: &Environment) -> Result<&Workload, ManifestError> {
     environment.workload.as_deref().ok_or_else(|| ManifestError::NotFromCluster(environment.key.clone()))
 }
 
@@ -64,7 +64,13 @@ pub(super) fn pod_spec(
     if let Some(patch) = &workload.pod_spec {
         merge::pod(&mut pod, json!(without_fetcher_overrides(patch)), "spec.runtime.podspec")?;
     }
-    finish(serde_json::from_value(pod).map_err(|error| PodSpecError::invalid("spec.runtime", error))?)
+    let mut pod = serde_json::from_value(pod).map_err(|error| PodSpecError::invalid("spec.runtime", error))?;
+    withhold_token(&mut pod);
+    set_fetcher_user(&mut pod);
+    match pod.containers.first().and_then(|runtime| runtime.image.as_deref()) {
+        None | Some("") => Err(PodSpecError::invalid("spec.runtime.image", "it is empty")),
+        Some(_) => Ok(pod),
+    }
 }
 
 pub(super) fn runtime_container_name(environment: &Environment, workload: &Workload) -> String {
@@ -153,15 +159,10 @@ fn without_fetcher_overrides(patch: &PodSpec) -> PodSpec {
     patch
 }
 
-/// Sets and checks the fields that depend on all the patches together.
-fn finish(mut pod: PodSpec) -> Result<PodSpec, PodSpecError> {
+/// Only a pod that names a service account gets a token by default.
+pub(super) fn withhold_token(pod: &mut PodSpec) {
     if pod.service_account_name.is_none() && pod.service_account.is_none() {
         pod.automount_service_account_token.get_or_insert(false);
-    }
-    set_fetcher_user(&mut pod);
-    match pod.containers.first().and_then(|runtime| runtime.image.as_deref()) {
-        None | Some("") => Err(PodSpecError::Empty("spec.runtime.image".into())),
-        Some(_) => Ok(pod),
     }
 }
 

@@ -43,7 +43,7 @@ fn containers(target: &mut Value, patches: Vec<Value>, path: &str) -> Result<(),
             let path = format!("{path}[{index}]");
             match list.iter_mut().find(|known| known["name"] == *name) {
                 Some(known) => container(known, patch, &path)?,
-                None if !is_set(name) => return Err(PodSpecError::Empty(format!("{path}.name"))),
+                None if !is_set(name) => return Err(PodSpecError::invalid(format!("{path}.name"), "it is empty")),
                 None if !is_set(&patch["image"]) => {
                     let problem = format!("it is empty, and the pod has no container {name} to add to");
                     return Err(PodSpecError::invalid(format!("{path}.image"), problem));

@@ -8,15 +8,17 @@ pub(super) mod replica_pod;
 mod replicas;
 #[cfg(test)]
 mod tests;
-mod unsafe_specs;
 
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 
-pub(crate) use self::unsafe_specs::{Refused, UnsafeSpecs};
-pub(super) use self::{pool::PoolTemplate, replicas::ReplicaManifests};
+pub(super) use self::{environment_pod::workload, pool::PoolTemplate, replicas::ReplicaManifests};
 use crate::{contract::Key, executor::backend::StartError};
+
+const UNSAFE_FLAG: &str = "--unsafe-pod-specs (pods.unsafeSpecs in the chart)";
+/// A message names no more fields than this, so that a long pod spec can't make it long.
+const MAX_NAMED_FIELDS: usize = 10;
 
 /// Manifests, or the reason that an Environment or Function has none.
 pub(super) type Built<T> = Result<Arc<T>, ManifestError>;
@@ -37,9 +39,32 @@ pub(crate) struct Settings {
     pub exec_sleep: bool,
 }
 
+/// What to do with the fields of a tenant's pod spec that give access to the node or the cluster, such as `hostPath`.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum UnsafeSpecs {
+    Refuse,
+    Warn,
+    Allow,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{fields}: refused for reaching beyond the pod; the operator can permit that with {UNSAFE_FLAG}")]
+pub(crate) struct Refused {
+    fields: String,
+}
+
 impl Settings {
+    /// `owner` is the object that has these fields.
     fn check_unsafe_fields(&self, owner: &str, fields: &[String]) -> Result<(), Refused> {
-        self.unsafe_specs.unwrap_or(UnsafeSpecs::Refuse).check(owner, fields)
+        if fields.is_empty() || self.unsafe_specs == Some(UnsafeSpecs::Allow) {
+            return Ok(());
+        }
+        let fields = fields[..fields.len().min(MAX_NAMED_FIELDS)].join(", ");
+        if self.unsafe_specs != Some(UnsafeSpecs::Warn) {
+            return Err(Refused { fields });
+        }
+        tracing::warn!("{owner} reaches beyond its pod with {fields}; set {UNSAFE_FLAG} to refuse or allow");
+        Ok(())
     }
 }
 
@@ -66,8 +91,6 @@ impl From<ManifestError> for StartError {
 pub(crate) enum PodSpecError {
     #[error(transparent)]
     Unsafe(#[from] Refused),
-    #[error("{0}: it is empty")]
-    Empty(String),
     #[error("{field}: {problem}")]
     Invalid { field: String, problem: String },
 }

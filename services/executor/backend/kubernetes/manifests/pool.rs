@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Built, ManifestError, environment_pod};
 use crate::{
     catalog::Environment,
-    contract::{Key, Uid},
+    contract::{Key, Revision, Uid},
     executor::backend::kubernetes::{Config, claim::Claim},
     kubernetes::{Labels, labels},
 };
@@ -19,6 +19,7 @@ pub(crate) struct PoolTemplate {
     pub pool: String,
     /// Changes with the Environment's revision, and with Tapline's own part of the pod.
     pub hash: String,
+    pub revision: Revision,
     environment: Key,
     labels: Labels,
     annotations: Labels,
@@ -41,7 +42,8 @@ impl PoolTemplate {
         annotations.insert(labels::RUNTIME.into(), environment_pod::runtime_container_name(environment, workload));
         let hash = labels::digest(&json!([environment.revision.as_str(), labels, annotations, spec]).to_string());
         annotations.insert(labels::TEMPLATE.into(), hash.clone());
-        Ok(Arc::new(Self { pool, hash, environment: key.clone(), labels, annotations, spec }))
+        let revision = environment.revision.clone();
+        Ok(Arc::new(Self { pool, hash, revision, environment: key.clone(), labels, annotations, spec }))
     }
 
     /// A new value of `refill` is copied to the ReplicaSet, which makes it retry at once the pods that it was refused.

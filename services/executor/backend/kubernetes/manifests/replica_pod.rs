@@ -35,7 +35,7 @@ pub(super) fn with_fetcher(
     let mut pod = environment_pod::pod_spec(settings, environment, &workload)
         .map_err(|error| ManifestError::InvalidEnvironment(environment.key.clone(), error))?;
     if let [runtime, fetcher, ..] = &mut pod.containers[..] {
-        override_reenv_sources(runtime, resources);
+        override_resources(runtime, resources);
         if let Some(action) = fetcher.readiness_probe.as_mut().and_then(|probe| probe.http_get.as_mut()) {
             action.path = Some(LOADED_PATH.into());
         }
@@ -61,7 +61,7 @@ pub(crate) fn of_image(
             container.name = "function".into();
         }
         container.image_pull_policy.get_or_insert_with(|| settings.pull_policy.clone());
-        override_reenv_sources(container, resources);
+        override_resources(container, resources);
         name_port(container, image.port);
         container.env_from = Some(env_sources(image).chain(container.env_from.take().into_iter().flatten()).collect());
         container.readiness_probe.get_or_insert_with(|| Probe {
@@ -72,9 +72,7 @@ pub(crate) fn of_image(
         });
         container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| sleep(settings, delay));
     }
-    if pod.service_account_name.is_none() && pod.service_account.is_none() {
-        pod.automount_service_account_token.get_or_insert(false);
-    }
+    environment_pod::withhold_token(&mut pod);
     lengthen_grace(&mut pod, delay + EXIT_SECONDS);
     Ok(pod)
 }
@@ -114,7 +112,7 @@ fn name_port(container: &mut Container, number: u16) {
 }
 
 /// Fission's CLI writes 0 for an amount that was not given.
-fn override_reenv_sources(container: &mut Container, own: &ResourceRequirements) {
+fn override_resources(container: &mut Container, own: &ResourceRequirements) {
     let resources = container.resources.get_or_insert_default();
     for (target, own) in [(&mut resources.requests, &own.requests), (&mut resources.limits, &own.limits)] {
         for (name, amount) in own.iter().flatten().filter(|(_, amount)| parse_quantity(&amount.0) != Some(0.0)) {

@@ -16,11 +16,7 @@ use super::{
     manifests::ReplicaManifests,
     state::{ReplicatedFunction, WatchedKind},
 };
-use crate::{
-    catalog::Function,
-    contract::{Key, Namespace, PodName},
-    executor::backend::{StartError, StartedPod},
-};
+use crate::{catalog::Function, contract::Namespace, executor::backend::StartResult};
 
 /// How often the reason for having no replica is repeated to the ledger.
 const FAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,16 +36,12 @@ impl Target {
 }
 
 /// Adds or updates the function, and returns a stream of its replicas as they become ready.
-pub(super) fn replicate(
-    ctx: &Arc<Context>,
-    function: Arc<Function>,
-) -> BoxStream<'static, Result<StartedPod, StartError>> {
+pub(super) fn replicate(ctx: &Arc<Context>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
     let Some(scaling) = &function.scaling else { return stream::empty().boxed() };
     let Some(workload) = &scaling.workload else { return stream::empty().boxed() };
-    let key = function.route.meta.key();
-    let name = ctx.config.installation.replicas_name(key);
+    let name = ctx.config.installation.replicas_name(function.route.meta.key());
     let manifests = ReplicaManifests::new(&ctx.config, &function, scaling, workload);
-    ctx.state.lock().replicated.insert(key.clone(), workload.namespace.clone());
+    ctx.state.lock().deployment_namespaces.insert(name.clone(), workload.namespace.clone());
     let mut changed = ctx.update(&workload.namespace, |state| {
         state.removed.remove(&name);
         let new = || ReplicatedFunction::new(function.clone(), manifests.clone(), !ctx.config.lazy_pools);
@@ -76,13 +68,13 @@ struct Updates {
 
 impl Updates {
     /// Returns `None` once the function has been removed.
-    async fn next(&mut self) -> Option<Vec<Result<StartedPod, StartError>>> {
+    async fn next(&mut self) -> Option<Vec<StartResult>> {
         timeout(FAULT_INTERVAL, self.changed.changed()).await.unwrap_or(Ok(())).ok()?;
         let Target { ctx, namespace, name } = &self.target;
         let state = ctx.state.lock();
         let function = state.namespaces.get(namespace)?.replicated.get(name)?;
         let new = function.ready_replicas().filter(|replica| Some(replica.serial) > self.last_serial);
-        let mut updates: Vec<_> = new.map(|replica| Ok(replica.clone().into_started())).collect();
+        let mut updates: Vec<_> = new.map(|replica| Ok(replica.to_started())).collect();
         self.last_serial = function.ready_replicas().map(|replica| replica.serial).max().max(self.last_serial);
         let fault = state.lists.check(WatchedKind::Pod, namespace).err().or_else(|| function.fault.clone());
         if let Some(fault) = fault.filter(|_| Instant::now() >= self.next_fault_at) {
@@ -91,30 +83,4 @@ impl Updates {
         }
         Some(updates)
     }
-}
-
-pub(super) fn scale(ctx: &Context, function: &Key, is_awake: bool) {
-    let Some(namespace) = ctx.state.lock().replicated.get(function).cloned() else { return };
-    let name = ctx.config.installation.replicas_name(function);
-    ctx.update(&namespace, |state| state.replicated.get_mut(&name).map(|function| function.scale(is_awake)));
-}
-
-/// Records whether the ledger has retired a replica with no request running. Returns whether it is terminating.
-pub(super) fn set_drained(ctx: &Context, name: &PodName, is_drained: bool) -> bool {
-    let mut is_terminating = false;
-    for pod in ctx.state.lock().namespaces.values_mut().filter_map(|state| state.pods.get_mut(name.as_str())) {
-        pod.is_drained = is_drained;
-        is_terminating |= pod.is_terminating();
-    }
-    is_terminating
-}
-
-/// Forgets the function. The reconciler then deletes its Deployment, which owns the Service and the autoscaler.
-pub(super) fn remove(ctx: &Context, function: &Key) {
-    let Some(namespace) = ctx.state.lock().replicated.remove(function) else { return };
-    let name = ctx.config.installation.replicas_name(function);
-    ctx.update(&namespace, |state| {
-        state.replicated.remove(&name);
-        state.removed.insert(name);
-    });
 }

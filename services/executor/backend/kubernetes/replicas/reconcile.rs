@@ -107,12 +107,12 @@ fn reconcile_replicas(
             load_or_delete(target, function, &claim, &mut replica, name, pod);
         }
         let endpoint = endpoint(&replica.stage, pod, manifests.port, has_fetcher);
-        if let Some((_, loss)) = replica.ready.take_if(|(ready, _)| endpoint.as_ref() != Ok(&ready.endpoint)) {
-            loss.send_replace(Some(endpoint.clone().err().unwrap_or(PodLoss::ReplicaAddressChanged)));
+        if let Some(ready) = replica.ready.take_if(|ready| endpoint.as_ref() != Ok(&ready.endpoint)) {
+            ready.loss.send_replace(Some(endpoint.clone().err().unwrap_or(PodLoss::ReplicaAddressChanged)));
         }
         if let (Ok(endpoint), Ok(name), None) = (endpoint, PodName::new(name), &replica.ready) {
-            let (sender, loss) = watch::channel(None);
-            replica.ready = Some((ReadyReplica { serial: target.ctx.next_serial(), name, endpoint, loss }, sender));
+            let serial = target.ctx.next_serial();
+            replica.ready = Some(ReadyReplica { serial, name, endpoint, loss: watch::Sender::default() });
             replicated.changed.send_replace(());
         }
         if !pod.is_terminating() && !pod.observed.has_ended() {

@@ -25,12 +25,8 @@ pub(super) struct State {
     /// By the namespace that the pods run in, which need not be their function's.
     pub namespaces: HashMap<Namespace, NamespaceState>,
     pub lists: Lists,
-    /// The namespace of each Environment's pool.
-    pub environments: HashMap<Key, Namespace>,
-    /// The namespace of each replicated function's objects.
-    pub replicated: HashMap<Key, Namespace>,
-    /// The namespace of each claimed pod that was handed to the ledger.
-    pub ledger_pods: HashMap<String, Namespace>,
+    /// The namespace of each pool and replicated function, by the name of its Deployment.
+    pub deployment_namespaces: HashMap<String, Namespace>,
     /// The claimed pods that the last fresh list found, and whose claim the watch has not shown.
     pub unwatched: HashMap<PodName, (Namespace, PodState)>,
     /// The namespaces that the catalog could not read. `None` until the catalog is complete.

@@ -119,7 +119,7 @@ impl NamespaceState {
         let exit = new_exits.find(|exit| exit.is_out_of_memory || !is_stopping)?;
         let function = match &observed.role {
             Role::Replica(deployment, _) => self.replicated.get(deployment)?.function.route.meta.key().clone(),
-            _ => pod.reservation.as_ref().filter(|it| it.is_in_ledger)?.claim.function_revision()?.0,
+            _ => pod.ledger_claim()?.function_revision()?.0,
         };
         let warning = if exit.is_out_of_memory { Warning::OutOfMemory } else { Warning::RuntimeEnded };
         Some(Crash { function, warning, cause: format!("{} in pod {name}", PodLoss::RuntimeEnded(Some(exit.clone()))) })

@@ -235,17 +235,13 @@ impl ObservedDeployment {
     pub fn new(deployment: Deployment) -> Option<Self> {
         let metadata = &deployment.metadata;
         let status = deployment.status.unwrap_or_default();
-        let key = |name| {
-            let key =
-                annotation(metadata, name).filter(|_| label(metadata, labels::FORMAT) == Some(labels::FORMAT_VERSION));
-            key?.split_once('/').and_then(|(namespace, name)| Key::new(namespace, name).ok())
-        };
+        let owner = labels::key(metadata, labels::ENVIRONMENT).or_else(|| labels::key(metadata, labels::FUNCTION));
         let mut conditions = status.conditions.iter().flatten();
         let failure = conditions.find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
         Some(Self {
             uid: metadata.uid.clone()?,
             generation: metadata.generation?,
-            owner: key(labels::ENVIRONMENT).or_else(|| key(labels::FUNCTION)),
+            owner: owner.filter(|_| label(metadata, labels::FORMAT) == Some(labels::FORMAT_VERSION)),
             template_hash: annotation(metadata, labels::TEMPLATE).unwrap_or_default().into(),
             refill: annotation(metadata, labels::REFILL).map(Into::into),
             replicas: deployment.spec?.replicas?.try_into().ok()?,

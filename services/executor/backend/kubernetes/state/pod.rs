@@ -138,9 +138,13 @@ impl PodState {
         self.observed.health == Health::Ready && self.stale_version.as_ref() != Some(&self.observed.version)
     }
 
-    /// The pod's claim, if the ledger has the pod and it is not terminating.
+    /// The pod's claim, if the pod was handed to the ledger.
+    pub fn ledger_claim(&self) -> Option<&Claim> {
+        self.reservation.as_ref().filter(|it| it.is_in_ledger).map(|it| &it.claim)
+    }
+
     pub fn serving_claim(&self) -> Option<&Claim> {
-        self.reservation.as_ref().filter(|it| it.is_in_ledger && !self.is_terminating()).map(|it| &it.claim)
+        self.ledger_claim().filter(|_| !self.is_terminating())
     }
 
     pub fn reserve(&mut self, name: &str, claim: &Claim) -> Option<ReservedPod> {

@@ -14,20 +14,18 @@ use tokio::{
 
 use super::observed::ObservedDeployment;
 use crate::{
-    contract::{Key, Revision},
-    executor::backend::{
-        StartError,
-        kubernetes::manifests::{Built, PoolTemplate},
-    },
+    contract::Key,
+    executor::backend::{StartError, kubernetes::manifests::PoolTemplate},
     kubernetes::{RetryTimer, backoff},
 };
 
 /// How long the watch may take to show a Deployment that was just written.
 pub(super) const WATCH_LAG: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub(crate) struct Pool {
-    pub revision: Revision,
-    pub template: Built<PoolTemplate>,
+    /// `None` if the Environment makes no valid pod.
+    pub template: Option<Arc<PoolTemplate>>,
     pub size: u32,
     /// A lower size that applies while the namespace's quota is reserved for cold starts.
     pub cap: Option<u32>,
@@ -40,43 +38,22 @@ pub(crate) struct Pool {
     /// Why a pod could not be created, and until when cold starts fail with that error rather than try again.
     pub failure: Option<(StartError, Instant)>,
     pub queue: FairQueue,
-    writes: Writes,
-}
-
-#[derive(Default)]
-struct Writes {
-    is_in_flight: bool,
+    is_writing: bool,
     /// The Deployment as the last successful write left it, and when.
-    last: Option<(ObservedDeployment, Instant)>,
+    written: Option<(ObservedDeployment, Instant)>,
     retry: RetryTimer,
     /// The quota epoch in which the ReplicaSet was last asked to retry the pods that it was refused.
     refill_epoch: Option<u64>,
 }
 
 impl Pool {
-    pub fn new(revision: Revision, template: Built<PoolTemplate>, is_wanted: bool) -> Self {
-        Self {
-            revision,
-            template,
-            size: 0,
-            cap: None,
-            is_wanted,
-            is_awaited: false,
-            empty_since: None,
-            failure: None,
-            queue: FairQueue::default(),
-            writes: Writes::default(),
-        }
-    }
-
-    pub fn update(&mut self, revision: Revision, template: Built<PoolTemplate>) {
-        if template.as_ref().ok().map(|template| &*template.hash) != self.template_hash() {
+    pub fn set_template(&mut self, template: Option<Arc<PoolTemplate>>) {
+        if template.as_ref().map(|template| &*template.hash) != self.template_hash() {
             self.is_awaited = false;
             self.empty_since = None;
             self.failure = None;
-            self.writes.retry.retry_at = None;
+            self.retry.retry_at = None;
         }
-        self.revision = revision;
         self.template = template;
     }
 
@@ -85,11 +62,11 @@ impl Pool {
     }
 
     pub fn needs_deployment(&self) -> bool {
-        self.is_wanted && self.size > 0 && self.template.is_ok()
+        self.is_wanted && self.size > 0 && self.template.is_some()
     }
 
     pub fn template_hash(&self) -> Option<&str> {
-        self.template.as_ref().ok().map(|template| &*template.hash)
+        self.template.as_ref().map(|template| &*template.hash)
     }
 
     /// Returns the Deployment to apply now, if any. The caller must report the outcome to [`Self::finish_write`].
@@ -102,46 +79,44 @@ impl Pool {
         may_roll_out: impl FnOnce(bool) -> bool,
         now: Instant,
     ) -> Option<Value> {
-        let template = self.template.as_ref().ok()?;
+        let template = self.template.as_ref()?;
         let replicas = self.replicas();
-        let writes = &mut self.writes;
-        if writes.is_in_flight || !writes.retry.is_due(now) {
+        if self.is_writing || !self.retry.is_due(now) {
             return None;
         }
-        let is_current = writes.last.as_ref().is_some_and(|(last, at)| {
+        let is_current = self.written.as_ref().is_some_and(|(last, at)| {
             let is_unchanged = observed.is_some_and(|it| it.uid == last.uid && it.generation == last.generation);
             last.template_hash == template.hash && last.replicas == replicas && (is_unchanged || now < *at + WATCH_LAG)
         });
-        let needs_refill = observed.is_some_and(|it| it.is_refused) && writes.refill_epoch != Some(quota_epoch);
+        let needs_refill = observed.is_some_and(|it| it.is_refused) && self.refill_epoch != Some(quota_epoch);
         if is_current && !needs_refill {
             return None;
         }
-        let latest = writes.last.as_ref().map(|(last, _)| last).or(observed);
+        let latest = self.written.as_ref().map(|(last, _)| last).or(observed);
         let is_rollout = latest.is_some_and(|latest| latest.template_hash != template.hash);
         if is_rollout && !may_roll_out(self.is_awaited || replicas < self.size) {
             return None;
         }
         let mut refill = latest.and_then(|latest| latest.refill.clone());
         if needs_refill {
-            writes.refill_epoch = Some(quota_epoch);
+            self.refill_epoch = Some(quota_epoch);
             refill = Some(format!("{:08x}", fastrand::u32(..)));
         }
-        writes.is_in_flight = true;
+        self.is_writing = true;
         Some(template.deployment(replicas, refill.as_deref()))
     }
 
     /// Records the written Deployment, or `None` if it failed. Returns true for the first failure in a row.
     pub fn finish_write(&mut self, written: Option<ObservedDeployment>, now: Instant) -> bool {
-        let writes = &mut self.writes;
-        writes.is_in_flight = false;
+        self.is_writing = false;
         if let Some(written) = written {
-            writes.last = Some((written, now));
-            writes.retry = RetryTimer::default();
+            self.written = Some((written, now));
+            self.retry = RetryTimer::default();
         } else {
-            writes.retry.fail(backoff::API);
-            writes.refill_epoch = None;
+            self.retry.fail(backoff::API);
+            self.refill_epoch = None;
         }
-        writes.retry.failures == 1
+        self.retry.failures == 1
     }
 }
 

@@ -71,8 +71,7 @@ impl Size {
 pub(crate) struct Replica {
     pub uid: Uid,
     pub stage: Stage,
-    /// Set while the replica can serve. The sender tells the ledger when it no longer can.
-    pub ready: Option<(ReadyReplica, watch::Sender<Option<PodLoss>>)>,
+    pub ready: Option<ReadyReplica>,
 }
 
 /// How far a replica has got with loading its function. `restarts` is the runtime's restart count before the load.
@@ -93,19 +92,20 @@ pub(crate) enum Stage {
     },
 }
 
-#[derive(Clone)]
 pub(crate) struct ReadyReplica {
     /// Rises with each replica that becomes ready.
     pub serial: u64,
     pub name: PodName,
     pub endpoint: Endpoint,
-    pub loss: watch::Receiver<Option<PodLoss>>,
+    /// Tells the ledger when the replica can no longer serve.
+    pub loss: watch::Sender<Option<PodLoss>>,
 }
 
 impl ReadyReplica {
-    pub fn into_started(self) -> StartedPod {
-        let gone = async { wait_for_loss(self.loss).await.unwrap_or(PodLoss::ReplicaRemoved).to_string() };
-        StartedPod { name: self.name, endpoint: self.endpoint, gone: Box::pin(gone) }
+    pub fn to_started(&self) -> StartedPod {
+        let loss = wait_for_loss(self.loss.subscribe());
+        let gone = async { loss.await.unwrap_or(PodLoss::ReplicaRemoved).to_string() };
+        StartedPod { name: self.name.clone(), endpoint: self.endpoint.clone(), gone: Box::pin(gone) }
     }
 }
 
@@ -166,7 +166,7 @@ impl ReplicatedFunction {
     }
 
     pub fn ready_replicas(&self) -> impl Iterator<Item = &ReadyReplica> {
-        self.replicas.values().filter_map(|replica| Some(&replica.ready.as_ref()?.0))
+        self.replicas.values().filter_map(|replica| replica.ready.as_ref())
     }
 
     pub fn finish_load(&mut self, name: &str, uid: &Uid, outcome: Result<(), SpecializeError>) {

@@ -14,14 +14,14 @@ use tokio::time::timeout;
 
 use self::faulty_api::{Fault, FaultyApi};
 use super::{
-    state::{Health, ObservedDeployment, ObservedPod},
+    state::{Health, ObservedDeployment, ObservedPod, Pool},
     *,
 };
 use crate::{
     catalog::Workload,
     contract::{Revision, Uid},
     executor::backend::{
-        EvictPod,
+        EvictPod, StartError, StartedPod,
         contract::{self, Subject, TEST_TIMEOUT, answering, call, until},
     },
     kubernetes::labels,

@@ -110,7 +110,8 @@ async fn a_new_list_ends_the_pods_that_it_lacks_in_its_own_namespace_only() {
 async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
     let mut python = environment("python", 2);
     let now = Instant::now();
-    let mut pool = Pool::new(python.revision.clone(), Ok(template(&python)), true);
+    let mut pool = Pool::default();
+    pool.set_template(Some(template(&python)));
     pool.size = 2;
     let write = |pool: &mut Pool, deployed: Option<&ObservedDeployment>, epoch, may_roll| {
         let mut deployment: Deployment =
@@ -129,7 +130,7 @@ async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
     assert_ne!(write(&mut pool, Some(&refused), 2, true).unwrap().refill, refill);
 
     python.revision = Revision::new("2").unwrap();
-    pool.update(python.revision.clone(), Ok(template(&python)));
+    pool.set_template(Some(template(&python)));
     assert!(write(&mut pool, Some(&deployed), 2, false).is_none());
     assert_ne!(write(&mut pool, Some(&deployed), 2, true).unwrap().template_hash, deployed.template_hash);
 }

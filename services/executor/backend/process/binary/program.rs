@@ -26,22 +26,10 @@ use crate::executor::backend::process::{
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Compiled,
     Shebang,
     ShellScript,
-}
-
-impl Kind {
-    fn of(leading_bytes: &[u8]) -> Self {
-        match leading_bytes {
-            // ELF, Mach-O, and Mach-O for several architectures.
-            b"\x7fELF" | b"\xcf\xfa\xed\xfe" | b"\xca\xfe\xba\xbe" => Self::Compiled,
-            [b'#', b'!', ..] => Self::Shebang,
-            _ => Self::ShellScript,
-        }
-    }
 }
 
 pub(super) struct Program {
@@ -64,6 +52,12 @@ impl Program {
 
         let mut leading_bytes = Vec::new();
         fs::File::open(&path).await.with_context(unreadable)?.take(4).read_to_end(&mut leading_bytes).await?;
+        let kind = match &leading_bytes[..] {
+            // ELF, Mach-O, and Mach-O for several architectures.
+            b"\x7fELF" | b"\xcf\xfa\xed\xfe" | b"\xca\xfe\xba\xbe" => Kind::Compiled,
+            [b'#', b'!', ..] => Kind::Shebang,
+            _ => Kind::ShellScript,
+        };
         if metadata.permissions().mode() & 0o111 == 0 {
             // Zips often lose the execute bit. If it cannot be set, a script can still be run by the shell.
             let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).await;
@@ -74,7 +68,7 @@ impl Program {
         let search_path = env::join_paths(env::split_paths(&inherited).chain(package).chain([userfunc.to_owned()]))?;
         let folders = [SECRETS_VARIABLE, CONFIGS_VARIABLE].map(|name| Some((name, env::var_os(name)?)));
         let variables = folders.into_iter().flatten().chain([("PATH", search_path)]).collect();
-        Ok(Self { path, kind: Kind::of(&leading_bytes), variables, group: Group::new().await? })
+        Ok(Self { path, kind, variables, group: Group::new().await? })
     }
 
     /// Returns what the program printed, if it succeeded.

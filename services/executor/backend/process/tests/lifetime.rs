@@ -80,7 +80,7 @@ async fn shutdown_leaves_nothing() {
     let workers = fixture.until_alive(2).await;
     fixture.backend.shutdown().await;
     assert!(!workers.into_iter().any(is_alive));
-    assert!(!fixture.backend.0.scratch.path().exists());
+    assert!(!fixture.backend.0.scratch.path.exists());
     traces.until_gone().await;
     assert!(fixture.start(ANSWERS_PID).await.is_err());
 }
