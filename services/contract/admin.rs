@@ -189,34 +189,25 @@ impl Filter {
 }
 
 /// Asks for one page. A page starts after a named row, not at an offset, so changes in between skip nothing.
+///
+/// An event's cursor is its serial. Any other row's is its function, and the row's own name within that.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Query {
+pub(crate) struct Query<Cursor = (Key, String)> {
     pub filter: Filter,
     pub size: usize,
-    /// The function of the last row, and that row's own name within it.
-    pub after: Option<(Key, String)>,
+    pub after: Option<Cursor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Page<T> {
+pub(crate) struct Page<T, Cursor = (Key, String)> {
     pub rows: Vec<T>,
-    pub next: Option<(Key, String)>,
+    pub next: Option<Cursor>,
 }
 
-impl Query {
+impl<Cursor> Query<Cursor> {
     /// Takes a page from `rows`, which must start after `after`. `cursor` gives the `after` that continues from a row.
-    pub fn page<T>(&self, rows: impl Iterator<Item = T>, cursor: impl Fn(&T) -> (Key, String)) -> Page<T> {
-        let mut rest = rows.peekable();
-        let rows: Vec<T> = rest.by_ref().take(self.size).collect();
-        let next = rest.peek().and(rows.last()).map(cursor);
-        Page { rows, next }
+    pub fn page<T>(&self, mut rows: impl Iterator<Item = T>, cursor: impl Fn(&T) -> Cursor) -> Page<T, Cursor> {
+        let page: Vec<T> = rows.by_ref().take(self.size).collect();
+        Page { next: rows.next().and(page.last()).map(cursor), rows: page }
     }
-}
-
-/// Asks for one page of events, newest first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct EventQuery {
-    pub filter: Filter,
-    pub size: usize,
-    pub before: Option<u64>,
 }

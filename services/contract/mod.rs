@@ -28,8 +28,8 @@ pub(crate) mod tls;
 mod trace;
 mod wire;
 
-pub(crate) use admin::{EventQuery, Page, Query};
 pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo};
+pub(crate) use admin::{Page, Query};
 pub use client::{Client, Lease};
 pub(crate) use client::{ExecutorUrl, LeaseStream, Redial};
 pub(crate) use control::*;

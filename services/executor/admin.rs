@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream::BoxStream};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
@@ -10,57 +10,51 @@ use super::{
     Executor,
     driver::USAGE_TIMEOUT,
     ledger::{Clock, Ledger, RetireReason},
+    stopping,
 };
 use crate::contract::{
-    Error, Event, EventQuery, Filter, FunctionInfo, FunctionKind, Key, LeaseInfo, Page, PodInfo, PodName, PodState,
-    Query, WaiterInfo, server::AdminApi,
+    Error, Event, Filter, FunctionInfo, FunctionKind, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query,
+    WaiterInfo, server::AdminApi,
 };
 
 const MAX_WARMED_PODS: u32 = 1000;
 const WARMING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl AdminApi for Executor {
-    async fn functions(&self, query: Query) -> Result<Page<FunctionInfo>, Error> {
-        let mut page = self.list(&query, |ledger, query, _| ledger.functions(query)).await?;
+    async fn functions(&self, query: Query) -> Page<FunctionInfo> {
+        let mut page = self.list(&query, |ledger, query, _| ledger.functions(query)).await;
         let state = self.driver.state.lock();
         for info in page.rows.iter_mut().filter(|info| info.last_error.is_none()) {
             info.last_error = state.functions.get(info.meta.key()).and_then(|entry| entry.last_crash.clone());
         }
-        Ok(page)
+        page
     }
 
-    async fn leases(&self, query: Query) -> Result<Page<LeaseInfo>, Error> {
+    async fn leases(&self, query: Query) -> Page<LeaseInfo> {
         self.list(&query, Ledger::leases).await
     }
 
-    async fn pods(&self, query: Query) -> Result<Page<PodInfo>, Error> {
+    async fn pods(&self, query: Query) -> Page<PodInfo> {
         self.list(&query, Ledger::pods).await
     }
 
-    async fn waiters(&self, query: Query) -> Result<Page<WaiterInfo>, Error> {
+    async fn waiters(&self, query: Query) -> Page<WaiterInfo> {
         self.list(&query, Ledger::waiters).await
     }
 
-    fn events(&self, query: &EventQuery) -> (Vec<Event>, bool) {
+    fn events(&self, query: &Query<u64>) -> Page<Event, u64> {
         self.driver.state.lock().events.page(query)
     }
 
     fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>> {
-        self.driver.state.lock().events.watch(filter)
+        self.driver.state.lock().events.watch(filter).take_until(self.driver.term_over()).boxed()
     }
 
     async fn warm(&self, function: Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
-        let pods = pods.min(MAX_WARMED_PODS);
-        let limits = self.driver.state.lock().functions.get(&function).map(|entry| entry.function.route.limits);
-        let limits = limits.ok_or_else(|| Error::no_function(&function))?;
-        let FunctionKind::Replicated { min_scale } = limits.kind else {
-            return self.warm_pooled(&function, pods, asker).await;
-        };
-        let warming = self.warm_replicated(&function, min_scale, pods, asker);
-        timeout(limits.specialization_timeout, warming).await.unwrap_or_else(|_| {
-            let limit = humantime::format_duration(limits.specialization_timeout);
-            Err(Error::NoPod(format!("fewer than {pods} replicas of {function} were ready within {limit}")))
-        })
+        tokio::select! {
+            result = self.warm_function(&function, pods.min(MAX_WARMED_PODS), &asker) => result,
+            () = self.driver.term_over() => Err(stopping()),
+        }
     }
 
     async fn drain(&self, pod: PodName, asker: String) -> Result<PodInfo, Error> {
@@ -88,7 +82,19 @@ fn clock() -> Clock {
 }
 
 impl Executor {
-    async fn warm_pooled(&self, function: &Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
+    async fn warm_function(&self, key: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
+        let limits = self.driver.route(key)?.limits;
+        let FunctionKind::Replicated { min_scale } = limits.kind else {
+            return self.warm_pooled(key, pods, asker).await;
+        };
+        let warming = self.warm_replicated(key, min_scale, pods, asker);
+        timeout(limits.specialization_timeout, warming).await.unwrap_or_else(|_| {
+            let limit = humantime::format_duration(limits.specialization_timeout);
+            Err(Error::NoPod(format!("fewer than {pods} replicas of {key} were ready within {limit}")))
+        })
+    }
+
+    async fn warm_pooled(&self, function: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
         let target = self.driver.update(|state, now| state.ledger.warm(now, function, pods as usize))?;
         info!(%function, pods, asker, "warming a function");
         while self.driver.state.lock().ledger.is_warming(function) {
@@ -103,13 +109,7 @@ impl Executor {
     }
 
     /// Waking a function gives it its `MinScale`, or one replica. Only its autoscaler adds more.
-    async fn warm_replicated(
-        &self,
-        key: &Key,
-        min_scale: u32,
-        pods: u32,
-        asker: String,
-    ) -> Result<FunctionInfo, Error> {
+    async fn warm_replicated(&self, key: &Key, min_scale: u32, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
         let least = min_scale.max(1);
         self.driver.update(|state, now| {
             let ready = state.ledger.function(key).map_or(0, |info| info.pods);
@@ -136,15 +136,11 @@ impl Executor {
     }
 
     /// Reads one page. The first page of a listing waits for fresh usage reports.
-    async fn list<Row>(
-        &self,
-        query: &Query,
-        read: fn(&Ledger, &Query, Clock) -> Page<Row>,
-    ) -> Result<Page<Row>, Error> {
+    async fn list<Row>(&self, query: &Query, read: fn(&Ledger, &Query, Clock) -> Page<Row>) -> Page<Row> {
         if query.after.is_none() {
             self.refresh_usage().await;
         }
-        Ok(read(&self.driver.state.lock().ledger, query, clock()))
+        read(&self.driver.state.lock().ledger, query, clock())
     }
 
     /// Only a router knows whether its leases are busy, and its last heartbeat may be a second old.

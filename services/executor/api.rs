@@ -75,8 +75,8 @@ impl ExecutorApi for Executor {
         Ok(Call { guard, messages: messages.flatten_stream().boxed() })
     }
 
-    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {
-        Ok(self.driver.state.lock().route_watchers.subscribe())
+    fn watch_routes(&self) -> BoxStream<'static, RouteUpdate> {
+        self.driver.state.lock().route_watchers.subscribe().take_until(self.driver.term_over()).boxed()
     }
 }
 

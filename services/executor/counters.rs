@@ -1,4 +1,4 @@
-//! Counts what happens to each function, and what the reconciler repairs. `metrics` exports the counts.
+//! Counts what happens to each function. `metrics` exports the counts.
 
 use std::{
     collections::BTreeMap,
@@ -45,20 +45,25 @@ impl FunctionCounters {
     }
 }
 
-#[derive(Default)]
-pub(super) struct RepairCounters(Family<[(&'static str, &'static str); 1], Counter>);
+/// A counter with one label.
+pub(super) struct LabelledCounter {
+    label: &'static str,
+    series: Family<[(&'static str, &'static str); 1], Counter>,
+}
 
-impl RepairCounters {
-    pub fn register(&self, registry: &mut Registry) {
-        // Both series exist from the start, so that the first repair shows as an increase.
-        for kind in ["missing", "untracked"] {
-            self.of(kind);
-        }
-        let help = "Differences between the ledger and the real pods";
-        registry.register("tapline_reconciler_repairs", help, self.0.clone());
+impl LabelledCounter {
+    /// Every series exists from the start, so that its first count shows as an increase.
+    pub fn new(label: &'static str, values: &[&'static str]) -> Self {
+        let counter = Self { label, series: Family::default() };
+        values.iter().for_each(|value| drop(counter.of(value)));
+        counter
     }
 
-    pub fn of(&self, kind: &'static str) -> Counter {
-        self.0.get_or_create(&[("kind", kind)]).clone()
+    pub fn register(&self, registry: &mut Registry, name: &str, help: &str) {
+        registry.register(name, help, self.series.clone());
+    }
+
+    pub fn of(&self, value: &'static str) -> Counter {
+        self.series.get_or_create(&[(self.label, value)]).clone()
     }
 }

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -14,7 +15,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     backend::{Backend, InheritedPod, StartError},
-    counters::{FunctionCounters, RepairCounters},
+    counters::{FunctionCounters, LabelledCounter},
     election::Term,
     events::EventLog,
     ledger::{Command, Ledger, StartId},
@@ -24,7 +25,10 @@ use super::{
 };
 use crate::{
     catalog::{Change, Function},
-    contract::{Event, EventKind, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session, ToRouter},
+    contract::{
+        Error, Event, EventKind, FunctionRoute, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session,
+        ToRouter,
+    },
 };
 
 /// How long the timer loop sleeps when the ledger has no deadline.
@@ -37,7 +41,7 @@ pub(super) struct Driver {
     /// Never held across an await, or a call that can block.
     pub state: Mutex<State>,
     /// This executor's term as leader, or `None` where there is no election.
-    pub term: Option<Term>,
+    term: Option<Term>,
     /// Set once the catalog and the adopted pods are in the ledger.
     pub is_ready: watch::Sender<bool>,
     /// The routers that are on the stored list, and that no write in progress removes. See `failover`.
@@ -45,7 +49,7 @@ pub(super) struct Driver {
     pub router_connected: Notify,
     /// Notified when a router has answered `ReportUsage`, or has disconnected and never will.
     pub usage_reported: Notify,
-    pub repairs: RepairCounters,
+    pub repairs: LabelledCounter,
     deadline_moved: Notify,
 }
 
@@ -125,7 +129,7 @@ impl Driver {
             stored_routers: watch::Sender::default(),
             router_connected: Notify::new(),
             usage_reported: Notify::new(),
-            repairs: RepairCounters::default(),
+            repairs: LabelledCounter::new("kind", &["missing", "untracked"]),
             deadline_moved: Notify::new(),
         })
     }
@@ -196,6 +200,17 @@ impl Driver {
     fn end_control_stream(&self, state: &mut State, router: &RouterId) {
         state.control_streams.remove(router);
         self.usage_reported.notify_waiters();
+    }
+
+    /// Resolves when this executor stops leading. Where there is no election, that is never.
+    pub fn term_over(&self) -> BoxFuture<'static, ()> {
+        let Some(term) = self.term.clone() else { return Box::pin(std::future::pending()) };
+        Box::pin(async move { term.over().await })
+    }
+
+    pub fn route(&self, key: &Key) -> Result<Arc<FunctionRoute>, Error> {
+        let state = self.state.lock();
+        state.functions.get(key).map(|entry| entry.function.route.clone()).ok_or_else(|| Error::no_function(key))
     }
 
     /// Calls the ledger's `tick` at each of its deadlines.

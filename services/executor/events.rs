@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, future, stream::BoxStream};
 use tokio::sync::broadcast;
 use tokio_stream::wrappers::BroadcastStream;
 
-use crate::contract::{Error, Event, EventQuery, Filter};
+use crate::contract::{Error, Event, Filter, Page, Query};
 
 const MAX_EVENTS: usize = 10_000;
 /// A watcher that falls more than this many events behind is disconnected.
@@ -40,11 +40,10 @@ impl EventLog {
         self.recent.push_back(event);
     }
 
-    /// Returns one page, newest first, and whether there are more.
-    pub fn page(&self, EventQuery { filter, size, before }: &EventQuery) -> (Vec<Event>, bool) {
-        let earlier = self.recent.iter().rev().skip_while(|event| before.is_some_and(|before| event.serial >= before));
-        let mut matching = earlier.filter(|event| filter.matches_event(event));
-        (matching.by_ref().take(*size).cloned().collect(), matching.next().is_some())
+    /// Returns one page, newest first.
+    pub fn page(&self, query: &Query<u64>) -> Page<Event, u64> {
+        let older = self.recent.iter().rev().skip_while(|event| query.after.is_some_and(|last| event.serial >= last));
+        query.page(older.filter(|event| query.filter.matches_event(event)).cloned(), |event| event.serial)
     }
 
     pub fn watch(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>> {
@@ -70,13 +69,12 @@ mod tests {
     fn only_the_newest_are_kept_and_pages_go_back_in_time() {
         let mut events = EventLog::default();
         (0..MAX_EVENTS + 10).for_each(|number| events.record(event(["f", "g"][number % 2])));
-        let serials = |before| {
-            let (page, has_more) =
-                events.page(&EventQuery { filter: Filter::function("default", "f"), size: 2, before });
-            (page.iter().map(|event| event.serial).collect::<Vec<_>>(), has_more)
+        let serials = |after| {
+            let page = events.page(&Query { filter: Filter::function("default", "f"), size: 2, after });
+            (page.rows.iter().map(|event| event.serial).collect::<Vec<_>>(), page.next)
         };
-        assert_eq!(serials(None), (vec![10_009, 10_007], true));
-        assert_eq!(serials(Some(15)), (vec![13, 11], false));
+        assert_eq!(serials(None), (vec![10_009, 10_007], Some(10_007)));
+        assert_eq!(serials(Some(15)), (vec![13, 11], None));
     }
 
     #[tokio::test]

@@ -60,14 +60,16 @@ impl Executor {
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
-        self.driver.repairs.register(registry);
+        let help = "Differences between the ledger and the real pods";
+        self.driver.repairs.register(registry, "tapline_reconciler_repairs", help);
         registry.register_collector(Box::new(metrics::Metrics(self.driver.clone())));
     }
 
     /// Serves until the future is dropped.
     pub async fn serve(&self, listener: server::Listener, catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
-        let api = Arc::new(self.clone());
-        self.run(catalog, server::serve(listener, api.clone(), api)).await
+        let executor = self.clone();
+        let gate: server::Gate<Self> = Arc::new(move || Ok(executor.clone()));
+        self.run(catalog, server::serve(listener, gate.clone(), gate)).await
     }
 
     /// Fills the ledger from the catalog and the existing pods. Then runs `server` and the background loops.

@@ -81,24 +81,19 @@ impl Driver {
                 });
                 self.watch_pod(function.clone(), pod).await;
             }
-            Err(cause) => {
-                let is_new_failure = self.update(|state, now| {
-                    if let Some(counters) = state.counters(function) {
-                        counters.totals.start_errors += 1;
-                    }
-                    state.ledger.start_failed(now, function, id, cause.clone());
-                    let is_new_failure = state.finish_start(&route, id, Some(cause.clone()));
-                    if is_new_failure {
-                        let error = Some(cause.to_string());
-                        state.events.record(Event { error, ..event(EventKind::StartFailed, None) });
-                    }
-                    is_new_failure
-                });
-                if is_new_failure {
+            Err(cause) => self.update(|state, now| {
+                if let Some(counters) = state.counters(function) {
+                    counters.totals.start_errors += 1;
+                }
+                state.ledger.start_failed(now, function, id, cause.clone());
+                if state.finish_start(&route, id, Some(cause.clone())) {
                     error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
+                    state
+                        .events
+                        .record(Event { error: Some(cause.to_string()), ..event(EventKind::StartFailed, None) });
                     self.backend.warn(&route, Warning::from(&cause), &cause.to_string());
                 }
-            }
+            }),
         }
     }
 
@@ -114,12 +109,9 @@ impl Driver {
     /// Drains the pod when the back end reports that it is gone.
     pub async fn watch_pod(self: Arc<Self>, function: Key, pod: StartedPod) {
         // The watch ends with the term. The process lives on, and the task would keep the old ledger in memory.
-        let cause = match &self.term {
-            Some(term) => tokio::select! {
-                cause = pod.gone => cause,
-                () = term.over() => return,
-            },
-            None => pod.gone.await,
+        let cause = tokio::select! {
+            cause = pod.gone => cause,
+            () = self.term_over() => return,
         };
         self.update(|state, now| state.ledger.drain(now, &function, &pod.name, RetireReason::Lost(cause)));
     }

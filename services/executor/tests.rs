@@ -80,7 +80,7 @@ struct Faulty {
     panics: AtomicU32,
 }
 
-impl ExecutorApi for Faulty {
+impl ExecutorApi for Arc<Faulty> {
     fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error> {
         let call = self.executor.acquire(acquire, peer)?;
         panic_if_armed(&self.panics);
@@ -91,9 +91,14 @@ impl ExecutorApi for Faulty {
         self.executor.hello(hello)
     }
 
-    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error> {
+    fn watch_routes(&self) -> BoxStream<'static, RouteUpdate> {
         self.executor.watch_routes()
     }
+}
+
+fn open_gate<Api: Clone + Send + Sync + 'static>(api: &Api) -> server::Gate<Api> {
+    let api = api.clone();
+    Arc::new(move || Ok(api.clone()))
 }
 
 async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
@@ -104,7 +109,7 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
-    tokio::spawn(server::serve(server::Listener::new(listener, None), faulty.clone(), Arc::new(executor.clone())));
+    tokio::spawn(server::serve(server::Listener::new(listener, None), open_gate(&faulty), open_gate(&executor)));
     tokio::spawn(async move { executor.driver.run_timers().await });
     (Client::connect(&url).await.unwrap(), pods, faulty)
 }

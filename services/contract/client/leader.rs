@@ -85,17 +85,12 @@ fn is_from_standby(response: &Response<Body>) -> bool {
     Status::from_header_map(response.headers()).is_some_and(|it| matches!(Error::from_status(it), Error::Standby(_)))
 }
 
-/// The result of one step of a search.
+/// The result of resolving the name, or of asking one address.
 enum Step {
     Resolved(io::Result<Vec<SocketAddr>>),
-    Asked(SocketAddr, Answer),
-}
-
-enum Answer {
-    Leader(Channel),
-    /// A standby says that the leader is at this address.
-    Redirect(SocketAddr),
-    Failed(anyhow::Error),
+    Found(Channel),
+    Redirected { from: SocketAddr, leader: SocketAddr },
+    Failed(SocketAddr, anyhow::Error),
 }
 
 /// Asks every address at once, so that a dead or frozen executor delays nothing. An address that has yet to answer is
@@ -128,16 +123,15 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
                 steps.extend(new.map(|address| ask(url, address, true).boxed()));
             }
             Some(Step::Resolved(Err(error))) => cause = Some(error.to_string()),
-            Some(Step::Asked(address, answer)) => {
+            Some(Step::Found(channel)) => return Ok(channel),
+            Some(Step::Redirected { from, leader }) => {
+                pending.remove(&from);
+                named_leader = Some(leader);
+                steps.extend(pending.insert(leader).then(|| ask(url, leader, false).boxed()));
+            }
+            Some(Step::Failed(address, error)) => {
                 pending.remove(&address);
-                match answer {
-                    Answer::Leader(channel) => return Ok(channel),
-                    Answer::Redirect(leader) => {
-                        named_leader = Some(leader);
-                        steps.extend(pending.insert(leader).then(|| ask(url, leader, false).boxed()));
-                    }
-                    Answer::Failed(error) => cause = Some(error.root_cause().to_string()),
-                }
+                cause = Some(error.root_cause().to_string());
             }
             None => break,
         }
@@ -150,31 +144,26 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
 }
 
 async fn resolve(url: &ExecutorUrl) -> Step {
-    let host = url.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-    let addresses = lookup_host((host, url.uri().port_u16().unwrap_or(80))).await;
+    let host = url.uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let addresses = lookup_host((host, url.uri.port_u16().unwrap_or(80))).await;
     Step::Resolved(addresses.map(|addresses| addresses.take(MAX_ADDRESSES).collect()))
 }
 
 async fn ask(url: &ExecutorUrl, address: SocketAddr, may_redirect: bool) -> Step {
-    Step::Asked(address, probe(url, address, may_redirect).await)
-}
-
-async fn probe(url: &ExecutorUrl, address: SocketAddr, may_redirect: bool) -> Answer {
     let channel = match connect(url, address).await {
         Ok(channel) => channel,
-        Err(error) => return Answer::Failed(error.into()),
+        Err(error) => return Step::Failed(address, error.into()),
     };
     // The cheapest call that every role may make.
     let request = pb::ListEventsRequest { page_size: Some(1), ..Default::default() };
     match pb::admin_client::AdminClient::new(channel.clone()).list_events(request).await.map_err(Error::from_status) {
-        Err(Error::Standby(Some(leader))) if may_redirect => Answer::Redirect(leader),
-        Err(Error::Unreachable(_)) if url.tls().is_none() && tls::is_served_at(address).await => {
-            Answer::Failed(anyhow::anyhow!(
-                "it serves TLS: give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt"
-            ))
+        Err(Error::Standby(Some(leader))) if may_redirect => Step::Redirected { from: address, leader },
+        Err(Error::Unreachable(_)) if url.tls.is_none() && tls::is_served_at(address).await => {
+            let advice = "give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt";
+            Step::Failed(address, anyhow::anyhow!("it serves TLS: {advice}"))
         }
-        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Answer::Failed(error.into()),
-        _ => Answer::Leader(channel),
+        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Step::Failed(address, error.into()),
+        _ => Step::Found(channel),
     }
 }
 

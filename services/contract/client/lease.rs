@@ -9,7 +9,7 @@ use tonic::{Request, metadata::MetadataMap};
 use super::Client;
 use crate::contract::{
     Acquire, Error, FunctionMeta, Grant, LeaseEvent, TRACEPARENT,
-    wire::pb::{self, lease_response::Kind},
+    wire::{lease as wire, pb::lease_response::Kind},
 };
 
 impl Client {
@@ -39,9 +39,8 @@ impl Client {
     ) -> (LeaseStream, impl Future<Output = ()> + Send + use<OnEvent>) {
         let trace = acquire.trace;
         let (release, released) = oneshot::channel();
-        let released =
-            released.into_stream().filter_map(|idle| future::ready(idle.ok().map(pb::LeaseRequest::release)));
-        let mut requests = Request::new(stream::iter([acquire.into()]).chain(released));
+        let released = released.into_stream().filter_map(|idle| future::ready(idle.ok().map(wire::encode_release)));
+        let mut requests = Request::new(stream::iter([wire::encode_acquire(acquire)]).chain(released));
         *requests.metadata_mut() =
             MetadataMap::from_headers(trace.iter().map(|trace| (TRACEPARENT, trace.header())).collect());
         let mut executor = self.executor();
@@ -52,7 +51,9 @@ impl Client {
                 drop(executor);
                 while let Some(response) = responses.message().await.map_err(Error::from_status)? {
                     match response.kind {
-                        Some(Kind::Granted(granted)) => on_event(LeaseEvent::Granted(Arc::new(granted.try_into()?))),
+                        Some(Kind::Granted(granted)) => {
+                            on_event(LeaseEvent::Granted(Arc::new(wire::decode_grant(granted)?)))
+                        }
                         Some(Kind::Recall(_)) => on_event(LeaseEvent::Recalled),
                         Some(Kind::Traced(_)) => on_event(LeaseEvent::Traced),
                         None => {}

@@ -2,9 +2,10 @@
 
 use futures_util::stream::BoxStream;
 
-use super::{Client, typed};
+use super::{Client, decode_stream};
 use crate::contract::{
-    Error, Event, Filter, FunctionInfo, FunctionMeta, InvalidField, Key, LeaseInfo, PodInfo, WaiterInfo, wire::pb,
+    Error, Event, Filter, FunctionInfo, FunctionMeta, InvalidField, Key, LeaseInfo, PodInfo, WaiterInfo,
+    wire::{admin as wire, pb},
 };
 
 impl Client {
@@ -33,7 +34,7 @@ impl Client {
             let page = self.admin().list_functions(request).await?.into_inner();
             Ok((page.functions, page.next_page_token))
         };
-        all_pages(fetch, pb::FunctionInfo::typed).await
+        all_pages(fetch, wire::decode_function).await
     }
 
     /// The leases that match the filter.
@@ -44,7 +45,7 @@ impl Client {
             let page = self.admin().list_leases(request).await?.into_inner();
             Ok((page.leases, page.next_page_token))
         };
-        all_pages(fetch, pb::LeaseInfo::typed).await
+        all_pages(fetch, wire::decode_lease).await
     }
 
     /// Pods, each with the reason that it exists.
@@ -55,7 +56,7 @@ impl Client {
             let page = self.admin().list_pods(request).await?.into_inner();
             Ok((page.pods, page.next_page_token))
         };
-        all_pages(fetch, pb::PodInfo::typed).await
+        all_pages(fetch, wire::decode_pod).await
     }
 
     /// Requests that wait for a slot, by function and holder.
@@ -66,44 +67,44 @@ impl Client {
             let page = self.admin().list_waiters(request).await?.into_inner();
             Ok((page.waiters, page.next_page_token))
         };
-        all_pages(fetch, pb::WaiterInfo::typed).await
+        all_pages(fetch, wire::decode_waiter).await
     }
 
     /// The newest events, newest first: at most `limit`, and 1,000.
     pub async fn events(&self, filter: &Filter, limit: u32) -> Result<Vec<Event>, Error> {
         let Filter { namespace, name, pod, kinds, .. } = filter.clone();
-        let kinds = kinds.into_iter().map(|kind| kind.number()).collect();
+        let kinds = wire::encode_kinds(&kinds);
         let request = pb::ListEventsRequest { page_size: Some(limit), page_token: None, namespace, name, pod, kinds };
         let page = self.admin().list_events(request).await.map_err(Error::from_status)?.into_inner();
-        Ok(page.events.into_iter().take(limit as usize).map(pb::Event::typed).collect::<Result<_, _>>()?)
+        Ok(page.events.into_iter().take(limit as usize).map(wire::decode_event).collect::<Result<_, _>>()?)
     }
 
     /// Every event from the moment that this returns.
     pub async fn watch_events(&self, filter: &Filter) -> Result<BoxStream<'static, Result<Event, Error>>, Error> {
         let Filter { namespace, name, pod, kinds, .. } = filter.clone();
-        let request =
-            pb::WatchEventsRequest { namespace, name, pod, kinds: kinds.into_iter().map(|it| it.number()).collect() };
+        let request = pb::WatchEventsRequest { namespace, name, pod, kinds: wire::encode_kinds(&kinds) };
         let responses = self.admin().watch_events(request).await.map_err(Error::from_status)?;
-        Ok(typed(responses.into_inner(), |response| response.event.typed().map(Some)))
+        Ok(decode_stream(responses.into_inner(), |response| wire::decode_event(response.event).map(Some)))
     }
 
     /// Returns when the function has this many pods, or as many as its `concurrency` allows.
     pub async fn warm(&self, namespace: &str, name: &str, pods: u32) -> Result<FunctionInfo, Error> {
         let request =
             pb::WarmFunctionRequest { namespace: namespace.to_owned(), name: name.to_owned(), pods: Some(pods) };
-        Ok(self.admin().warm_function(request).await.map_err(Error::from_status)?.into_inner().function.typed()?)
+        let response = self.admin().warm_function(request).await.map_err(Error::from_status)?;
+        Ok(wire::decode_function(response.into_inner().function)?)
     }
 
     /// Has a pod retired once its requests have ended, without waiting for that.
     pub async fn drain(&self, pod: &str) -> Result<PodInfo, Error> {
         let request = pb::DrainPodRequest { pod: pod.to_owned() };
-        Ok(self.admin().drain_pod(request).await.map_err(Error::from_status)?.into_inner().pod.typed()?)
+        Ok(wire::decode_pod(self.admin().drain_pod(request).await.map_err(Error::from_status)?.into_inner().pod)?)
     }
 }
 
 async fn all_pages<Wire, Typed, Fetching>(
     fetch: impl Fn(Option<String>) -> Fetching,
-    typed: fn(Wire) -> Result<Typed, InvalidField>,
+    decode: fn(Wire) -> Result<Typed, InvalidField>,
 ) -> Result<Vec<Typed>, Error>
 where
     Fetching: Future<Output = Result<(Vec<Wire>, Option<String>), tonic::Status>>,
@@ -113,7 +114,7 @@ where
     loop {
         let (page, next) = fetch(token).await.map_err(Error::from_status)?;
         for row in page {
-            rows.push(typed(row)?);
+            rows.push(decode(row)?);
         }
         token = next.filter(|token| !token.is_empty());
         if token.is_none() {

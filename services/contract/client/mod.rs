@@ -19,7 +19,7 @@ pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
 use super::{
     Error, FromRouter, Hello, InvalidField, RouteUpdate, ToRouter,
     tls::Connector,
-    wire::{CONNECTION_WINDOW, MAX_MESSAGE_BYTES, pb},
+    wire::{self, CONNECTION_WINDOW, MAX_MESSAGE_BYTES, pb},
 };
 
 /// The limit for the TCP connection alone. The handshakes that follow may take the rest of the search for the leader.
@@ -81,27 +81,28 @@ impl Client {
         hello: Hello,
         later: impl Stream<Item = FromRouter> + Send + 'static,
     ) -> Result<BoxStream<'static, Result<ToRouter, Error>>, Error> {
-        let requests = stream::iter([hello.into()]).chain(later.map(pb::ControlRequest::from));
+        let requests =
+            stream::iter([wire::control::encode_hello(hello)]).chain(later.map(wire::control::encode_request));
         let responses = self.executor().control(requests).await.map_err(Error::from_status)?;
-        Ok(typed(responses.into_inner(), pb::ControlResponse::typed))
+        Ok(decode_stream(responses.into_inner(), wire::control::decode_response))
     }
 
     pub(crate) async fn watch_routes(&self) -> Result<BoxStream<'static, Result<RouteUpdate, Error>>, Error> {
         let responses = self.executor().watch_routes(pb::WatchRoutesRequest {}).await.map_err(Error::from_status)?;
-        Ok(typed(responses.into_inner(), pb::WatchRoutesResponse::typed))
+        Ok(decode_stream(responses.into_inner(), wire::routes::decode_update))
     }
 }
 
 async fn connect(url: &ExecutorUrl, address: SocketAddr) -> Result<Channel, tonic::transport::Error> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-        .origin(url.uri().clone())
+        .origin(url.uri.clone())
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .keep_alive_while_idle(true)
         .initial_connection_window_size(CONNECTION_WINDOW)
         // h2 never lowers its count of these resets, and reaching a limit would end every lease on the connection.
         .http2_max_local_error_reset_streams(None);
-    match url.tls() {
+    match &url.tls {
         Some(tls) => connect_with_tls(endpoint, tls.clone()).await,
         None => endpoint.connect_timeout(CONNECT_TIMEOUT).connect().await,
     }
@@ -121,7 +122,7 @@ async fn connect_with_tls(endpoint: Endpoint, tls: Connector) -> Result<Channel,
     endpoint.connect_timeout(redial::LONGEST_TIMEOUT).connect_with_connector(connector).await
 }
 
-fn typed<Wire: Send + 'static, Typed: Send + 'static>(
+fn decode_stream<Wire: Send + 'static, Typed: Send + 'static>(
     messages: tonic::Streaming<Wire>,
     decode: fn(Wire) -> Result<Option<Typed>, InvalidField>,
 ) -> BoxStream<'static, Result<Typed, Error>> {

@@ -9,9 +9,9 @@ use crate::contract::{Error, tls::Connector};
 #[derive(Clone, Debug)]
 pub(crate) struct ExecutorUrl {
     /// The scheme is always `http`. With `https`, tonic would add a TLS handshake of its own to ours.
-    uri: Uri,
+    pub(super) uri: Uri,
     is_https: bool,
-    tls: Option<Connector>,
+    pub(super) tls: Option<Connector>,
 }
 
 impl ExecutorUrl {
@@ -22,14 +22,6 @@ impl ExecutorUrl {
 
     pub fn lacks_certificates(&self) -> bool {
         self.is_https && self.tls.is_none()
-    }
-
-    pub(super) fn uri(&self) -> &Uri {
-        &self.uri
-    }
-
-    pub(super) fn tls(&self) -> Option<&Connector> {
-        self.tls.as_ref()
     }
 }
 

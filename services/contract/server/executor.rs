@@ -1,16 +1,17 @@
 //! `tapline.v1.Executor`, on top of [`ExecutorApi`].
 
-use std::{sync::Arc, task::Poll, time::Duration};
+use std::{task::Poll, time::Duration};
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Call, ExecutorApi, invalid, lease::LeaseResponses};
-use crate::contract::{Acquire, Error, TraceParent, wire::pb};
+use super::{Adapter, Call, ExecutorApi, Reply, invalid, lease::LeaseResponses};
+use crate::contract::{
+    Acquire, Error, TraceParent,
+    wire::{self, pb},
+};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub(super) struct Adapter<Api>(pub Arc<Api>);
 
 #[tonic::async_trait]
 impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
@@ -18,44 +19,37 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
     type ControlStream = BoxStream<'static, Result<pb::ControlResponse, Status>>;
     type WatchRoutesStream = BoxStream<'static, Result<pb::WatchRoutesResponse, Status>>;
 
-    async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Result<Response<LeaseResponses>, Status> {
+    async fn lease(&self, request: Request<Streaming<pb::LeaseRequest>>) -> Reply<LeaseResponses> {
         let peer = super::Peer::of(&request).map(|peer| peer.address);
         let trace = request.metadata().get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
         let mut requests = request.into_inner();
-        let acquire = Acquire { trace, ..Acquire::try_from(first(&mut requests).await?).map_err(invalid)? };
+        let acquire = wire::lease::decode_acquire(first(&mut requests).await?).map_err(invalid)?;
         let from_router = acquire.holder.is_some();
-        let call = self.0.acquire(acquire, peer).map_err(Error::into_status)?;
+        let call = self.api()?.acquire(Acquire { trace, ..acquire }, peer).map_err(Error::into_status)?;
         Ok(Response::new(LeaseResponses::new(requests, call, from_router)))
     }
 
-    async fn control(
-        &self,
-        request: Request<Streaming<pb::ControlRequest>>,
-    ) -> Result<Response<Self::ControlStream>, Status> {
+    async fn control(&self, request: Request<Streaming<pb::ControlRequest>>) -> Reply<Self::ControlStream> {
         let mut requests = request.into_inner();
-        let hello = first(&mut requests).await?.try_into().map_err(invalid)?;
-        let Call { mut guard, mut messages } = self.0.hello(hello).map_err(Error::into_status)?;
+        let hello = wire::control::decode_hello(first(&mut requests).await?).map_err(invalid)?;
+        let Call { mut guard, mut messages } = self.api()?.hello(hello).map_err(Error::into_status)?;
         // The response stream owns the guard and reads the requests, so no task can outlive the call.
         let responses = stream::poll_fn(move |context| {
             while let Poll::Ready(request) = requests.poll_next_unpin(context) {
                 let Some(Ok(request)) = request else { return Poll::Ready(None) };
-                match request.typed() {
+                match wire::control::decode_request(request) {
                     Ok(Some(message)) => guard.on_message(message),
                     Ok(None) => {}
                     Err(field) => return Poll::Ready(Some(Err(invalid(field)))),
                 }
             }
-            messages.poll_next_unpin(context).map(|message| message.map(|message| Ok(message.into())))
+            messages.poll_next_unpin(context).map(|message| message.map(wire::control::encode_response).map(Ok))
         });
         Ok(Response::new(responses.boxed()))
     }
 
-    async fn watch_routes(
-        &self,
-        _: Request<pb::WatchRoutesRequest>,
-    ) -> Result<Response<Self::WatchRoutesStream>, Status> {
-        let updates = self.0.watch_routes().map_err(Error::into_status)?;
-        Ok(Response::new(updates.map(|update| Ok(update.into())).boxed()))
+    async fn watch_routes(&self, _: Request<pb::WatchRoutesRequest>) -> Reply<Self::WatchRoutesStream> {
+        Ok(Response::new(self.api()?.watch_routes().map(wire::routes::encode_update).map(Ok).boxed()))
     }
 }
 

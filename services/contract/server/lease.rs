@@ -15,6 +15,7 @@ use crate::contract::{
     InvalidField, LeaseEvent,
     wire::{
         duration,
+        lease::encode_grant,
         pb::{self, lease_request::Kind as Request, lease_response::Kind as Response},
     },
 };
@@ -84,7 +85,7 @@ impl Stream for LeaseResponses {
         let kind = match ready!(self.events.poll_next_unpin(context)) {
             Some(LeaseEvent::Granted(grant)) => {
                 self.granted = true;
-                Response::Granted(grant.as_ref().into())
+                Response::Granted(encode_grant(&grant))
             }
             Some(LeaseEvent::Traced) => Response::Traced(pb::Traced {}),
             Some(LeaseEvent::Recalled) => Response::Recall(pb::Recall {}),

@@ -9,15 +9,15 @@ mod listener;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::stream::BoxStream;
-use tonic::{service::interceptor::InterceptedService, transport::Server};
+use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Server};
 
 pub(crate) use self::{
     connection::Peer,
     listener::{Listener, accept},
 };
 use super::{
-    Acquire, Error, Event, EventQuery, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page,
-    PodInfo, PodName, Query, RouteUpdate, ToRouter, WaiterInfo,
+    Acquire, Error, Event, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page, PodInfo, PodName,
+    Query, RouteUpdate, ToRouter, WaiterInfo,
     wire::{
         CONNECTION_WINDOW, DESCRIPTOR, MAX_MESSAGE_BYTES,
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
@@ -30,15 +30,14 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(7);
 
+/// Gives the implementation that handles a call. On a standby it fails, and that error is the call's answer.
+pub(crate) type Gate<Api> = Arc<dyn Fn() -> Result<Api, Error> + Send + Sync>;
+
 /// The implementation of the `tapline.v1.Executor` service.
 pub(crate) trait ExecutorApi: Send + Sync + 'static {
-    /// Runs before each call of either service. A standby refuses calls here.
-    fn admit(&self) -> Result<(), Error> {
-        Ok(())
-    }
     fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error>;
-    fn watch_routes(&self) -> Result<BoxStream<'static, RouteUpdate>, Error>;
+    fn watch_routes(&self) -> BoxStream<'static, RouteUpdate>;
 }
 
 /// The executor's end of a bidi stream. The guard is dropped with the stream, however that ends, unwinding included.
@@ -59,12 +58,11 @@ pub(crate) trait SessionGuard: Send {
 
 /// The implementation of the `tapline.v1.Admin` service.
 pub(crate) trait AdminApi: Send + Sync + 'static {
-    fn functions(&self, query: Query) -> impl Future<Output = Result<Page<FunctionInfo>, Error>> + Send;
-    fn leases(&self, query: Query) -> impl Future<Output = Result<Page<LeaseInfo>, Error>> + Send;
-    fn pods(&self, query: Query) -> impl Future<Output = Result<Page<PodInfo>, Error>> + Send;
-    fn waiters(&self, query: Query) -> impl Future<Output = Result<Page<WaiterInfo>, Error>> + Send;
-    /// Returns one page of events, and whether more follow.
-    fn events(&self, query: &EventQuery) -> (Vec<Event>, bool);
+    fn functions(&self, query: Query) -> impl Future<Output = Page<FunctionInfo>> + Send;
+    fn leases(&self, query: Query) -> impl Future<Output = Page<LeaseInfo>> + Send;
+    fn pods(&self, query: Query) -> impl Future<Output = Page<PodInfo>> + Send;
+    fn waiters(&self, query: Query) -> impl Future<Output = Page<WaiterInfo>> + Send;
+    fn events(&self, query: &Query<u64>) -> Page<Event, u64>;
     fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>>;
     fn warm(&self, function: Key, pods: u32, who: String) -> impl Future<Output = Result<FunctionInfo, Error>> + Send;
     fn drain(&self, pod: PodName, who: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
@@ -73,8 +71,8 @@ pub(crate) trait AdminApi: Send + Sync + 'static {
 /// Serves both services, with health and reflection, until the future is dropped.
 pub(crate) async fn serve(
     listener: Listener,
-    executor: Arc<impl ExecutorApi>,
-    admin: Arc<impl AdminApi>,
+    executor: Gate<impl ExecutorApi>,
+    admin: Gate<impl AdminApi>,
 ) -> anyhow::Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
     for service in ["tapline.v1.Executor", "tapline.v1.Admin"] {
@@ -88,8 +86,9 @@ pub(crate) async fn serve(
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     let gate = executor.clone();
-    let admit = move |request| gate.admit().map(|()| request).map_err(Error::into_status);
-    let executor = ExecutorServer::new(executor::Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    // A standby refuses a call before it reads any of its messages.
+    let admit = move |request| gate().map(|_| request).map_err(Error::into_status);
+    let executor = ExecutorServer::new(Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -101,12 +100,23 @@ pub(crate) async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(InterceptedService::new(executor, admit.clone()))
-        .add_service(InterceptedService::new(AdminServer::new(admin::Adapter(admin)), admit))
+        .add_service(InterceptedService::new(AdminServer::new(Adapter(admin)), admit))
         .serve_with_incoming(listener.connections())
         .await?;
     Ok(())
 }
 
-fn invalid(field: super::InvalidField) -> tonic::Status {
+/// Implements tonic's trait for either service.
+struct Adapter<Api>(Gate<Api>);
+
+impl<Api> Adapter<Api> {
+    fn api(&self) -> Result<Api, Status> {
+        self.0().map_err(Error::into_status)
+    }
+}
+
+type Reply<Message> = Result<Response<Message>, Status>;
+
+fn invalid(field: super::InvalidField) -> Status {
     Error::from(field).into_status()
 }

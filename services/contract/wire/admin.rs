@@ -6,8 +6,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
 use super::{address, decode_meta, decode_trace, duration, encode_meta, encode_trace, millis, pb, status::abridged};
 use crate::contract::{
-    Event, EventKind, EventQuery, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState,
-    Query, Reason, WaiterInfo,
+    Event, EventKind, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState, Query, Reason,
+    WaiterInfo,
 };
 
 const DEFAULT_PAGE_SIZE: u32 = 500;
@@ -36,96 +36,88 @@ const EVENT_KINDS: [(EventKind, pb::EventKind); 7] = [
     (EventKind::RouterDisconnected, pb::EventKind::RouterDisconnected),
 ];
 
-pub fn query(size: Option<u32>, token: Option<String>, filter: Filter) -> Result<Query, InvalidField> {
-    Ok(Query { filter: filter.without_blanks(), size: page_size(size), after: read_token(token, parse_token)? })
-}
-
-pub fn event_query(size: Option<u32>, token: Option<String>, filter: Filter) -> Result<EventQuery, InvalidField> {
-    let before = read_token(token, |serial| serial.parse().ok())?;
-    Ok(EventQuery { filter: filter.without_blanks(), size: page_size(size), before })
-}
-
-fn page_size(size: Option<u32>) -> usize {
-    size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE) as usize
-}
-
-fn read_token<T>(token: Option<String>, read: fn(&str) -> Option<T>) -> Result<Option<T>, InvalidField> {
+/// `decode_cursor` reads the page token, whose form depends on the listing.
+pub fn decode_query<Cursor>(
+    size: Option<u32>,
+    token: Option<String>,
+    filter: Filter,
+    decode_cursor: fn(&str) -> Option<Cursor>,
+) -> Result<Query<Cursor>, InvalidField> {
+    let size = size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE) as usize;
     let token = token.filter(|token| !token.is_empty());
-    token.map(|token| read(&token).ok_or(InvalidField::new("page_token", "is not from a listing"))).transpose()
+    let after =
+        token.map(|token| decode_cursor(&token).ok_or(InvalidField::new("page_token", "is not from a listing")));
+    Ok(Query { filter: filter.without_blanks(), size, after: after.transpose()? })
 }
 
-pub fn token((function, row): (Key, String)) -> String {
+pub fn encode_cursor((function, row): (Key, String)) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(format!("{} {} {row}", function.namespace, function.name))
 }
 
-fn parse_token(token: &str) -> Option<(Key, String)> {
+pub fn decode_cursor(token: &str) -> Option<(Key, String)> {
     let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
     let mut words = text.splitn(3, ' ');
     Some((Key::new(words.next()?, words.next()?).ok()?, words.next()?.to_owned()))
 }
 
-impl pb::FunctionInfo {
-    pub fn new(info: FunctionInfo) -> Self {
-        Self {
-            meta: encode_meta(&info.meta),
-            pods: Some(info.pods),
-            starting_pods: Some(info.starting_pods),
-            draining_pods: Some(info.draining_pods),
-            leases: Some(info.leases),
-            busy_leases: Some(info.busy_leases),
-            waiters: Some(info.waiters),
-            requests: Some(info.requests),
-            cold_starts: Some(info.cold_starts),
-            last_error: info.last_error.as_deref().map(abridged),
-        }
-    }
-
-    pub fn typed(self) -> Result<FunctionInfo, InvalidField> {
-        Ok(FunctionInfo {
-            pods: self.pods(),
-            starting_pods: self.starting_pods(),
-            draining_pods: self.draining_pods(),
-            leases: self.leases(),
-            busy_leases: self.busy_leases(),
-            waiters: self.waiters(),
-            requests: self.requests(),
-            cold_starts: self.cold_starts(),
-            last_error: self.last_error,
-            meta: decode_meta(self.meta)?,
-        })
+pub fn encode_function(info: FunctionInfo) -> pb::FunctionInfo {
+    pb::FunctionInfo {
+        meta: encode_meta(&info.meta),
+        pods: Some(info.pods),
+        starting_pods: Some(info.starting_pods),
+        draining_pods: Some(info.draining_pods),
+        leases: Some(info.leases),
+        busy_leases: Some(info.busy_leases),
+        waiters: Some(info.waiters),
+        requests: Some(info.requests),
+        cold_starts: Some(info.cold_starts),
+        last_error: info.last_error.as_deref().map(abridged),
     }
 }
 
-impl pb::LeaseInfo {
-    pub fn new(info: LeaseInfo) -> Self {
-        Self {
-            lease_id: info.lease_id,
-            function: encode_meta(&info.function),
-            pod: info.pod,
-            address: info.address.to_string(),
-            holder: info.holder,
-            state: to_wire(&LEASE_STATES, &info.state),
-            since: Some(info.since.into()),
-            requests: Some(info.requests),
-            recalled: info.recalled.then_some(true),
-            trace_id: encode_trace(info.trace_id),
-        }
-    }
+pub fn decode_function(info: pb::FunctionInfo) -> Result<FunctionInfo, InvalidField> {
+    Ok(FunctionInfo {
+        pods: info.pods(),
+        starting_pods: info.starting_pods(),
+        draining_pods: info.draining_pods(),
+        leases: info.leases(),
+        busy_leases: info.busy_leases(),
+        waiters: info.waiters(),
+        requests: info.requests(),
+        cold_starts: info.cold_starts(),
+        last_error: info.last_error,
+        meta: decode_meta(info.meta)?,
+    })
+}
 
-    pub fn typed(self) -> Result<LeaseInfo, InvalidField> {
-        Ok(LeaseInfo {
-            state: from_wire(&LEASE_STATES, self.state).unwrap_or(LeaseState::Busy),
-            since: time("since", self.since)?,
-            requests: self.requests(),
-            recalled: self.recalled(),
-            trace_id: decode_trace(self.trace_id.as_deref()),
-            lease_id: self.lease_id,
-            function: decode_meta(self.function)?,
-            pod: self.pod,
-            address: address(&self.address)?,
-            holder: self.holder,
-        })
+pub fn encode_lease(info: LeaseInfo) -> pb::LeaseInfo {
+    pb::LeaseInfo {
+        lease_id: info.lease_id,
+        function: encode_meta(&info.function),
+        pod: info.pod,
+        address: info.address.to_string(),
+        holder: info.holder,
+        state: to_wire(&LEASE_STATES, &info.state),
+        since: Some(info.since.into()),
+        requests: Some(info.requests),
+        recalled: info.recalled.then_some(true),
+        trace_id: encode_trace(info.trace_id),
     }
+}
+
+pub fn decode_lease(info: pb::LeaseInfo) -> Result<LeaseInfo, InvalidField> {
+    Ok(LeaseInfo {
+        state: from_wire(&LEASE_STATES, info.state).unwrap_or(LeaseState::Busy),
+        since: time("since", info.since)?,
+        requests: info.requests(),
+        recalled: info.recalled(),
+        trace_id: decode_trace(info.trace_id.as_deref()),
+        lease_id: info.lease_id,
+        function: decode_meta(info.function)?,
+        pod: info.pod,
+        address: address(&info.address)?,
+        holder: info.holder,
+    })
 }
 
 fn time(field: &'static str, timestamp: Option<prost_types::Timestamp>) -> Result<SystemTime, InvalidField> {
@@ -140,114 +132,102 @@ fn from_wire<Typed: Copy, Wire: Copy + Into<i32>>(table: &[(Typed, Wire)], numbe
     table.iter().find(|(_, wire)| (*wire).into() == number).map(|(typed, _)| *typed)
 }
 
-impl EventKind {
-    pub(in crate::contract) fn number(self) -> i32 {
-        to_wire(&EVENT_KINDS, &self)
-    }
+pub fn encode_kinds(kinds: &[EventKind]) -> Vec<i32> {
+    kinds.iter().map(|kind| to_wire(&EVENT_KINDS, kind)).collect()
+}
 
-    pub(in crate::contract) fn numbered(number: i32) -> Self {
-        from_wire(&EVENT_KINDS, number).unwrap_or(Self::Other)
+pub fn decode_kinds(numbers: Vec<i32>) -> Vec<EventKind> {
+    numbers.into_iter().map(|number| from_wire(&EVENT_KINDS, number).unwrap_or(EventKind::Other)).collect()
+}
+
+fn encode_reason(reason: Reason) -> pb::Reason {
+    pb::Reason { code: reason.code, text: abridged(&reason.text) }
+}
+
+fn decode_reason(pb::Reason { code, text }: pb::Reason) -> Reason {
+    Reason { code, text }
+}
+
+pub fn encode_pod(info: PodInfo) -> pb::PodInfo {
+    pb::PodInfo {
+        function: encode_meta(&info.function),
+        pod: info.pod,
+        address: info.address.map(|address| address.to_string()),
+        state: to_wire(&POD_STATES, &info.state),
+        since: Some(info.since.into()),
+        reason: encode_reason(info.reason),
+        trace_id: encode_trace(info.trace_id),
+        drain_reason: info.drain_reason.map(encode_reason),
+        slots: Some(info.slots),
+        leases: Some(info.leases),
+        busy_leases: Some(info.busy_leases),
+        idle_since: info.idle_since.map(Into::into),
     }
 }
 
-impl From<Reason> for pb::Reason {
-    fn from(reason: Reason) -> Self {
-        Self { code: reason.code, text: abridged(&reason.text) }
+pub fn decode_pod(info: pb::PodInfo) -> Result<PodInfo, InvalidField> {
+    Ok(PodInfo {
+        slots: info.slots(),
+        leases: info.leases(),
+        busy_leases: info.busy_leases(),
+        function: decode_meta(info.function)?,
+        pod: info.pod,
+        address: info.address.as_deref().map(address).transpose()?,
+        state: from_wire(&POD_STATES, info.state).unwrap_or(PodState::Serving),
+        since: time("since", info.since)?,
+        reason: decode_reason(info.reason),
+        trace_id: decode_trace(info.trace_id.as_deref()),
+        drain_reason: info.drain_reason.map(decode_reason),
+        idle_since: time("idle_since", info.idle_since).ok(),
+    })
+}
+
+pub fn encode_waiter(info: WaiterInfo) -> pb::WaiterInfo {
+    pb::WaiterInfo {
+        function: encode_meta(&info.function),
+        holder: info.holder,
+        requests: info.requests,
+        since: Some(info.since.into()),
+        trace_id: encode_trace(info.trace_id),
+        reason: encode_reason(info.reason),
     }
 }
 
-impl From<pb::Reason> for Reason {
-    fn from(pb::Reason { code, text }: pb::Reason) -> Self {
-        Self { code, text }
+pub fn decode_waiter(info: pb::WaiterInfo) -> Result<WaiterInfo, InvalidField> {
+    Ok(WaiterInfo {
+        function: decode_meta(info.function)?,
+        holder: info.holder,
+        requests: info.requests,
+        since: time("since", info.since)?,
+        trace_id: decode_trace(info.trace_id.as_deref()),
+        reason: decode_reason(info.reason),
+    })
+}
+
+pub fn encode_event(event: Event) -> pb::Event {
+    pb::Event {
+        serial: event.serial,
+        time: Some(event.time.into()),
+        kind: to_wire(&EVENT_KINDS, &event.kind),
+        function: event.function.map(|(namespace, name)| pb::ObjectKey { namespace, name }),
+        pod: event.pod,
+        reason: encode_reason(event.reason),
+        error: event.error.as_deref().map(abridged),
+        took_millis: event.took.map(millis),
+        trace_id: encode_trace(event.trace_id),
     }
 }
 
-impl pb::PodInfo {
-    pub fn new(info: PodInfo) -> Self {
-        Self {
-            function: encode_meta(&info.function),
-            pod: info.pod,
-            address: info.address.map(|address| address.to_string()),
-            state: to_wire(&POD_STATES, &info.state),
-            since: Some(info.since.into()),
-            reason: info.reason.into(),
-            trace_id: encode_trace(info.trace_id),
-            drain_reason: info.drain_reason.map(Into::into),
-            slots: Some(info.slots),
-            leases: Some(info.leases),
-            busy_leases: Some(info.busy_leases),
-            idle_since: info.idle_since.map(Into::into),
-        }
-    }
-
-    pub fn typed(self) -> Result<PodInfo, InvalidField> {
-        Ok(PodInfo {
-            slots: self.slots(),
-            leases: self.leases(),
-            busy_leases: self.busy_leases(),
-            function: decode_meta(self.function)?,
-            pod: self.pod,
-            address: self.address.as_deref().map(address).transpose()?,
-            state: from_wire(&POD_STATES, self.state).unwrap_or(PodState::Serving),
-            since: time("since", self.since)?,
-            reason: self.reason.into(),
-            trace_id: decode_trace(self.trace_id.as_deref()),
-            drain_reason: self.drain_reason.map(Into::into),
-            idle_since: time("idle_since", self.idle_since).ok(),
-        })
-    }
-}
-
-impl pb::WaiterInfo {
-    pub fn new(info: WaiterInfo) -> Self {
-        Self {
-            function: encode_meta(&info.function),
-            holder: info.holder,
-            requests: info.requests,
-            since: Some(info.since.into()),
-            trace_id: encode_trace(info.trace_id),
-            reason: info.reason.into(),
-        }
-    }
-
-    pub fn typed(self) -> Result<WaiterInfo, InvalidField> {
-        Ok(WaiterInfo {
-            function: decode_meta(self.function)?,
-            holder: self.holder,
-            requests: self.requests,
-            since: time("since", self.since)?,
-            trace_id: decode_trace(self.trace_id.as_deref()),
-            reason: self.reason.into(),
-        })
-    }
-}
-
-impl pb::Event {
-    pub fn new(event: Event) -> Self {
-        Self {
-            serial: event.serial,
-            time: Some(event.time.into()),
-            kind: event.kind.number(),
-            function: event.function.map(|(namespace, name)| pb::ObjectKey { namespace, name }),
-            pod: event.pod,
-            reason: event.reason.into(),
-            error: event.error.as_deref().map(abridged),
-            took_millis: event.took.map(millis),
-            trace_id: encode_trace(event.trace_id),
-        }
-    }
-
-    pub fn typed(self) -> Result<Event, InvalidField> {
-        Ok(Event {
-            serial: self.serial,
-            time: time("time", self.time)?,
-            kind: EventKind::numbered(self.kind),
-            function: self.function.map(|key| (key.namespace, key.name)),
-            pod: self.pod,
-            reason: self.reason.into(),
-            error: self.error,
-            took: self.took_millis.map(duration),
-            trace_id: decode_trace(self.trace_id.as_deref()),
-        })
-    }
+pub fn decode_event(event: pb::Event) -> Result<Event, InvalidField> {
+    Ok(Event {
+        serial: event.serial,
+        time: time("time", event.time)?,
+        kind: from_wire(&EVENT_KINDS, event.kind).unwrap_or(EventKind::Other),
+        function: event.function.map(|key| (key.namespace, key.name)),
+        pod: event.pod,
+        reason: decode_reason(event.reason),
+        error: event.error,
+        took: event.took_millis.map(duration),
+        trace_id: decode_trace(event.trace_id.as_deref()),
+    })
 }

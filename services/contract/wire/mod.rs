@@ -1,9 +1,10 @@
-//! The types that prost generates, and their conversions to and from the contract's own. They are private to it.
+//! The types that prost generates, which are private to the contract, and an `encode_` and a `decode_` function
+//! for each of the contract's own types.
 
-mod admin;
-mod control;
-mod lease;
-mod routes;
+pub(super) mod admin;
+pub(super) mod control;
+pub(super) mod lease;
+pub(super) mod routes;
 mod status;
 
 use std::{marker::PhantomData, time::Duration};
@@ -12,7 +13,6 @@ use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
-pub(super) use self::admin::{event_query, query, token};
 use super::{FunctionMeta, Generation, InvalidField, Key, Name, Namespace, ResourceVersion, TraceId, Uid};
 
 #[allow(clippy::all, missing_docs)]
@@ -54,7 +54,7 @@ fn buffers() -> BufferSettings {
     BufferSettings::new(256, 32 << 10)
 }
 
-pub(super) fn millis(duration: Duration) -> u64 {
+fn millis(duration: Duration) -> u64 {
     duration.min(MAX_DURATION).as_millis() as u64
 }
 
@@ -78,14 +78,7 @@ fn decode_trace(text: Option<&str>) -> Option<TraceId> {
     TraceId::from_hex(text?)
 }
 
-fn each<Wire, Typed>(items: Vec<Wire>) -> Result<Vec<Typed>, InvalidField>
-where
-    Typed: TryFrom<Wire, Error = InvalidField>,
-{
-    items.into_iter().map(Typed::try_from).collect()
-}
-
-pub(super) fn encode_meta(meta: &FunctionMeta) -> pb::FunctionMeta {
+fn encode_meta(meta: &FunctionMeta) -> pb::FunctionMeta {
     pb::FunctionMeta {
         namespace: meta.namespace().to_string(),
         name: meta.name().to_string(),
@@ -95,7 +88,7 @@ pub(super) fn encode_meta(meta: &FunctionMeta) -> pb::FunctionMeta {
     }
 }
 
-pub(super) fn decode_meta(meta: pb::FunctionMeta) -> Result<FunctionMeta, InvalidField> {
+fn decode_meta(meta: pb::FunctionMeta) -> Result<FunctionMeta, InvalidField> {
     Ok(FunctionMeta::new(
         Namespace::new(meta.namespace)?,
         Name::new(meta.name)?,
@@ -105,16 +98,10 @@ pub(super) fn decode_meta(meta: pb::FunctionMeta) -> Result<FunctionMeta, Invali
     ))
 }
 
-impl From<&Key> for pb::ObjectKey {
-    fn from(key: &Key) -> Self {
-        Self { namespace: key.namespace.to_string(), name: key.name.to_string() }
-    }
+fn encode_key(key: &Key) -> pb::ObjectKey {
+    pb::ObjectKey { namespace: key.namespace.to_string(), name: key.name.to_string() }
 }
 
-impl TryFrom<pb::ObjectKey> for Key {
-    type Error = InvalidField;
-
-    fn try_from(key: pb::ObjectKey) -> Result<Self, InvalidField> {
-        Self::new(&key.namespace, &key.name)
-    }
+fn decode_key(key: pb::ObjectKey) -> Result<Key, InvalidField> {
+    Key::new(&key.namespace, &key.name)
 }

@@ -128,13 +128,11 @@ impl Election {
     }
 
     async fn renew(&self, term: &Term) -> Result<(), ApiError> {
-        match self.read().await?.filter(|lease| self.holds(lease)) {
-            None => term.end(),
-            ours => {
-                if let Some(deadline) = self.write(ours).await? {
-                    term.extend(deadline);
-                }
-            }
+        let ours = self.read().await?.filter(|lease| self.holds(lease));
+        if ours.is_none() {
+            term.end();
+        } else if let Some(deadline) = self.write(ours).await? {
+            term.extend(deadline);
         }
         Ok(())
     }
@@ -174,14 +172,12 @@ impl Election {
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(LEASE_SECONDS.into());
         let options = PostParams::default();
-        let write = async {
-            if exists {
-                self.leases.replace(&self.name, &options, &lease).await
-            } else {
-                self.leases.create(&options, &lease).await
-            }
+        let written = if exists {
+            api::call_within(CALL_TIMEOUT, self.leases.replace(&self.name, &options, &lease)).await
+        } else {
+            api::call_within(CALL_TIMEOUT, self.leases.create(&options, &lease)).await
         };
-        match api::call_within(CALL_TIMEOUT, write).await {
+        match written {
             Err(error) if error.code() == Some(api::CONFLICT) => Ok(None),
             written => written.map(|_| Some(deadline)),
         }

@@ -1,6 +1,6 @@
 //! The time during which the leader may act, measured by its own monotonic clock.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use http::Request;
 use kube::client::Body;
@@ -9,11 +9,11 @@ use tower::{BoxError, service_fn};
 
 /// Each renewal of the Lease extends the term. A term that has ended can never be extended.
 #[derive(Clone)]
-pub(crate) struct Term(Arc<watch::Sender<Instant>>);
+pub(crate) struct Term(watch::Sender<Instant>);
 
 impl Term {
     pub fn until(deadline: Instant) -> Self {
-        Self(Arc::new(watch::Sender::new(deadline)))
+        Self(watch::Sender::new(deadline))
     }
 
     /// Reads the clock, so it is right even in the first instant after a pause of the whole process.
@@ -64,7 +64,10 @@ impl Term {
 #[cfg(test)]
 mod tests {
     use std::{
-        sync::atomic::{AtomicU32, Ordering::Relaxed},
+        sync::{
+            Arc,
+            atomic::{AtomicU32, Ordering::Relaxed},
+        },
         time::Duration,
     };
 

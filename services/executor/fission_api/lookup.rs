@@ -3,7 +3,6 @@
 
 use std::{
     net::SocketAddr,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -30,10 +29,11 @@ impl FissionApi {
         if requested.is_too_long() {
             return Err(ApiError::new(StatusCode::BAD_REQUEST, "uid or resourceVersion is too long"));
         }
-        let route = self.route(&key)?;
+        let driver = &self.executor.driver;
+        let route = driver.route(&key)?;
         let acquire = async {
             loop {
-                let acquire = Acquire { function: self.route(&key)?.meta.clone(), holder: None, trace: None };
+                let acquire = Acquire { function: driver.route(&key)?.meta.clone(), holder: None, trace: None };
                 let mut call = match self.executor.acquire(acquire, Some(peer)) {
                     // The function changed between reading its route and acquiring.
                     Err(Error::Stale(_)) => {
@@ -55,16 +55,11 @@ impl FissionApi {
         let limit = route.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT);
         let (call, grant) = timeout(limit, acquire).await.map_err(|_| limit_reached(&route))??;
         // The router untaps when it has the response's headers, so the body may still be streaming after the release.
-        self.executor.driver.update(|state, _| state.ledger.extend_grace_period(&key, &grant.pod));
+        driver.update(|state, _| state.ledger.extend_grace_period(&key, &grant.pod));
         let address = grant.address;
-        let limits = self.route(&key).unwrap_or(route).limits;
+        let limits = driver.route(&key).unwrap_or(route).limits;
         self.table.lock().insert(HeldLease { call, grant, limits, requested, last_used: Instant::now() });
         Ok(address.to_string())
-    }
-
-    fn route(&self, key: &Key) -> Result<Arc<FunctionRoute>, Error> {
-        let state = self.executor.driver.state.lock();
-        state.functions.get(key).map(|entry| entry.function.route.clone()).ok_or_else(|| Error::no_function(key))
     }
 }
 

@@ -4,10 +4,9 @@
 
 mod lookup;
 mod table;
-mod verifier;
 mod wire;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, env, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -21,10 +20,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family},
-    registry::Registry,
-};
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::{
     net::TcpListener,
     sync::Semaphore,
@@ -34,11 +30,13 @@ use tracing::warn;
 
 use self::{
     table::Table,
-    verifier::Verifier,
     wire::{ApiError, Function, Tap, parse},
 };
-use super::{Executor, ledger::RetireReason};
-use crate::net::{self, ServerLimits};
+use super::{Executor, counters::LabelledCounter, ledger::RetireReason};
+use crate::{
+    net::{self, ServerLimits},
+    signature::{CanonicalRequest, RequestSignature, Signer},
+};
 
 /// A lookup posts a whole Function. This is more than the API server allows one to have.
 const MAX_BODY_BYTES: usize = 2 << 20;
@@ -50,33 +48,32 @@ const EXPIRY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct FissionApi {
     executor: Executor,
-    verifier: Option<Verifier>,
+    /// Routers of Fission v1.23 and later sign their calls. If this is empty, no signature is needed.
+    signers: Vec<Signer>,
     table: Mutex<Table>,
     bodies: Semaphore,
-    untaps: Family<[(&'static str, &'static str); 1], Counter>,
+    untaps: LabelledCounter,
     expired: Counter,
 }
 
 impl FissionApi {
     pub fn new(executor: Executor, registry: &mut Registry) -> Arc<Self> {
-        let verifier = Verifier::from_environment();
-        if verifier.is_none() {
+        let signer = |variable| {
+            let secret = env::var_os(variable).filter(|secret| !secret.is_empty())?;
+            Some(Signer::new(secret.as_encoded_bytes(), "executor"))
+        };
+        // During a rotation the old secret is accepted too, but never on its own.
+        let secrets = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_INTERNAL_AUTH_SECRET_OLD"];
+        let signers: Vec<_> = secrets.into_iter().map_while(signer).collect();
+        if signers.is_empty() {
             warn!("Fission's API takes unsigned calls, since FISSION_INTERNAL_AUTH_SECRET is not set");
         }
-        let api = Self {
-            executor,
-            verifier,
-            table: Mutex::default(),
-            bodies: Semaphore::new(MAX_BODIES_AT_ONCE),
-            untaps: Family::default(),
-            expired: Counter::default(),
-        };
-        for outcome in ["exact", "stale_key", "unknown"] {
-            api.untaps(outcome);
-        }
-        registry.register("tapline_fission_api_untaps", "Untaps, by what they matched", api.untaps.clone());
-        registry.register("tapline_fission_api_expired_slots", "Slots that were never untapped", api.expired.clone());
-        Arc::new(api)
+        let untaps = LabelledCounter::new("outcome", &["exact", "stale_key", "unknown"]);
+        untaps.register(registry, "tapline_fission_api_untaps", "Untaps, by what they matched");
+        let expired = Counter::default();
+        registry.register("tapline_fission_api_expired_slots", "Slots that were never untapped", expired.clone());
+        let bodies = Semaphore::new(MAX_BODIES_AT_ONCE);
+        Arc::new(Self { executor, signers, table: Mutex::default(), bodies, untaps, expired })
     }
 
     /// Serves until the future is dropped, which ends its connections.
@@ -139,10 +136,6 @@ impl FissionApi {
             self.executor.driver.update(|state, now| state.ledger.drain(now, function, pod, RetireReason::TimedOut));
         }
     }
-
-    fn untaps(&self, outcome: &'static str) -> Counter {
-        self.untaps.get_or_create(&[("outcome", outcome)]).clone()
-    }
 }
 
 type Api = State<Arc<FissionApi>>;
@@ -151,7 +144,12 @@ type Api = State<Arc<FissionApi>>;
 async fn verify_signature(State(api): Api, request: Request, next: Next) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
     let body = api.read_body(body).await?;
-    if api.verifier.as_ref().is_some_and(|verifier| !verifier.admits(&head, &body)) {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let is_valid = |signature: RequestSignature| {
+        signature
+            .is_signed_by_any(&api.signers, &CanonicalRequest::new(head.method.as_str(), target, &body, signature.time))
+    };
+    if !api.signers.is_empty() && !RequestSignature::of(&head.headers).is_ok_and(is_valid) {
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, ""));
     }
     Ok(next.run(Request::from_parts(head, body.into())).await)
@@ -168,7 +166,7 @@ async fn untap_service(State(api): Api, body: Bytes) -> Result<(), ApiError> {
     }
     let lease = api.table.lock().untap(&tap);
     let outcome = lease.map_or("unknown", |lease| if lease.requested == tap.function { "exact" } else { "stale_key" });
-    api.untaps(outcome).inc();
+    api.untaps.of(outcome).inc();
     Ok(())
 }
 

@@ -93,12 +93,8 @@ impl Ledger {
                 };
                 (holder, info)
             };
-            function
-                .waiters_by_holder()
-                .into_iter()
-                .filter(|(it, _)| query.filter.matches_holder(it))
-                .map(row)
-                .collect()
+            let holders = function.waiters_by_holder().into_iter();
+            holders.filter(|(holder, _)| query.filter.matches_holder(holder)).map(row).collect()
         })
     }
 
@@ -198,10 +194,8 @@ impl Function {
 
     fn wait_reason(&self) -> Reason {
         if self.state.is_recovering {
-            return Reason::new(
-                "recovering",
-                "the executor restarted, and waits for the routers to say what they hold",
-            );
+            let text = "the executor restarted, and waits for the routers to say what they hold";
+            return Reason::new("recovering", text);
         }
         let Scaler::Pooled(scaler) = &self.scaler else { return Reason::new("starting", "no replica is ready") };
         if scaler.starts.len() > 0 {

@@ -39,10 +39,8 @@ impl Ledger {
     /// Every pod with its function, and whether the back end must list it. It lists no draining pod and no replica.
     pub fn pod_names(&self) -> impl Iterator<Item = (&Key, &PodName, bool)> {
         self.functions.iter().flat_map(|(key, Function { state, scaler, .. })| {
-            state
-                .pods
-                .iter()
-                .map(move |(name, pod)| (key, name, !pod.is_draining() && matches!(scaler, Scaler::Pooled(_))))
+            let is_pooled = matches!(scaler, Scaler::Pooled(_));
+            state.pods.iter().map(move |(name, pod)| (key, name, is_pooled && !pod.is_draining()))
         })
     }
 }

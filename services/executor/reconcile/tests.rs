@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::*;
 use crate::{
     catalog::{Change, Function},
-    contract::{Acquire, EventQuery, Filter, LeaseEvent, Limits, server::ExecutorApi},
+    contract::{Acquire, Filter, LeaseEvent, Limits, Query, server::ExecutorApi},
     executor::{
         Executor,
         backend::{
@@ -68,7 +68,7 @@ async fn both_kinds_are_repaired_at_the_second_pass_and_counted_once() {
     }
     assert_eq!(timeout(TEST_TIMEOUT, stray.gone).await.unwrap(), "the worker was retired");
     let filter = Filter { kinds: vec![EventKind::Repaired], ..Filter::default() };
-    let (events, _) = executor.driver.state.lock().events.page(&EventQuery { filter, size: 10, before: None });
+    let events = executor.driver.state.lock().events.page(&Query { filter, size: 10, after: None }).rows;
     let events: Vec<_> = events.iter().map(|event| (&*event.reason.code, event.pod.as_deref().unwrap())).collect();
     assert_eq!(events, [("untracked", stray.name.as_str()), ("missing", "ghost")]);
     executor.shutdown().await;

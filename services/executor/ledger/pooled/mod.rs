@@ -10,7 +10,7 @@ use self::{idle_poll::IdlePoll, outdated::OutdatedStart, starts::Starts};
 use super::{
     command::{Command, RetireReason, Start, StartId, StartReason},
     context::Context,
-    pod::{Origin, Pod, holder_name},
+    pod::{Origin, Phase, Pod, holder_name},
     queue::Queue,
     state::FunctionState,
 };
@@ -69,14 +69,21 @@ impl PooledScaler {
         name: PodName,
         endpoint: Endpoint,
     ) -> bool {
-        let Some(origin) = self.starts.remove(start) else {
-            return self.outdated.add_pod(state, cx, start, name, endpoint);
+        let pod = if let Some(origin) = self.starts.remove(start) {
+            self.starts.record_success();
+            Pod::new(origin, endpoint, state.route.limits.function_timeout, cx.now)
+        } else if let Some((origin, revision)) = self.outdated.remove(start) {
+            let mut pod = Pod::new(origin, endpoint, revision.route.limits.function_timeout, cx.now);
+            pod.phase = Phase::Outdated(revision);
+            pod
+        } else {
+            return false;
         };
+        let is_current = pod.is_serving();
         self.outdated.discard(state, cx, &RetireReason::Changed);
-        self.starts.record_success();
         state.cold_starts += 1;
-        state.pods.insert(name, Pod::new(origin, endpoint, state.route.limits.function_timeout, cx.now));
-        if state.active_pods() >= self.pods_to_warm {
+        state.pods.insert(name, pod);
+        if is_current && state.active_pods() >= self.pods_to_warm {
             self.pods_to_warm = 0;
         }
         true
@@ -87,7 +94,7 @@ impl PooledScaler {
             self.pods_to_warm = 0;
             self.starts.record_failure(cx, start, error);
         } else {
-            self.outdated.start_failed(start);
+            self.outdated.remove(start);
         }
     }
 

@@ -7,15 +7,12 @@
 use super::starts::Starts;
 use crate::{
     contract::{PodName, PoolLimits},
-    executor::{
-        backend::Endpoint,
-        ledger::{
-            Command, RetireReason, StartId,
-            context::Context,
-            pod::{OldRevision, Origin, Phase, Pod},
-            queue::Queue,
-            state::FunctionState,
-        },
+    executor::ledger::{
+        Command, RetireReason, StartId,
+        context::Context,
+        pod::{OldRevision, Origin},
+        queue::Queue,
+        state::FunctionState,
     },
 };
 
@@ -42,26 +39,9 @@ impl OutdatedStart {
         self.position_at_last_change = last_position;
     }
 
-    /// Returns false if this is not the start that was kept.
-    pub fn add_pod(
-        &mut self,
-        state: &mut FunctionState,
-        cx: &mut Context,
-        start: StartId,
-        name: PodName,
-        endpoint: Endpoint,
-    ) -> bool {
-        let Some((_, origin, revision)) = self.kept.take_if(|(id, ..)| *id == start) else { return false };
-        self.discard(state, cx, &RetireReason::Changed);
-        let mut pod = Pod::new(origin, endpoint, revision.route.limits.function_timeout, cx.now);
-        pod.phase = Phase::Outdated(revision);
-        state.pods.insert(name, pod);
-        state.cold_starts += 1;
-        true
-    }
-
-    pub fn start_failed(&mut self, start: StartId) {
-        self.kept.take_if(|(id, ..)| *id == start);
+    /// Ends the start that was kept, if this is it.
+    pub fn remove(&mut self, start: StartId) -> Option<(Origin, OldRevision)> {
+        self.kept.take_if(|(id, ..)| *id == start).map(|(_, origin, revision)| (origin, revision))
     }
 
     /// Cancels the start that was kept, and drains any pod that an earlier one produced.
