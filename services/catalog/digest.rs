@@ -5,15 +5,11 @@ use sha2::{Digest as _, Sha256};
 use crate::contract::Revision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Digest([u8; 16]);
+pub(super) struct Digest(pub [u8; 16]);
 
 impl Digest {
     pub fn of(part: impl AsRef<[u8]>) -> Self {
         Hasher::default().add(part).finish()
-    }
-
-    pub fn bytes(self) -> [u8; 16] {
-        self.0
     }
 
     pub fn revision(self) -> Revision {

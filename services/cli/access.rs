@@ -9,15 +9,23 @@ use tracing::warn;
 
 use super::{
     auth::{self, Auth},
-    flags::{address, boolean, fission_variable},
-    inert,
+    flags::{address, boolean, duration, fission_variable},
 };
 use crate::{
+    kubernetes::fission_variables::IGNORED_BY_ROUTER,
     net,
     router::{self, Causes, ErrorStyle, Signatures},
 };
 
 const INTERNAL_SECRETS: [&str; 2] = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_INTERNAL_AUTH_SECRET_OLD"];
+const EXECUTOR_ONLY: &str = "only the executor talks to Kubernetes";
+/// Fission's router needs to know which namespaces to watch, but Tapline's gets its routes from the executor.
+const NAMESPACES: &[(&str, &[&str], &str)] = &[
+    ("FISSION_DEFAULT_NAMESPACE", &["default"], EXECUTOR_ONLY),
+    ("FISSION_RESOURCE_NAMESPACES", &["default"], EXECUTOR_ONLY),
+    ("FISSION_FUNCTION_NAMESPACE", &[], EXECUTOR_ONLY),
+    ("FISSION_BUILDER_NAMESPACE", &[], EXECUTOR_ONLY),
+];
 
 #[derive(Args)]
 pub(super) struct Access {
@@ -56,9 +64,9 @@ impl Access {
     pub fn options(&self) -> anyhow::Result<router::Access> {
         let switch = |flag: Option<bool>, variable| anyhow::Ok(flag.or(fission_variable(variable, boolean)?));
         let login = self.auth.login()?;
-        inert::warn_of_tuning();
+        warn_of_ignored_variables();
         if login.is_none() {
-            inert::warn_if_set(&auth::SECRETS, "authentication is off");
+            warn_if_set(&auth::SECRETS, "authentication is off");
         } else if self.internal_listen.is_none() {
             warn!("timers, watches and message queues send no token, so they get 401; give them --internal-listen");
         }
@@ -79,7 +87,7 @@ impl Access {
 
     fn signatures(&self) -> anyhow::Result<Option<Signatures>> {
         let Some(address) = self.internal_listen else {
-            inert::warn_if_set(&INTERNAL_SECRETS, "without --internal-listen the router checks no signature");
+            warn_if_set(&INTERNAL_SECRETS, "without --internal-listen the router checks no signature");
             return Ok(None);
         };
         let [current, old] = INTERNAL_SECRETS;
@@ -92,4 +100,26 @@ impl Access {
             secrets => Ok(Some(Signatures::new(secrets.iter().flatten().map(Vec::as_slice)))),
         }
     }
+}
+
+/// Warns of variables of Fission's router that have no effect on Tapline's, unless they have their default values.
+fn warn_of_ignored_variables() {
+    for (name, defaults, why) in IGNORED_BY_ROUTER.iter().chain(NAMESPACES) {
+        if !env::var(name).is_ok_and(|value| defaults.iter().any(|default| means_the_same(&value, default))) {
+            warn_if_set(&[name], why);
+        }
+    }
+}
+
+/// The value is not shown, since it may be a secret.
+fn warn_if_set(names: &[&str], why: &str) {
+    for name in names.iter().filter(|name| env::var_os(name).is_some_and(|value| !value.is_empty())) {
+        warn!("{name} has no effect on the router: {why}");
+    }
+}
+
+fn means_the_same(value: &str, default: &str) -> bool {
+    value == default
+        || boolean(default).is_ok_and(|default| boolean(value).ok() == Some(default))
+        || duration(default).is_ok_and(|default| duration(value).ok() == Some(default))
 }

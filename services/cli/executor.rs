@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -11,17 +11,18 @@ use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    flags::{Metrics, Runtimes, address},
+    flags::{Metrics, Runtimes, address, boolean},
     ingresses::Ingresses,
     leading::{Candidate, serve_fission_api},
     pods::Pods,
     scope::Scope,
-    tls::ServerTls,
+    tls::Certificates,
 };
 use crate::{
     catalog::SpecFolder,
-    contract::server::Listener,
+    contract::{server::Listener, tls::Acceptor},
     executor::{self, backend::process::ProcessBackend},
+    net,
 };
 
 #[derive(Args)]
@@ -54,21 +55,25 @@ pub(super) struct SharedFlags {
     #[arg(long, env = "TAPLINE_GRPC", value_name = "ADDRESS", default_value = "127.0.0.1:50051", value_parser = address)]
     grpc: SocketAddr,
     #[command(flatten)]
-    pub tls: ServerTls,
+    pub certificates: Certificates,
+    /// Without --tls, serve gRPC in plaintext even outside loopback
+    #[arg(long, env = "TAPLINE_INSECURE", value_name = "BOOL", value_parser = boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure: Option<bool>,
     #[command(flatten)]
     pub runtimes: Runtimes,
 }
 
 impl SharedFlags {
     pub fn listen(&self) -> anyhow::Result<Listener> {
-        self.tls.listen(self.grpc)
-    }
-
-    /// Makes an executor that runs the functions of a spec folder as local processes.
-    pub fn local(&self, specs: &Path) -> anyhow::Result<(executor::Executor, SpecFolder)> {
-        let folder = SpecFolder::open(specs, self.runtimes.environments())?;
-        let backend = ProcessBackend::new(self.runtimes.commands())?;
-        Ok((executor::Executor::new(Arc::new(backend)), folder))
+        let address = self.grpc;
+        let tls = self.certificates.tls.as_deref().map(Acceptor::open).transpose()?;
+        ensure!(
+            tls.is_some() || self.insecure == Some(true) || address.ip().to_canonical().is_loopback(),
+            "gRPC on {address} would let anyone on the network list functions and hold their slots: \
+             give --tls DIR, or --insecure to allow that"
+        );
+        Ok(Listener::new(net::listen("grpc", "--grpc", address)?, tls))
     }
 }
 
@@ -90,8 +95,10 @@ impl Executor {
             };
             return candidate.serve(listener, &stop).await;
         };
-        ensure!(!self.ingresses.are_wanted(), "--ingresses needs a cluster, and cannot be used with --specs");
-        let (executor, folder) = self.shared.local(specs)?;
+        ensure!(!self.ingresses.are_wanted, "--ingresses needs a cluster, and cannot be used with --specs");
+        let runtimes = &self.shared.runtimes;
+        let folder = SpecFolder::open(specs, runtimes.environments())?;
+        let executor = executor::Executor::new(Arc::new(ProcessBackend::new(runtimes.commands())?));
         let catalog = folder.watch()?;
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {

@@ -10,9 +10,9 @@ use crate::{executor::backend::kubernetes::IngressSettings, kubernetes::Installa
 #[command(next_help_heading = "Ingresses")]
 pub(super) struct Ingresses {
     /// Keep an Ingress for each trigger with createingress
-    #[arg(long, env = "TAPLINE_INGRESSES", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
+    #[arg(long = "ingresses", env = "TAPLINE_INGRESSES", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    ingresses: bool,
+    pub are_wanted: bool,
     /// The Service and port that Ingresses point at: the router's, in the executor's own namespace
     #[arg(long, env = "TAPLINE_INGRESS_SERVICE", value_name = "NAME:PORT", default_value = "tapline-router:80", value_parser = service)]
     ingress_service: (String, u16),
@@ -27,12 +27,8 @@ pub(super) struct Ingresses {
 }
 
 impl Ingresses {
-    pub fn are_wanted(&self) -> bool {
-        self.ingresses
-    }
-
     pub fn settings(&self, installation: Installation) -> Option<IngressSettings> {
-        self.ingresses.then(|| IngressSettings {
+        self.are_wanted.then(|| IngressSettings {
             installation,
             service: self.ingress_service.clone(),
             annotations: self.ingress_annotations.clone(),

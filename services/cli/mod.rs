@@ -4,14 +4,11 @@ mod access;
 mod auth;
 mod check;
 mod cleanup;
-mod examples;
 mod executor;
 mod fetcher;
 mod flags;
-mod inert;
 mod ingresses;
 mod leading;
-mod output;
 mod pods;
 mod process;
 mod router;
@@ -24,7 +21,7 @@ mod tls;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     catalog::Language,
@@ -34,7 +31,15 @@ use crate::{
 
 /// A router and executor for Fission functions.
 #[derive(Parser)]
-#[command(name = "tapline", version, max_term_width = 120, after_help = examples::TAPLINE)]
+#[command(
+    name = "tapline",
+    version,
+    max_term_width = 120,
+    after_help = "Examples:
+  tapline run my-project
+  tapline status --watch
+  tapline help run"
+)]
 struct Cli {
     /// What to log to stderr: a level such as debug, or a list such as warn,function=info, where `function` is the
     /// output of functions (their stdout at info, their stderr at warn)
@@ -52,43 +57,53 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve a spec folder on this machine, and reload it on save
-    #[command(after_help = examples::RUN)]
+    #[command(after_help = "Examples:
+  tapline run my-project
+  tapline run my-project --listen 9000 --runtime go=./server")]
     Run(run::Run),
     /// Say what is wrong with a spec folder, or what Tapline would treat differently in a cluster; exit 1 on an error
-    #[command(after_help = examples::CHECK)]
+    #[command(after_help = "Examples:
+  tapline check my-project
+  tapline check my-project --runtime go=./server
+  tapline check --cluster --namespaces team-a")]
     Check(check::Check),
     /// Show functions, their pods, who holds them and why
-    #[command(after_help = examples::STATUS)]
+    #[command(after_help = "Examples:
+  tapline status --watch
+  tapline status team-a/hello
+  tapline status --json --executor 127.0.0.1:50051 --tls admin")]
     Status(status::Status),
     /// Remove all that an installation made in a cluster
-    #[command(after_help = examples::CLEANUP)]
+    #[command(after_help = "Examples:
+  tapline cleanup --own-namespace fission --dry-run
+  tapline cleanup --own-namespace fission --namespace team-a")]
     Cleanup(cleanup::Cleanup),
     /// Run the executor, which starts pods and leases their slots to routers
-    #[command(after_help = examples::EXECUTOR)]
+    #[command(after_help = "Examples:
+  tapline executor --specs my-project
+  tapline executor --namespaces default,team-a --grpc :50051 --tls /etc/tapline/tls")]
     Executor(Box<executor::Executor>),
     /// Run a router, which takes requests to pods
-    #[command(after_help = examples::ROUTER)]
+    #[command(after_help = "Examples:
+  tapline router --listen 8889 --metrics 8081
+  tapline router --executor tapline-executor:50051 --tls /etc/tapline/tls --listen :8888")]
     Router(router::Router),
     /// Run the sidecar that loads a function into its pod; the executor sets its flags
-    #[command(after_help = examples::FETCHER)]
+    #[command(after_help = "Examples (the executor writes this command into each pod):
+  tapline fetcher --listen :8000 --loader-key HEX --pod-uid UID")]
     Fetcher(fetcher::Fetcher),
     /// Print a completion script for a shell
-    #[command(after_help = examples::COMPLETIONS)]
+    #[command(after_help = "Examples:
+  tapline completions bash > ~/.local/share/bash-completion/completions/tapline
+  tapline completions zsh > ~/.zfunc/_tapline
+  tapline completions fish > ~/.config/fish/completions/tapline.fish")]
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
     },
     /// Run a generic runtime with a built-in host
     #[command(hide = true)]
-    Host { language: Host },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Host {
-    Python,
-    Node,
-    Php,
-    Binary,
+    Host { language: Language },
 }
 
 /// Runs the command that the process's arguments name.
@@ -116,14 +131,9 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
             // Write to a buffer, since the generator panics when a write fails.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tapline", &mut script);
-            output::print(script).map(drop)
+            process::print(script).map(drop)
         }
-        Command::Host { language } => process::block_on(run_host(match language {
-            Host::Python => Language::Python,
-            Host::Node => Language::Node,
-            Host::Php => Language::Php,
-            Host::Binary => Language::Binary,
-        })),
+        Command::Host { language } => process::block_on(run_host(language)),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,9 @@
-//! Sets up the process for a long-running command: the tokio runtime, the open-file limit and signal handling.
+//! What commands need from their process: the tokio runtime, signal handling, standard output and the open-file limit.
 
-use std::time::Duration;
+use std::{
+    io::{ErrorKind, Write, stdout},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -50,6 +53,15 @@ where
     // Shutting the runtime down has ended the last spans, so they can be flushed only now.
     traces::flush();
     result
+}
+
+/// Writes to standard output. Returns false if nobody reads any more, as after `| head`.
+pub(super) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<bool> {
+    let mut out = stdout().lock();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
+    }
 }
 
 /// The usual soft limit of 1,024 would allow about 500 requests at once.

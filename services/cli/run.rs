@@ -43,7 +43,7 @@ impl Run {
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
-        let mut options = self.routing.options(self.shared.tls.certificates.secure(url)?)?;
+        let mut options = self.routing.options(self.shared.certificates.secure(url)?)?;
         options.access.errors.causes = Causes::Shown;
         let router = Router::new(options)?;
         let registry = self.metrics.serve()?;

@@ -1,8 +1,8 @@
-//! Generates the flag reference, `docs/flags.md`, from clap's definitions, and checks that the file is current.
+//! Generates the flag reference, `docs/flags.md`, from clap's definitions, and checks it and the examples in `--help`.
 
 use std::{collections::HashMap, env, fs};
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory, Parser, error::ErrorKind};
 
 use super::Cli;
 
@@ -101,5 +101,19 @@ fn every_flag_has_a_variable_of_the_same_name() {
     for (flag, name) in flags.filter_map(|flag| Some((flag, flag.get_long()?))) {
         let variable = format!("TAPLINE_{}", name.to_uppercase().replace('-', "_"));
         assert_eq!(flag.get_env(), Some(variable.as_ref()), "--{name}");
+    }
+}
+
+#[test]
+fn every_command_has_examples_that_parse() {
+    let tapline = Cli::command();
+    for command in tapline.get_subcommands().chain([&tapline]).filter(|command| !command.is_hide_set()) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.contains(&format!(" {} ", command.get_name())), "{command} has no example");
+        for example in help.replace("HEX", &"ab".repeat(32)).lines().skip(1) {
+            let words = example.split_whitespace().take_while(|word| *word != ">");
+            let error = Cli::try_parse_from(words).err().filter(|error| error.kind() != ErrorKind::DisplayHelp);
+            assert_eq!(error.map(|error| error.to_string()), None, "{example}");
+        }
     }
 }

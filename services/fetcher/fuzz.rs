@@ -11,7 +11,7 @@ use proptest::{collection::btree_map, option, prelude::*, sample::select};
 use zip::{ZipWriter, write::SimpleFileOptions};
 
 use super::{
-    package::Package,
+    Archive, package,
     writer::{Quota, Writer},
 };
 use crate::testing::{fuzzing, text_of};
@@ -50,8 +50,8 @@ proptest! {
                 zip.write_all(b"content").unwrap();
             }
         }
-        let package = Package::Bytes(zip.finish().unwrap().into_inner().into());
-        let _ = package.write(&mut Writer::new(&home, Quota::DEFAULT).unwrap(), Path::new("target"), false);
+        let archive = Archive::Literal(zip.finish().unwrap().into_inner().into());
+        let _ = package::write(&archive, &mut Writer::new(&home, Quota::DEFAULT).unwrap(), Path::new("target"), false);
 
         let mut found = BTreeSet::new();
         all_below(root.path(), &mut found);

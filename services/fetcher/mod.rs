@@ -12,7 +12,6 @@ mod package;
 mod protocol;
 mod runtime;
 mod sidecar;
-mod storage;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -31,7 +30,6 @@ use tokio::sync::Semaphore;
 
 use self::{
     download::Downloads,
-    package::Package,
     writer::{Mode, Quota, Writer},
 };
 pub(crate) use self::{
@@ -98,29 +96,28 @@ impl Fetcher {
     where
         F: Borrow<Folders> + Send + 'static,
     {
-        let package = match &code.archive {
-            Archive::Literal(bytes) => Package::Bytes(bytes.clone()),
-            Archive::Url { url, sha256 } => {
-                Package::Download(self.downloads.get(url, sha256.as_deref(), signature).await?)
-            }
-            Archive::File(path) => Package::File(path.clone()),
-            Archive::Tree(files) => Package::Tree(files.clone()),
-        };
-        let code = code.clone();
+        let mut code = code.clone();
+        let mut download = None;
+        if let Archive::Url { url, sha256 } = &code.archive {
+            let file = download.insert(self.downloads.get(url, sha256.as_deref(), signature).await?);
+            code.archive = Archive::File(file.to_path_buf());
+        }
         let permit = self.writes.clone().acquire_owned().await?;
         tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            write_all(&package, &code, folders.borrow()).map(|()| folders)
+            // Dropping the download may delete its file.
+            let _download = download;
+            write_all(&code, folders.borrow()).map(|()| folders)
         })
         .await?
     }
 }
 
-fn write_all(package: &Package, code: &Code, folders: &Folders) -> anyhow::Result<()> {
+fn write_all(code: &Code, folders: &Folders) -> anyhow::Result<()> {
     let target = target_name(&code.environment);
     let mut writer = Writer::new(&folders.userfunc, Quota::DEFAULT)?;
     writer.remove(target)?;
-    package.write(&mut writer, target, code.environment.keep_archive)?;
+    package::write(&code.archive, &mut writer, target, code.environment.keep_archive)?;
     write_data_sets("Secret", &code.secrets, &folders.secrets)?;
     write_data_sets("ConfigMap", &code.config_maps, &folders.configs)
 }

@@ -1,49 +1,37 @@
 //! Writes a package to disk: a zip or a tree of files becomes a folder, and anything else one file.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsStr,
     fs::{self, File},
     io::{BufReader, Cursor, Read, Seek},
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use anyhow::{Context, ensure};
-use bytes::Bytes;
-use tempfile::TempPath;
+use anyhow::{Context, bail, ensure};
 use zip::{System, ZipArchive};
 
 use super::writer::{Mode, Writer, contained};
+use crate::catalog::Archive;
 
 /// How a zip begins: with its first entry or, if it has none, with its end record.
 const ZIP_SIGNATURES: [&[u8]; 2] = [b"PK\x03\x04", b"PK\x05\x06"];
 /// The longest target that Linux allows for a symbolic link.
 const MAX_LINK_BYTES: u64 = 4_096;
 
-/// A package whose content is in memory or on the local disk.
-pub(super) enum Package {
-    Bytes(Bytes),
-    Download(Arc<TempPath>),
-    File(PathBuf),
-    Tree(Arc<BTreeMap<PathBuf, PathBuf>>),
-}
-
-impl Package {
-    pub fn write(&self, writer: &mut Writer, target: &Path, keep_archive: bool) -> anyhow::Result<()> {
-        match self {
-            Self::Bytes(bytes) => write_blob(Cursor::new(bytes), writer, target, keep_archive),
-            Self::Download(path) => write_blob(BufReader::new(open(path)?.0), writer, target, keep_archive),
-            Self::File(path) => write_blob(BufReader::new(open(path)?.0), writer, target, keep_archive),
-            Self::Tree(files) => {
-                writer.folder(target, Mode::Plain)?;
-                files.iter().try_for_each(|(relative, source)| {
-                    let (file, mode) = open(source)?;
-                    writer.file(&target.join(contained(relative)?), file, mode)
-                })
-            }
+/// An archive at a URL must be downloaded first, and passed as a file.
+pub(super) fn write(archive: &Archive, writer: &mut Writer, target: &Path, keep_archive: bool) -> anyhow::Result<()> {
+    match archive {
+        Archive::Literal(bytes) => write_blob(Cursor::new(bytes), writer, target, keep_archive),
+        Archive::File(path) => write_blob(BufReader::new(open(path)?.0), writer, target, keep_archive),
+        Archive::Tree(files) => {
+            writer.folder(target, Mode::Plain)?;
+            files.iter().try_for_each(|(relative, source)| {
+                let (file, mode) = open(source)?;
+                writer.file(&target.join(contained(relative)?), file, mode)
+            })
         }
+        Archive::Url { .. } => bail!("the archive has not been downloaded"),
     }
 }
 

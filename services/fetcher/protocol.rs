@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalog::{Archive, Code, DataSet, Environment, Variables},
     contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
+    signature::{SIGNATURE, TIMESTAMP},
 };
 
 pub(crate) const FETCHER_PORT: u16 = 8000;
@@ -35,6 +36,8 @@ pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub(super) const FUNCTION_FAILED: StatusCode = StatusCode::UNPROCESSABLE_ENTITY;
 /// A response header with the time that fetching and writing the files took. It is absent if that step failed.
 pub(super) const FETCH_MICROS: &str = "tapline-fetch-micros";
+/// The request headers that a fetcher passes on when it downloads the package.
+pub(super) const SIGNATURE_HEADERS: [&str; 2] = [TIMESTAMP, SIGNATURE];
 
 /// Why a pod was not specialized.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -175,11 +175,11 @@ async fn every_method_that_fission_unpacks_is_unpacked() {
 
 #[test]
 fn an_oversized_zip_is_refused_before_anything_is_written() {
-    let package = Package::Bytes(zip(&[("a", 0o644, "12345"), ("b", 0o644, "67890")]).into());
+    let archive = Archive::Literal(zip(&[("a", 0o644, "12345"), ("b", 0o644, "67890")]).into());
     for quota in [Quota { entries: 1, bytes: 10 }, Quota { entries: 3, bytes: 9 }] {
         let disk = Disk::new();
         let mut writer = Writer::new(disk.0.path(), quota).unwrap();
-        let error = package.write(&mut writer, Path::new("target"), false).unwrap_err();
+        let error = package::write(&archive, &mut writer, Path::new("target"), false).unwrap_err();
         assert!(error.root_cause().to_string().contains("more than"), "{error:#}");
         assert_eq!(disk.0.path().read_dir().unwrap().count(), 0);
     }
@@ -205,11 +205,12 @@ async fn folders_keep_the_inherited_group() {
 
 #[test]
 fn unpacking_stops_at_the_quota() {
-    let package = Package::Bytes(zip(&[("a/b", 0o644, &"0".repeat(600)), ("c", 0o644, &"0".repeat(400))]).into());
+    let archive = Archive::Literal(zip(&[("a/b", 0o644, &"0".repeat(600)), ("c", 0o644, &"0".repeat(400))]).into());
     let unpack = |entries, bytes| {
         let disk = Disk::new();
         let mut writer = Writer::new(disk.0.path(), Quota { entries, bytes }).unwrap();
-        package.write(&mut writer, Path::new("target"), false).map_err(|error| error.root_cause().to_string())
+        package::write(&archive, &mut writer, Path::new("target"), false)
+            .map_err(|error| error.root_cause().to_string())
     };
     assert_eq!(unpack(4, 1000), Ok(()));
     assert_eq!(unpack(3, 1000).unwrap_err(), "there are more than 3 files and folders");

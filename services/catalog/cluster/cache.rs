@@ -47,6 +47,7 @@ impl Entry {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Cache {
     namespaces: Namespaces,
     /// The namespaces that match the selector, if there is one.
@@ -65,13 +66,9 @@ impl Cache {
     pub fn new(scope: &Scope) -> Self {
         Self {
             namespaces: scope.namespaces.clone(),
-            matching: BTreeSet::new(),
             unlisted: sources(&scope.namespaces).into_iter().collect(),
-            forbidden: HashSet::new(),
-            objects: HashMap::new(),
-            records: HashMap::new(),
-            in_store: BTreeSet::new(),
             store: Store::for_cluster(scope.shared.clone()),
+            ..Self::default()
         }
     }
 
@@ -98,11 +95,12 @@ impl Cache {
             let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
             let record = record.clone();
             let problem = entry.and_then(|entry| entry.problem.clone());
-            match id.kind {
-                Kind::Function => {
-                    snapshot.functions.push(StoredObject { record, served: self.store.function(&id.key), problem })
-                }
-                _ => snapshot.triggers.push(StoredObject { record, served: self.store.trigger(&id.key), problem }),
+            if id.kind == Kind::Function {
+                let served = self.store.functions.get(&id.key).cloned();
+                snapshot.functions.push(StoredObject { record, served, problem });
+            } else {
+                let served = self.store.triggers.get(&id.key).cloned();
+                snapshot.triggers.push(StoredObject { record, served, problem });
             }
         }
         snapshot

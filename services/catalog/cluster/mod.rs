@@ -6,7 +6,6 @@
 mod cache;
 mod check;
 mod document;
-mod fetches;
 mod publisher;
 mod snapshot;
 mod source;
@@ -16,6 +15,7 @@ mod updates;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::StreamExt;
 use kube::Client;
 use tokio::{
     sync::mpsc,
@@ -79,7 +79,7 @@ async fn run(
         tokio::select! {
             update = timeout(wait, updates.recv()) => update.into_iter().flatten().for_each(|it| cache.apply(it)),
             Some(answer) = publisher.fetches.next() => {
-                if !publisher.fetches.finish(answer, &mut cache.store) {
+                if !publisher.finish_fetch(answer, &mut cache.store) {
                     continue;
                 }
             }

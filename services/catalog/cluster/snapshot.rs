@@ -43,7 +43,7 @@ pub(crate) struct StoredMetadata {
     pub finalizers: Vec<String>,
     pub conditions: Vec<Condition>,
     /// Set for a trigger that has `createingress`.
-    pub ingress: Option<Result<IngressConfig, InvalidIngressConfig>>,
+    pub ingress: Option<Result<IngressConfig, FieldError>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,10 +64,6 @@ pub(crate) struct IngressConfig {
     pub tls_secret: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub(crate) struct InvalidIngressConfig(FieldError);
-
 impl StoredMetadata {
     /// Returns `None` unless the object is a Function or a trigger.
     pub(super) fn read(id: &Id, version: &Version, document: &Value) -> Option<Arc<Self>> {
@@ -83,7 +79,7 @@ impl StoredMetadata {
             deleted_at: metadata["deletionTimestamp"].as_str().and_then(|time| time.parse().ok()),
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             conditions: Vec::deserialize(&document["status"]["conditions"]).unwrap_or_default(),
-            ingress: ingress(&Field::root(document)).map_err(InvalidIngressConfig).transpose(),
+            ingress: ingress(&Field::root(document)).transpose(),
         }))
     }
 }

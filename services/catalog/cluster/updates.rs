@@ -11,7 +11,7 @@ use super::{document::Document, snapshot::StoredMetadata, source::Source};
 use crate::{
     catalog::{
         Scope,
-        objects::{Build, FAILED_BUILD, Id, Kind, Object, Parsed, Version, unsupported},
+        objects::{FAILED_BUILD, Id, Kind, Object, Package, Parsed, Version, unsupported},
     },
     contract::Namespace,
     kubernetes::{self, WatchEvent},
@@ -62,7 +62,7 @@ impl Observation {
         }
         let object = Object::parse_from_cluster(&id, &version, document, scope);
         let mut warnings = unsupported(kind, document);
-        if matches!(object, Ok(Object::Build(Build::Failed(_)))) {
+        if matches!(object, Ok(Object::Package(Package::Failed(_)))) {
             warnings.push(format!("{FAILED_BUILD}. Its functions stay on their last good archive, if they have one"));
         }
         Some(Self::Object { id, spec: Some(Box::new(ParsedObject { version, object, warnings })), record })

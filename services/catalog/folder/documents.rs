@@ -10,14 +10,14 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    position,
-    upload::UploadSpec,
-    yaml::{self, RawDocument},
+    locate::Layout,
+    watch_set::Stat,
+    yaml::{self, RawDocument, Unreadable},
 };
 use crate::catalog::{
     Problem, Severity,
     digest::Digest,
-    objects::{Field, FieldError, Id, Kind, Object, Parsed, Payload, unsupported},
+    objects::{Field, FieldError, Id, Kind, Object, Package, Parsed, unsupported},
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
@@ -31,43 +31,27 @@ pub(super) struct Declaration {
     pub id: Id,
     pub file: Arc<Path>,
     pub line: usize,
-    pub body: Body,
+    pub object: Object,
     /// The digest of the whole document. `spec_digest` covers only its `spec`.
     pub digest: Digest,
     pub spec_digest: Digest,
 }
 
-pub(super) enum Body {
-    Object(Object),
-    Upload(UploadSpec),
-}
-
 impl Declaration {
     fn parse(id: &Id, document: &Value, file: &Arc<Path>, line: usize) -> Parsed<Self> {
-        let root = Field::root(document);
-        let body = match id.kind {
-            Kind::Upload => Body::Upload(UploadSpec::parse(&root)?),
-            _ => Body::Object(Object::parse(id, document)?),
-        };
+        let object = Object::parse(id, document)?;
         let digest = Digest::of(document.to_string());
-        let spec_digest = Digest::of(root.get("spec")?.value().to_string());
-        Ok(Self { id: id.clone(), file: file.clone(), line, body, digest, spec_digest })
-    }
-
-    pub fn object(&self) -> Option<&Object> {
-        match &self.body {
-            Body::Object(object) => Some(object),
-            Body::Upload(_) => None,
-        }
+        let spec_digest = Digest::of(Field::root(document).get("spec")?.value().to_string());
+        Ok(Self { id: id.clone(), file: file.clone(), line, object, digest, spec_digest })
     }
 
     /// A Function's Environment, or the upload that a Package runs from.
     pub fn dependency(&self) -> Option<Id> {
-        match self.object()? {
+        match &self.object {
             Object::Function(function) if !function.is_container => {
                 function.environment.as_ref().map(|key| Kind::Environment.id(key))
             }
-            Object::Package(package) if let Some(Payload::Upload(id)) = package.runnable() => Some(id.clone()),
+            Object::Package(Package::Upload(id)) => Some(id.clone()),
             _ => None,
         }
     }
@@ -78,38 +62,46 @@ impl Declaration {
 }
 
 #[derive(Default)]
-pub(super) struct Contents {
+pub(super) struct SpecFile {
+    pub stat: Stat,
     pub declarations: Vec<Arc<Declaration>>,
     pub problems: Vec<Problem>,
     /// Whether the file has an error. An invalid trigger does not count, since no other object depends on it.
     pub is_broken: bool,
-    pub invalid_triggers: HashSet<Id>,
+    invalid_triggers: HashSet<Id>,
 }
 
-impl Contents {
+impl SpecFile {
+    /// A file with an error keeps all of its earlier declarations, and only gains the new ones that can be read.
+    /// An invalid trigger keeps only its own earlier version, and the rest of its file is updated.
+    pub fn read(layout: &Layout, path: &Path, stat: Stat, before: Option<Self>) -> Self {
+        let mut file = Self { stat, ..Self::default() };
+        let shown: Arc<Path> = layout.as_typed(path).into();
+        if let Err(error) = file.add_documents(path, &shown) {
+            file.add_problem(Problem::new(Severity::Error, &*shown, error.line, error.reason));
+        }
+        let mut kept = before.unwrap_or_default().declarations;
+        kept.retain(|declaration| file.is_broken || file.invalid_triggers.contains(&declaration.id));
+        let kept_ids: HashSet<_> = kept.iter().map(|declaration| declaration.id.clone()).collect();
+        file.declarations.retain(|declaration| !kept_ids.contains(&declaration.id));
+        file.declarations.splice(..0, kept);
+        file
+    }
+
     /// `shown` is the file's name in messages.
-    pub fn read(path: &Path, shown: Arc<Path>) -> Self {
-        let mut contents = Self::default();
-        let text = match yaml::read_text(path) {
-            Ok(text) => text,
-            Err(error) => {
-                contents.add_problem(Problem::new(Severity::Error, &*shown, error.line, error.reason));
-                return contents;
-            }
-        };
+    fn add_documents(&mut self, path: &Path, shown: &Arc<Path>) -> Result<(), Unreadable> {
+        let text = yaml::read_text(path)?;
         let documents = yaml::split(&text);
         if documents.len() > MAX_DOCUMENTS {
-            let reason = format!("holds more than {MAX_DOCUMENTS} documents");
-            contents.add_problem(Problem::new(Severity::Error, &*shown, None, reason));
-            return contents;
+            return Err(Unreadable::whole(format!("holds more than {MAX_DOCUMENTS} documents")));
         }
         for raw in documents {
             match raw.parse() {
-                Ok(document) => contents.add(&document, &raw, &shown),
-                Err(error) => contents.add_problem(Problem::new(Severity::Error, &*shown, error.line, error.reason)),
+                Ok(document) => self.add(&document, &raw, shown),
+                Err(error) => self.add_problem(Problem::new(Severity::Error, &**shown, error.line, error.reason)),
             }
         }
-        contents
+        Ok(())
     }
 
     fn add(&mut self, document: &Value, raw: &RawDocument, file: &Arc<Path>) {
@@ -123,7 +115,7 @@ impl Contents {
             return self.add_problem(Problem::new(severity, &**file, Some(raw.line), message));
         };
         let invalid = |subject: &dyn Display, error: FieldError| {
-            let line = position::line_of(raw, &error.field);
+            let line = raw.line_of(&error.field);
             Problem::new(Severity::Error, &**file, Some(line), format_args!("{subject}: {error}"))
         };
         let id = match Id::read(kind, document) {

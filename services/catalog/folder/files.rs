@@ -1,17 +1,11 @@
 //! Lists and reads a folder's spec files, and keeps the last readable version of each.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs, mem,
-    os::unix::fs::MetadataExt as _,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs, mem, os::unix::fs::MetadataExt as _, path::PathBuf, sync::Arc};
 
 use ignore::{DirEntry, WalkBuilder};
 
 use super::{
-    documents::{Contents, Declaration},
+    documents::{Declaration, SpecFile},
     locate::Layout,
     watch_set::{ChangedPaths, Stat, WatchSet, hides_files},
     yaml::{MAX_FILE_BYTES, is_yaml},
@@ -22,27 +16,6 @@ const IGNORE_FILE: &str = ".specignore";
 /// The most files and folders of any kind, not counting those that `.specignore` excludes.
 const MAX_ENTRIES: usize = 100_000;
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
-
-pub(super) struct SpecFile {
-    stat: Stat,
-    pub declarations: Vec<Arc<Declaration>>,
-    pub problems: Vec<Problem>,
-    pub is_broken: bool,
-}
-
-impl SpecFile {
-    /// A file with an error keeps all of its earlier declarations, and only gains the new ones that can be read.
-    /// An invalid trigger keeps only its own earlier version, and the rest of its file is updated.
-    fn read(layout: &Layout, path: &Path, stat: Stat, before: Option<Self>) -> Self {
-        let contents = Contents::read(path, layout.as_typed(path).into());
-        let is_broken = contents.is_broken;
-        let mut declarations = before.map(|file| file.declarations).unwrap_or_default();
-        declarations.retain(|declaration| is_broken || contents.invalid_triggers.contains(&declaration.id));
-        let kept: HashSet<_> = declarations.iter().map(|declaration| declaration.id.clone()).collect();
-        declarations.extend(contents.declarations.into_iter().filter(|declaration| !kept.contains(&declaration.id)));
-        Self { stat, declarations, problems: contents.problems, is_broken }
-    }
-}
 
 /// What a rescan found.
 pub(super) enum Scan {

@@ -1,13 +1,14 @@
-//! Keeps a store equal to what a folder's files declare.
+//! Opens a spec folder, and keeps a store equal to what its files declare.
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    path::Path,
     sync::Arc,
 };
 
 use super::{
     diagnose,
-    documents::{Body, Declaration, Declarations},
+    documents::{Declaration, Declarations},
     files::{Scan, SpecFiles},
     locate::Layout,
     upload::Upload,
@@ -15,13 +16,23 @@ use super::{
     watch_set::{ChangedPaths, WatchSet},
 };
 use crate::catalog::{
-    Change, Problem, Severity,
+    Change, Function, Problem, Severity,
     digest::{Digest, Hasher},
     objects::{EnvironmentSpec, Id, Kind, Object},
     store::Store,
 };
 
-pub(super) struct Loader {
+/// All that a folder holds, and all that is wrong with it.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub functions: Vec<Arc<Function>>,
+    pub triggers: usize,
+    /// In the order of files and lines.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub(crate) struct SpecFolder {
     layout: Layout,
     specs: SpecFiles,
     /// The declaration in use for each object.
@@ -32,24 +43,33 @@ pub(super) struct Loader {
     /// The archives that a Package runs from, each with the digest of the declaration that it was scanned for.
     uploads: BTreeMap<Id, (Option<Digest>, Upload)>,
     versions: Versions,
-    store: Store,
+    pub(super) store: Store,
 }
 
-impl Loader {
-    pub fn new(layout: Layout, custom_runtimes: BTreeSet<String>) -> Self {
-        Self {
-            layout,
-            specs: SpecFiles::default(),
-            declared: Declarations::new(),
-            duplicates: Vec::new(),
-            inferred: BTreeMap::new(),
-            uploads: BTreeMap::new(),
-            versions: Versions::default(),
-            store: Store::new(custom_runtimes),
-        }
+impl SpecFolder {
+    /// Finds the specs in `dir` or in its `specs/`, without reading them yet.
+    ///
+    /// `custom_runtimes` are the Environments, as `name` or `namespace/name`, that run whatever their language.
+    pub fn open(dir: &Path, custom_runtimes: BTreeSet<String>) -> anyhow::Result<Self> {
+        Ok(Self { layout: Layout::find(dir)?, store: Store::new(custom_runtimes), ..Self::default() })
     }
 
-    pub fn reload(&mut self, changed_paths: &ChangedPaths) {
+    /// Reads the folder once.
+    pub fn check(mut self) -> Report {
+        self.reload(&ChangedPaths::Everything);
+        let mut functions = Vec::new();
+        let mut triggers = 0;
+        for change in self.store.take_changes() {
+            match change {
+                Change::Function(function) => functions.push(function),
+                Change::Trigger(_) => triggers += 1,
+                _ => {}
+            }
+        }
+        Report { functions, triggers, problems: self.problems() }
+    }
+
+    pub(super) fn reload(&mut self, changed_paths: &ChangedPaths) {
         if changed_paths.affects(&self.specs.watch_set) {
             match self.specs.rescan(&self.layout, changed_paths) {
                 Scan::Unchanged => {}
@@ -65,22 +85,18 @@ impl Loader {
         self.write_uploads(changed_paths);
     }
 
-    pub fn take_changes(&mut self) -> Vec<Change> {
-        self.store.take_changes()
-    }
-
     /// Every path whose change must cause a reload.
-    pub fn watch_set(&self) -> WatchSet {
+    pub(super) fn watch_set(&self) -> WatchSet {
         let mut all = self.specs.watch_set.clone();
         self.uploads.values().for_each(|(_, upload)| all.merge(&upload.watch_set));
         all
     }
 
-    /// All that is wrong as of the last `take_changes`.
-    pub fn problems(&self) -> Vec<Problem> {
+    /// All that is wrong as of the store's last `take_changes`.
+    pub(super) fn problems(&self) -> Vec<Problem> {
         let of_files = self.specs.files.values().flat_map(|file| &file.problems);
         let mut problems: Vec<_> = of_files.chain(&self.specs.problems).chain(&self.duplicates).cloned().collect();
-        problems.extend(diagnose::objects(&self.declared, &self.inferred, self.store.faults()));
+        problems.extend(diagnose::objects(&self.declared, &self.inferred, &self.store.faults));
         for (id, (_, upload)) in &self.uploads {
             if let Some(declaration) = self.declared.get(id) {
                 problems.extend(upload.warnings.iter().map(|warning| declaration.problem(Severity::Warning, warning)));
@@ -159,7 +175,7 @@ impl Loader {
         // Uploads are written in order, so that resource versions are the same in every process.
         for (id, (scanned_for, upload)) in &mut self.uploads {
             let Some(declaration) = self.declared.get(id) else { continue };
-            let Body::Upload(spec) = &declaration.body else { continue };
+            let Object::UploadSpec(spec) = &declaration.object else { continue };
             if scanned_for.replace(declaration.digest) == Some(declaration.digest)
                 && !changed_paths.affects(&upload.watch_set)
             {
@@ -179,10 +195,11 @@ impl Loader {
     }
 }
 
+/// An upload is left out, since the store gets what it matches on disk instead.
 fn write_object(versions: &mut Versions, store: &mut Store, declaration: &Declaration) {
-    if let Some(object) = declaration.object()
+    if declaration.id.kind != Kind::Upload
         && let Some(version) = versions.write(&declaration.id, declaration.digest, declaration.spec_digest)
     {
-        store.upsert(declaration.id.clone(), version, object.clone());
+        store.upsert(declaration.id.clone(), version, declaration.object.clone());
     }
 }

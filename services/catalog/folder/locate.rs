@@ -14,6 +14,7 @@ const DEPLOYMENT_CONFIG: &str = "fission-deployment-config.yaml";
 /// How many YAML files are tried before a folder is judged to hold no specs.
 const MAX_SAMPLED_FILES: usize = 100;
 
+#[derive(Default)]
 pub(super) struct Layout {
     /// Absolute, so that it compares equal to the paths of file events.
     pub specs: PathBuf,

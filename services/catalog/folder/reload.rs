@@ -2,15 +2,32 @@
 
 use std::{collections::HashSet, path::PathBuf};
 
+use anyhow::Context as _;
 use tokio::sync::mpsc;
 
-use super::{loader::Loader, watch_set::ChangedPaths, watcher::Watcher};
-use crate::catalog::{Change, Problem, Severity};
+use super::{loader::SpecFolder, watch_set::ChangedPaths, watcher::Watcher};
+use crate::{
+    catalog::{Change, Problem, Severity},
+    supervisor,
+};
 
+/// How many batches may wait for the receiver. While the queue is full, further edits merge into one batch.
+const QUEUED_BATCHES: usize = 4;
 /// How many times one reload scans again because it has begun to watch more folders.
 const MAX_RESCANS: usize = 8;
 
-pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
+impl SpecFolder {
+    /// Sends all that the folder holds, even if that is nothing, and then each change, until the receiver is dropped.
+    /// Each problem is logged when it first appears.
+    pub fn watch(self) -> anyhow::Result<mpsc::Receiver<Vec<Change>>> {
+        let (batches, receiver) = mpsc::channel(QUEUED_BATCHES);
+        supervisor::spawn_thread("spec-folder", move || run(self, &batches))
+            .context("cannot start watching the spec folder")?;
+        Ok(receiver)
+    }
+}
+
+fn run(mut folder: SpecFolder, batches: &mpsc::Sender<Vec<Change>>) {
     let mut watcher = Watcher::new();
     let mut log = ProblemLog::default();
     let mut changed_paths = ChangedPaths::Everything;
@@ -18,22 +35,22 @@ pub(super) fn run(mut loader: Loader, batches: &mpsc::Sender<Vec<Change>>) {
     loop {
         // A change between a folder's scan and the start of its watch raises no event, so scan such folders again.
         for _ in 0..MAX_RESCANS {
-            loader.reload(&changed_paths);
-            changed_paths = watcher.follow(loader.watch_set());
+            folder.reload(&changed_paths);
+            changed_paths = watcher.follow(folder.watch_set());
             if changed_paths.is_nothing() {
                 break;
             }
         }
-        let changes = loader.take_changes();
+        let changes = folder.store.take_changes();
         // The first time, problems are logged before "Ready" is printed. Later, changes are sent first, for speed.
         if is_first {
-            log.report(loader.problems());
+            log.report(folder.problems());
         }
         if (is_first || !changes.is_empty()) && batches.blocking_send(changes).is_err() {
             return;
         }
         if !std::mem::take(&mut is_first) {
-            log.report(loader.problems());
+            log.report(folder.problems());
         }
         while changed_paths.is_nothing() {
             if batches.is_closed() {

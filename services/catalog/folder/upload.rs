@@ -22,33 +22,11 @@ use super::{
 use crate::catalog::{
     Archive,
     digest::{Digest, Hasher},
-    objects::{Content, Field, Parsed},
+    objects::{Content, UploadSpec},
 };
 
 const MAX_ARCHIVE_BYTES: u64 = 1 << 30;
-const MAX_PATTERNS: usize = 1_000;
 const CHUNK_BYTES: u64 = 64 << 10;
-
-#[derive(Clone, PartialEq)]
-pub(super) struct UploadSpec {
-    root: String,
-    include: Vec<String>,
-    exclude: Vec<String>,
-}
-
-impl UploadSpec {
-    pub fn parse(document: &Field) -> Parsed<Self> {
-        let globs = |name| {
-            let field = document.get(name)?;
-            let items = field.items()?;
-            if items.len() > MAX_PATTERNS {
-                return Err(field.error(format!("has more than {MAX_PATTERNS} entries")));
-            }
-            items.iter().map(Field::text).collect::<Parsed<Vec<_>>>()
-        };
-        Ok(Self { root: document.get("rootdir")?.text()?, include: globs("include")?, exclude: globs("exclude")? })
-    }
-}
 
 /// The outcome of the last scan for one archive.
 #[derive(Default)]

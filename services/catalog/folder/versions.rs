@@ -36,7 +36,7 @@ impl Versions {
         let generation = before.map_or(1, |entry| entry.generation + i64::from(entry.spec_digest != spec_digest));
         self.present.insert(id.clone(), Entry { digest, spec_digest, generation });
         self.writes += 1;
-        let uid = uuid::Builder::from_custom_bytes(Digest::of(id.to_string()).bytes()).into_uuid();
+        let uid = uuid::Builder::from_custom_bytes(Digest::of(id.to_string()).0).into_uuid();
         Some(Version {
             uid: Uid::new(uid.to_string()).expect("a UUID is printable"),
             resource_version: ResourceVersion::new(self.writes.to_string()).expect("digits are printable"),

@@ -53,7 +53,7 @@ impl ChangedPaths {
 
 /// Tells whether a file has changed without reading it. Two writes within one tick of the file system's clock can give
 /// the same `Stat`, so a file that an event names is read again anyway.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Stat {
     inode: u64,
     pub bytes: u64,

@@ -26,7 +26,7 @@ pub(super) struct Unreadable {
 }
 
 impl Unreadable {
-    fn whole(reason: impl Into<String>) -> Self {
+    pub fn whole(reason: impl Into<String>) -> Self {
         Self { line: None, reason: reason.into() }
     }
 }
@@ -100,6 +100,28 @@ impl RawDocument<'_> {
         })
     }
 
+    /// The line of a path such as `spec.host`, or of as much of it as is written in block style and outside any list.
+    /// It is found by indentation, since parsed documents carry no positions.
+    pub fn line_of(&self, path: &str) -> usize {
+        let lines: Vec<_> =
+            (self.line..).zip(self.text.lines()).filter_map(|(number, text)| read_line(number, text)).collect();
+        let mut block = lines.as_slice();
+        let mut found = self.line;
+        for step in path.split('.') {
+            let name = step.split('[').next().unwrap_or(step);
+            let Some(indent) = block.first().map(|line| line.indent) else { break };
+            let is_wanted = |line: &Line| line.indent == indent && line.key.eq_ignore_ascii_case(name);
+            let Some(at) = block.iter().position(is_wanted) else { break };
+            found = block[at].number;
+            if name != step {
+                break;
+            }
+            let below = &block[at + 1..];
+            block = &below[..below.iter().take_while(|line| line.indent > indent).count()];
+        }
+        found
+    }
+
     fn explain(&self, error: &Error) -> String {
         if let Some(exceeded_limit) = exceeded_limit(error) {
             return format!("the document {exceeded_limit}");
@@ -119,6 +141,19 @@ impl RawDocument<'_> {
         let text = self.text.to_ascii_lowercase();
         text.contains("stringdata") || text.lines().any(|line| line.contains("kind") && line.contains("secret"))
     }
+}
+
+struct Line<'a> {
+    number: usize,
+    indent: usize,
+    key: &'a str,
+}
+
+fn read_line(number: usize, text: &str) -> Option<Line<'_>> {
+    let content = text.trim_start();
+    let key = content.split(':').next()?.trim_matches(['"', '\'', ' ']);
+    let indent = text.len() - content.len();
+    (!content.is_empty() && !content.starts_with('#')).then_some(Line { number, indent, key })
 }
 
 fn exceeded_limit(error: &Error) -> Option<String> {

@@ -29,10 +29,7 @@ pub(super) fn parse(config: &Field, trigger_methods: &[Method]) -> Parsed<Option
 }
 
 fn list<T>(field: &Field, parse: impl Fn(&Field) -> Parsed<T>) -> Parsed<Vec<T>> {
-    let items = field.items()?;
-    if items.len() > MAX_ENTRIES {
-        return Err(field.error(format!("has more than {MAX_ENTRIES} entries")));
-    }
+    let items = field.items_up_to(MAX_ENTRIES)?;
     items.iter().map(|item| item.text_up_to(MAX_ENTRY_BYTES).and_then(|_| parse(item))).collect()
 }
 

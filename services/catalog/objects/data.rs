@@ -23,15 +23,8 @@ pub(in crate::catalog) struct Data {
 }
 
 impl Data {
-    pub(super) fn secret(key: &Key, root: &Field) -> Parsed<Self> {
-        Self::parse(key, root, "data", "stringData")
-    }
-
-    pub(super) fn config_map(key: &Key, root: &Field) -> Parsed<Self> {
-        Self::parse(key, root, "binaryData", "data")
-    }
-
-    fn parse(key: &Key, root: &Field, encoded: &str, plain: &str) -> Parsed<Self> {
+    /// `encoded` names the field whose values are in base64, and `plain` the one whose values are text.
+    pub(super) fn parse(key: &Key, root: &Field, encoded: &str, plain: &str) -> Parsed<Self> {
         let mut entries = BTreeMap::new();
         for (name, value) in files(&root.get(encoded)?)? {
             entries.insert(name.to_owned(), value.base64()?);

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Id, Kind,
-    field::{Field, Parsed},
-};
+use super::{Field, Id, Kind, Parsed};
 use crate::{catalog::Workload, contract::Key};
 
 /// The Fission CLI's default.

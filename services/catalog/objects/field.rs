@@ -19,7 +19,7 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} {problem}")]
-pub(in crate::catalog) struct FieldError {
+pub(crate) struct FieldError {
     /// Such as `spec.methods[1]`.
     pub field: String,
     problem: String,
@@ -96,6 +96,11 @@ impl<'a> Field<'a> {
             _ if self.is_set() => Err(self.error("must be a list")),
             _ => Ok(Vec::new()),
         }
+    }
+
+    pub fn items_up_to(&self, max: usize) -> Parsed<Vec<Self>> {
+        let items = self.items()?;
+        if items.len() > max { Err(self.error(format!("has more than {max} entries"))) } else { Ok(items) }
     }
 
     /// Accepts any scalar, and returns an empty string if the field is not set.

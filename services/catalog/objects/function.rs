@@ -81,11 +81,7 @@ fn reference(field: &Field, namespace: &str) -> Parsed<Option<Key>> {
 }
 
 fn references(list: &Field, namespace: &str) -> Parsed<BTreeSet<Key>> {
-    let items = list.items()?;
-    if items.len() > MAX_REFERENCES {
-        return Err(list.error(format!("has more than {MAX_REFERENCES} entries")));
-    }
-    items.iter().filter_map(|item| reference(item, namespace).transpose()).collect()
+    list.items_up_to(MAX_REFERENCES)?.iter().filter_map(|item| reference(item, namespace).transpose()).collect()
 }
 
 fn scaling(strategy: &Field) -> Parsed<Scaling> {

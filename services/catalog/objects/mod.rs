@@ -1,13 +1,11 @@
 //! Parses single objects and applies their defaults. Their references are followed later, by the store.
 
-mod build;
 mod cors;
 mod data;
 mod environment;
 mod field;
 mod function;
 mod package;
-mod replicas;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -18,18 +16,17 @@ use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
-pub(crate) use self::build::FAILED_BUILD;
 pub(super) use self::{
-    build::Build,
     data::Data,
     environment::{EnvFrom, EnvironmentSpec, VariableSource},
-    field::{Field, FieldError, Parsed},
+    field::{Field, Parsed},
     function::FunctionSpec,
-    package::{Content, PackageSpec, Payload},
+    package::{Content, Package, UploadSpec},
     unsupported::unsupported,
 };
+pub(crate) use self::{field::FieldError, package::FAILED_BUILD};
 use super::{Scaling, Scope};
-use crate::contract::{Generation, InvalidField, Key, ResourceVersion, Trigger, Uid};
+use crate::contract::{Generation, Key, ResourceVersion, Trigger, Uid};
 
 const DEFAULT_NAMESPACE: &str = "default";
 
@@ -88,9 +85,9 @@ impl Id {
 
     /// Archives have no namespace, so all are filed under one.
     fn upload(name: &str, field: &Field) -> Parsed<Self> {
-        let key = Key::new(DEFAULT_NAMESPACE, name);
-        key.map(|key| Self { kind: Kind::Upload, key })
-            .map_err(|invalid| field.error(format!("is unusable: {invalid}")))
+        let key =
+            Key::new(DEFAULT_NAMESPACE, name).map_err(|invalid| field.error(format!("is unusable: {invalid}")))?;
+        Ok(Self { kind: Kind::Upload, key })
     }
 }
 
@@ -115,7 +112,7 @@ impl Version {
     /// Reads what an API server assigned. Secrets and ConfigMaps have no generation; a Function must.
     pub fn read(kind: Kind, document: &Value) -> Parsed<Self> {
         let metadata = Field::root(document).get("metadata")?;
-        let unusable = |invalid: InvalidField| metadata.error(format!("is unusable: {invalid}"));
+        let unusable = |invalid| metadata.error(format!("is unusable: {invalid}"));
         let generation = metadata.get("generation")?.integer()?.unwrap_or((kind != Kind::Function).into());
         Ok(Self {
             uid: Uid::new(metadata.get("uid")?.text()?).map_err(unusable)?,
@@ -128,15 +125,14 @@ impl Version {
 #[derive(Clone, Debug)]
 pub(super) enum Object {
     Environment(Arc<EnvironmentSpec>),
-    Package(Arc<PackageSpec>),
+    Package(Package),
     Function(Arc<FunctionSpec>),
     Trigger(Arc<Trigger>),
     /// A Secret or a ConfigMap.
     Data(Data),
+    UploadSpec(Arc<UploadSpec>),
     /// What an `ArchiveUploadSpec` matched on disk.
     Upload(Content),
-    /// A cluster's Package.
-    Build(Build),
     /// A cluster's Secret or ConfigMap whose data has not been fetched, because no function needs it yet.
     Unfetched,
     /// An object that cannot be used, and why: it has never parsed, or it is an upload whose files cannot be read.
@@ -150,7 +146,7 @@ impl Object {
         let namespace = scope.workload_namespace(&id.key.namespace);
         Ok(match id.kind {
             Kind::Environment => {
-                let workload = workload::parse(&root, version.uid.clone(), namespace)?;
+                let workload = workload::of_environment(&root, version.uid.clone(), namespace)?;
                 let spec = EnvironmentSpec::parse(&id.key, &root.get("spec")?)?;
                 Self::Environment(EnvironmentSpec { workload: Some(workload.into()), ..spec }.into())
             }
@@ -160,12 +156,12 @@ impl Object {
                     return Err(error);
                 }
                 if let Some(scaling) = spec.scaling.as_deref() {
-                    let workload = Some(replicas::parse(&root, &spec, namespace)?);
+                    let workload = Some(workload::of_function(&root, &spec, namespace)?);
                     spec.scaling = Some(Arc::new(Scaling { workload, ..*scaling }));
                 }
                 Self::Function(spec.into())
             }
-            Kind::Package => Self::Build(Build::parse(&root)?),
+            Kind::Package => Self::Package(Package::parse_from_cluster(&root)?),
             Kind::Secret | Kind::ConfigMap => Self::Unfetched,
             Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
         })
@@ -176,12 +172,12 @@ impl Object {
         let spec = root.get("spec")?;
         Ok(match id.kind {
             Kind::Environment => Self::Environment(EnvironmentSpec::parse(&id.key, &spec)?.into()),
-            Kind::Package => Self::Package(PackageSpec::parse(&spec)?.into()),
+            Kind::Package => Self::Package(Package::parse(&spec)?),
             Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &spec)?.into()),
             Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),
-            Kind::Secret => Self::Data(Data::secret(&id.key, &root)?),
-            Kind::ConfigMap => Self::Data(Data::config_map(&id.key, &root)?),
-            Kind::Upload => return Err(root.error("has a meaning only in a spec folder")),
+            Kind::Secret => Self::Data(Data::parse(&id.key, &root, "data", "stringData")?),
+            Kind::ConfigMap => Self::Data(Data::parse(&id.key, &root, "binaryData", "data")?),
+            Kind::Upload => Self::UploadSpec(UploadSpec::parse(&root)?.into()),
         })
     }
 }

@@ -1,25 +1,27 @@
-//! Parses a Package's archives.
+//! Parses a Package, and the `ArchiveUploadSpec` with which a spec folder gives it local files.
 
-use super::{
-    Id,
-    field::{Field, Parsed},
-};
+use super::{Field, Id, Parsed};
 use crate::catalog::{
     Archive,
     digest::{Digest, Hasher},
 };
 
-#[derive(Debug)]
-pub(in crate::catalog) struct PackageSpec {
-    pub deployment: Option<Payload>,
-    pub source: Option<Payload>,
-}
+/// The end of the error message for a function whose Package failed to build.
+pub(crate) const FAILED_BUILD: &str = "failed to build; see its status.buildlog";
+const MAX_PATTERNS: usize = 1_000;
 
-#[derive(Debug)]
-pub(in crate::catalog) enum Payload {
-    Content(Content),
-    /// `archive://name`.
+/// What a Package's functions run.
+#[derive(Clone, Debug)]
+pub(in crate::catalog) enum Package {
+    Ready(Content),
+    /// `archive://name`, in a spec folder.
     Upload(Id),
+    /// Holds the archive of an earlier build, if any. A builder replaces `spec.deployment` only when it succeeds.
+    Building(Option<Content>),
+    /// Holds the archive of an earlier build, if any.
+    Failed(Option<Content>),
+    /// Why it cannot run, as the rest of a sentence that begins with the Package's name.
+    Unusable(&'static str),
 }
 
 /// An archive, with a hash of its content.
@@ -29,34 +31,66 @@ pub(in crate::catalog) struct Content {
     pub digest: Digest,
 }
 
-impl PackageSpec {
+impl Package {
+    /// In a spec folder the source archive will do: no built-in host needs a build, and a custom runtime decides for
+    /// itself what it loads.
     pub(super) fn parse(spec: &Field) -> Parsed<Self> {
-        Ok(Self { deployment: payload(&spec.get("deployment")?)?, source: payload(&spec.get("source")?)? })
+        let archive = parse_archive(&spec.get("deployment")?)?.or(parse_archive(&spec.get("source")?)?);
+        Ok(archive.unwrap_or(Self::Unusable("has neither a deployment nor a source archive")))
     }
 
-    /// What runs where there is no builder: the deployment archive, or failing that the source.
-    pub fn runnable(&self) -> Option<&Payload> {
-        self.deployment.as_ref().or(self.source.as_ref())
+    /// On a cluster, only an archive that a builder has finished can run.
+    pub(super) fn parse_from_cluster(root: &Field) -> Parsed<Self> {
+        let status = root.get("status.buildstatus")?;
+        let deployment = root.get("spec.deployment")?;
+        let has_source = root.get("spec.source.literal")?.is_set() || root.get("spec.source.url")?.is_set();
+        let earlier = || match Self::deployed(&deployment) {
+            Ok(Self::Ready(content)) => Some(content),
+            _ => None,
+        };
+        match status.text()?.as_str() {
+            "succeeded" | "none" => Self::deployed(&deployment),
+            // `pending` is the CRD's default. Without Fission's webhook nothing changes it.
+            "" | "pending" if !has_source => Self::deployed(&deployment),
+            // Fission builds nothing for a new Package that brings its deployment archive.
+            "" => Ok(earlier().map_or(Self::Building(None), Self::Ready)),
+            "pending" | "running" => Ok(Self::Building(earlier())),
+            "failed" => Ok(Self::Failed(earlier())),
+            _ => Err(status.error("must be pending, running, succeeded, failed or none")),
+        }
+    }
+
+    fn deployed(deployment: &Field) -> Parsed<Self> {
+        let is_image = deployment.get("oci")?.entries()?.iter().any(|(_, field)| field.is_set());
+        if is_image || deployment.get("url")?.text()?.starts_with("oci://") {
+            return Ok(Self::Unusable("is an OCI image, which is not supported; use a literal or a URL"));
+        }
+        Ok(match parse_archive(deployment)? {
+            Some(Self::Upload(_)) => {
+                Self::Unusable("has an archive:// URL, which names local files; upload them with `fission spec apply`")
+            }
+            package => package.unwrap_or(Self::Unusable("has no deployment archive")),
+        })
     }
 }
 
 /// As in Fission's fetcher, `type` is not consulted and a literal wins.
-pub(super) fn payload(archive: &Field) -> Parsed<Option<Payload>> {
+fn parse_archive(archive: &Field) -> Parsed<Option<Package>> {
     let literal = archive.get("literal")?;
     let url_field = archive.get("url")?;
     if literal.is_set() {
         let bytes = literal.base64()?;
         let digest = Hasher::default().add("literal").add(&bytes).finish();
-        return Ok(Some(Payload::Content(Content { archive: Archive::Literal(bytes), digest })));
+        return Ok(Some(Package::Ready(Content { archive: Archive::Literal(bytes), digest })));
     }
     let url = url_field.text()?.trim().to_owned();
     match url.split_once("://") {
         None if url.is_empty() => Ok(None),
-        Some(("archive", name)) => Ok(Some(Payload::Upload(Id::upload(name, &url_field)?))),
+        Some(("archive", name)) => Ok(Some(Package::Upload(Id::upload(name, &url_field)?))),
         Some((scheme, _)) if ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) => {
             let sha256 = sha256(&archive.get("checksum")?)?;
             let digest = Hasher::default().add("url").add(&url).add(sha256.as_deref().unwrap_or_default()).finish();
-            Ok(Some(Payload::Content(Content { archive: Archive::Url { url, sha256 }, digest })))
+            Ok(Some(Package::Ready(Content { archive: Archive::Url { url, sha256 }, digest })))
         }
         _ => Err(url_field.error("must begin with archive://, http:// or https://")),
     }
@@ -76,4 +110,19 @@ fn sha256(checksum: &Field) -> Parsed<Option<String>> {
         return Err(sum.error("must be 64 hexadecimal digits"));
     }
     Ok(Some(digits))
+}
+
+#[derive(Debug)]
+pub(in crate::catalog) struct UploadSpec {
+    pub root: String,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+}
+
+impl UploadSpec {
+    pub(super) fn parse(document: &Field) -> Parsed<Self> {
+        let globs =
+            |name| document.get(name)?.items_up_to(MAX_PATTERNS)?.iter().map(Field::text).collect::<Parsed<_>>();
+        Ok(Self { root: document.get("rootdir")?.text()?, include: globs("include")?, exclude: globs("exclude")? })
+    }
 }

@@ -111,8 +111,8 @@ fn a_sidecars_variables_are_not_the_runtimes() {
 
 #[test]
 fn a_package_runs_from_its_literal_then_its_url_then_its_source() {
-    let archive = |spec: &str| match parsed!(Package, with_spec("Package", "p", spec)).runnable() {
-        Some(Payload::Content(content)) => Some(content.archive.clone()),
+    let archive = |spec: &str| match parsed!(Package, with_spec("Package", "p", spec)) {
+        Package::Ready(content) => Some(content.archive),
         _ => None,
     };
     let literal = Some(Archive::Literal("hi".into()));

@@ -2,10 +2,7 @@
 
 use http::Method;
 
-use super::{
-    cors,
-    field::{Field, Parsed},
-};
+use super::{Field, Parsed, cors};
 use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
 
 const MAX_PATH_BYTES: usize = 2_048;

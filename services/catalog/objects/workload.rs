@@ -1,14 +1,17 @@
-//! Parses the settings for an Environment's pods on Kubernetes.
+//! Parses what Kubernetes needs to run an Environment's pool, or the replicas of a newdeploy or container Function.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, ResourceRequirements};
+use k8s_openapi::api::{
+    autoscaling::v2::{MetricSpec, MetricTarget, ResourceMetricSource},
+    core::v1::{Container, PodSpec, ResourceRequirements},
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::field::{Field, Parsed};
+use super::{Field, FunctionSpec, Parsed};
 use crate::{
-    catalog::Workload,
+    catalog::{Image, Replicas, Workload, digest::Digest},
     contract::{Namespace, Uid},
 };
 
@@ -29,7 +32,7 @@ const TOOLING_PREFIXES: [&str; 12] = [
     "meta.helm.sh/",
 ];
 
-pub(super) fn parse(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Workload> {
+pub(super) fn of_environment(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Workload> {
     let spec = root.get("spec")?;
     let mut container: Container = typed(&spec.get("runtime.container")?)?.unwrap_or_default();
     // Go writes `resources: {}` into every container that passes through it.
@@ -48,7 +51,51 @@ pub(super) fn parse(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Work
     })
 }
 
-pub(super) fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
+/// The `content` hash covers only the Function itself. The store adds its references later.
+pub(super) fn of_function(root: &Field, function: &FunctionSpec, namespace: Namespace) -> Parsed<Replicas> {
+    let spec = root.get("spec")?;
+    let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
+    let image = function.is_container.then(|| image(&spec.get("podspec")?, function)).transpose()?;
+    let mut metrics: Vec<MetricSpec> = typed(&strategy.get("hpaMetrics")?)?.unwrap_or_default();
+    let percent = strategy.get("TargetCPUPercent")?.count()?.and_then(|percent| i32::try_from(percent).ok());
+    metrics.splice(..0, percent.filter(|percent| *percent > 0).map(cpu_target));
+    Ok(Replicas {
+        namespace,
+        content: Digest::of(serde_json::json!(image.as_ref().map(|image| &image.pod_spec)).to_string()).revision(),
+        labels: own_entries(&root.get("metadata.labels")?)?,
+        annotations: own_entries(&root.get("metadata.annotations")?)?,
+        resources: typed(&spec.get("resources")?)?.unwrap_or_default(),
+        metrics,
+        behavior: typed(&strategy.get("hpaBehavior")?)?,
+        image,
+    })
+}
+
+fn cpu_target(percent: i32) -> MetricSpec {
+    let target = MetricTarget { type_: "Utilization".into(), average_utilization: Some(percent), ..Default::default() };
+    let resource = Some(ResourceMetricSource { name: "cpu".into(), target });
+    MetricSpec { type_: "Resource".into(), resource, ..MetricSpec::default() }
+}
+
+fn image(field: &Field, function: &FunctionSpec) -> Parsed<Image> {
+    let pod_spec: PodSpec = typed(field)?.unwrap_or_default();
+    let [container] = &pod_spec.containers[..] else { return Err(field.error("must have exactly one container")) };
+    if container.image.as_deref().is_none_or(str::is_empty) {
+        return Err(field.error("must name an image for its container"));
+    }
+    let port = match container.ports.as_deref() {
+        Some([only]) => u16::try_from(only.container_port).ok().filter(|port| *port != 0),
+        _ => None,
+    };
+    Ok(Image {
+        port: port.ok_or_else(|| field.error("must give its container exactly one port, from 1 to 65535"))?,
+        pod_spec,
+        secrets: function.secrets.iter().map(|key| key.name.clone()).collect(),
+        config_maps: function.config_maps.iter().map(|key| key.name.clone()).collect(),
+    })
+}
+
+fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
     map.entries()?
         .into_iter()
         .filter(|(key, _)| !TOOLING_PREFIXES.iter().any(|prefix| key.starts_with(prefix)))
@@ -56,7 +103,7 @@ pub(super) fn own_entries(map: &Field) -> Parsed<BTreeMap<String, String>> {
         .collect()
 }
 
-pub(super) fn typed<T: DeserializeOwned>(field: &Field) -> Parsed<Option<T>> {
+fn typed<T: DeserializeOwned>(field: &Field) -> Parsed<Option<T>> {
     if !field.is_set() {
         return Ok(None);
     }

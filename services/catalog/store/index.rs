@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::catalog::objects::Id;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct ReverseIndex {
     reads: HashMap<Id, Vec<Id>>,
     readers: HashMap<Id, HashSet<Id>>,
@@ -35,10 +35,5 @@ impl ReverseIndex {
         if !reads.is_empty() {
             self.reads.insert(reader.clone(), reads);
         }
-    }
-
-    #[cfg(test)]
-    pub fn is_empty(&self) -> bool {
-        self.reads.is_empty() && self.readers.is_empty()
     }
 }

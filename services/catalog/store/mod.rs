@@ -11,17 +11,21 @@ mod tests;
 mod variables;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     sync::Arc,
 };
 
-use self::{cluster::ClusterState, index::ReverseIndex, resolve::Resolver};
+use self::{
+    cluster::{Fetched, LastGood},
+    index::ReverseIndex,
+    resolve::Resolver,
+};
 use super::{
     Change, Environment, Function, Severity,
-    objects::{Id, Kind, Object, Version},
+    objects::{FunctionSpec, Id, Kind, Object, Version},
 };
-use crate::contract::{Key, Trigger};
+use crate::contract::{Key, Namespace, Trigger};
 
 /// Why an Environment or a Function cannot run.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,16 +39,25 @@ pub(super) struct ResolveError {
 pub(super) struct Store {
     /// The Environments, as `name` or `namespace/name`, for which `--runtime` gives a command.
     custom_runtimes: BTreeSet<String>,
-    /// `None` for a spec folder.
-    cluster: Option<ClusterState>,
+    is_cluster: bool,
+    /// The namespaces of a cluster whose Environments any function may use.
+    shared: BTreeSet<Namespace>,
+    /// The served namespaces whose objects are not in the store yet.
+    pub unlisted: BTreeSet<Namespace>,
+    /// The Secrets and ConfigMaps of a cluster whose data is held.
+    fetched: BTreeMap<Id, Fetched>,
     objects: HashMap<Id, (Version, Object)>,
     edited: BTreeSet<Id>,
     index: ReverseIndex,
-    // What has been reported as changes so far.
+    /// The last spec and archive with which each function could load.
+    last_good: HashMap<Key, LastGood>,
+    // What `take_changes` has found so far.
     environments: HashMap<Key, Arc<Environment>>,
-    functions: HashMap<Key, Arc<Function>>,
-    triggers: HashMap<Key, Arc<Trigger>>,
-    faults: HashMap<Id, ResolveError>,
+    pub functions: HashMap<Key, Arc<Function>>,
+    pub triggers: HashMap<Key, Arc<Trigger>>,
+    pub faults: HashMap<Id, ResolveError>,
+    /// The functions that need an object which has not been read yet. No change is reported for them until it has.
+    pub incomplete_functions: BTreeSet<Key>,
 }
 
 impl Store {
@@ -63,26 +76,11 @@ impl Store {
         }
     }
 
-    /// The function as of the last `take_changes`.
-    pub fn function(&self, key: &Key) -> Option<Arc<Function>> {
-        self.functions.get(key).cloned()
-    }
-
-    /// The trigger as of the last `take_changes`.
-    pub fn trigger(&self, key: &Key) -> Option<Arc<Trigger>> {
-        self.triggers.get(key).cloned()
-    }
-
-    /// The faults as of the last `take_changes`.
-    pub fn faults(&self) -> &HashMap<Id, ResolveError> {
-        &self.faults
-    }
-
     /// Returns what the edits since the last call have changed, in the order that [`Change`] documents.
     ///
     /// An Environment that cannot run is left out, so that no pool is started for it.
     pub fn take_changes(&mut self) -> Vec<Change> {
-        self.edited.extend(self.incomplete_functions().map(|key| Kind::Function.id(key)).collect::<Vec<_>>());
+        self.edited.extend(self.incomplete_functions.iter().map(|key| Kind::Function.id(key)));
         let stale = self.take_stale();
         let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
         let mut changes = Vec::new();
@@ -116,17 +114,42 @@ impl Store {
     }
 
     fn refresh_function(&mut self, key: &Key) -> Option<Change> {
-        if self.cluster.is_some() {
-            return self.refresh_cluster_function(key);
-        }
         let id = Kind::Function.id(key);
-        let mut resolver = Resolver::new(self);
-        let resolved = match self.objects.get(&id) {
-            Some((version, Object::Function(spec))) => Some(resolver.function(key, version, spec)),
-            _ => None,
+        let declared = match self.objects.get(&id) {
+            Some((version, Object::Function(spec))) => Some((version, spec.clone())),
+            Some((version, _)) => FunctionSpec::blank(key).map(|spec| (version, spec.into())),
+            None => None,
         };
+        let mut resolver = Resolver::new(self);
+        let mut resolved = None;
+        let mut last_good = None;
+        if let Some((version, spec)) = declared {
+            let (function, fault) = resolver.function(key, version, &spec);
+            let content = resolver.content.filter(|_| fault.is_none()).cloned();
+            last_good = content.map(|content| LastGood { version: version.clone(), spec: spec.clone(), content });
+            resolved = Some((function, fault));
+            // Keep the old metadata too: a rebuild edits the Function, and its new generation would replace the pods.
+            if let Some(before) = self.last_good.get(key).filter(|before| before.version.uid == version.uid)
+                && resolver.package.is_some_and(|package| before.is_kept_during(package, &spec))
+            {
+                last_good = Some(before.clone());
+                resolver.is_incomplete = false;
+                resolver.content = Some(&before.content);
+                resolved = Some(resolver.function(key, &before.version, &before.spec));
+            }
+        }
+        let is_incomplete = resolver.is_incomplete;
         let (function, fault) = resolved.unzip();
         self.record(id, resolver.reads, fault.flatten());
+        if is_incomplete {
+            self.incomplete_functions.insert(key.clone());
+            return None;
+        }
+        self.incomplete_functions.remove(key);
+        match last_good {
+            Some(last_good) => self.last_good.insert(key.clone(), last_good),
+            None => self.last_good.remove(key),
+        };
         publish(&mut self.functions, key, function, Change::Function, Change::FunctionRemoved)
     }
 

@@ -7,9 +7,7 @@ use crate::{
     catalog::{
         Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
         digest::Hasher,
-        objects::{
-            Build, Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Payload, Version,
-        },
+        objects::{Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, Version},
     },
     contract::{FunctionMeta, FunctionRoute, Key},
 };
@@ -32,8 +30,8 @@ pub(super) struct Resolver<'a> {
     store: &'a Store,
     /// The function's archive, once found. If it is set beforehand, the Package is not consulted.
     pub content: Option<&'a Content>,
-    /// The state of the function's Package on a cluster, once found.
-    pub build: Option<&'a Build>,
+    /// The function's Package, once found.
+    pub package: Option<&'a Package>,
     /// Something that the function needs has yet to be read from the cluster.
     pub is_incomplete: bool,
     /// Every object that was looked for, whether it was found or not.
@@ -42,7 +40,7 @@ pub(super) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, content: None, build: None, is_incomplete: false, reads: Vec::new() }
+        Self { store, content: None, package: None, is_incomplete: false, reads: Vec::new() }
     }
 
     fn find(&mut self, id: &Id) -> Option<&'a Object> {
@@ -128,7 +126,7 @@ impl<'a> Resolver<'a> {
         spec: &FunctionSpec,
         hasher: &mut Hasher,
     ) -> Result<Option<Code>, ResolveError> {
-        if !spec.is_container || self.store.cluster.is_none() {
+        if !spec.is_container || !self.store.is_cluster {
             return self.code(key, spec, hasher).map(Some);
         }
         let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
@@ -172,13 +170,13 @@ impl<'a> Resolver<'a> {
 
     fn find_environment(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, ResolveError> {
         let id = Kind::Environment.id(environment);
-        if let Some(cluster) = self.store.cluster.as_ref().filter(|_| environment.namespace != function.namespace) {
-            if !cluster.shared.contains(&environment.namespace) {
+        if self.store.is_cluster && environment.namespace != function.namespace {
+            if !self.store.shared.contains(&environment.namespace) {
                 return Err(ResolveError::broken(format!(
                     "{id} is in another namespace, which is not among --shared-namespaces"
                 )));
             }
-            if cluster.unlisted.contains(&environment.namespace) {
+            if self.store.unlisted.contains(&environment.namespace) {
                 return Err(self.not_read(&id));
             }
         }
@@ -203,21 +201,16 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Finds a Package's archive. Locally the source archive will do: no built-in host needs a build, and a custom
-    /// runtime decides for itself what it loads.
+    /// Finds a Package's archive, which on a cluster is that of the last build that succeeded.
     fn content(&mut self, id: &Id) -> Result<&'a Content, ResolveError> {
-        let package = match self.find(id) {
-            Some(Object::Package(package)) => package,
-            Some(Object::Build(build)) => {
-                self.build = Some(build);
-                return built(id, build);
-            }
-            _ => return Err(self.unavailable(id)),
-        };
-        match package.runnable() {
-            None => Err(ResolveError::broken(format!("{id} has neither a deployment nor a source archive"))),
-            Some(Payload::Content(content)) => Ok(content),
-            Some(Payload::Upload(upload)) => match self.find(upload) {
+        let Some(Object::Package(package)) = self.find(id) else { return Err(self.unavailable(id)) };
+        self.package = Some(package);
+        match package {
+            Package::Ready(content) | Package::Building(Some(content)) | Package::Failed(Some(content)) => Ok(content),
+            Package::Building(None) => Err(ResolveError::broken(format!("{id} has not been built yet"))),
+            Package::Failed(None) => Err(ResolveError::broken(format!("{id} {FAILED_BUILD}"))),
+            Package::Unusable(reason) => Err(ResolveError::broken(format!("{id} {reason}"))),
+            Package::Upload(upload) => match self.find(upload) {
                 Some(Object::Upload(content)) => Ok(content),
                 Some(_) => Err(self.unavailable(upload)),
                 None => Err(ResolveError::broken(format!("{id} names {upload}, which does not exist"))),
@@ -241,17 +234,6 @@ impl<'a> Resolver<'a> {
         let sets: Vec<_> = keys.iter().map(look_up).collect();
         sets.into_iter().collect()
     }
-}
-
-/// The archive of the last build that succeeded.
-fn built<'a>(package: &Id, build: &'a Build) -> Result<&'a Content, ResolveError> {
-    let reason = match build {
-        Build::Done(content) | Build::InProgress(Some(content)) | Build::Failed(Some(content)) => return Ok(content),
-        Build::InProgress(None) => "has not been built yet",
-        Build::Failed(None) => FAILED_BUILD,
-        Build::Unusable(reason) => reason,
-    };
-    Err(ResolveError::broken(format!("{package} {reason}")))
 }
 
 /// Hashes the settings that change a pod. Their JSON has a fixed field order, so it is the same in every process.

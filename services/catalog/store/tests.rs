@@ -55,7 +55,7 @@ fn variables(container: &str) -> Result<Vec<String>, ResolveError> {
     apply(&mut store, &[python, secret("db", "user: ann, password: hunter2")]);
     match store.environments.get(&key("python")) {
         Some(python) => Ok(python.variables.0.iter().map(|(name, value)| format!("{name}={value}")).collect()),
-        None => Err(store.faults()[&Kind::Environment.id(&key("python"))].clone()),
+        None => Err(store.faults[&Kind::Environment.id(&key("python"))].clone()),
     }
 }
 
@@ -106,7 +106,7 @@ fn a_function_says_what_it_lacks_and_heals_when_that_arrives() {
         apply(&mut store, &[arrival]);
     }
     assert_eq!(fault(&store, "f"), None);
-    assert!(store.faults().is_empty());
+    assert!(store.faults.is_empty());
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn users_are_removed_before_what_they_used_and_nothing_is_left() {
     let mut store = two_functions();
     Vec::from_iter(store.objects.keys().cloned()).iter().for_each(|id| store.remove(id));
     assert_eq!(apply(&mut store, &[]), ["-trigger a", "-function a", "-function b", "-environment python"]);
-    assert!(store.index.is_empty() && store.faults().is_empty());
+    assert!(store.index == ReverseIndex::default() && store.faults.is_empty());
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_language_without_a_host_gets_no_pool_unless_it_has_a_runtime() {
     let go = [environment("go", "runtime: {image: fission/go-env}")];
     let mut store = Store::default();
     assert_eq!(apply(&mut store, &go), [""; 0]);
-    assert_eq!(store.faults()[&Kind::Environment.id(&key("go"))].severity, Some(Severity::Warning));
+    assert_eq!(store.faults[&Kind::Environment.id(&key("go"))].severity, Some(Severity::Warning));
     for runtime in ["go", "default/go"] {
         assert_eq!(apply(&mut Store::new([runtime.to_owned()].into()), &go), ["+environment go"]);
     }

@@ -11,7 +11,7 @@ use kube::Client;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::objects::OwnedObject;
-use super::{output, pods::dns_label};
+use super::{pods::dns_label, process::print};
 use crate::{contract::Namespace, kubernetes::Installation};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -61,7 +61,7 @@ impl Cleanup {
         }
         let count = if self.dry_run {
             let found = self.find(&client, &installation).await?;
-            output::print(found.iter().map(|object| format!("would remove {object}\n")).collect::<String>())?;
+            print(found.iter().map(|object| format!("would remove {object}\n")).collect::<String>())?;
             found.len()
         } else {
             self.remove(&client, &installation).await?
@@ -70,8 +70,7 @@ impl Cleanup {
         let instance = &self.instance;
         let namespace = &self.own_namespace;
         let plural = if count == 1 { "" } else { "s" };
-        output::print(format!("{count} object{plural} of the installation {namespace}/{instance} {outcome}\n"))
-            .map(drop)
+        print(format!("{count} object{plural} of the installation {namespace}/{instance} {outcome}\n")).map(drop)
     }
 
     async fn find(&self, client: &Client, installation: &Installation) -> anyhow::Result<Vec<OwnedObject>> {
@@ -95,7 +94,7 @@ impl Cleanup {
             for object in &found {
                 if let Some(deleted_at) = deleted.get(&object.uid()) {
                     if object.is_pod() && deleted_at.elapsed() > self.grace.saturating_add(FORCE_DELAY) {
-                        with_timeout(object.force_delete(client)).await?;
+                        with_timeout(object.delete(client, 0)).await?;
                     }
                     continue;
                 }
@@ -105,8 +104,8 @@ impl Cleanup {
                 if *times > MAX_DELETIONS {
                     bail!("{object} keeps coming back: an executor of this installation is still running");
                 }
-                with_timeout(object.delete(client, *self.grace)).await?;
-                output::print(format!("removing {object}\n"))?;
+                with_timeout(object.delete(client, object.grace_seconds(*self.grace))).await?;
+                print(format!("removing {object}\n"))?;
             }
             sleep(POLL_INTERVAL).await;
         }

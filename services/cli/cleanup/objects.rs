@@ -67,24 +67,18 @@ impl OwnedObject {
         }
     }
 
-    pub async fn delete(&self, client: &Client, grace: Duration) -> anyhow::Result<()> {
-        // A generic pod has no request to finish. Even so it does not get 0 seconds, which would free its quota while
-        // its containers still run.
-        let is_generic = label(&self.metadata, MANAGED) == Some("true");
-        let seconds = if is_generic { 1 } else { grace.as_secs().clamp(1, 1 << 30) as u32 };
-        self.delete_within(client, seconds).await
+    /// A generic pod has no request to finish. Even so it does not get 0 seconds, which would free its quota while its
+    /// containers still run.
+    pub fn grace_seconds(&self, grace: Duration) -> u32 {
+        if label(&self.metadata, MANAGED) == Some("true") { 1 } else { grace.as_secs().clamp(1, 1 << 30) as u32 }
     }
 
     pub fn is_pod(&self) -> bool {
         self.resource.kind == "Pod"
     }
 
-    /// Removes a pod's object without waiting for its kubelet.
-    pub async fn force_delete(&self, client: &Client) -> anyhow::Result<()> {
-        self.delete_within(client, 0).await
-    }
-
-    async fn delete_within(&self, client: &Client, seconds: u32) -> anyhow::Result<()> {
+    /// A grace period of 0 `seconds` removes a pod's object without waiting for its kubelet.
+    pub async fn delete(&self, client: &Client, seconds: u32) -> anyhow::Result<()> {
         // The garbage collector would delete pods with their own long grace period, and a kubelet keeps the first.
         let owns_pods = matches!(self.resource.kind.as_str(), "Deployment" | "ReplicaSet");
         let propagation = if owns_pods { DeleteParams::orphan() } else { DeleteParams::background() };

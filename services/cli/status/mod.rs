@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use self::{report::Report, table::sanitize};
 use super::{
     flags::{Expected, boolean},
-    output::print,
+    process::print,
     tls::Certificates,
 };
 use crate::contract::{Client, ExecutorUrl, Filter};

@@ -58,9 +58,8 @@ pub(crate) struct SidecarSettings {
 }
 
 pub(crate) struct Sidecar {
-    settings: Arc<SidecarSettings>,
     tls: TlsAcceptor,
-    specialization: Specialization,
+    specialization: Arc<Specialization>,
     /// Cancelled when the executor says that the pod has no request in flight.
     drained: CancellationToken,
 }
@@ -68,17 +67,17 @@ pub(crate) struct Sidecar {
 impl Sidecar {
     pub fn new(settings: SidecarSettings) -> anyhow::Result<Arc<Self>> {
         let tls = identity::server_config(settings.loader_key.clone(), &settings.pod_uid)?.into();
-        let settings = Arc::new(settings);
-        let specialization = Specialization::new(settings.clone())?;
-        Ok(Arc::new(Self { settings, tls, specialization, drained: CancellationToken::new() }))
+        let specialization = Arc::new(Specialization::new(settings)?);
+        Ok(Arc::new(Self { tls, specialization, drained: CancellationToken::new() }))
     }
 
     /// Serves until `stop` resolves, and after that for as long as a specialized runtime still accepts connections.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future<Output = ()>) {
+        let runtime = self.specialization.settings.runtime;
         let finished = async {
             stop.await;
             sleep(WAIT_FOR_HOOK).await;
-            while self.specialization.may_be_serving() && TcpStream::connect(self.settings.runtime).await.is_ok() {
+            while self.specialization.may_be_serving() && TcpStream::connect(runtime).await.is_ok() {
                 sleep(RUNTIME_CHECK_PERIOD).await;
             }
         };
@@ -144,7 +143,7 @@ async fn wait_until_drained(State(sidecar): Shared) {
 }
 
 async fn prove_identity(State(sidecar): Shared, uri: Uri) -> String {
-    identity_proof(&sidecar.settings.pod_uid, uri.query().unwrap_or_default())
+    identity_proof(&sidecar.specialization.settings.pod_uid, uri.query().unwrap_or_default())
 }
 
 async fn specialize(State(sidecar): Shared, headers: HeaderMap, body: Body) -> Response {

@@ -25,8 +25,7 @@ use crate::{
     contract::FunctionMeta,
     fetcher::{
         Fetcher, LoadError, load,
-        protocol::{self, SpecializeError},
-        storage::SIGNATURE_HEADERS,
+        protocol::{self, SIGNATURE_HEADERS, SpecializeError},
     },
 };
 
@@ -41,10 +40,10 @@ const REDIAL: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from
 type Outcome = Shared<BoxFuture<'static, Result<(), SpecializeError>>>;
 
 pub(super) struct Specialization {
-    settings: Arc<SidecarSettings>,
+    pub settings: SidecarSettings,
     state: Mutex<State>,
     /// How long fetching and writing the files took.
-    pub fetch_time: Arc<OnceLock<Duration>>,
+    pub fetch_time: OnceLock<Duration>,
 }
 
 enum State {
@@ -54,12 +53,12 @@ enum State {
 }
 
 impl Specialization {
-    pub fn new(settings: Arc<SidecarSettings>) -> anyhow::Result<Self> {
+    pub fn new(settings: SidecarSettings) -> anyhow::Result<Self> {
         let was_started = fs::create_dir_all(&settings.state)
             .and_then(|()| fs::exists(settings.state.join(MARKER_FILE)))
             .with_context(|| format!("cannot use {} (choose another with --state)", settings.state.display()))?;
         let state = if was_started { State::StartedBeforeRestart } else { State::Generic };
-        Ok(Self { settings, state: Mutex::new(state), fetch_time: Arc::default() })
+        Ok(Self { settings, state: Mutex::new(state), fetch_time: OnceLock::new() })
     }
 
     /// Whether the pod may have loaded its function, so that routers may be sending it requests.
@@ -72,11 +71,11 @@ impl Specialization {
     }
 
     /// The work continues if the future is dropped, and a retry of the same request gets the same outcome.
-    pub async fn run(&self, request: Bytes, headers: &HeaderMap) -> Result<(), SpecializeError> {
+    pub async fn run(self: &Arc<Self>, request: Bytes, headers: &HeaderMap) -> Result<(), SpecializeError> {
         self.start(request, headers).map_err(|error| SpecializeError::Pod(format!("{error:#}")))?.await
     }
 
-    fn start(&self, request: Bytes, headers: &HeaderMap) -> anyhow::Result<Outcome> {
+    fn start(self: &Arc<Self>, request: Bytes, headers: &HeaderMap) -> anyhow::Result<Outcome> {
         let digest = Sha256::digest(&request).into();
         let mut state = self.state.lock();
         match &*state {
@@ -89,10 +88,9 @@ impl Specialization {
         File::create_new(self.settings.state.join(MARKER_FILE)).context("cannot record the order")?;
         let signature = headers.iter().filter(|(name, _)| SIGNATURE_HEADERS.contains(&name.as_str()));
         let signature = signature.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let settings = self.settings.clone();
-        let fetch_time = self.fetch_time.clone();
+        let this = self.clone();
         let work = tokio::spawn(async move {
-            let outcome = fetch_and_load(&settings, &function, &code, &signature, &fetch_time).await;
+            let outcome = this.specialize(&function, &code, &signature).await;
             outcome
                 .inspect(|()| info!(function = %function.key(), "loaded"))
                 .inspect_err(|error| warn!(function = %function.key(), reason = ?error.to_string(), "not loaded"))
@@ -102,30 +100,31 @@ impl Specialization {
         *state = State::Started { request_digest: digest, outcome: outcome.clone() };
         Ok(outcome)
     }
-}
 
-async fn fetch_and_load(
-    settings: &SidecarSettings,
-    function: &FunctionMeta,
-    code: &Code,
-    signature: &HeaderMap,
-    fetch_time: &OnceLock<Duration>,
-) -> Result<(), SpecializeError> {
-    let began = Instant::now();
-    // The `Fetcher` is dropped at the end of this statement, which deletes its download.
-    let fetched = Fetcher::new(settings.state.clone()).fetch_signed(code, signature, settings.folders.clone()).await;
-    fetched.map_err(|error| SpecializeError::Function(format!("{error:#}")))?;
-    fetch_time.get_or_init(|| began.elapsed());
+    async fn specialize(
+        &self,
+        function: &FunctionMeta,
+        code: &Code,
+        signature: &HeaderMap,
+    ) -> Result<(), SpecializeError> {
+        let settings = &self.settings;
+        let began = Instant::now();
+        // The `Fetcher` is dropped at the end of this statement, which deletes its download.
+        let fetched =
+            Fetcher::new(settings.state.clone()).fetch_signed(code, signature, settings.folders.clone()).await;
+        fetched.map_err(|error| SpecializeError::Function(format!("{error:#}")))?;
+        self.fetch_time.get_or_init(|| began.elapsed());
 
-    let began = Instant::now();
-    let attempt = || async {
-        let loaded = timeout(LOAD_TIMEOUT, load(settings.runtime, &settings.folders, function, code)).await;
-        loaded.unwrap_or_else(|elapsed| Err(LoadError::Unanswered(elapsed.into())))
-    };
-    let is_starting =
-        |error: &LoadError| matches!(error, LoadError::Unreachable(_)) && began.elapsed() < RUNTIME_START_TIMEOUT;
-    attempt.retry(REDIAL).when(is_starting).await.map_err(|error| match error {
-        LoadError::Unreachable(_) => SpecializeError::Pod(error.to_string()),
-        _ => SpecializeError::Function(error.to_string()),
-    })
+        let began = Instant::now();
+        let attempt = || async {
+            let loaded = timeout(LOAD_TIMEOUT, load(settings.runtime, &settings.folders, function, code)).await;
+            loaded.unwrap_or_else(|elapsed| Err(LoadError::Unanswered(elapsed.into())))
+        };
+        let is_starting =
+            |error: &LoadError| matches!(error, LoadError::Unreachable(_)) && began.elapsed() < RUNTIME_START_TIMEOUT;
+        attempt.retry(REDIAL).when(is_starting).await.map_err(|error| match error {
+            LoadError::Unreachable(_) => SpecializeError::Pod(error.to_string()),
+            _ => SpecializeError::Function(error.to_string()),
+        })
+    }
 }

@@ -3,7 +3,6 @@
 mod differences;
 mod overlap;
 mod settings;
-mod versions;
 
 use std::collections::BTreeSet;
 
@@ -79,7 +78,7 @@ pub(crate) async fn check_cluster(
         }
     }
     store.take_changes();
-    for (id, fault) in store.faults() {
+    for (id, fault) in &store.faults {
         report.add(Severity::Error, id, fault.message.strip_prefix(&format!("{id}: ")).unwrap_or(&fault.message));
     }
 
@@ -97,7 +96,7 @@ pub(crate) async fn check_cluster(
         report.add(Severity::Warning, Kind::Trigger.id(key), &message);
     }
     settings::inspect(client, scope, fission, &used_namespaces, &mut report).await?;
-    versions::inspect(client, &used_namespaces, &mut report).await?;
+    inspect_aliases(client, &used_namespaces, &mut report).await?;
     report.findings.sort();
     Ok(report)
 }
@@ -126,6 +125,34 @@ async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<Vec<(Id,
         objects.retain(|(id, _)| selected.contains(&id.key.namespace));
     }
     Ok(objects)
+}
+
+/// Finds the objects that depend on function aliases or versions, which Tapline does not serve.
+async fn inspect_aliases(
+    client: &Client,
+    namespaces: &BTreeSet<Namespace>,
+    report: &mut ClusterReport,
+) -> anyhow::Result<()> {
+    // Fission's own components run these triggers, and call the router.
+    for kind in ["FunctionAlias", "TimeTrigger", "MessageQueueTrigger", "KubernetesWatchTrigger"] {
+        for object in list_kind(client, "fission.io", kind, None).await? {
+            let namespace = text(&object["metadata"]["namespace"]);
+            if !Namespace::new(namespace).is_ok_and(|namespace| namespaces.contains(&namespace)) {
+                continue;
+            }
+            let subject = format!("{kind} {namespace}/{}", text(&object["metadata"]["name"]));
+            if kind == "FunctionAlias" {
+                report.add(Severity::Warning, &subject, "is not implemented: a call to the alias finds no route");
+            }
+            for field in ["alias", "version"] {
+                if !text(&object["spec"]["functionref"][field]).is_empty() {
+                    let message = format!("spec.functionref.{field} is not implemented: its calls find no route");
+                    report.add(Severity::Error, &subject, &message);
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Lists all objects of a kind. The list is empty if the cluster does not know the kind.

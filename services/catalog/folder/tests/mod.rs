@@ -5,12 +5,12 @@ mod reading;
 mod reloading;
 mod saving;
 
-use std::{fs, path::PathBuf};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use tempfile::TempDir;
 
-use super::*;
-use crate::catalog::fixtures::*;
+use super::{Report, SpecFolder, watch_set::ChangedPaths};
+use crate::catalog::{Change, Problem, fixtures::*};
 
 /// A folder with `specs/` in it, which declares the Environment `python`.
 struct Project {

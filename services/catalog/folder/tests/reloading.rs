@@ -1,7 +1,9 @@
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::sync::mpsc;
 
 use super::*;
-use crate::catalog::Archive;
+use crate::catalog::{Archive, Function};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -50,8 +52,8 @@ impl Watched {
 
 /// Reloads by hand, for the tests that must see that something does not change.
 fn reload(folder: &mut SpecFolder) -> Vec<Change> {
-    folder.loader.reload(&ChangedPaths::Everything);
-    folder.loader.take_changes()
+    folder.reload(&ChangedPaths::Everything);
+    folder.store.take_changes()
 }
 
 #[track_caller]
@@ -168,13 +170,13 @@ fn a_broken_file_keeps_serving_its_last_good_version() {
 
         replace(&project, "specs/f.yaml", &joined(&[literal_package("renamed", "Yg=="), function("f", spec)]));
         assert_eq!(reload(&mut folder), []);
-        let problems = project.lines(&folder.loader.problems());
+        let problems = project.lines(&folder.problems());
         let expected = format!("Error specs/f.yaml:9: {problem}");
         assert!(matches!(&problems[..], [only] if only.starts_with(&expected)), "{problems:?}");
 
         replace(&project, "specs/f.yaml", &inline_function("f", "concurrency: 2"));
         assert_eq!(concurrency(&only_function(&reload(&mut folder))), 2);
-        assert_eq!(folder.loader.problems(), []);
+        assert_eq!(folder.problems(), []);
     }
 }
 
@@ -190,7 +192,7 @@ fn a_bad_template_harms_only_its_trigger() {
     let changes = reload(&mut folder);
     assert_eq!((changes.len(), concurrency(&only_function(&changes))), (1, 2));
     assert_eq!(
-        project.lines(&folder.loader.problems()),
+        project.lines(&folder.problems()),
         ["Error specs/f.yaml:4: HTTPTrigger default/f: spec.relativeurl is no valid path: its braces are unbalanced"]
     );
     let fresh = project.check();

@@ -24,8 +24,8 @@ fn content(shape: usize, version: usize) -> String {
 }
 
 fn reload(folder: &mut SpecFolder, changed_paths: &ChangedPaths) -> (Vec<Change>, Vec<Problem>) {
-    folder.loader.reload(changed_paths);
-    (folder.loader.take_changes(), folder.loader.problems())
+    folder.reload(changed_paths);
+    (folder.store.take_changes(), folder.problems())
 }
 
 fn saving(project: &Project, name: &str, content: &str) -> ChangedPaths {
