@@ -42,7 +42,7 @@ use self::{
     routes::Routes,
     stack::Stack,
     stats::RouterStats,
-    upstream::Pools,
+    upstream::ConnectionCache,
 };
 #[cfg(test)]
 pub(crate) use self::{error::InvocationError, leases::slots};
@@ -63,7 +63,7 @@ pub(crate) struct Router {
     session: ExecutorSession,
     routes: Arc<Routes>,
     functions: Arc<Functions>,
-    pools: Arc<Pools>,
+    connections: Arc<ConnectionCache>,
     stats: Arc<RouterStats>,
     options: Arc<Options>,
 }
@@ -76,20 +76,20 @@ impl Router {
         // One function gets half of the connections and half of the buffer memory, so that it cannot starve the others.
         let functions = Arc::new(Functions::new(policy, limit.max() / 2, options.max_buffered_bytes / 2));
         let routes = Arc::new(Routes::default());
-        let pools = Arc::new(Pools::default());
+        let connections = Arc::new(ConnectionCache::default());
         let stats = Arc::new(RouterStats::default());
         let budget = Budget::new(options.max_buffered_bytes);
         let stack = Stack {
             options: options.clone(),
             routes: routes.clone(),
             functions: functions.clone(),
-            pools: pools.clone(),
+            connections: connections.clone(),
             stats: stats.clone(),
             budget: budget.clone(),
         };
         let server = Server::new(stack, limit, budget, options.client_timeout);
         let session = ExecutorSession::new(options.executor.clone(), functions.clone(), routes.clone(), stats.clone())?;
-        Ok(Arc::new(Self { server, session, routes, functions, pools, stats, options }))
+        Ok(Arc::new(Self { server, session, routes, functions, connections, stats, options }))
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -127,7 +127,7 @@ impl Router {
             () = serve => {}
             never = self.session.run() => match never {},
             never = self.functions.run_timers() => match never {},
-            never = self.pools.close_idle_connections() => match never {},
+            never = self.connections.close_idle_connections() => match never {},
         }
     }
 

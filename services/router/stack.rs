@@ -1,6 +1,6 @@
 //! The layers that a request passes through, in order.
 //!
-//! Every service here is always ready. Requests wait in the lease layer, in one queue for each function, because
+//! Every service here is always ready. Requests wait in `TakeSlot`, in one queue for each function, because
 //! back-pressure through `poll_ready` would let one busy function hold up the others.
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::{
     options::Options,
     routes::Routes,
     stats::RouterStats,
-    upstream::{Pools, proxy},
+    upstream::{ConnectionCache, proxy},
 };
 
 /// What the layers share.
@@ -27,7 +27,7 @@ pub(super) struct Stack {
     pub options: Arc<Options>,
     pub routes: Arc<Routes>,
     pub functions: Arc<Functions>,
-    pub pools: Arc<Pools>,
+    pub connections: Arc<ConnectionCache>,
     pub stats: Arc<RouterStats>,
     pub budget: Arc<Budget>,
 }
@@ -75,9 +75,9 @@ impl Stack {
             .map_request(first_attempt)
             .layer(layer(Retry))
             // The layers below run once for each attempt, since a retry may need a slot on another pod.
-            .layer(layer(Lease { budget: self.budget.clone() }))
+            .layer(layer(TakeSlot { budget: self.budget.clone() }))
             .layer(layer(ClientSpan))
-            .service(proxy(self.pools.clone(), self.options.stream_idle_timeout))
+            .service(proxy(self.connections.clone(), self.options.stream_idle_timeout))
     }
 
     fn routing(&self, caller: &Arc<Caller>) -> Arc<Routing> {

@@ -113,9 +113,9 @@ pub fn grant(address: SocketAddr) -> Grant {
 /// Grants a new [`function`] its first lease, and takes the slot.
 pub async fn slot(function: &Arc<Function>, address: SocketAddr) -> Slot {
     let acquired = function.clone().acquire(false, TraceParent::random(), tracing::Span::none);
-    let Ok(Acquired::Queued(waiter)) = acquired else { panic!("the function already has a lease") };
+    let Ok(Acquired::Queued(pending)) = acquired else { panic!("the function already has a lease") };
     function.update(|slots, now| slots.lease_event(now, 1, LeaseEvent::Granted(Arc::new(grant(address)))));
-    waiter.slot().await.unwrap()
+    pending.slot().await.unwrap()
 }
 
 /// A connection to a router that has this one trigger.

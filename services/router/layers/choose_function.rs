@@ -15,7 +15,7 @@ use super::{
 use crate::{
     router::{
         caller::Port,
-        message::{Request, RequestId, Response, headers, not_found, plain},
+        message::{Request, RequestId, headers, not_found, plain},
         routes::{Match, Miss, Path},
         upstream::Forwarding,
     },
@@ -102,6 +102,7 @@ mod tests {
 
     use super::{super::service::Layered, *};
     use crate::router::{
+        message::Response,
         routes::tests::{prefix, trigger},
         testing::{request, response, routing},
     };

@@ -11,7 +11,6 @@ mod client_span;
 mod cors;
 mod error_response;
 mod fallback;
-mod lease;
 mod local_response;
 mod login;
 mod match_route;
@@ -22,6 +21,7 @@ mod retry;
 mod security_headers;
 mod service;
 mod signature;
+mod take_slot;
 mod trace;
 mod validate;
 
@@ -34,7 +34,6 @@ pub(crate) use self::{
     cors::Cors,
     error_response::{Causes, ErrorResponse, ErrorStyle},
     fallback::{FallBackIfDeleted, FallbackRoute},
-    lease::Lease,
     local_response::LocalResponse,
     login::{Account, Login, ServeLogin},
     match_route::{MatchRoute, Routing},
@@ -45,6 +44,7 @@ pub(crate) use self::{
     security_headers::security_headers,
     service::{Handler, layer},
     signature::{Signatures, VerifySignature},
+    take_slot::TakeSlot,
     trace::Trace,
     validate::validate,
 };

@@ -1,6 +1,4 @@
 //! The adapter that makes a tower layer of each [`Middleware`], and the futures that they have in common.
-//!
-//! Nothing here allocates on the path of a warm request.
 
 use std::{
     convert::Infallible,

@@ -43,12 +43,13 @@ struct State {
     slots: Slots,
     connection: Option<Arc<ExecutorConnection>>,
     /// Both those that are granted and those that are asked for.
-    leases: BTreeMap<LeaseNumber, Lease>,
+    leases: BTreeMap<LeaseNumber, LeaseCall>,
     waiters: BTreeMap<WaiterId, QueuedRequest>,
     is_active: bool,
 }
 
-struct Lease {
+/// The gRPC call that asks for a lease and then holds it.
+struct LeaseCall {
     /// `None` once the session that granted it has ended. It is then released on the control stream.
     stream: Option<LeaseStream>,
     /// The client span of the `Lease` call. It ends at the grant.
@@ -72,7 +73,7 @@ struct Assignment {
 
 pub(crate) enum Acquired {
     Ready(Slot),
-    Queued(Waiter),
+    Queued(PendingSlot),
 }
 
 impl Function {
@@ -109,9 +110,9 @@ impl Function {
         }
         let now = Instant::now();
         if let Some(number) = state.slots.take(now, Some(trace.trace_id)) {
-            let lease = state.assignment(number)?;
+            let assignment = state.assignment(number)?;
             drop(state);
-            return Ok(Acquired::Ready(Slot { function: self, lease, fault: None, _permit: permit }));
+            return Ok(Acquired::Ready(Slot { function: self, assignment, fault: None, _permit: permit }));
         }
         let id = state.slots.wait(now, is_retry, Some(trace.trace_id))?;
         let (sender, outcome) = oneshot::channel();
@@ -121,7 +122,7 @@ impl Function {
         }
         self.apply_effects(&mut state);
         drop(state);
-        Ok(Acquired::Queued(Waiter { place: PlaceInQueue { function: self, id, since: now, outcome }, permit }))
+        Ok(Acquired::Queued(PendingSlot { place: PlaceInQueue { function: self, id, since: now, outcome }, permit }))
     }
 
     pub fn meta(&self) -> FunctionMeta {
@@ -208,7 +209,7 @@ impl Function {
         let on_event = move |event| function.on_lease_event(session, number, event);
         let (stream, read_events) = connection.client.open_lease(acquire, on_event);
         supervisor::spawn("lease stream", read_events);
-        state.leases.insert(number, Lease { stream: Some(stream), span, trace });
+        state.leases.insert(number, LeaseCall { stream: Some(stream), span, trace });
     }
 
     fn on_lease_event(self: &Arc<Self>, session: u64, number: LeaseNumber, event: LeaseEvent) {
@@ -224,7 +225,7 @@ impl Function {
     }
 }
 
-impl Lease {
+impl LeaseCall {
     fn record_in_span(&mut self, event: &LeaseEvent) {
         match event {
             LeaseEvent::Traced => {
@@ -264,20 +265,20 @@ impl State {
     }
 }
 
-/// A request in the function's queue.
-pub(crate) struct Waiter {
+/// The slot that a request in the function's queue is waiting for.
+pub(crate) struct PendingSlot {
     place: PlaceInQueue,
     permit: OwnedSemaphorePermit,
 }
 
-impl Waiter {
+impl PendingSlot {
     pub fn function(&self) -> &Function {
         &self.place.function
     }
 
     pub async fn slot(mut self) -> Result<Slot, InvocationError> {
-        let lease = (&mut self.place.outcome).await.unwrap_or(Err(InvocationError::NotFound))?;
-        Ok(Slot { function: self.place.function.clone(), lease, fault: None, _permit: self.permit })
+        let assignment = (&mut self.place.outcome).await.unwrap_or(Err(InvocationError::NotFound))?;
+        Ok(Slot { function: self.place.function.clone(), assignment, fault: None, _permit: self.permit })
     }
 }
 
@@ -299,8 +300,8 @@ impl Drop for PlaceInQueue {
         self.function.update_state(|state, now| {
             if state.slots.cancel(now, self.id) {
                 state.waiters.remove(&self.id);
-            } else if let Ok(Ok(lease)) = self.outcome.try_recv() {
-                state.slots.finish(now, lease.number, None);
+            } else if let Ok(Ok(assignment)) = self.outcome.try_recv() {
+                state.slots.finish(now, assignment.number, None);
             }
         });
     }
@@ -311,23 +312,23 @@ impl Drop for PlaceInQueue {
 #[must_use = "dropping this frees the pod's slot"]
 pub(crate) struct Slot {
     function: Arc<Function>,
-    lease: Assignment,
+    assignment: Assignment,
     fault: Option<Fault>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Slot {
     pub fn grant(&self) -> &Grant {
-        &self.lease.grant
+        &self.assignment.grant
     }
 
     /// The function as it was when this slot was taken.
     pub fn route(&self) -> &FunctionRoute {
-        &self.lease.route
+        &self.assignment.route
     }
 
     pub fn is_recalled(&self) -> bool {
-        self.function.state.lock().slots.is_recalled(self.lease.number)
+        self.function.state.lock().slots.is_recalled(self.assignment.number)
     }
 
     /// Whether the function has been updated or deleted since this slot was taken.
@@ -342,17 +343,17 @@ impl Slot {
 
     /// Whether an earlier request has used this lease.
     pub fn is_lease_reused(&self) -> bool {
-        self.function.state.lock().slots.grant(self.lease.number).is_some_and(|(_, requests)| requests > 1)
+        self.function.state.lock().slots.grant(self.assignment.number).is_some_and(|(_, requests)| requests > 1)
     }
 
     /// The span in which this lease was acquired.
     pub fn lease_trace(&self) -> Option<TraceParent> {
-        self.function.state.lock().leases.get(&self.lease.number)?.trace
+        self.function.state.lock().leases.get(&self.assignment.number)?.trace
     }
 
     /// Marks a request that `functionTimeout` does not cover, so that metrics do not show it as stuck.
     pub fn lift_time_limit(&self) {
-        self.function.state.lock().slots.lift_time_limit(self.lease.number);
+        self.function.state.lock().slots.lift_time_limit(self.assignment.number);
     }
 
     /// Ends the request, and tells the executor to drain the pod.
@@ -364,6 +365,6 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.function.update(|slots, now| slots.finish(now, self.lease.number, self.fault));
+        self.function.update(|slots, now| slots.finish(now, self.assignment.number, self.fault));
     }
 }

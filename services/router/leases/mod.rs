@@ -11,7 +11,7 @@ mod session;
 pub(crate) mod slots;
 
 pub(crate) use self::{
-    function::{Acquired, Function, Slot, Waiter},
+    function::{Acquired, Function, PendingSlot, Slot},
     functions::Functions,
     session::ExecutorSession,
 };

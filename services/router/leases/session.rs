@@ -161,7 +161,8 @@ impl ExecutorSession {
         connection.send(FromRouter::Usage { functions, reply_to });
     }
 
-    /// Releases every idle lease at shutdown. A lease that is still busy is not released, so the executor retires its pod.
+    /// At shutdown, says goodbye, which frees all leases. If a request still runs, it releases only the idle ones, and the
+    /// executor retires the others' pods once this router counts as lost.
     pub async fn close(&self) {
         // An upgrade replaces routers and executors together. Without this router's goodbye, the next leader would lend
         // none of the pods that it adopts for 10 s, and would then retire them.

@@ -127,11 +127,11 @@ impl Connection {
         let (mut head, body) = request.into_parts();
         let version = head.version;
         let body = RequestBody::new(&head, body);
-        let mut large_upload = None;
+        let mut large_upload_number = None;
         let mut sent_target = None;
         if version < Version::HTTP_2 {
             let line = self.scanner.lock().next_request();
-            large_upload = (!body.is_discardable()).then_some(line.number);
+            large_upload_number = (!body.is_discardable()).then_some(line.number);
             sent_target = line.target;
         } else {
             headers::join_cookies(&mut head.headers);
@@ -143,23 +143,23 @@ impl Connection {
         stack.call(Request::from_parts(head, body)).then(move |Ok(mut response)| {
             self.had_request.store(true, Relaxed);
             if version < Version::HTTP_2 {
-                response = self.adapt_to_http1(response, version, large_upload);
+                response = self.adapt_to_http1(response, version, large_upload_number);
             }
             async move {
-                // Interim responses must be written before the final one.
+                // Interim responses must be written first. `CallerSocket::poll_flush` wakes this task once they are.
                 poll_fn(|_| if self.caller.has_queued.load(Relaxed) { Poll::Pending } else { Poll::Ready(()) }).await;
                 Ok(response)
             }
         })
     }
 
-    /// `large_upload` is the request's number on this connection, if its body is too large to be read and discarded.
-    fn adapt_to_http1(&self, mut response: Response, version: Version, large_upload: Option<u64>) -> Response {
+    /// `large_upload_number` is the request's number on this connection, if its body is too large to be read and discarded.
+    fn adapt_to_http1(&self, mut response: Response, version: Version, large_upload_number: Option<u64>) -> Response {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             self.scanner.lock().stop();
             return response;
         }
-        let is_uploading = large_upload.is_some_and(|request| !self.scanner.lock().is_complete(request));
+        let is_uploading = large_upload_number.is_some_and(|request| !self.scanner.lock().is_complete(request));
         if is_uploading || !self.server.allows_keep_alive() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

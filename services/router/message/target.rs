@@ -42,8 +42,10 @@ pub(crate) fn normalize(head: &mut Parts, sent: Option<&[u8]>) -> Result<(), Inv
     if !memchr::memchr_iter(b'%', path).all(is_escape) {
         return Err(InvalidTarget::Escape);
     }
-    let is_validly_escaped =
-        path.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~%!$&'()*+,;=:@[]".contains(byte));
+    // Letters, digits and `/-._~%!$&'()*+,;=:@[]`, written as ranges because every request is checked.
+    let is_validly_escaped = path
+        .iter()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'$'..=b';' | b'@'..=b'[' | b'!' | b'=' | b']' | b'_' | b'~'));
     if is_validly_escaped && sent.is_none() {
         return Ok(());
     }

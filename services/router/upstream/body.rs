@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::{BoxFuture, Either};
 use http::{header::CONTENT_TYPE, response::Parts};
 use http_body::{Body as _, Frame};
 use parking_lot::Mutex;
@@ -25,25 +26,31 @@ use crate::{
 
 type NextFrame = Option<Result<Frame<Bytes>, InvocationError>>;
 
-/// Joins a response's head to its body. It waits for the body's first bytes only if it must guess the content type.
-pub(super) async fn response(mut head: Parts, mut exchange: Exchange, limit: TimeLimit) -> Response {
+/// Joins a response's head to its body. If the body is still arriving, the result is a future, which waits for the
+/// body's first bytes only if the content type must be guessed.
+pub(super) fn response(
+    mut head: Parts,
+    mut exchange: Exchange,
+    limit: TimeLimit,
+) -> Either<Response, BoxFuture<'static, Response>> {
     let needs_content_type = sniff::is_needed(&head.headers);
-    let mut guess_content_type = |start: &[u8]| head.headers.insert(CONTENT_TYPE, sniff::content_type(start));
     let first = exchange.connection.take_frame().map_err(InvocationError::broken).transpose();
     // Most responses arrive whole with their head, and need neither a lock nor a timer.
     if exchange.connection.has_ended() && first.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_data)) {
         exchange.complete();
         let bytes = first.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
         if needs_content_type && !bytes.is_empty() {
-            guess_content_type(&bytes);
+            head.headers.insert(CONTENT_TYPE, sniff::content_type(&bytes));
         }
-        return Response::from_parts(head, Body::Complete(bytes));
+        return Either::Left(Response::from_parts(head, Body::Complete(bytes)));
     }
-    let mut body = Box::new(StreamingBody::new(first, exchange, limit));
-    if needs_content_type && let Some(start) = body.peek().await {
-        guess_content_type(start);
-    }
-    Response::from_parts(head, Body::streaming(body))
+    let mut body = StreamingBody::new(first, exchange, limit);
+    Either::Right(Box::pin(async move {
+        if needs_content_type && let Some(start) = body.peek().await {
+            head.headers.insert(CONTENT_TYPE, sniff::content_type(start));
+        }
+        Response::from_parts(head, Body::streaming(body))
+    }))
 }
 
 struct StreamingBody {

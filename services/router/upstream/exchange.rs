@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     sync::Arc,
-    task::{Poll, ready},
+    task::{Context, Poll, ready},
 };
 
 use futures_util::future::Either;
@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use super::{
+    connections::PodConnections,
     http1::{Connection, Failure, Request},
-    pool::Pool,
     time_limit::TimeLimit,
 };
 use crate::{
@@ -26,11 +26,11 @@ use crate::{
 /// Dropping it closes the connection, which the function sees, and then frees the slot.
 pub(super) struct Exchange {
     pub connection: Box<Connection>,
-    pub pool: Arc<Pool>,
+    pub pod: Arc<PodConnections>,
     pub slot: Slot,
 }
 
-/// The head of the response, or how the pod failed to send one.
+/// The head of the response or how the pod failed to send one, with the exchange, which still holds the slot.
 type Outcome = (Result<Parts, Failure>, Exchange);
 
 impl Exchange {
@@ -56,17 +56,12 @@ impl Exchange {
 
     fn head(self, interim_to: Option<&Caller>) -> impl Future<Output = Result<Outcome, InvocationError>> {
         let mut running = FinishOnDrop(Some(self));
-        poll_fn(move |cx| {
-            let Some(exchange) = &mut running.0 else { return Poll::Pending };
-            let pass_on = |interim: &Parts| interim_to.iter().for_each(|caller| caller.queue_interim(interim));
-            let head = ready!(exchange.connection.poll_head(cx, pass_on));
-            running.take().map_or(Poll::Pending, |exchange| Poll::Ready(Ok((head, exchange))))
-        })
+        poll_fn(move |cx| running.poll_head(cx, interim_to).map(Ok))
     }
 
     /// The response has been read to its end. Keeps the connection for the next request, and frees the slot.
     pub fn complete(self) {
-        self.pool.put_back(self.connection);
+        self.pod.put_back(self.connection);
     }
 
     /// Ends an exchange that failed before the head of its response, and records what that says about the pod.
@@ -81,9 +76,9 @@ impl Exchange {
                 return InvocationError::CallerLeft;
             }
             // On a reused connection, the likely cause is the end of an earlier response that came late.
-            Failure::Malformed(_) if self.connection.is_reused => self.pool.record_stray_bytes(),
+            Failure::Malformed(_) if self.connection.is_reused => self.pod.record_stray_bytes(),
             Failure::Malformed(_) => {}
-            Failure::Unsent | Failure::Unanswered(_) | Failure::Truncated(_) => self.pool.record_broken_request(),
+            Failure::Unsent | Failure::Unanswered(_) | Failure::Truncated(_) => self.pod.record_broken_request(),
         }
         InvocationError::broken(failure)
     }
@@ -106,14 +101,17 @@ impl Exchange {
 struct FinishOnDrop(Option<Exchange>);
 
 impl FinishOnDrop {
-    fn take(&mut self) -> Option<Exchange> {
-        self.0.take()
+    fn poll_head(&mut self, cx: &mut Context<'_>, interim_to: Option<&Caller>) -> Poll<Outcome> {
+        let Some(exchange) = &mut self.0 else { return Poll::Pending };
+        let pass_on = |interim: &Parts| interim_to.iter().for_each(|caller| caller.queue_interim(interim));
+        let head = ready!(exchange.connection.poll_head(cx, pass_on));
+        self.0.take().map_or(Poll::Pending, |exchange| Poll::Ready((head, exchange)))
     }
 }
 
 impl Drop for FinishOnDrop {
     fn drop(&mut self) {
-        let Some(mut exchange) = self.take() else { return };
+        let Some(mut exchange) = self.0.take() else { return };
         tokio::spawn(async move {
             if let Err(failure) = poll_fn(|cx| exchange.connection.poll_head(cx, |_| {})).await {
                 exchange.fail(failure);

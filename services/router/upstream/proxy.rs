@@ -4,6 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::{BoxFuture, Either};
 use http::{
     StatusCode, Version,
     header::{CONTENT_LENGTH, CONTENT_TYPE},
@@ -15,9 +16,9 @@ use tower::{Service, service_fn};
 
 use super::{
     body,
+    connections::{ConnectionCache, DialError, PodConnections},
     exchange::Exchange,
     http1::{Connection, Failure, NotIdle},
-    pool::{DialError, Pool, Pools},
     request::PodRequest,
     time_limit::TimeLimit,
     tunnel,
@@ -64,24 +65,24 @@ impl From<AttemptError> for InvocationError {
 }
 
 pub(crate) fn proxy(
-    pools: Arc<Pools>,
+    connections: Arc<ConnectionCache>,
     stream_idle_timeout: Duration,
 ) -> impl Service<(Slot, PodRequest), Response = Response, Error = AttemptError, Future: Send> + Clone + Send {
     service_fn(move |(slot, request): (Slot, PodRequest)| {
-        send(pools.of(slot.grant()), slot, request, stream_idle_timeout)
+        send(connections.of(slot.grant()), slot, request, stream_idle_timeout)
     })
 }
 
 async fn send(
-    pool: Arc<Pool>,
+    pod: Arc<PodConnections>,
     slot: Slot,
     mut request: PodRequest,
     stream_idle_timeout: Duration,
 ) -> Result<Response, AttemptError> {
-    let (connection, slot) = match pool.idle_connection() {
+    let (connection, slot) = match pod.idle_connection() {
         Some(connection) => (connection, slot),
         // Boxed, so that the future of a warm request stays small.
-        None => match Box::pin(dial(&pool, slot)).await? {
+        None => match Box::pin(dial(&pod, slot)).await? {
             Dialed::Connected(connection, slot) => (connection, slot),
             Dialed::NeedsAnotherSlot { is_pod_at_fault } => {
                 return Err(AttemptError::Retry { request, slot: None, is_pod_at_fault });
@@ -91,32 +92,32 @@ async fn send(
     let is_reused = connection.is_reused;
     if let Err(not_idle) = connection.check_idle() {
         if not_idle == NotIdle::StrayBytes {
-            pool.record_stray_bytes();
+            pod.record_stray_bytes();
         }
         return Err(AttemptError::Retry { request, slot: Some(slot), is_pod_at_fault: !is_reused });
     }
 
-    request.address_to(&pool.host, &slot.route().meta);
+    request.address_to(&pod.host, &slot.route().meta);
     let limit = TimeLimit::start(&slot, stream_idle_timeout);
     // HTTP/1.0 has no interim responses, and hyper cannot send them over HTTP/2.
     let interim_to = request.caller.as_deref().filter(|_| request.version == Version::HTTP_11);
-    let exchange = Exchange { connection, pool, slot };
-    let (head, mut exchange) = exchange.send(request.message, limit, interim_to).await?;
-    let failure = match head {
-        Ok(head) => return respond(head, exchange, limit, request.websocket).await.map_err(AttemptError::Failed),
-        Err(failure) => failure,
-    };
-
-    let is_pod_at_fault = match failure {
-        Failure::Unsent => !is_reused,
-        Failure::Unanswered(_) if request.may_replay && is_reused => {
-            request.may_replay = false;
-            false
+    let exchange = Exchange { connection, pod, slot };
+    let streaming = match exchange.send(request.message, limit, interim_to).await? {
+        (Ok(head), exchange) => match respond(head, exchange, limit, request.websocket)? {
+            Either::Left(response) => return Ok(response),
+            Either::Right(streaming) => streaming,
+        },
+        (Err(failure), mut exchange) => {
+            let is_pod_at_fault = match failure {
+                Failure::Unsent => !is_reused,
+                Failure::Unanswered(_) if is_reused && std::mem::take(&mut request.may_replay) => false,
+                _ => return Err(exchange.fail(failure).into()),
+            };
+            request.message = exchange.connection.take_request().ok_or_else(|| InvocationError::broken(failure))?;
+            return Err(AttemptError::Retry { request, slot: Some(exchange.slot), is_pod_at_fault });
         }
-        _ => return Err(exchange.fail(failure).into()),
     };
-    request.message = exchange.connection.take_request().ok_or_else(|| InvocationError::broken(failure))?;
-    Err(AttemptError::Retry { request, slot: Some(exchange.slot), is_pod_at_fault })
+    Ok(streaming.await)
 }
 
 enum Dialed {
@@ -124,9 +125,9 @@ enum Dialed {
     NeedsAnotherSlot { is_pod_at_fault: bool },
 }
 
-async fn dial(pool: &Pool, slot: Slot) -> Result<Dialed, InvocationError> {
+async fn dial(pod: &PodConnections, slot: Slot) -> Result<Dialed, InvocationError> {
     let is_cancelled = || slot.is_recalled() || slot.is_outdated();
-    match timeout(slot.route().limits.function_timeout, pool.dial(is_cancelled)).await {
+    match timeout(slot.route().limits.function_timeout, pod.dial(is_cancelled)).await {
         // The function changed during the dial, so the request needs a pod with the new code.
         Ok(Ok(_) | Err(DialError::Cancelled)) if slot.is_outdated() => {
             Ok(Dialed::NeedsAnotherSlot { is_pod_at_fault: false })
@@ -145,24 +146,24 @@ async fn dial(pool: &Pool, slot: Slot) -> Result<Dialed, InvocationError> {
     }
 }
 
-async fn respond(
+fn respond(
     mut head: Parts,
     exchange: Exchange,
     limit: TimeLimit,
     websocket: Option<OnUpgrade>,
-) -> Result<Response, InvocationError> {
+) -> Result<Either<Response, BoxFuture<'static, Response>>, InvocationError> {
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         let caller = websocket.ok_or_else(|| InvocationError::broken("it switched protocols unasked"))?;
         tokio::spawn(tunnel::run(caller, exchange, limit));
         headers::mark_websocket(&mut head.headers);
-        return Ok(Response::from_parts(head, Body::EMPTY));
+        return Ok(Either::Left(Response::from_parts(head, Body::EMPTY)));
     }
     if head.status == StatusCode::NOT_MODIFIED {
         // Go's server removes these too, since a cache would put them in place of the ones that it has stored.
         head.headers.remove(CONTENT_LENGTH);
         head.headers.remove(CONTENT_TYPE);
     }
-    Ok(body::response(head, exchange, limit).await)
+    Ok(body::response(head, exchange, limit))
 }
 
 #[cfg(test)]
@@ -184,8 +185,8 @@ mod tests {
         for generation in [1, 2] {
             let function = function();
             let slot = slot(&function, listener.local_addr().unwrap()).await;
-            let pool = Pools::default().of(slot.grant());
-            let mut dial = pin!(dial(&pool, slot));
+            let pod = ConnectionCache::default().of(slot.grant());
+            let mut dial = pin!(dial(&pod, slot));
             assert!(poll!(dial.as_mut()).is_pending());
             function.update(|slots, now| slots.set_route(now, route("f", generation, limits(1, 1))));
             assert!(matches!(

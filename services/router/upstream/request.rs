@@ -108,7 +108,7 @@ impl PodRequest {
 }
 
 fn add_forwarding_headers(head: &mut HeadBuffer, parts: &mut Parts, caller: Option<&Caller>) {
-    head.add("X-Fission-Full-Url", with_sent_query(parts.uri.path_and_query(), parts));
+    head.add_escaped("X-Fission-Full-Url", with_sent_query(parts.uri.path_and_query(), parts));
     let Parts { headers, uri, .. } = parts;
     if let Some(caller) = caller {
         head.add("X-Forwarded-For", &*headers::take_forwarded_for(headers, &caller.address));

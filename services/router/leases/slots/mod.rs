@@ -24,7 +24,8 @@ use crate::contract::{
 use crate::router::error::InvocationError;
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
-/// How long a router with waiters of its own keeps a lease that another router wants. Passing it on costs a round trip.
+/// How long after its grant a lease may serve this router's waiters although another router wants it. Passing it on
+/// costs a round trip.
 const TURN: Duration = Duration::from_millis(25);
 /// How far one stream from the executor may lag behind another: the routes behind a grant, or a grant behind the
 /// message that its pod is no longer starting.
@@ -132,8 +133,9 @@ struct HeldLease {
     trace: Option<TraceId>,
     recalled: bool,
     /// If its revision was replaced before it was granted, the number of the last request that it may serve.
-    last_arrival: Option<WaiterId>,
-    /// The fault that we reported for its pod. The lease is held until it is recalled, so that nobody else gets that pod.
+    serves_up_to: Option<WaiterId>,
+    /// The fault that we reported for its pod. The lease is held until it is recalled, so that its slot is not lent
+    /// again before the report arrives.
     fault: Option<Fault>,
 }
 
@@ -394,7 +396,7 @@ impl Slots {
 
     fn drain(&mut self, now: Instant, number: LeaseNumber) {
         self.draining.insert(number);
-        self.held.entry(number).and_modify(|lease| lease.last_arrival = None);
+        self.held.entry(number).and_modify(|lease| lease.serves_up_to = None);
         self.shared.retain(|&other| other != number);
         self.dispatch(now, number);
     }
@@ -436,6 +438,7 @@ impl Slots {
         if self.connected && !self.acquires_paused {
             let acquires_needed = self.acquires_needed();
             let mut waiters = self.waiters.keys();
+            // This only picks each acquire's trace: the oldest waiter's if some get no acquire, and otherwise the newest's.
             let is_capped = acquires_needed < waiters.len();
             for _ in self.pending.len()..acquires_needed {
                 let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NO_WAITER);

@@ -20,7 +20,7 @@ impl Slots {
     }
 
     /// If the revision was replaced while requests waited, the number of the last request that it may serve.
-    pub(super) fn last_arrival_for(&self, revision: &Revision) -> Option<WaiterId> {
+    pub(super) fn arrival_limit_of(&self, revision: &Revision) -> Option<WaiterId> {
         let (_, arrival) = self.replaced.iter().rfind(|(replaced, _)| replaced == revision)?;
         (*revision != self.route.revision).then_some(*arrival)
     }
@@ -28,7 +28,7 @@ impl Slots {
     /// Gives an outdated lease to a request that arrived before the change. Returns false if there is none.
     pub(super) fn serve_earlier_waiter(&mut self, now: Instant, number: LeaseNumber) -> bool {
         let Some(lease) = self.held.get(&number) else { return false };
-        let Some(last_arrival) = lease.last_arrival else { return false };
+        let Some(serves_up_to) = lease.serves_up_to else { return false };
         let is_wanted = self.demand.slots > 0 && now.saturating_duration_since(lease.granted_at) >= TURN;
         if lease.requests > 0 && (is_wanted || !self.may_keep(&lease.grant)) {
             return false;
@@ -36,7 +36,7 @@ impl Slots {
         // Retries are at the front of the queue however late they arrived, so the search goes past them.
         let retries = self.waiters.range(..0);
         let mut candidates = retries.chain(self.waiters.range(0..).take(1));
-        let Some((&waiter, _)) = candidates.find(|(_, waiter)| waiter.arrival <= last_arrival) else { return false };
+        let Some((&waiter, _)) = candidates.find(|(_, waiter)| waiter.arrival <= serves_up_to) else { return false };
         let trace = self.waiters.remove(&waiter).and_then(|waiter| waiter.trace);
         self.start_request(now, number, trace);
         self.effects.push_back(Effect::Serve { waiter, number });

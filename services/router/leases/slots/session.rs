@@ -32,8 +32,8 @@ impl Slots {
 
     fn granted(&mut self, now: Instant, number: LeaseNumber, grant: Arc<Grant>) {
         if self.pending.remove(&number).is_some() {
-            let last_arrival = self.last_arrival_for(&grant.revision).filter(|_| !grant.shared);
-            if last_arrival.is_some() {
+            let serves_up_to = self.arrival_limit_of(&grant.revision).filter(|_| !grant.shared);
+            if serves_up_to.is_some() {
                 self.draining.insert(number);
             }
             let lease = HeldLease {
@@ -45,7 +45,7 @@ impl Slots {
                 requests: 0,
                 trace: None,
                 recalled: false,
-                last_arrival,
+                serves_up_to,
                 fault: None,
             };
             self.held.insert(number, lease);

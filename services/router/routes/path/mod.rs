@@ -25,7 +25,7 @@ pub(crate) struct Path<'a> {
 impl<'a> Path<'a> {
     pub fn of(uri: &'a Uri, keep_encoded: bool) -> Self {
         let raw = uri.path();
-        if keep_encoded || !raw.contains('%') {
+        if keep_encoded || raw.bytes().all(|byte| byte != b'%') {
             return Self { uri, text: raw.into(), decoded: None, keeps_encoded: keep_encoded };
         }
         let decoded: Vec<u8> = percent_decode_str(raw).collect();
@@ -50,7 +50,7 @@ impl<'a> Path<'a> {
     /// `/specialize`, the endpoint that loads code.
     pub fn forwarded(&self, stripped: usize) -> Option<PathAndQuery> {
         if stripped == self.text.len() && self.uri.query().is_none() {
-            return Some(PathAndQuery::from_static("/"));
+            return Some(const { PathAndQuery::from_static("/") });
         }
         let rest = if stripped == 0 {
             self.uri.path().into()

@@ -133,8 +133,8 @@ async fn relayed(sent: &str, value: &str, room: usize) -> Option<Message> {
     let lines = HeadBuffer::new(&[head.method.as_str().as_bytes(), b" /a?b HTTP/1.1"]);
     let body = RequestBody::new(&head, body);
     let mut request = Request::new(head.method, lines, head.headers, body);
-    request.finish_head(|lines| lines.add("X-Value", "for a pod that was not reached"));
-    request.finish_head(|lines| lines.add("X-Value", value));
+    request.finish_head(|lines| lines.add_escaped("X-Value", "for a pod that was not reached"));
+    request.finish_head(|lines| lines.add_escaped("X-Value", value));
     let written = poll_fn(|cx| request.poll_write(Pin::new(&mut socket), cx));
     let read = async {
         let (head, body) = accept(pod).await;

@@ -18,7 +18,7 @@ use crate::router::{
     budget::{Budget, UNCOUNTED_BYTES},
     caller::{Caller, Unread},
     error::InvocationError,
-    leases::{Acquired, Slot, Waiter},
+    leases::{Acquired, PendingSlot, Slot},
     message::{HTTP2_STREAM_WINDOW, RequestBody},
     upstream::{AttemptError, PodRequest},
 };
@@ -26,12 +26,12 @@ use crate::router::{
 const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Lease {
+pub(crate) struct TakeSlot {
     /// The router's memory for requests that wait.
     pub budget: Arc<Budget>,
 }
 
-impl<S: Handler<Leased, AttemptError>> Middleware<Attempt, S> for Lease {
+impl<S: Handler<Leased, AttemptError>> Middleware<Attempt, S> for TakeSlot {
     type Inner = Leased;
     type Future = OrBoxed<S::Future>;
 
@@ -45,11 +45,11 @@ impl<S: Handler<Leased, AttemptError>> Middleware<Attempt, S> for Lease {
         };
         match acquired {
             Ok(Acquired::Ready(slot)) => Either::Left(inner.call(Leased { slot, request, trace })),
-            Ok(Acquired::Queued(waiter)) => {
+            Ok(Acquired::Queued(pending)) => {
                 let inner = inner.clone();
                 let budget = self.budget.clone();
                 Either::Right(Box::pin(async move {
-                    match wait(waiter, &mut request, &budget).await {
+                    match wait(pending, &mut request, &budget).await {
                         Ok(slot) => inner.oneshot(Leased { slot, request, trace }).await,
                         Err(error) => Err(no_slot(error, request)),
                     }
@@ -69,7 +69,7 @@ fn no_slot(error: InvocationError, request: PodRequest) -> AttemptError {
 }
 
 /// Waits for the slot. Meanwhile it accounts for the request's memory, and checks that the caller is still there.
-async fn wait(waiter: Waiter, request: &mut PodRequest, budget: &Arc<Budget>) -> Result<Slot, InvocationError> {
+async fn wait(pending: PendingSlot, request: &mut PodRequest, budget: &Arc<Budget>) -> Result<Slot, InvocationError> {
     let is_http2 = request.version == Version::HTTP_2;
     let mut bytes = request.head_bytes();
     if let Some(body) = request.incoming_body().filter(|_| is_http2) {
@@ -77,17 +77,17 @@ async fn wait(waiter: Waiter, request: &mut PodRequest, budget: &Arc<Budget>) ->
         bytes += body.size_hint().exact().unwrap_or(window).min(window) as usize;
     }
     let reserve =
-        || waiter.function().budget.reserve(bytes).zip(budget.reserve(bytes)).ok_or(InvocationError::BuffersFull);
+        || pending.function().budget.reserve(bytes).zip(budget.reserve(bytes)).ok_or(InvocationError::BuffersFull);
     let _reservations = (bytes > UNCOUNTED_BYTES).then(reserve).transpose()?;
 
     // hyper notices a hang-up and drops the request by itself, except behind an unread HTTP/1 body.
     let caller = request.caller.clone().filter(|_| !is_http2);
-    let Some((caller, body)) = caller.zip(request.incoming_body()) else { return waiter.slot().await };
+    let Some((caller, body)) = caller.zip(request.incoming_body()) else { return pending.slot().await };
     tokio::select! {
         biased;
         () = caller.hung_up() => Err(InvocationError::CallerLeft),
         slot = async {
-            let slot = waiter.slot().await?;
+            let slot = pending.slot().await?;
             if has_left(&caller, body, budget).await { Err(InvocationError::CallerLeft) } else { Ok(slot) }
         } => slot,
     }
@@ -119,7 +119,7 @@ mod tests {
     };
 
     fn service() -> impl Handler<Attempt, AttemptError> {
-        Layered(Lease { budget: Budget::new(0) }, service_fn(async |_| Ok(response(200))))
+        Layered(TakeSlot { budget: Budget::new(0) }, service_fn(async |_| Ok(response(200))))
     }
 
     #[tokio::test]

@@ -39,36 +39,40 @@ const UNREACHABLE_AFTER: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_BREAK: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(10);
 
-/// A pool for each pod that was called lately.
+/// The connections of each pod that was called lately.
 #[derive(Default)]
-pub(crate) struct Pools(RwLock<HashMap<SocketAddr, Arc<Pool>>>);
+pub(crate) struct ConnectionCache(RwLock<HashMap<SocketAddr, Arc<PodConnections>>>);
 
-impl Pools {
-    pub(super) fn of(&self, grant: &Grant) -> Arc<Pool> {
+impl ConnectionCache {
+    pub(super) fn of(&self, grant: &Grant) -> Arc<PodConnections> {
         // The name is compared too, because a new pod can get a dead pod's address.
-        let is_same_pod = |pool: &&Arc<Pool>| pool.pod == grant.pod;
-        if let Some(pool) = self.0.read().get(&grant.address).filter(is_same_pod) {
-            return pool.clone();
+        let is_same_pod = |pod: &&Arc<PodConnections>| pod.name == grant.pod;
+        if let Some(pod) = self.0.read().get(&grant.address).filter(is_same_pod) {
+            return pod.clone();
         }
-        let mut pools = self.0.write();
-        let pool = pools.get(&grant.address).filter(is_same_pod).cloned().unwrap_or_else(|| Arc::new(Pool::new(grant)));
-        pools.insert(grant.address, pool.clone());
-        pool
+        let mut pods = self.0.write();
+        let pod = pods
+            .get(&grant.address)
+            .filter(is_same_pod)
+            .cloned()
+            .unwrap_or_else(|| Arc::new(PodConnections::new(grant)));
+        pods.insert(grant.address, pod.clone());
+        pod
     }
 
-    /// Closes connections that have been idle for too long, and forgets pools that are no longer used.
+    /// Closes connections that have been idle for too long, and forgets pods that are no longer called.
     pub async fn close_idle_connections(&self) -> Infallible {
         loop {
             sleep(SWEEP_INTERVAL).await;
-            let pools: Vec<_> = self.0.read().values().cloned().collect();
-            pools.into_iter().for_each(|pool| pool.close_idle_connections());
-            self.0.write().retain(|_, pool| Arc::strong_count(pool) > 1 || pool.is_worth_keeping());
+            let pods: Vec<_> = self.0.read().values().cloned().collect();
+            pods.into_iter().for_each(|pod| pod.close_idle_connections());
+            self.0.write().retain(|_, pod| Arc::strong_count(pod) > 1 || pod.is_worth_keeping());
         }
     }
 }
 
-pub(super) struct Pool {
-    pod: PodName,
+pub(super) struct PodConnections {
+    name: PodName,
     /// The `Host` header for this pod.
     pub host: HeaderValue,
     address: SocketAddr,
@@ -92,12 +96,12 @@ pub(super) enum DialError {
     Local(io::Error),
 }
 
-impl Pool {
+impl PodConnections {
     fn new(grant: &Grant) -> Self {
         let state =
             State { idle: VecDeque::new(), last_success: Instant::now(), last_break: None, sends_stray_bytes: false };
         Self {
-            pod: grant.pod.clone(),
+            name: grant.pod.clone(),
             host: headers::text(&grant.address.to_string()),
             address: grant.address,
             identity: grant.fetcher.clone().map(IdentityCheck::new),
@@ -132,7 +136,7 @@ impl Pool {
         let mut state = self.state.lock();
         state.idle.clear();
         if !std::mem::replace(&mut state.sends_stray_bytes, true) {
-            warn!(pod = %self.pod, "a pod sent bytes after the end of a response, so its connections are no longer kept");
+            warn!(pod = %self.name, "a pod sent bytes after the end of a response, so its connections are no longer kept");
         }
     }
 
@@ -213,19 +217,19 @@ mod tests {
         router::testing::grant,
     };
 
-    fn pool(runtime: &Server, fetcher: SocketAddr, uid: &str) -> Pool {
+    fn pod(runtime: &Server, fetcher: SocketAddr, uid: &str) -> PodConnections {
         let fetcher = Some(FetcherEndpoint { address: fetcher, pod_uid: Uid::new(uid).unwrap() });
-        Pool::new(&Grant { fetcher, ..grant(runtime.address) })
+        PodConnections::new(&Grant { fetcher, ..grant(runtime.address) })
     }
 
     #[test]
-    fn a_new_pod_at_a_dead_pods_address_gets_a_pool_of_its_own() {
-        let pools = Pools::default();
+    fn a_new_pod_at_a_dead_pods_address_gets_connections_of_its_own() {
+        let connections = ConnectionCache::default();
         let old = grant(([127, 0, 0, 1], 1).into());
         let new = Grant { pod: PodName::new("new").unwrap(), ..old.clone() };
-        let first = pools.of(&old);
-        assert!(Arc::ptr_eq(&first, &pools.of(&old)));
-        assert!(!Arc::ptr_eq(&first, &pools.of(&new)));
+        let first = connections.of(&old);
+        assert!(Arc::ptr_eq(&first, &connections.of(&old)));
+        assert!(!Arc::ptr_eq(&first, &connections.of(&new)));
     }
 
     #[tokio::test]
@@ -235,9 +239,9 @@ mod tests {
         let sidecar = testing::Pod::start("uid-2", runtime.address).await;
         let dead = TcpSocket::new_v4().unwrap();
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        assert!(pool(&runtime, sidecar.fetcher.address, "uid-2").dial(|| false).await.is_ok());
+        assert!(pod(&runtime, sidecar.fetcher.address, "uid-2").dial(|| false).await.is_ok());
         for fetcher in [sidecar.fetcher.address, stranger.address, dead.local_addr().unwrap()] {
-            assert!(matches!(pool(&runtime, fetcher, "uid-1").dial(|| false).await, Err(DialError::Unreachable)));
+            assert!(matches!(pod(&runtime, fetcher, "uid-1").dial(|| false).await, Err(DialError::Unreachable)));
         }
         assert!(!format!("{:?}", stranger.requests()).contains("uid-1"));
     }
@@ -245,17 +249,17 @@ mod tests {
     #[tokio::test]
     async fn a_pod_that_broke_a_request_has_time_to_close_its_listener() {
         let runtime = Server::answering(200, "").await;
-        let pool = Pool { identity: None, ..pool(&runtime, runtime.address, "uid-1") };
+        let pod = PodConnections { identity: None, ..pod(&runtime, runtime.address, "uid-1") };
         let began = Instant::now();
-        pool.record_broken_request();
-        assert!(pool.dial(|| false).await.is_ok());
+        pod.record_broken_request();
+        assert!(pod.dial(|| false).await.is_ok());
         assert!(began.elapsed() >= PAUSE_AFTER_BREAK);
     }
 
     #[tokio::test]
     async fn one_check_serves_the_connections_of_a_second() {
         let fetcher = Server::answering(200, "").await;
-        let identity = pool(&fetcher, fetcher.address, "uid-1").identity.unwrap();
+        let identity = pod(&fetcher, fetcher.address, "uid-1").identity.unwrap();
         let now = Instant::now();
         join_all((0..20).map(|_| identity.is_same_pod(now))).await;
         assert_eq!(fetcher.requests().len(), 1);
@@ -268,7 +272,7 @@ mod tests {
         let runtime = Server::answering(200, "").await;
         let sidecar = testing::Pod::start("uid-1", runtime.address).await;
         let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let pool = pool(&runtime, relay.local_addr().unwrap(), "uid-1");
+        let pod = pod(&runtime, relay.local_addr().unwrap(), "uid-1");
         tokio::spawn(async move {
             let _ignored = relay.accept().await.unwrap();
             let mut router = relay.accept().await.unwrap().0;
@@ -276,6 +280,6 @@ mod tests {
             let _ = tokio::io::copy_bidirectional(&mut router, &mut fetcher).await;
             drop(sidecar);
         });
-        assert!(pool.dial(|| false).await.is_ok());
+        assert!(pod.dial(|| false).await.is_ok());
     }
 }
