@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
-use crate::contract::{FunctionRoute, Key, Name, Namespace, Revision, Trigger, Uid};
+use crate::contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid};
 
 /// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
 ///
@@ -48,7 +48,7 @@ impl Change {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Function {
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     /// What a pod loads, or why none can. A function that cannot load still has its routes, so callers learn why.
     pub code: Result<Code, NoCode>,
     /// `Some` for a replicated function, and `None` for a pooled one.

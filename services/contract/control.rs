@@ -73,6 +73,6 @@ pub(crate) enum ToRouter {
 /// How many leases the executor wants back, and how many slots are starting. It holds until the next `Wanted`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Demand {
-    pub slots: u32,
+    pub leases_wanted: u32,
     pub starting_slots: u32,
 }

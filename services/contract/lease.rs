@@ -21,7 +21,7 @@ pub(crate) struct Session {
 pub(crate) struct Acquire {
     pub function: FunctionMeta,
     /// `None` for a direct client: one that is not a router, such as a script.
-    pub holder: Option<(Session, LeaseNumber)>,
+    pub router_lease: Option<(Session, LeaseNumber)>,
     /// It travels as the call's `traceparent` header.
     pub trace: Option<TraceParent>,
 }

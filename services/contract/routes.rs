@@ -65,9 +65,9 @@ pub(crate) struct Streaming {
     pub max_duration: Option<Duration>,
 }
 
-/// A function as routers and the ledger see it.
+/// A function as routers and the ledger see it: its identity, revision and limits. The proto calls it `FunctionRoute`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FunctionRoute {
+pub(crate) struct FunctionConfig {
     pub meta: FunctionMeta,
     pub revision: Revision,
     pub limits: Limits,
@@ -125,7 +125,7 @@ impl TriggerPath {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RouteChange {
-    Function(Arc<FunctionRoute>),
+    Function(Arc<FunctionConfig>),
     FunctionRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),

@@ -83,7 +83,7 @@ fn clock() -> Clock {
 
 impl Executor {
     async fn warm_function(&self, key: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
-        let limits = self.driver.route(key)?.limits;
+        let limits = self.driver.config(key)?.limits;
         let FunctionKind::Replicated { min_scale } = limits.kind else {
             return self.warm_pooled(key, pods, asker).await;
         };

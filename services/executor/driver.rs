@@ -26,7 +26,7 @@ use super::{
 use crate::{
     catalog::{Change, Function},
     contract::{
-        Error, Event, EventKind, FunctionRoute, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session,
+        Error, Event, EventKind, FunctionConfig, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session,
         ToRouter,
     },
 };
@@ -208,9 +208,9 @@ impl Driver {
         Box::pin(async move { term.over().await })
     }
 
-    pub fn route(&self, key: &Key) -> Result<Arc<FunctionRoute>, Error> {
+    pub fn config(&self, key: &Key) -> Result<Arc<FunctionConfig>, Error> {
         let state = self.state.lock();
-        state.functions.get(key).map(|entry| entry.function.route.clone()).ok_or_else(|| Error::no_function(key))
+        state.functions.get(key).map(|entry| entry.function.config.clone()).ok_or_else(|| Error::no_function(key))
     }
 
     /// Calls the ledger's `tick` at each of its deadlines.
@@ -242,14 +242,14 @@ impl Driver {
             Change::Environment(environment) => self.backend.set_environment(environment),
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
             Change::Function(function) => {
-                let route = function.route.clone();
-                let key = route.meta.key();
+                let config = function.config.clone();
+                let key = config.meta.key();
                 let counters = state.functions.remove(key).and_then(|entry| entry.counters);
                 let entry = FunctionEntry { function, counters, last_failure: None, last_crash: None, changed_at: now };
                 state.functions.insert(key.clone(), entry);
-                state.ledger.set_function(now, route.clone());
+                state.ledger.set_function(now, config.clone());
                 self.restart_replica_watch(state, key);
-                return Some(RouteChange::Function(route));
+                return Some(RouteChange::Function(config));
             }
             Change::FunctionRemoved(key) => {
                 state.functions.remove(&key);
@@ -258,7 +258,7 @@ impl Driver {
                 return Some(RouteChange::FunctionRemoved(key));
             }
             Change::UnlistedNamespaces(namespaces) => {
-                self.backend.catalog_is_complete(&namespaces);
+                self.backend.set_unlisted_namespaces(&namespaces);
                 state.unlisted_namespaces = namespaces;
                 self.retire_unadopted_pods(state);
             }

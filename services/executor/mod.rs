@@ -8,6 +8,7 @@
 
 mod admin;
 mod api;
+mod audit;
 pub(crate) mod backend;
 mod counters;
 mod driver;
@@ -18,7 +19,6 @@ pub(crate) mod fission_api;
 pub(crate) mod ledger;
 mod metrics;
 mod pod_lifecycle;
-mod reconcile;
 mod replicas;
 mod route_watch;
 #[cfg(test)]
@@ -96,7 +96,7 @@ impl Executor {
             result = follow_catalog => result,
             never = driver.run_timers() => match never {},
             never = driver.store_routers(stored_routers) => match never {},
-            never = driver.reconcile(reconcile::INTERVAL) => match never {},
+            never = driver.audit(audit::INTERVAL) => match never {},
             never = driver.report_crashes() => match never {},
             never = self.report_progress() => match never {},
         }
@@ -109,7 +109,7 @@ impl Executor {
         loop {
             drop(self.driver.state.lock());
             match self.driver.backend.waiting_for() {
-                Some(what) => watchdog.wait_for(what),
+                Some(what) => watchdog.set_waiting_for(what),
                 None => watchdog.advance(),
             }
             tokio::time::sleep(PROGRESS_INTERVAL).await;

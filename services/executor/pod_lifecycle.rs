@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::Code,
-    contract::{Event, EventKind, FunctionRoute, Key, LeaseEvent, PodName},
+    contract::{Event, EventKind, FunctionConfig, Key, LeaseEvent, PodName},
     supervisor,
     telemetry::traces,
 };
@@ -26,13 +26,13 @@ use crate::{
 impl Driver {
     /// Carries out `Command::Start` in a task of its own, so that the start outlives the caller that caused it.
     pub fn spawn_start(self: &Arc<Self>, state: &mut State, mut start: Start) {
-        let (span, is_newly_traced) = state.traces.start(start.cause.as_ref(), &start.route.meta, &start.reason);
+        let (span, is_newly_traced) = state.traces.start(start.cause.as_ref(), &start.config.meta, &start.reason);
         if let Some(cause) = start.cause.as_ref().filter(|_| is_newly_traced) {
             state.send_on_lease(cause, LeaseEvent::Traced);
         }
         start.trace = traces::trace_parent(&span).map(|parent| parent.trace_id).or(start.trace);
         span.record("trace_id", start.trace.map(tracing::field::display));
-        let code = match state.functions.get(start.route.meta.key()) {
+        let code = match state.functions.get(start.config.meta.key()) {
             Some(entry) => entry.function.code.clone().map_err(|cause| StartError::Load(cause.to_string())),
             None => Err(StartError::Load("it was deleted".to_owned())),
         };
@@ -43,14 +43,14 @@ impl Driver {
 
     /// Starts the pod, reports the outcome to the ledger, and then watches the pod until it is gone.
     async fn start_pod(self: Arc<Self>, start: Start, code: Result<Code, StartError>, span: Span) {
-        let Start { id, route, reason, trace: trace_id, .. } = start;
-        let function = route.meta.key();
+        let Start { id, config, reason, trace: trace_id, .. } = start;
+        let function = config.meta.key();
         if code.is_err() {
             self.wait_for_references(function).await;
         }
         let began = Instant::now();
         let start = async {
-            let start = async { self.backend.start(route.clone(), code?, self.start_hooks(function, id)).await };
+            let start = async { self.backend.start(config.clone(), code?, self.start_hooks(function, id)).await };
             // A panic is caught, because a start that never reported back would count against `concurrency` for ever.
             let outcome = AssertUnwindSafe(start).catch_unwind().await;
             let pod = outcome.unwrap_or_else(|_| Err(StartError::NoPod("the back end panicked".to_owned())))?;
@@ -60,7 +60,7 @@ impl Driver {
         let outcome = traces::step(span, start).await;
 
         let took = began.elapsed();
-        let resource_version = route.meta.resource_version();
+        let resource_version = config.meta.resource_version();
         let logged_trace = trace_id.map(tracing::field::display);
         let event = |kind, pod: Option<&PodName>| {
             Event { took: Some(took), trace_id, ..Event::new(kind, (&reason).into()) }.of(function, pod)
@@ -72,7 +72,7 @@ impl Driver {
                     reason = reason.to_string(), trace_id = logged_trace, "started a pod"
                 );
                 self.update(|state, now| {
-                    state.finish_start(&route, id, None);
+                    state.finish_start(&config, id, None);
                     state.events.record(event(EventKind::Started, Some(&pod.name)));
                     if let Some(counters) = state.counters(function) {
                         counters.pod_started(&pod.name, &reason, took);
@@ -86,12 +86,12 @@ impl Driver {
                     counters.totals.start_errors += 1;
                 }
                 state.ledger.start_failed(now, function, id, cause.clone());
-                if state.finish_start(&route, id, Some(cause.clone())) {
+                if state.finish_start(&config, id, Some(cause.clone())) {
                     error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
                     state
                         .events
                         .record(Event { error: Some(cause.to_string()), ..event(EventKind::StartFailed, None) });
-                    self.backend.warn(&route, Warning::from(&cause), &cause.to_string());
+                    self.backend.warn(&config, Warning::from(&cause), &cause.to_string());
                 }
             }),
         }
@@ -121,7 +121,7 @@ impl Driver {
         while let Some(crash) = crashes.next().await {
             warn!(function = %crash.function, "{}", crash.cause);
             if let Some(entry) = self.state.lock().functions.get_mut(&crash.function) {
-                self.backend.warn(&entry.function.route, crash.warning, &crash.cause);
+                self.backend.warn(&entry.function.config, crash.warning, &crash.cause);
                 entry.last_crash = Some(crash.cause);
             }
         }
@@ -131,7 +131,7 @@ impl Driver {
     fn start_hooks(self: &Arc<Self>, function: &Key, start: StartId) -> StartHooks {
         let driver = self.clone();
         let key = function.clone();
-        let began = move || driver.update(|state, _| state.ledger.start_began(&key, start));
+        let on_pod_taken = move || driver.update(|state, _| state.ledger.start_took_pod(&key, start));
 
         let driver = self.clone();
         let key = function.clone();
@@ -147,16 +147,16 @@ impl Driver {
                 is_waiting || state.ledger.evict_one(now, &key, candidates)
             })
         };
-        StartHooks { evict_pod: Box::new(evict_pod), began: Box::new(began) }
+        StartHooks { evict_pod: Box::new(evict_pod), on_pod_taken: Box::new(on_pod_taken) }
     }
 }
 
 impl State {
     /// Returns whether the outcome is worth reporting. It is not if it repeats the last, or the code has been replaced.
-    fn finish_start(&mut self, route: &FunctionRoute, start: StartId, failure: Option<StartError>) -> bool {
+    fn finish_start(&mut self, config: &FunctionConfig, start: StartId, failure: Option<StartError>) -> bool {
         self.starts.remove(&start);
-        let function = route.meta.key();
-        let is_replaced = self.functions.get(function).is_some_and(|it| it.function.route.revision != route.revision);
+        let function = config.meta.key();
+        let is_replaced = self.functions.get(function).is_some_and(|it| it.function.config.revision != config.revision);
         !is_replaced && self.set_last_failure(function, failure)
     }
 }

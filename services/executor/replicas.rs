@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     catalog::Function,
-    contract::{Event, EventKind, FunctionRoute, Key},
+    contract::{Event, EventKind, FunctionConfig, Key},
     supervisor,
 };
 
@@ -51,25 +51,25 @@ impl Driver {
         AbortOnDropHandle::new(supervisor::spawn("replicas", async move {
             while let Some(outcome) = replicas.next().await {
                 match outcome {
-                    Ok(replica) => driver.replica_ready(&function.route, replica),
+                    Ok(replica) => driver.replica_ready(&function.config, replica),
                     Err(cause) => {
                         if function.fault().is_some() {
-                            driver.wait_for_references(function.route.meta.key()).await;
+                            driver.wait_for_references(function.config.meta.key()).await;
                         }
-                        driver.replicas_failed(&function.route, cause);
+                        driver.replicas_failed(&function.config, cause);
                     }
                 }
             }
         }))
     }
 
-    fn replica_ready(self: &Arc<Self>, route: &FunctionRoute, replica: StartedPod) {
-        let function = route.meta.key();
+    fn replica_ready(self: &Arc<Self>, config: &FunctionConfig, replica: StartedPod) {
+        let function = config.meta.key();
         let pod = &replica.name;
         let is_new = self.update(|state, now| {
             let is_first = state.ledger.function(function).is_some_and(|info| info.pods == 0);
             if !self.backend.resume_replica(pod)
-                || !state.ledger.replica_ready(now, route, pod.clone(), replica.endpoint.clone())
+                || !state.ledger.replica_ready(now, config, pod.clone(), replica.endpoint.clone())
             {
                 return false;
             }
@@ -86,21 +86,21 @@ impl Driver {
             true
         });
         if is_new {
-            info!(%function, resource_version = %route.meta.resource_version(), %pod, "a replica is ready");
+            info!(%function, resource_version = %config.meta.resource_version(), %pod, "a replica is ready");
             supervisor::spawn("pod watch", self.clone().watch_pod(function.clone(), replica));
         }
     }
 
-    fn replicas_failed(self: &Arc<Self>, route: &FunctionRoute, cause: StartError) {
-        let function = route.meta.key();
+    fn replicas_failed(self: &Arc<Self>, config: &FunctionConfig, cause: StartError) {
+        let function = config.meta.key();
         self.update(|state, now| {
-            state.ledger.replicas_failed(now, route, cause.clone());
+            state.ledger.replicas_failed(now, config, cause.clone());
             if state.set_last_failure(function, Some(cause.clone())) {
-                error!(%function, resource_version = %route.meta.resource_version(), "cannot start a replica: {cause}");
+                error!(%function, resource_version = %config.meta.resource_version(), "cannot start a replica: {cause}");
                 if let Some(counters) = state.counters(function) {
                     counters.totals.start_errors += 1;
                 }
-                self.backend.warn(route, Warning::from(&cause), &cause.to_string());
+                self.backend.warn(config, Warning::from(&cause), &cause.to_string());
                 let event = Event::new(EventKind::StartFailed, (&StartReason::Scaled).into());
                 state.events.record(Event { error: Some(cause.to_string()), ..event.of(function, None::<&str>) });
             }

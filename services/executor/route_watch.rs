@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::contract::{FunctionRoute, Key, RouteChange, RouteUpdate, Trigger};
+use crate::contract::{FunctionConfig, Key, RouteChange, RouteUpdate, Trigger};
 
 const CHANGES_PER_MESSAGE: usize = 256;
 /// A watcher that falls more than this many messages behind is disconnected, and starts again from a snapshot.
@@ -14,7 +14,7 @@ const MAX_LAG: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct RouteWatchers {
-    functions: BTreeMap<Key, Arc<FunctionRoute>>,
+    functions: BTreeMap<Key, Arc<FunctionConfig>>,
     triggers: BTreeMap<Key, Arc<Trigger>>,
     watchers: Vec<mpsc::Sender<RouteUpdate>>,
 }
@@ -23,7 +23,7 @@ impl RouteWatchers {
     pub fn publish(&mut self, changes: Vec<RouteChange>) {
         for change in &changes {
             match change {
-                RouteChange::Function(route) => drop(self.functions.insert(route.meta.key().clone(), route.clone())),
+                RouteChange::Function(config) => drop(self.functions.insert(config.meta.key().clone(), config.clone())),
                 RouteChange::FunctionRemoved(key) => drop(self.functions.remove(key)),
                 RouteChange::Trigger(trigger) => drop(self.triggers.insert(trigger.key.clone(), trigger.clone())),
                 RouteChange::TriggerRemoved(key) => drop(self.triggers.remove(key)),
@@ -50,10 +50,10 @@ fn messages(changes: &[RouteChange]) -> impl Iterator<Item = RouteUpdate> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{key, limits, route};
+    use crate::testing::{config, key, limits};
 
     fn function(name: &str) -> RouteChange {
-        RouteChange::Function(route(name, 1, limits(1, 1)))
+        RouteChange::Function(config(name, 1, limits(1, 1)))
     }
 
     #[tokio::test]

@@ -23,10 +23,10 @@ use super::{
 use crate::{
     catalog::{Change, Code, Environment, Function, NoCode},
     contract::{
-        Acquire, Client, Error, FunctionRoute, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
+        Acquire, Client, Error, FunctionConfig, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
         server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
     },
-    testing::{code, limits, meta, route},
+    testing::{code, config, limits, meta},
 };
 
 /// Counts down, and panics while there was something left.
@@ -47,7 +47,7 @@ impl Backend for Pods {
 
     fn start(
         &self,
-        _: Arc<FunctionRoute>,
+        _: Arc<FunctionConfig>,
         _: Code,
         _: StartHooks,
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
@@ -104,7 +104,7 @@ fn open_gate<Api: Clone + Send + Sync + 'static>(api: &Api) -> server::Gate<Api>
 async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let pods = Arc::new(Pods::default());
     let executor = Executor::new(pods.clone());
-    let function = Function { route: route("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
+    let function = Function { config: config("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
     executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -141,7 +141,7 @@ async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
 async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
     let (client, _, faulty) = serve(1).await;
     let set = async |generation, code| {
-        let function = Function { route: route("f", generation, limits(1, 1)), code, scaling: None };
+        let function = Function { config: config("f", generation, limits(1, 1)), code, scaling: None };
         faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
     set(2, Err(NoCode::Broken("Environment default/python does not exist".into()))).await;

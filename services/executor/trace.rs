@@ -23,7 +23,7 @@ impl AcquireTrace {
     pub fn begin(acquire: &Acquire) -> Self {
         let server = traces::lease_server_span(acquire.trace, &acquire.function);
         let queue = if server.is_disabled() { Span::none() } else { info_span!(parent: &server, "queue") };
-        Self { queue, server, from_router: acquire.holder.is_some() }
+        Self { queue, server, from_router: acquire.router_lease.is_some() }
     }
 
     /// Records a refusal. Returns true if the router must be sent [`LeaseEvent::Traced`].

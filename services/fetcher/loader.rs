@@ -153,7 +153,7 @@ fn explain(error: reqwest::Error) -> anyhow::Error {
     // reqwest counts the TLS handshake as connecting. Only a failure of TCP itself has an OS error as its root cause.
     let is_os_error = cause.downcast_ref::<io::Error>().is_some_and(|cause| cause.raw_os_error().is_some());
     let step = match (is_connect, is_timeout, is_os_error) {
-        (false, _, _) => "it did not take the order",
+        (false, _, _) => "the request to it failed",
         (true, true, _) => "it does not answer",
         (true, false, true) => "cannot connect",
         (true, false, false) => "it did not prove to be this pod's",

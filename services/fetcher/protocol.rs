@@ -121,8 +121,8 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
 pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, Code)> {
     // The parser's error is dropped, because it could quote a secret.
     let request: SpecializeRequest =
-        serde_json::from_slice(bytes).ok().context("the order is not one that this version reads")?;
-    ensure!(request.pod_uid == pod.as_str(), "the order is for another pod");
+        serde_json::from_slice(bytes).ok().context("the specialize request is not one that this version reads")?;
+    ensure!(request.pod_uid == pod.as_str(), "the specialize request is for another pod");
     let function = FunctionMeta::new(
         Namespace::new(request.function.namespace)?,
         Name::new(request.function.name)?,

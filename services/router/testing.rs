@@ -35,7 +35,7 @@ use super::{
 };
 use crate::{
     contract::{Cors, Grant, LeaseEvent, PodName, TraceParent, Trigger},
-    testing::{key, limits, meta, route},
+    testing::{config, key, limits, meta},
 };
 
 /// For a slot whose pod is never dialled.
@@ -101,7 +101,7 @@ pub fn grant(address: SocketAddr) -> Grant {
         lease_id: "1".into(),
         address,
         pod: PodName::new("pod").unwrap(),
-        revision: route("f", 1, limits(1, 1)).revision.clone(),
+        revision: config("f", 1, limits(1, 1)).revision.clone(),
         function: meta("f", 1),
         fetcher: None,
         once: false,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     contract::{
-        Acquire, FromRouter, FunctionKind, FunctionRoute, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter,
+        Acquire, FromRouter, FunctionConfig, FunctionKind, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter,
     },
     executor::{
         backend::{Endpoint, StartError},
@@ -30,9 +30,9 @@ pub struct Executor {
     pub ledger: Option<Ledger>,
     pub incarnation: usize,
     pub frozen_until: Instant,
-    pub starts: BTreeMap<StartId, Arc<FunctionRoute>>,
+    pub starts: BTreeMap<StartId, Arc<FunctionConfig>>,
     /// The catalog as this executor has read it.
-    pub routes: [Option<Arc<FunctionRoute>>; FUNCTIONS.len()],
+    pub routes: [Option<Arc<FunctionConfig>>; FUNCTIONS.len()],
     /// The open lease streams, each with its connection and function.
     streams: BTreeMap<LeaseId, (usize, usize)>,
     sessions: BTreeMap<RouterId, usize>,
@@ -113,7 +113,7 @@ impl World {
                 let connection = self.executor.sessions.remove(&router).unwrap();
                 self.send_to_router(connection, FromExecutor::Closed);
             }
-            Command::Start(Start { id, route: function, .. }) => {
+            Command::Start(Start { id, config: function, .. }) => {
                 let real = self.executor.routes[index_of(function.meta.key())].clone().unwrap();
                 assert_eq!(real.revision, function.revision, "fresh: old code is started");
                 self.check_start(&real);
@@ -152,19 +152,19 @@ impl World {
             }
             ToExecutor::WatchRoutes => {
                 self.connections[connection].watches_routes = true;
-                for (function, route) in self.executor.routes.clone().into_iter().enumerate() {
-                    self.send_to_router(connection, FromExecutor::Route(function, route));
+                for (function, config) in self.executor.routes.clone().into_iter().enumerate() {
+                    self.send_to_router(connection, FromExecutor::Route(function, config));
                 }
             }
             ToExecutor::Acquire(number, function) => {
                 let id = LeaseId::of(&session.router, number);
                 let index = index_of(function.key());
                 if self.bug == Some(Bug::PanicWithoutGuard) && self.rng.u8(..4) == 0 {
-                    let unguarded = Acquire { function: function.clone(), holder: None, trace: None };
+                    let unguarded = Acquire { function: function.clone(), router_lease: None, trace: None };
                     self.ledger(|ledger, now| ledger.acquire(now, unguarded, None));
                 }
                 self.executor.streams.insert(id.clone(), (connection, index));
-                let acquire = Acquire { function, holder: Some((session, number)), trace: None };
+                let acquire = Acquire { function, router_lease: Some((session, number)), trace: None };
                 if let Some(Err(error)) = self.ledger(|ledger, now| ledger.acquire(now, acquire, None)) {
                     self.run_command(Command::Lease(id, LeaseEvent::Ended(Err(error))));
                 }
@@ -191,11 +191,11 @@ impl World {
     }
 
     pub fn read_catalog(&mut self, function: usize) {
-        let route = self.catalog[function].route.clone();
-        self.executor.routes[function].clone_from(&route);
-        let mut given_to_ledger = route.clone();
+        let config = self.catalog[function].config.clone();
+        self.executor.routes[function].clone_from(&config);
+        let mut given_to_ledger = config.clone();
         if let Some(FunctionKind::Pooled(limits)) =
-            given_to_ledger.as_mut().map(|route| &mut Arc::make_mut(route).limits.kind)
+            given_to_ledger.as_mut().map(|config| &mut Arc::make_mut(config).limits.kind)
         {
             match self.bug {
                 Some(Bug::OneSlotTooMany) => limits.requests_per_pod = limits.requests_per_pod.saturating_add(1),
@@ -204,26 +204,26 @@ impl World {
             }
         }
         self.ledger(|ledger, now| match given_to_ledger {
-            Some(route) => ledger.set_function(now, route),
+            Some(config) => ledger.set_function(now, config),
             None => ledger.remove_function(now, &key(FUNCTIONS[function])),
         });
         for connection in 0..self.connections.len() {
             if self.connections[connection].watches_routes && self.connections[connection].is_open_at_executor {
-                self.send_to_router(connection, FromExecutor::Route(function, route.clone()));
+                self.send_to_router(connection, FromExecutor::Route(function, config.clone()));
             }
         }
     }
 
-    pub fn start_began(&mut self, start: StartId) {
-        if let Some(route) = self.executor.starts.get(&start).cloned() {
-            self.ledger(|ledger, _| ledger.start_began(route.meta.key(), start));
+    pub fn start_took_pod(&mut self, start: StartId) {
+        if let Some(config) = self.executor.starts.get(&start).cloned() {
+            self.ledger(|ledger, _| ledger.start_took_pod(config.meta.key(), start));
         }
     }
 
     pub fn loaded(&mut self, start: StartId) {
-        let Some(route) = self.executor.starts.remove(&start) else { return };
-        let function = route.meta.key();
-        let failure = if self.catalog[index_of(function)].broken_generations.contains(&route.meta.generation().get()) {
+        let Some(config) = self.executor.starts.remove(&start) else { return };
+        let function = config.meta.key();
+        let failure = if self.catalog[index_of(function)].broken_generations.contains(&config.meta.generation().get()) {
             Some(StartError::Load("it does not load".into()))
         } else {
             (!self.is_fault_free && self.rng.u8(..20) == 0).then(|| StartError::NoPod("the pool is empty".into()))
@@ -232,13 +232,13 @@ impl World {
             self.ledger(|ledger, now| ledger.start_failed(now, function, start, error));
         } else {
             let name = PodName::new(format!("pod-{}", self.pods.len())).unwrap();
-            self.pods.insert(name.clone(), Pod::new(route.clone()));
+            self.pods.insert(name.clone(), Pod::new(config.clone()));
             self.ledger(|ledger, now| ledger.pod_started(now, function, start, name, endpoint()));
         }
     }
 
     pub fn pod_gone(&mut self, pod: &PodName) {
-        let function = self.pods[pod].route.meta.key().clone();
+        let function = self.pods[pod].config.meta.key().clone();
         self.ledger(|ledger, now| ledger.drain(now, &function, pod, RetireReason::Lost("it died".into())));
     }
 
@@ -256,12 +256,12 @@ impl World {
     pub fn boot(&mut self) {
         self.executor.ledger = Some(Ledger::new(self.now));
         (0..FUNCTIONS.len()).for_each(|function| self.read_catalog(function));
-        let adopt = |(name, Pod { route, .. }): (&PodName, &Pod)| AdoptedPod {
-            function: route.meta.key().clone(),
+        let adopt = |(name, Pod { config, .. }): (&PodName, &Pod)| AdoptedPod {
+            function: config.meta.key().clone(),
             name: name.clone(),
             endpoint: endpoint(),
-            revision: route.revision.clone(),
-            function_timeout: route.limits.function_timeout,
+            revision: config.revision.clone(),
+            function_timeout: config.limits.function_timeout,
         };
         let pods = self.pods.iter().filter(|(_, pod)| pod.is_running()).map(adopt).collect();
         let stored_routers = self.executor.stored_routers.clone();

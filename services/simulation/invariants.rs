@@ -12,7 +12,7 @@ use super::{
     world::{World, millis},
 };
 use crate::{
-    contract::{FunctionRoute, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId},
+    contract::{FunctionConfig, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId},
     router::InvocationError,
     testing::key,
 };
@@ -49,8 +49,8 @@ impl World {
     pub fn check_arrival(&self, name: &PodName, request: usize) {
         let pod = &self.pods[name];
         let Request { function, has_run, .. } = self.requests[request];
-        let limits = pod.route.limits.kind.pool_limits();
-        assert_eq!(index_of(pod.route.meta.key()), function, "a request reaches another function");
+        let limits = pod.config.limits.kind.pool_limits();
+        assert_eq!(index_of(pod.config.meta.key()), function, "a request reaches another function");
         assert!(!has_run, "at most once: request {request} runs again");
         // A new executor does not know that a pod was draining because a request timed out, so those do not count.
         let counts = |end: &&_| self.executor.incarnation == 0 || **end > self.now;
@@ -65,12 +65,13 @@ impl World {
         assert_eq!(cut, None, "safe: {name} is removed under a request");
     }
 
-    pub fn check_start(&self, route: &FunctionRoute) {
-        let function = index_of(route.meta.key());
-        let limits = route.limits.kind.pool_limits();
-        let is_healthy = |pod: &&Pod| pod.is_running() && !pod.may_be_draining && pod.route.revision == route.revision;
+    pub fn check_start(&self, config: &FunctionConfig) {
+        let function = index_of(config.meta.key());
+        let limits = config.limits.kind.pool_limits();
+        let is_healthy =
+            |pod: &&Pod| pod.is_running() && !pod.may_be_draining && pod.config.revision == config.revision;
         let pods = || self.pods.values().filter(is_healthy);
-        let starting = self.executor.starts.values().filter(|start| start.revision == route.revision).count();
+        let starting = self.executor.starts.values().filter(|start| start.revision == config.revision).count();
         assert!(
             pods().count() + starting < limits.concurrency.get() as usize,
             "exact: function {function} gets a pod too many"
@@ -146,8 +147,8 @@ impl World {
         }
         FUNCTIONS.iter().zip(&self.catalog).find_map(|(name, entry)| {
             let pods =
-                self.pods.values().filter(|pod| !pod.is_dead && *pod.route.meta.key() == key(name)).count() as u32;
-            let retained = entry.route.as_ref().map_or(0, |route| route.limits.kind.pool_limits().retain_pods);
+                self.pods.values().filter(|pod| !pod.is_dead && *pod.config.meta.key() == key(name)).count() as u32;
+            let retained = entry.config.as_ref().map_or(0, |config| config.limits.kind.pool_limits().retain_pods);
             let recorded = ledger
                 .function(&key(name))
                 .map(|it| [it.pods, it.starting_pods, it.draining_pods, it.leases, it.waiters]);

@@ -10,7 +10,7 @@ use super::{
     plan::USUAL_DELAY_MILLIS,
     world::{Event, World, millis},
 };
-use crate::contract::{FromRouter, FunctionMeta, FunctionRoute, Hello, LeaseEvent, LeaseNumber, Session, ToRouter};
+use crate::contract::{FromRouter, FunctionConfig, FunctionMeta, Hello, LeaseEvent, LeaseNumber, Session, ToRouter};
 
 /// How long the pings of each end take to find that the other is silent.
 const ROUTER_PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ pub enum ToExecutor {
 #[derive(Debug)]
 pub enum FromExecutor {
     Control(ToRouter),
-    Route(usize, Option<Arc<FunctionRoute>>),
+    Route(usize, Option<Arc<FunctionConfig>>),
     Lease(usize, LeaseNumber, LeaseEvent),
     Closed,
 }

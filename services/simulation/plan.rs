@@ -120,7 +120,7 @@ impl World {
             }
             Fault::Touch(function) => self.touch(function),
             Fault::Delete(function) => {
-                self.catalog[function].route = None;
+                self.catalog[function].config = None;
                 self.after(Duration::ZERO, Event::CatalogChanged(function));
             }
         }

@@ -7,10 +7,10 @@ use std::{
 };
 
 use super::world::{Event, World, millis};
-use crate::contract::{FunctionRoute, LeaseId, PodName};
+use crate::contract::{FunctionConfig, LeaseId, PodName};
 
 pub struct Pod {
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     /// The running requests, each with the time at which it passes the function timeout.
     pub running: BTreeMap<usize, Instant>,
     /// Every lease that it has been granted to.
@@ -24,9 +24,9 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub fn new(route: Arc<FunctionRoute>) -> Self {
+    pub fn new(config: Arc<FunctionConfig>) -> Self {
         Self {
-            route,
+            config,
             running: BTreeMap::new(),
             leases: Vec::new(),
             served: 0,
@@ -55,7 +55,7 @@ impl World {
         }
         self.check_arrival(name, request);
         let pod = self.pods.get_mut(name).unwrap();
-        pod.running.insert(request, self.now + pod.route.limits.function_timeout);
+        pod.running.insert(request, self.now + pod.config.limits.function_timeout);
         pod.served += 1;
         self.requests[request].has_run = true;
         if !pod.is_hung {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     contract::{
-        Fault, FromRouter, FunctionRoute, Generation, Grant, Hello, LeaseEvent, LeaseNumber, RouterId, Session,
+        Fault, FromRouter, FunctionConfig, Generation, Grant, Hello, LeaseEvent, LeaseNumber, RouterId, Session,
         ToRouter,
     },
     router::slots::{Effect, Policy, Slots, TICK, WaiterId},
@@ -35,7 +35,7 @@ pub struct Router {
 
 pub struct Function {
     pub slots: Slots,
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     pub leases: BTreeMap<LeaseNumber, Lease>,
     /// The request that each waiter stands for.
     pub waiters: BTreeMap<WaiterId, usize>,
@@ -130,7 +130,7 @@ impl World {
             match effect {
                 Effect::Acquire { number, .. } => {
                     state.leases.insert(number, Lease { has_stream: true, ..Lease::default() });
-                    let meta = state.route.meta.clone();
+                    let meta = state.config.meta.clone();
                     self.router_sends(router, ToExecutor::Acquire(number, meta));
                 }
                 Effect::Release { number, idle } => {
@@ -146,7 +146,7 @@ impl World {
                 Effect::Serve { waiter, number } => {
                     let request = state.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
                     // A lease on old code skips retries, because they may have arrived after that code was replaced.
-                    let is_old = state.leases[&number].grant.as_ref().unwrap().0.revision != state.route.revision;
+                    let is_old = state.leases[&number].grant.as_ref().unwrap().0.revision != state.config.revision;
                     let passed = state.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
                     assert_eq!(passed, None, "fair: a waiter is served out of order");
                     self.assign_lease(request, number);
@@ -189,7 +189,7 @@ impl World {
                 self.send_to_executor(connection, ToExecutor::WatchRoutes);
             }
             FromExecutor::Control(ToRouter::Wanted { function, demand, round }) => {
-                self.function(router, index_of(&function)).leases_owed = demand.slots;
+                self.function(router, index_of(&function)).leases_owed = demand.leases_wanted;
                 self.slots(router, index_of(&function), |slots, now| slots.wanted(now, demand, round));
             }
             FromExecutor::Control(ToRouter::Recalled { function, number }) => {
@@ -199,7 +199,7 @@ impl World {
             }
             FromExecutor::Control(ToRouter::ReportUsage { .. }) => {}
             FromExecutor::Route(function, None) => drop(self.slots(router, function, Slots::remove)),
-            FromExecutor::Route(function, Some(route)) => self.set_route(router, function, route),
+            FromExecutor::Route(function, Some(config)) => self.set_config(router, function, config),
             FromExecutor::Lease(function, number, event) => {
                 let now = self.now;
                 if let (LeaseEvent::Granted(grant), Some(lease)) =
@@ -223,15 +223,21 @@ impl World {
         }
     }
 
-    fn set_route(&mut self, router: usize, function: usize, route: Arc<FunctionRoute>) {
+    fn set_config(&mut self, router: usize, function: usize, config: Arc<FunctionConfig>) {
         let Router { functions, policy, .. } = &mut self.routers[router];
         let new = || {
-            let mut slots = Slots::new(policy.clone(), route.clone());
+            let mut slots = Slots::new(policy.clone(), config.clone());
             slots.welcomed(self.now);
-            Function { slots, route: route.clone(), leases: BTreeMap::new(), waiters: BTreeMap::new(), leases_owed: 0 }
+            Function {
+                slots,
+                config: config.clone(),
+                leases: BTreeMap::new(),
+                waiters: BTreeMap::new(),
+                leases_owed: 0,
+            }
         };
-        functions[function].get_or_insert_with(new).route = route.clone();
-        self.slots(router, function, |slots, now| slots.set_route(now, route));
+        functions[function].get_or_insert_with(new).config = config.clone();
+        self.slots(router, function, |slots, now| slots.set_config(now, config));
     }
 
     pub fn tick_router(&mut self, router: usize) {
@@ -255,7 +261,7 @@ impl World {
         let request = self.requests.len();
         let stage = Stage::Over(self.now);
         let waiting_since = self.now;
-        let generation = self.routers[router].functions[function].as_ref().map(|state| state.route.meta.generation());
+        let generation = self.routers[router].functions[function].as_ref().map(|state| state.config.meta.generation());
         self.requests.push(Request {
             router,
             function,
@@ -313,7 +319,7 @@ impl World {
         let (grant, _) = self.function(router, function).leases[&number].grant.clone().unwrap();
         if self.call_pod(&grant.pod, request) {
             self.requests[request].stage = Stage::Sent(number);
-            return self.after(self.pods[&grant.pod].route.limits.function_timeout, Event::Deadline(request));
+            return self.after(self.pods[&grant.pod].config.limits.function_timeout, Event::Deadline(request));
         }
         self.finish(request, Some(Fault::Unreachable));
         self.requests[request].retries += 1;

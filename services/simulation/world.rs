@@ -15,9 +15,9 @@ use super::{
     router::{Request, Router},
 };
 use crate::{
-    contract::{FunctionMeta, FunctionRoute, PodName, ResourceVersion},
+    contract::{FunctionConfig, FunctionMeta, PodName, ResourceVersion},
     executor::ledger::StartId,
-    testing::route,
+    testing::config,
 };
 
 /// Long enough for every timeout to pass, one after the other.
@@ -55,7 +55,7 @@ pub enum Event {
 
 #[derive(Default)]
 pub struct CatalogEntry {
-    pub route: Option<Arc<FunctionRoute>>,
+    pub config: Option<Arc<FunctionConfig>>,
     pub generation: i64,
     pub broken_generations: Vec<i64>,
 }
@@ -194,7 +194,9 @@ impl World {
             Event::ToExecutor(connection, message) => self.executor_receives(connection, message),
             Event::CatalogChanged(function) => self.read_catalog(function),
             Event::Loaded { incarnation, start } if self.executor.incarnation == incarnation => self.loaded(start),
-            Event::Began { incarnation, start } if self.executor.incarnation == incarnation => self.start_began(start),
+            Event::Began { incarnation, start } if self.executor.incarnation == incarnation => {
+                self.start_took_pod(start)
+            }
             Event::Began { .. } | Event::Loaded { .. } => {}
             Event::PodGone(pod) => self.pod_gone(&pod),
             Event::Done(request) => self.done(request),
@@ -206,13 +208,15 @@ impl World {
         let limits = self.random_limits();
         let entry = &mut self.catalog[function];
         entry.generation += 1;
-        entry.route = Some(route(FUNCTIONS[function], entry.generation, limits));
+        entry.config = Some(config(FUNCTIONS[function], entry.generation, limits));
         entry.broken_generations.extend((!loads).then_some(entry.generation));
         self.after(Duration::ZERO, Event::CatalogChanged(function));
     }
 
     pub fn touch(&mut self, function: usize) {
-        let Some(FunctionRoute { meta, .. }) = self.catalog[function].route.as_mut().map(Arc::make_mut) else { return };
+        let Some(FunctionConfig { meta, .. }) = self.catalog[function].config.as_mut().map(Arc::make_mut) else {
+            return;
+        };
         let version = ResourceVersion::new(format!("touched-{}", self.steps)).unwrap();
         *meta = FunctionMeta::new(
             meta.namespace().clone(),

@@ -14,7 +14,7 @@ use proptest::{
 use crate::{
     catalog::Code,
     contract::{
-        FunctionKind, FunctionMeta, FunctionRoute, Generation, Key, Limits, Name, Namespace, PoolLimits,
+        FunctionConfig, FunctionKind, FunctionMeta, Generation, Key, Limits, Name, Namespace, PoolLimits,
         ResourceVersion, Revision, Uid,
     },
     fetcher::testing::{environment, literal},
@@ -58,9 +58,9 @@ pub fn pooled(pool: PoolLimits) -> Limits {
     }
 }
 
-pub fn route(name: &str, generation: i64, limits: Limits) -> Arc<FunctionRoute> {
+pub fn config(name: &str, generation: i64, limits: Limits) -> Arc<FunctionConfig> {
     let revision = Revision::new(format!("{name}-{generation}")).unwrap();
-    Arc::new(FunctionRoute { meta: meta(name, generation), revision, limits })
+    Arc::new(FunctionConfig { meta: meta(name, generation), revision, limits })
 }
 
 pub fn code() -> Code {

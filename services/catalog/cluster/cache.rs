@@ -89,8 +89,8 @@ impl Cache {
         self.unlisted.iter().filter_map(namespace).collect()
     }
 
-    pub fn snapshot(&self, unread: &BTreeSet<Namespace>) -> ClusterSnapshot {
-        let mut snapshot = ClusterSnapshot { unread: unread.clone(), ..ClusterSnapshot::default() };
+    pub fn snapshot(&self, unlisted: &BTreeSet<Namespace>) -> ClusterSnapshot {
+        let mut snapshot = ClusterSnapshot { unlisted: unlisted.clone(), ..ClusterSnapshot::default() };
         for (id, record) in self.records.iter().filter(|(id, _)| self.serves(&id.key.namespace)) {
             let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
             let record = record.clone();

@@ -84,8 +84,8 @@ async fn run(
                 }
             }
             Ok(permit) = snapshots.reserve(), if is_snapshot_due => {
-                if let Some(unread) = &publisher.unread {
-                    permit.send(cache.snapshot(unread));
+                if let Some(unlisted) = &publisher.unlisted {
+                    permit.send(cache.snapshot(unlisted));
                 }
                 is_snapshot_due = false;
                 continue;
@@ -103,7 +103,7 @@ async fn run(
             if let Change::Function(function) = change
                 && let Some(cause) = function.fault()
             {
-                tracing::warn!(function = %function.route.meta, cause, "a function cannot be loaded");
+                tracing::warn!(function = %function.config.meta, cause, "a function cannot be loaded");
             }
         }
         if !batch.is_empty() && batches.send(batch).await.is_err() {

@@ -32,7 +32,7 @@ type Fetch = BoxFuture<'static, Fetched>;
 
 pub(super) struct Publisher {
     /// The unread namespaces, as last reported. `None` before the first batch.
-    pub unread: Option<BTreeSet<Namespace>>,
+    pub unlisted: Option<BTreeSet<Namespace>>,
     /// The running fetches. Pass each result to `finish_fetch`.
     pub fetches: FuturesUnordered<BoxFuture<'static, FetchResult>>,
     running_ids: BTreeSet<Id>,
@@ -50,7 +50,7 @@ pub(super) struct FetchResult {
 impl Publisher {
     pub fn new() -> Self {
         Self {
-            unread: None,
+            unlisted: None,
             fetches: FuturesUnordered::new(),
             running_ids: BTreeSet::new(),
             permits: Arc::new(Semaphore::new(FETCHES_AT_ONCE)),
@@ -60,12 +60,12 @@ impl Publisher {
 
     /// The batch is empty if nothing has changed, or if the cache has not synced yet.
     pub async fn next_batch(&mut self, cache: &mut Cache, fetch: impl Fn(Id) -> Fetch) -> Vec<Change> {
-        if self.unread.is_none() && !cache.has_synced() {
+        if self.unlisted.is_none() && !cache.has_synced() {
             return Vec::new();
         }
-        let mut unread = cache.unlisted();
+        let mut unlisted = cache.unlisted();
         let store = &mut cache.store;
-        store.unlisted = unread.clone();
+        store.unlisted = unlisted.clone();
         let mut batch = store.take_changes();
         if self.fetch_data(store, fetch).await {
             batch.extend(store.take_changes());
@@ -74,13 +74,13 @@ impl Publisher {
         store.drop_unused_data();
 
         // A function that waits for its data must not look deleted, or its pods would not be adopted.
-        unread.extend(store.incomplete_functions.iter().map(|function| function.namespace.clone()));
-        if let Some(before) = &self.unread {
-            unread.retain(|namespace| before.contains(namespace));
+        unlisted.extend(store.incomplete_functions.iter().map(|function| function.namespace.clone()));
+        if let Some(before) = &self.unlisted {
+            unlisted.retain(|namespace| before.contains(namespace));
         }
-        if self.unread.as_ref() != Some(&unread) {
-            self.unread = Some(unread.clone());
-            batch.push(Change::UnlistedNamespaces(unread));
+        if self.unlisted.as_ref() != Some(&unlisted) {
+            self.unlisted = Some(unlisted.clone());
+            batch.push(Change::UnlistedNamespaces(unlisted));
         }
         batch
     }
@@ -101,7 +101,7 @@ impl Publisher {
             };
             self.fetches.push(read.boxed());
         }
-        let wait = if self.unread.is_none() { FIRST_FETCH_WAIT } else { FETCH_WAIT };
+        let wait = if self.unlisted.is_none() { FIRST_FETCH_WAIT } else { FETCH_WAIT };
         let mut has_fetched = false;
         while !awaited.is_empty()
             && let Ok(Some(answer)) = timeout(wait, self.fetches.next()).await

@@ -22,7 +22,7 @@ pub(crate) struct ClusterSnapshot {
     pub functions: Vec<StoredObject<Function>>,
     pub triggers: Vec<StoredObject<Trigger>>,
     /// The namespaces that could not be read, so an object may exist there although it is missing here.
-    pub unread: BTreeSet<Namespace>,
+    pub unlisted: BTreeSet<Namespace>,
 }
 
 pub(crate) struct StoredObject<T> {

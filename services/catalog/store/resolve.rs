@@ -9,7 +9,7 @@ use crate::{
         digest::Hasher,
         objects::{Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, Version},
     },
-    contract::{FunctionMeta, FunctionRoute, Key},
+    contract::{FunctionConfig, FunctionMeta, Key},
 };
 
 impl ResolveError {
@@ -110,13 +110,13 @@ impl<'a> Resolver<'a> {
             replicas.content = content.add(uid.as_str()).add(replicas.content.as_str()).finish().revision();
             replicas.image.take_if(|_| is_broken);
         }
-        let route = FunctionRoute {
+        let config = FunctionConfig {
             meta: FunctionMeta::new(key.namespace.clone(), key.name.clone(), uid, resource_version, generation),
             revision: hasher.finish().revision(),
             limits: spec.limits,
         };
         let code = code.map_err(|fault| NoCode::Broken(fault.message)).and_then(|code| code.ok_or(NoCode::Container));
-        (Function { route: Arc::new(route), code, scaling }, fault)
+        (Function { config: Arc::new(config), code, scaling }, fault)
     }
 
     /// Like `code`, but returns `None` for a container function on a cluster, which has only Secrets and ConfigMaps.

@@ -19,7 +19,7 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
     documents.iter().for_each(|yaml| put(store, yaml));
     let describe = |change| match change {
         Change::Environment(environment) => format!("+environment {}", environment.key.name),
-        Change::Function(function) => format!("+function {}", function.route.meta.name()),
+        Change::Function(function) => format!("+function {}", function.config.meta.name()),
         Change::Trigger(trigger) => format!("+trigger {}", trigger.key.name),
         Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
         Change::FunctionRemoved(key) => format!("-function {}", key.name),
@@ -69,9 +69,9 @@ fn writing_the_same_again_changes_nothing() {
 fn an_edit_revises_only_the_functions_that_load_it() {
     for edit in [literal_package("a", "Yw=="), secret("db", "password: two")] {
         let mut store = two_functions();
-        let before = store.functions[&key("a")].route.clone();
+        let before = store.functions[&key("a")].config.clone();
         assert_eq!(apply(&mut store, &[edit]), ["+function a"]);
-        let after = &store.functions[&key("a")].route;
+        let after = &store.functions[&key("a")].config;
         assert_ne!(after.revision, before.revision);
         assert_eq!(after.meta, before.meta);
     }
@@ -79,8 +79,9 @@ fn an_edit_revises_only_the_functions_that_load_it() {
 
 #[test]
 fn an_environments_variables_revise_its_functions_and_its_pool_size_does_not() {
-    let revisions =
-        |store: &Store| (store.environments[&key("python")].revision.clone(), store.functions[&key("b")].route.clone());
+    let revisions = |store: &Store| {
+        (store.environments[&key("python")].revision.clone(), store.functions[&key("b")].config.clone())
+    };
     let mut store = two_functions();
     let before = revisions(&store);
     apply(&mut store, &[environment("python", "poolsize: 5")]);

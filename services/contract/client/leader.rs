@@ -26,7 +26,7 @@ const MAX_ADDRESSES: usize = 16;
 
 /// A channel to the leader. A call that finds the leader gone fails, and the next call searches for the new one.
 #[derive(Clone, Debug)]
-pub(super) struct Leader(Arc<Shared>);
+pub(super) struct LeaderChannel(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -36,7 +36,7 @@ struct Shared {
     searching: tokio::sync::Mutex<()>,
 }
 
-impl Leader {
+impl LeaderChannel {
     pub async fn find(url: &ExecutorUrl, search_timeout: Duration) -> Result<Self, Error> {
         let channel = Mutex::new(Some(search(url, search_timeout).await?));
         let shared = Shared { url: url.clone(), search_timeout, channel, searching: tokio::sync::Mutex::default() };
@@ -55,7 +55,7 @@ impl Shared {
     }
 }
 
-impl Service<Request<Body>> for Leader {
+impl Service<Request<Body>> for LeaderChannel {
     type Response = Response<Body>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;

@@ -18,7 +18,7 @@ impl Client {
     /// Dropping the future withdraws the request, so a timeout around it leaks nothing.
     pub async fn lease(&self, function: &FunctionMeta) -> Result<Lease, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
-        let acquire = Acquire { function: function.clone(), holder: None, trace: None };
+        let acquire = Acquire { function: function.clone(), router_lease: None, trace: None };
         let (stream, read_events) = self.open_lease(acquire, move |event| drop(sender.send(event)));
         tokio::spawn(read_events);
         match events.recv().await {
@@ -98,7 +98,7 @@ impl Drop for LeaseStream {
 
 /// One slot on one pod: the right to have one request there at a time.
 ///
-/// Dropping it is the untap. So is a panic, a cancelled task, or the death of the process.
+/// Dropping it gives the slot back. So does a panic, a cancelled task, or the death of the process.
 #[derive(Debug)]
 #[must_use = "dropping a lease gives its slot back; hold it until the response has been read"]
 pub struct Lease {

@@ -13,7 +13,7 @@ use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt, service_fn};
 
-use self::leader::Leader;
+use self::leader::LeaderChannel;
 pub use self::lease::Lease;
 pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
 use super::{
@@ -33,7 +33,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a fail-over one call may fail; the next finds the new leader.
 #[derive(Clone, Debug)]
 pub struct Client {
-    channel: Leader,
+    channel: LeaderChannel,
 }
 
 impl Client {
@@ -65,14 +65,14 @@ impl Client {
         if url.lacks_certificates() {
             return Err(Error::Invalid(format!("{url} needs certificates: use Client::connect_tls")));
         }
-        Ok(Self { channel: Leader::find(url, timeout).await? })
+        Ok(Self { channel: LeaderChannel::find(url, timeout).await? })
     }
 
-    fn executor(&self) -> pb::executor_client::ExecutorClient<Leader> {
+    fn executor(&self) -> pb::executor_client::ExecutorClient<LeaderChannel> {
         pb::executor_client::ExecutorClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    fn admin(&self) -> pb::admin_client::AdminClient<Leader> {
+    fn admin(&self) -> pb::admin_client::AdminClient<LeaderChannel> {
         pb::admin_client::AdminClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 

@@ -24,7 +24,7 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for Adapter<Api> {
         let trace = request.metadata().get("traceparent").and_then(|it| TraceParent::parse(it.as_bytes()));
         let mut requests = request.into_inner();
         let acquire = wire::lease::decode_acquire(first(&mut requests).await?).map_err(invalid)?;
-        let from_router = acquire.holder.is_some();
+        let from_router = acquire.router_lease.is_some();
         let call = self.api()?.acquire(Acquire { trace, ..acquire }, peer).map_err(Error::into_status)?;
         Ok(Response::new(LeaseResponses::new(requests, call, from_router)))
     }

@@ -131,7 +131,7 @@ pub fn encode_response(message: ToRouter) -> pb::ControlResponse {
         ToRouter::Welcome => Response::Welcome(pb::Welcome {}),
         ToRouter::Wanted { function, demand, round } => Response::Wanted(pb::Wanted {
             function: encode_key(&function),
-            slots: Some(demand.slots),
+            slots: Some(demand.leases_wanted),
             round,
             starting_slots: Some(demand.starting_slots),
         }),
@@ -149,7 +149,7 @@ pub fn decode_response(response: pb::ControlResponse) -> Result<Option<ToRouter>
     Ok(Some(match kind {
         Response::Welcome(_) => ToRouter::Welcome,
         Response::Wanted(wanted) => ToRouter::Wanted {
-            demand: Demand { slots: wanted.slots(), starting_slots: wanted.starting_slots() },
+            demand: Demand { leases_wanted: wanted.slots(), starting_slots: wanted.starting_slots() },
             round: wanted.round.filter(|&round| round > 0),
             function: decode_key(wanted.function)?,
         },

@@ -6,7 +6,7 @@ use super::{address, decode_meta, encode_meta, millis, pb, positive};
 use crate::contract::{Acquire, FetcherEndpoint, Grant, InvalidField, PodName, Revision, RouterId, Session, Uid};
 
 pub fn encode_acquire(acquire: Acquire) -> pb::LeaseRequest {
-    let holder = acquire.holder.map(|(session, ticket)| pb::Holder {
+    let holder = acquire.router_lease.map(|(session, ticket)| pb::Holder {
         router_id: session.router.to_string(),
         session: session.number,
         ticket,
@@ -25,7 +25,7 @@ pub fn decode_acquire(request: pb::LeaseRequest) -> Result<Acquire, InvalidField
     let holder = acquire.holder.map(|holder| {
         Ok::<_, InvalidField>((session(holder.router_id, holder.session)?, positive("ticket", holder.ticket)?))
     });
-    Ok(Acquire { trace: None, function: decode_meta(acquire.function)?, holder: holder.transpose()? })
+    Ok(Acquire { trace: None, function: decode_meta(acquire.function)?, router_lease: holder.transpose()? })
 }
 
 pub(super) fn session(router_id: String, number: u64) -> Result<Session, InvalidField> {

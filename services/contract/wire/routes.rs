@@ -7,7 +7,7 @@ use super::{
     pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
-    Cors, FunctionKind, FunctionRoute, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange, RouteUpdate,
+    Cors, FunctionConfig, FunctionKind, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange, RouteUpdate,
     Streaming, Trigger, TriggerPath,
 };
 
@@ -52,7 +52,7 @@ fn decode_change(change: Change) -> Result<RouteChange, InvalidField> {
     })
 }
 
-fn encode_function(FunctionRoute { meta, revision, limits }: &FunctionRoute) -> pb::FunctionRoute {
+fn encode_function(FunctionConfig { meta, revision, limits }: &FunctionConfig) -> pb::FunctionRoute {
     let pool = limits.kind.pool_limits();
     pb::FunctionRoute {
         meta: encode_meta(meta),
@@ -72,7 +72,7 @@ fn encode_function(FunctionRoute { meta, revision, limits }: &FunctionRoute) -> 
     }
 }
 
-fn decode_function(route: pb::FunctionRoute) -> Result<FunctionRoute, InvalidField> {
+fn decode_function(route: pb::FunctionRoute) -> Result<FunctionConfig, InvalidField> {
     let count = |field, number| NonZeroU32::new(number).ok_or(InvalidField::missing(field));
     let pool = PoolLimits {
         concurrency: count("concurrency", route.concurrency)?,
@@ -91,7 +91,7 @@ fn decode_function(route: pb::FunctionRoute) -> Result<FunctionRoute, InvalidFie
             max_duration: streaming.max_duration_millis.map(duration),
         }),
     };
-    Ok(FunctionRoute { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits })
+    Ok(FunctionConfig { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits })
 }
 
 fn encode_trigger(trigger: &Trigger) -> pb::Trigger {

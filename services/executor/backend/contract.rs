@@ -117,8 +117,8 @@ impl Subject<'_> {
     }
 
     fn start(&self, python: &str, limit: Duration) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        let route = testing::route("hello", 1, Limits { specialization_timeout: limit, ..testing::limits(10, 1) });
-        self.backend.start(route, code(&self.environment, python), Default::default())
+        let config = testing::config("hello", 1, Limits { specialization_timeout: limit, ..testing::limits(10, 1) });
+        self.backend.start(config, code(&self.environment, python), Default::default())
     }
 
     async fn retire(&self, pod: StartedPod) {

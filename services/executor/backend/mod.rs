@@ -16,7 +16,7 @@ use futures_util::{
 
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{Error, FetcherEndpoint, FunctionRoute, Key, Namespace, PodName, Revision, RouterId},
+    contract::{Error, FetcherEndpoint, FunctionConfig, Key, Namespace, PodName, Revision, RouterId},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ pub(crate) struct RunningPod {
 
 /// Asks the ledger to evict one of these specialized pods, so that a start fits into a full quota.
 ///
-/// Returns true if one of them is on its way out: the start should wait and then ask again. Returns false if the
+/// Returns true if one is on its way out, or routers have yet to say which are idle: the start should ask again later. Returns false if the
 /// function already has a pod that its callers can queue for, or if no pod can be evicted.
 pub(crate) type EvictPod = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 
@@ -129,13 +129,13 @@ pub(crate) type EvictPod = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 pub(crate) struct StartHooks {
     pub evict_pod: EvictPod,
     /// Reports that the start has claimed a pod or is about to create one. Until then it is cancelled if nobody waits.
-    pub began: Box<dyn Fn() + Send + Sync>,
+    pub on_pod_taken: Box<dyn Fn() + Send + Sync>,
 }
 
 /// Hooks that do nothing, for a start that the ledger did not ask for.
 impl Default for StartHooks {
     fn default() -> Self {
-        Self { evict_pod: Box::new(|_| false), began: Box::new(|| ()) }
+        Self { evict_pod: Box::new(|_| false), on_pod_taken: Box::new(|| ()) }
     }
 }
 
@@ -151,7 +151,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     ///
     /// The future ends within the function's specialization timeout, plus a few seconds to find out why a load failed.
     /// If it fails or is dropped, the back end removes the half-loaded pod.
-    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult>;
+    fn start(&self, function: Arc<FunctionConfig>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult>;
 
     /// Asks the pod to stop, and kills it after `grace`. Retiring a pod that is gone does nothing.
     fn retire(&self, pod: &PodName, grace: Duration);
@@ -160,7 +160,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// revision that is or becomes ready. While there is none for a known cause, it yields that error about once a
     /// second. Dropping the stream removes nothing, and does not resolve a replica's `gone`.
     fn replicate(self: Arc<Self>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
-        let cause = format!("this back end cannot run {} as replicas", function.route.meta);
+        let cause = format!("this back end cannot run {} as replicas", function.config.meta);
         Box::pin(stream::iter([Err(StartError::Load(cause))]))
     }
 
@@ -175,7 +175,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     }
 
     /// Shows the message to the function's owner, who may have no access to the executor's log.
-    fn warn(&self, _function: &FunctionRoute, _warning: Warning, _message: &str) {}
+    fn warn(&self, _function: &FunctionConfig, _warning: Warning, _message: &str) {}
 
     /// An awake function has at least one replica, and a sleeping one its `MinScale`. Until the first call, the
     /// function's scale is left as it is.
@@ -203,7 +203,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
     }
 
     /// Every environment outside the `unlisted` namespaces has been set, so any other pool there can be deleted.
-    fn catalog_is_complete(&self, _unlisted: &BTreeSet<Namespace>) {}
+    fn set_unlisted_namespaces(&self, _unlisted: &BTreeSet<Namespace>) {}
 
     /// Stores the routers that the next executor must wait for. Calls do not overlap, and a failed one is repeated.
     ///

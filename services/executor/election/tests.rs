@@ -30,7 +30,7 @@ async fn a_leader_that_makes_no_progress_stops_renewing_and_says_what_it_waits_f
     let election = election();
     let term = election.acquire(&LeaderGate::default()).await;
     let watchdog = Watchdog::new(Duration::from_millis(10));
-    watchdog.wait_for("a list of pods".into());
+    watchdog.set_waiting_for("a list of pods".into());
     let stalled = election.hold(&term, &watchdog).await.unwrap_err();
     assert_eq!(stalled.to_string(), "the leader made no progress for 10ms, waiting for a list of pods");
 

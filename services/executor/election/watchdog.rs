@@ -38,7 +38,7 @@ impl Watchdog {
     }
 
     /// Records what the leader is waiting for, to name it in the error if the leader stalls.
-    pub fn wait_for(&self, what: String) {
+    pub fn set_waiting_for(&self, what: String) {
         self.last.lock().waiting_for = what;
     }
 

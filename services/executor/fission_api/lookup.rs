@@ -16,7 +16,7 @@ use super::{
     wire::{ApiError, Metadata},
 };
 use crate::{
-    contract::{Acquire, Error, FunctionRoute, Key, LeaseEvent, server::ExecutorApi},
+    contract::{Acquire, Error, FunctionConfig, Key, LeaseEvent, server::ExecutorApi},
     executor::stopping,
 };
 
@@ -30,10 +30,10 @@ impl FissionApi {
             return Err(ApiError::new(StatusCode::BAD_REQUEST, "uid or resourceVersion is too long"));
         }
         let driver = &self.executor.driver;
-        let route = driver.route(&key)?;
+        let config = driver.config(&key)?;
         let acquire = async {
             loop {
-                let acquire = Acquire { function: driver.route(&key)?.meta.clone(), holder: None, trace: None };
+                let acquire = Acquire { function: driver.config(&key)?.meta.clone(), router_lease: None, trace: None };
                 let mut call = match self.executor.acquire(acquire, Some(peer)) {
                     // The function changed between reading its route and acquiring.
                     Err(Error::Stale(_)) => {
@@ -52,19 +52,19 @@ impl FissionApi {
                 }
             }
         };
-        let limit = route.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT);
-        let (call, grant) = timeout(limit, acquire).await.map_err(|_| limit_reached(&route))??;
+        let limit = config.limits.specialization_timeout.saturating_add(QUEUE_TIMEOUT);
+        let (call, grant) = timeout(limit, acquire).await.map_err(|_| limit_reached(&config))??;
         // The router untaps when it has the response's headers, so the body may still be streaming after the release.
         driver.update(|state, _| state.ledger.extend_grace_period(&key, &grant.pod));
         let address = grant.address;
-        let limits = driver.route(&key).unwrap_or(route).limits;
+        let limits = driver.config(&key).unwrap_or(config).limits;
         self.table.lock().insert(HeldLease { call, grant, limits, requested, last_used: Instant::now() });
         Ok(address.to_string())
     }
 }
 
 /// The answer of Fission's own executor, word for word.
-fn limit_reached(FunctionRoute { meta, limits, .. }: &FunctionRoute) -> ApiError {
+fn limit_reached(FunctionConfig { meta, limits, .. }: &FunctionConfig) -> ApiError {
     let function = format!("{}_{}_{}", meta.uid(), meta.resource_version(), meta.generation());
     let concurrency = limits.kind.pool_limits().concurrency;
     ApiError::new(

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::contract::{FunctionRoute, Key, LeaseEvent, LeaseId, PodName, Reason, RouterId, ToRouter, TraceId};
+use crate::contract::{FunctionConfig, Key, LeaseEvent, LeaseId, PodName, Reason, RouterId, ToRouter, TraceId};
 
 pub(crate) type StartId = u64;
 
@@ -27,7 +27,7 @@ pub(crate) enum Command {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Start {
     pub id: StartId,
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     pub reason: StartReason,
     /// The acquire that needs the pod, if there is one.
     pub cause: Option<LeaseId>,

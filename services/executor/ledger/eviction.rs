@@ -31,7 +31,7 @@ impl Ledger {
                 Some(_) if !pod.is_serving() => return true,
                 Some(since) => {
                     let is_retained =
-                        state.serving_pods() <= state.route.limits.kind.pool_limits().retain_pods as usize;
+                        state.serving_pods() <= state.config.limits.kind.pool_limits().retain_pods as usize;
                     idle.push((is_retained, since, key, name));
                 }
                 None => is_one_draining |= !pod.is_serving(),

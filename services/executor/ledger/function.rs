@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use super::{
     command::RetireReason, context::Context, pooled::PooledScaler, replicated::ReplicatedScaler, state::FunctionState,
 };
-use crate::contract::{Error, FunctionKind, FunctionRoute};
+use crate::contract::{Error, FunctionConfig, FunctionKind};
 
 pub(super) struct Function {
     pub state: FunctionState,
@@ -30,15 +30,15 @@ impl Scaler {
 }
 
 impl Function {
-    pub fn new(route: Arc<FunctionRoute>) -> Self {
-        let state = FunctionState::new(route);
-        Self { scaler: Scaler::new(state.route.limits.kind, &state), state, deadline: None }
+    pub fn new(config: Arc<FunctionConfig>) -> Self {
+        let state = FunctionState::new(config);
+        Self { scaler: Scaler::new(state.config.limits.kind, &state), state, deadline: None }
     }
 
     /// Applies an update. A new revision drains the old pods, but waiters keep their position in the queue.
-    pub fn set_route(&mut self, cx: &mut Context, route: Arc<FunctionRoute>) {
-        let is_new_revision = route.revision != self.state.route.revision;
-        match (&mut self.scaler, route.limits.kind) {
+    pub fn set_config(&mut self, cx: &mut Context, config: Arc<FunctionConfig>) {
+        let is_new_revision = config.revision != self.state.config.revision;
+        match (&mut self.scaler, config.limits.kind) {
             (Scaler::Pooled(scaler), FunctionKind::Pooled(limits)) => {
                 if is_new_revision {
                     scaler.replace_revision(&mut self.state, cx);
@@ -50,13 +50,13 @@ impl Function {
             }
             (_, kind) => self.restart_as(cx, kind, &RetireReason::Changed),
         }
-        self.state.route = route;
+        self.state.config = config;
         self.state.is_deleted = false;
     }
 
     pub fn delete(&mut self, cx: &mut Context) {
         self.state.is_deleted = true;
-        self.restart_as(cx, self.state.route.limits.kind, &RetireReason::Deleted);
+        self.restart_as(cx, self.state.config.limits.kind, &RetireReason::Deleted);
         self.state.refuse_waiters(cx, &Error::no_function(self.state.key()));
     }
 

@@ -84,7 +84,7 @@ impl Ledger {
         self.page_of_named_rows(query, |function| {
             let row = |(holder, waiting): (String, WaitingRequests)| {
                 let info = WaiterInfo {
-                    function: function.state.route.meta.clone(),
+                    function: function.state.config.meta.clone(),
                     holder: holder.clone(),
                     requests: waiting.count,
                     since: clock.date_of(waiting.since),
@@ -131,7 +131,7 @@ impl Function {
             Scaler::Replicated(scaler) => scaler.last_error.as_ref(),
         };
         (!self.state.is_deleted).then(|| FunctionInfo {
-            meta: self.state.route.meta.clone(),
+            meta: self.state.config.meta.clone(),
             pods: saturating_u32(stats.serving_pods),
             starting_pods: saturating_u32(stats.starting_pods),
             draining_pods: saturating_u32(stats.draining_pods),
@@ -146,7 +146,7 @@ impl Function {
 
     fn start_info(&self, origin: &Origin, clock: Clock) -> PodInfo {
         PodInfo {
-            function: self.state.route.meta.clone(),
+            function: self.state.config.meta.clone(),
             pod: None,
             address: None,
             state: PodState::Starting,

@@ -45,7 +45,7 @@ use self::{
     recovery::Recovery,
 };
 use super::backend::{Endpoint, StartError};
-use crate::contract::{Acquire, Error, FunctionRoute, Key, LeaseId, PodName};
+use crate::contract::{Acquire, Error, FunctionConfig, Key, LeaseId, PodName};
 
 pub(crate) struct Ledger {
     functions: BTreeMap<Key, Function>,
@@ -80,10 +80,10 @@ impl Ledger {
         }
     }
 
-    pub fn set_function(&mut self, now: Instant, route: Arc<FunctionRoute>) {
-        let key = route.meta.key().clone();
-        self.functions.entry(key.clone()).or_insert_with(|| Function::new(route.clone()));
-        self.update(now, &key, |function, cx| function.set_route(cx, route));
+    pub fn set_function(&mut self, now: Instant, config: Arc<FunctionConfig>) {
+        let key = config.meta.key().clone();
+        self.functions.entry(key.clone()).or_insert_with(|| Function::new(config.clone()));
+        self.update(now, &key, |function, cx| function.set_config(cx, config));
     }
 
     pub fn remove_function(&mut self, now: Instant, key: &Key) {
@@ -93,13 +93,13 @@ impl Ledger {
     /// Queues a request for a slot. The grant, or a later refusal, comes as a [`Command::Lease`].
     pub fn acquire(&mut self, now: Instant, acquire: Acquire, peer: Option<SocketAddr>) -> Result<LeaseId, Error> {
         let key = acquire.function.key().clone();
-        let id = match &acquire.holder {
+        let id = match &acquire.router_lease {
             Some((session, _)) if !self.cx.is_open(session) => return Err(Error::StaleSession),
             Some((session, number)) => LeaseId::of(&session.router, *number),
             None => LeaseId { router: None, number: self.cx.next_serial() },
         };
         if self.cx.function_of_lease.contains_key(&id) {
-            return Err(Error::Invalid(format!("number {} is already in use", id.number)));
+            return Err(Error::Invalid(format!("ticket {} is already in use", id.number)));
         }
         let trace = acquire.trace.map(|parent| parent.trace_id);
         let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace };
@@ -127,9 +127,9 @@ impl Ledger {
     }
 
     /// The start has claimed a pod or is creating one, so from now on it is finished even if nobody waits for it.
-    pub fn start_began(&mut self, key: &Key, start: StartId) {
+    pub fn start_took_pod(&mut self, key: &Key, start: StartId) {
         if let Some(Function { scaler: Scaler::Pooled(scaler), .. }) = self.functions.get_mut(key) {
-            scaler.starts.mark_begun(start);
+            scaler.starts.mark_has_pod(start);
         }
     }
 
@@ -153,18 +153,18 @@ impl Ledger {
         });
     }
 
-    /// Adds a replica of `route`. Returns false if it is already serving, or the function has changed since.
-    pub fn replica_ready(&mut self, now: Instant, route: &FunctionRoute, pod: PodName, endpoint: Endpoint) -> bool {
-        let is_added = self.update(now, route.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
-            Scaler::Replicated(scaler) if state.is_at(route) => scaler.add_replica(state, cx, pod, endpoint),
+    /// Adds a replica of `config`. Returns false if it is already serving, or the function has changed since.
+    pub fn replica_ready(&mut self, now: Instant, config: &FunctionConfig, pod: PodName, endpoint: Endpoint) -> bool {
+        let is_added = self.update(now, config.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
+            Scaler::Replicated(scaler) if state.is_at(config) => scaler.add_replica(state, cx, pod, endpoint),
             _ => false,
         });
         is_added == Some(true)
     }
 
-    pub fn replicas_failed(&mut self, now: Instant, route: &FunctionRoute, error: StartError) {
-        self.update(now, route.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
-            Scaler::Replicated(scaler) if state.is_at(route) => scaler.replicas_failed(state, cx, error),
+    pub fn replicas_failed(&mut self, now: Instant, config: &FunctionConfig, error: StartError) {
+        self.update(now, config.meta.key(), |Function { state, scaler, .. }, cx| match scaler {
+            Scaler::Replicated(scaler) if state.is_at(config) => scaler.replicas_failed(state, cx, error),
             _ => {}
         });
     }

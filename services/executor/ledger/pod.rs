@@ -12,7 +12,7 @@ use super::{
     context::Context,
 };
 use crate::{
-    contract::{FunctionMeta, FunctionRoute, LeaseId, LeaseState, PodName, PoolLimits, RouterId, TraceId},
+    contract::{FunctionConfig, FunctionMeta, LeaseId, LeaseState, PodName, PoolLimits, RouterId, TraceId},
     executor::backend::Endpoint,
 };
 
@@ -34,7 +34,8 @@ pub(super) struct Pod {
     pub leases: BTreeSet<LeaseId>,
     /// When its last request ended, as far as released leases have reported.
     pub last_used: Instant,
-    /// Until this is set, the next grant is reported as a cold start.
+    /// Until this is set, the next grant is reported as a cold start. It is preset for an adopted pod, and for a replica
+    /// that nobody waited for.
     pub was_granted: bool,
     /// The grace period with which it will be deleted.
     pub grace: Duration,
@@ -59,7 +60,7 @@ pub(super) enum Phase {
 /// A revision of a pooled function that has been replaced.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct OldRevision {
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     pub limits: PoolLimits,
     /// It may serve the waiters up to this position in the queue, who arrived before it was replaced.
     pub last_position: u64,
@@ -111,7 +112,7 @@ pub(super) struct Lease {
     pub peer: Option<SocketAddr>,
     /// False once its router has reconnected and listed it. Its recall and release then use the control stream.
     pub has_stream: bool,
-    // The rest is what its router last reported. No grant or start depends on it.
+    // The rest is what its router last reported. Listings and `eviction` read it, but no grant depends on it.
     pub busy: bool,
     pub since: Instant,
     pub requests: u64,

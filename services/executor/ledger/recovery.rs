@@ -93,7 +93,7 @@ impl Function {
         pod.was_granted = true;
         self.state.pods.insert(name.clone(), pod);
         self.state.is_recovering = true;
-        let is_current = revision == self.state.route.revision;
+        let is_current = revision == self.state.config.revision;
         match &mut self.scaler {
             Scaler::Pooled(scaler) if is_current && !scaler.limits.once_only => scaler.starts.record_success(),
             // There is no way to know whether it has already served its one request.

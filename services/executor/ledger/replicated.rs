@@ -51,7 +51,7 @@ impl ReplicatedScaler {
         state.retire_drained_pods(cx);
         // Shared leases are never wanted back. Until there is a replica, every waiter has a slot coming.
         let starting_slots = if state.serving_pods() == 0 { usize::MAX } else { 0 };
-        state.routers.send(cx, state.route.meta.key(), 0, starting_slots, |_| None);
+        state.routers.send(cx, state.config.meta.key(), 0, starting_slots, |_| None);
         self.ejected_until.values().copied().chain(wait_deadline).chain(idle_deadline).min()
     }
 
@@ -65,7 +65,7 @@ impl ReplicatedScaler {
             return std::mem::replace(&mut pod.phase, Phase::Serving) != Phase::Serving;
         }
         let origin = Origin { reason: StartReason::Scaled, since: cx.now, trace: None };
-        let mut pod = Pod::new(origin, endpoint, state.route.limits.function_timeout, cx.now);
+        let mut pod = Pod::new(origin, endpoint, state.config.limits.function_timeout, cx.now);
         // A new replica is a cold start only if someone had to wait for it.
         pod.was_granted = self.waiting_since.is_none();
         state.cold_starts += u64::from(self.waiting_since.is_some());
@@ -129,7 +129,7 @@ impl ReplicatedScaler {
             return None;
         }
         let since = waiting_since.unwrap_or(cx.now);
-        let limit = state.route.limits.specialization_timeout;
+        let limit = state.config.limits.specialization_timeout;
         if cx.now < since + limit {
             self.waiting_since = Some(since);
             return Some(since + limit);
@@ -146,7 +146,7 @@ impl ReplicatedScaler {
             state.pods.values().map(|pod| pod.last_used).fold(self.last_used.unwrap_or(cx.now), Instant::max);
         self.last_used = Some(last_used);
         let is_awake = !state.leases.is_empty() || !state.queue.is_empty() || self.needs_first_replica(state);
-        let idle_deadline = last_used + state.route.limits.idle_timeout;
+        let idle_deadline = last_used + state.config.limits.idle_timeout;
         if state.is_deleted || self.is_awake == Some(is_awake) {
             return None;
         } else if !is_awake && cx.now < idle_deadline {

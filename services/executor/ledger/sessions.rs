@@ -44,7 +44,9 @@ impl Ledger {
         self.cx.send_control(router, ToRouter::Welcome);
 
         let listed: HashSet<_> = holdings.iter().flat_map(|it| &it.leases).map(|(number, _)| *number).collect();
-        self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |it| !listed.contains(it)));
+        self.update_functions_of_router(now, router, |function, cx| {
+            function.release_if(cx, router, |it| !listed.contains(it))
+        });
         for Holding { function: key, leases } in holdings {
             let resumed = self.update(now, &key, |function, cx| {
                 leases.iter().for_each(|(number, pod)| function.resume_lease(cx, LeaseId::of(router, *number), pod));
@@ -91,7 +93,7 @@ impl Ledger {
             FromRouter::Released { number, idle } => self.release(now, &LeaseId::of(router, number), idle),
             FromRouter::Goodbye => {
                 self.end_session(now, router);
-                self.update_used_by(now, router, |function, cx| function.release_if(cx, router, |_| true));
+                self.update_functions_of_router(now, router, |function, cx| function.release_if(cx, router, |_| true));
                 self.cx.routers.remove(router);
             }
         }
@@ -108,7 +110,7 @@ impl Ledger {
         let Some(known) = self.cx.routers.get_mut(router).filter(|known| known.is_connected) else { return };
         known.is_connected = false;
         self.cx.commands.push(Command::EndSession(router.clone()));
-        self.update_used_by(now, router, |Function { state, .. }, cx| {
+        self.update_functions_of_router(now, router, |Function { state, .. }, cx| {
             let Some(demand) = state.routers.0.get_mut(router) else { return };
             demand.reset_session();
             for number in demand.queued.clone() {
@@ -133,13 +135,18 @@ impl Ledger {
         let silent = self.cx.routers.iter().filter(|(_, router)| now - router.last_heard >= ROUTER_TIMEOUT);
         for router in silent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.end_session(now, &router);
-            self.update_used_by(now, &router, |function, cx| function.router_lost(cx, &router));
+            self.update_functions_of_router(now, &router, |function, cx| function.router_lost(cx, &router));
             self.cx.routers.remove(&router);
         }
     }
 
     /// Updates every function for which the router has a lease, an acquire or waiting requests.
-    fn update_used_by(&mut self, now: Instant, router: &RouterId, mut change: impl FnMut(&mut Function, &mut Context)) {
+    fn update_functions_of_router(
+        &mut self,
+        now: Instant,
+        router: &RouterId,
+        mut change: impl FnMut(&mut Function, &mut Context),
+    ) {
         let leased = self.cx.function_of_lease.range(leases_of(router)).map(|(_, key)| key);
         let reported = self.functions.iter().filter(|(_, function)| function.state.routers.0.contains_key(router));
         for key in leased.chain(reported.map(|(key, _)| key)).cloned().collect::<BTreeSet<Key>>() {
@@ -168,7 +175,7 @@ impl Function {
                 cx.commands.push(Command::Lease(id.clone(), LeaseEvent::Ended(Ok(()))));
             }
         } else if !cx.function_of_lease.contains_key(&id) {
-            let lease = Lease::new(pod.clone(), state.route.meta.clone(), cx.now);
+            let lease = Lease::new(pod.clone(), state.config.meta.clone(), cx.now);
             state.insert_lease(cx, id.clone(), Lease { has_stream: false, ..lease });
         }
         let pod = state.leases.get(&id).and_then(|lease| state.pods.get_key_value(&lease.pod));

@@ -14,11 +14,11 @@ use super::{
     queue::{Queue, Waiter},
 };
 use crate::contract::{
-    Error, FunctionKind, FunctionRoute, Grant, Key, LeaseEvent, LeaseId, LeaseState, MAX_WAITERS, PodName, ToRouter,
+    Error, FunctionConfig, FunctionKind, Grant, Key, LeaseEvent, LeaseId, LeaseState, MAX_WAITERS, PodName, ToRouter,
 };
 
 pub(super) struct FunctionState {
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     /// A deleted function stays in the ledger until its pods have drained.
     pub is_deleted: bool,
     /// It has adopted pods whose leases are not all known yet, so nothing is granted, started or retired.
@@ -35,9 +35,9 @@ pub(super) struct FunctionState {
 }
 
 impl FunctionState {
-    pub fn new(route: Arc<FunctionRoute>) -> Self {
+    pub fn new(config: Arc<FunctionConfig>) -> Self {
         Self {
-            route,
+            config,
             is_deleted: false,
             is_recovering: false,
             pods: BTreeMap::new(),
@@ -52,12 +52,12 @@ impl FunctionState {
     }
 
     pub fn key(&self) -> &Key {
-        self.route.meta.key()
+        self.config.meta.key()
     }
 
-    /// Whether `route` is still the function's current revision.
-    pub fn is_at(&self, route: &FunctionRoute) -> bool {
-        !self.is_deleted && self.route.revision == route.revision
+    /// Whether `config` is still the function's current revision.
+    pub fn is_at(&self, config: &FunctionConfig) -> bool {
+        !self.is_deleted && self.config.revision == config.revision
     }
 
     pub fn serving_pods(&self) -> usize {
@@ -80,8 +80,8 @@ impl FunctionState {
     pub fn enqueue(&mut self, cx: &mut Context, waiter: Waiter) -> Result<(), Error> {
         if self.is_deleted {
             return Err(Error::no_function(self.key()));
-        } else if !waiter.function.same_spec(&self.route.meta) {
-            return Err(Error::Stale(Box::new(self.route.meta.clone())));
+        } else if !waiter.function.same_spec(&self.config.meta) {
+            return Err(Error::Stale(Box::new(self.config.meta.clone())));
         } else if self.queue.len() >= MAX_WAITERS {
             return Err(Error::QueueFull);
         }
@@ -102,16 +102,16 @@ impl FunctionState {
     /// Gives a slot on the pod to a waiter that has been taken from the queue.
     pub fn grant(&mut self, cx: &mut Context, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
         let Some(pod) = self.pods.get_mut(&name) else { return };
-        let route = pod.old_revision().map_or(&self.route, |old| &old.route);
+        let config = pod.old_revision().map_or(&self.config, |old| &old.config);
         let grant = Grant {
             lease_id: id.to_string(),
             address: pod.endpoint.address,
             fetcher: pod.endpoint.fetcher.clone(),
             pod: name.clone(),
-            revision: route.revision.clone(),
-            function: route.meta.clone(),
-            once: matches!(route.limits.kind, FunctionKind::Pooled(limits) if limits.once_only),
-            shared: matches!(route.limits.kind, FunctionKind::Replicated { .. }),
+            revision: config.revision.clone(),
+            function: config.meta.clone(),
+            once: matches!(config.limits.kind, FunctionKind::Pooled(limits) if limits.once_only),
+            shared: matches!(config.limits.kind, FunctionKind::Replicated { .. }),
             cold_start: !pod.was_granted,
         };
         pod.was_granted = true;
@@ -191,7 +191,7 @@ impl FunctionState {
                 Phase::Outdated(_) => RetireReason::Changed,
                 Phase::Serving | Phase::Spent => RetireReason::OnceOnly,
             };
-            let function = self.route.meta.key().clone();
+            let function = self.config.meta.key().clone();
             cx.commands.push(Command::Retire { function, pod: name, grace: pod.grace, reason });
         }
     }

@@ -60,7 +60,7 @@ impl Function {
             },
             requests: state.requests,
             recalls: state.recalls,
-            function_timeout: state.route.limits.function_timeout,
+            function_timeout: state.config.limits.function_timeout,
             oldest_direct_lease: direct_leases.map(|(_, lease)| lease.since).min(),
             ..FunctionStats::default()
         };

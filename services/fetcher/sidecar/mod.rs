@@ -149,7 +149,9 @@ async fn prove_identity(State(sidecar): Shared, uri: Uri) -> String {
 async fn specialize(State(sidecar): Shared, headers: HeaderMap, body: Body) -> Response {
     let request = match to_bytes(body, MAX_REQUEST_BYTES).await {
         Ok(request) => request,
-        Err(error) => return (StatusCode::BAD_REQUEST, format!("cannot read the order: {error}")).into_response(),
+        Err(error) => {
+            return (StatusCode::BAD_REQUEST, format!("cannot read the specialize request: {error}")).into_response();
+        }
     };
     let (status, reason) = match sidecar.specialization.run(request, &headers).await {
         Ok(()) => (StatusCode::OK, String::new()),

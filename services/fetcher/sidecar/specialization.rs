@@ -81,11 +81,11 @@ impl Specialization {
         match &*state {
             State::Generic => {}
             State::Started { request_digest, outcome } if *request_digest == digest => return Ok(outcome.clone()),
-            State::Started { .. } => bail!("this pod has taken another order"),
-            State::StartedBeforeRestart => bail!("this pod took an order before its fetcher restarted"),
+            State::Started { .. } => bail!("this pod was already asked to load another function"),
+            State::StartedBeforeRestart => bail!("this pod was asked to load a function before its fetcher restarted"),
         }
         let (function, code) = protocol::decode(&request, &self.settings.pod_uid)?;
-        File::create_new(self.settings.state.join(MARKER_FILE)).context("cannot record the order")?;
+        File::create_new(self.settings.state.join(MARKER_FILE)).context("cannot record the specialize request")?;
         let signature = headers.iter().filter(|(name, _)| SIGNATURE_HEADERS.contains(&name.as_str()));
         let signature = signature.map(|(name, value)| (name.clone(), value.clone())).collect();
         let this = self.clone();

@@ -49,7 +49,7 @@ async fn a_pod_is_specialized_only_once_even_after_a_restart() {
     let first = code("first");
     assert_eq!(tokio::join!(ask_to_load(&pod, &first), ask_to_load(&pod, &first)), (Ok(()), Ok(())));
     assert_eq!(ask_to_load(&pod, &first).await, Ok(()));
-    assert_bad_pod(ask_to_load(&pod, &code("second")).await, "another order");
+    assert_bad_pod(ask_to_load(&pod, &code("second")).await, "another function");
     pod.restart().await;
     assert_bad_pod(ask_to_load(&pod, &first).await, "restarted");
     assert_bad_pod(ask_to_load(&pod, &code("second")).await, "restarted");
@@ -70,12 +70,12 @@ async fn only_the_executors_request_for_this_pod_is_accepted() {
     let pod = Pod::start("uid-1", runtime.address).await;
     let code = code("code");
     let forger = Loader::new(&Loader::new_key().unwrap(), None).unwrap();
-    assert_bad_pod(forger.load(&pod.fetcher, &meta("hello"), &code).await, "did not take the order");
+    assert_bad_pod(forger.load(&pod.fetcher, &meta("hello"), &code).await, "the request to it failed");
     let predecessor = FetcherEndpoint { pod_uid: Uid::new("uid-0").unwrap(), ..pod.fetcher.clone() };
     assert_bad_pod(loader().load(&predecessor, &meta("hello"), &code).await, "did not prove");
     let misdirected = protocol::encode(&predecessor.pod_uid, &meta("hello"), &code).unwrap();
     let (_, reason) = loader().send(&pod.fetcher, misdirected, &code.archive).await.unwrap();
-    assert_eq!(reason, "the order is for another pod");
+    assert_eq!(reason, "the specialize request is for another pod");
     let oversized = vec![b' '; MAX_REQUEST_BYTES + 1].into();
     let (status, _) = loader().send(&pod.fetcher, oversized, &code.archive).await.unwrap();
     assert_eq!(status, StatusCode::BAD_REQUEST);

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     contract::{
-        Acquire, Fault, FromRouter, FunctionMeta, FunctionRoute, Grant, Holding, Key, LeaseEvent, LeaseNumber,
+        Acquire, Fault, FromRouter, FunctionConfig, FunctionMeta, Grant, Holding, Key, LeaseEvent, LeaseNumber,
         LeaseStream, TraceParent,
     },
     router::{budget::Budget, error::InvocationError, stats::FunctionStats},
@@ -68,7 +68,7 @@ struct QueuedRequest {
 struct Assignment {
     number: LeaseNumber,
     grant: Arc<Grant>,
-    route: Arc<FunctionRoute>,
+    config: Arc<FunctionConfig>,
 }
 
 pub(crate) enum Acquired {
@@ -78,14 +78,14 @@ pub(crate) enum Acquired {
 
 impl Function {
     pub(super) fn new(
-        route: Arc<FunctionRoute>,
+        config: Arc<FunctionConfig>,
         policy: Arc<Policy>,
         active: Arc<ActiveFunctions>,
         max_requests: usize,
         budget: Arc<Budget>,
     ) -> Arc<Self> {
-        let key = route.meta.key().clone();
-        let slots = Slots::new(policy, route);
+        let key = config.meta.key().clone();
+        let slots = Slots::new(policy, config);
         let state =
             State { slots, connection: None, leases: BTreeMap::new(), waiters: BTreeMap::new(), is_active: false };
         let requests = Arc::new(Semaphore::new(max_requests));
@@ -126,7 +126,7 @@ impl Function {
     }
 
     pub fn meta(&self) -> FunctionMeta {
-        self.state.lock().slots.route().meta.clone()
+        self.state.lock().slots.config().meta.clone()
     }
 
     /// The age of the oldest request in flight that `functionTimeout` covers.
@@ -195,13 +195,13 @@ impl Function {
     /// Asks the executor for a lease. The call becomes part of the trace of the request `waiter`.
     fn open_lease(self: &Arc<Self>, state: &mut State, number: LeaseNumber, waiter: WaiterId) {
         let Some(connection) = &state.connection else { return };
-        let meta = state.slots.route().meta.clone();
+        let meta = state.slots.config().meta.clone();
         let request = state.waiters.get(&waiter);
         let span = request.map_or_else(Span::none, |request| traces::lease_client_span(&request.span, &meta));
         let trace = traces::trace_parent(&span);
         let acquire = Acquire {
             function: meta,
-            holder: Some((connection.session.clone(), number)),
+            router_lease: Some((connection.session.clone(), number)),
             trace: trace.or(request.map(|request| request.trace)),
         };
         let function = self.clone();
@@ -244,7 +244,7 @@ impl LeaseCall {
 impl State {
     fn assignment(&self, number: LeaseNumber) -> Result<Assignment, InvocationError> {
         let (grant, _) = self.slots.grant(number).ok_or(InvocationError::NoExecutor)?;
-        Ok(Assignment { number, grant: grant.clone(), route: self.slots.route().clone() })
+        Ok(Assignment { number, grant: grant.clone(), config: self.slots.config().clone() })
     }
 
     fn wake(&mut self, waiter: WaiterId, outcome: Result<Assignment, InvocationError>) {
@@ -323,8 +323,8 @@ impl Slot {
     }
 
     /// The function as it was when this slot was taken.
-    pub fn route(&self) -> &FunctionRoute {
-        &self.assignment.route
+    pub fn config(&self) -> &FunctionConfig {
+        &self.assignment.config
     }
 
     pub fn is_recalled(&self) -> bool {
@@ -334,7 +334,7 @@ impl Slot {
     /// Whether the function has been updated or deleted since this slot was taken.
     pub fn is_outdated(&self) -> bool {
         let slots = &self.function.state.lock().slots;
-        slots.route().revision != self.route().revision || slots.is_removed()
+        slots.config().revision != self.config().revision || slots.is_removed()
     }
 
     pub fn is_function_deleted(&self) -> bool {

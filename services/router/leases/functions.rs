@@ -21,7 +21,7 @@ use super::{
     slots::{Policy, Slots, TICK},
 };
 use crate::{
-    contract::{FunctionRoute, Holding, Key},
+    contract::{FunctionConfig, Holding, Key},
     router::{budget::Budget, routes::Routes},
 };
 
@@ -59,14 +59,14 @@ impl Functions {
         }
         // The table stays locked, so that the route cannot change before the new function can be told of it.
         let table = routes.table.read();
-        let route = table.functions.get(key)?;
-        Some(self.called.write().entry(key.clone()).or_insert_with(|| self.create(route.clone())).clone())
+        let config = table.functions.get(key)?;
+        Some(self.called.write().entry(key.clone()).or_insert_with(|| self.create(config.clone())).clone())
     }
 
     /// Runs with `called` locked. So a change of connection either lists the new function, or has already happened.
-    fn create(&self, route: Arc<FunctionRoute>) -> Arc<Function> {
+    fn create(&self, config: Arc<FunctionConfig>) -> Arc<Function> {
         let budget = Budget::new(self.max_buffered_bytes);
-        let function = Function::new(route, self.policy.clone(), self.active.clone(), self.max_requests, budget);
+        let function = Function::new(config, self.policy.clone(), self.active.clone(), self.max_requests, budget);
         if let Some(connection) = &*self.connection.lock() {
             function.connect(connection);
             if self.is_connected() {
@@ -83,10 +83,10 @@ impl Functions {
     }
 
     /// The route table must be locked for writing meanwhile.
-    pub(super) fn set_route(&self, route: &Arc<FunctionRoute>) {
+    pub(super) fn set_config(&self, config: &Arc<FunctionConfig>) {
         // A deleted function of the same name is reused, because the executor must get one list of that name's leases.
-        if let Some(function) = self.get(route.meta.key()) {
-            function.update(|slots, now| slots.set_route(now, route.clone()));
+        if let Some(function) = self.get(config.meta.key()) {
+            function.update(|slots, now| slots.set_config(now, config.clone()));
             self.called.write().insert(function.key.clone(), function);
         }
     }

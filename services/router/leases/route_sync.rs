@@ -52,11 +52,11 @@ impl<'a> RouteSync<'a> {
 
     fn change(&mut self, change: RouteChange) {
         match change {
-            RouteChange::Function(route) => {
-                self.unconfirmed_functions.remove(route.meta.key());
+            RouteChange::Function(config) => {
+                self.unconfirmed_functions.remove(config.meta.key());
                 let mut table = self.routes.table.write();
-                self.functions.set_route(&route);
-                table.functions.insert(route.meta.key().clone(), route);
+                self.functions.set_config(&config);
+                table.functions.insert(config.meta.key().clone(), config);
             }
             RouteChange::FunctionRemoved(key) => {
                 // This comes first, so that no scrape misses the function's part of a path's counters.

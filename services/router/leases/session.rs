@@ -176,7 +176,7 @@ impl ExecutorSession {
         let Some(connection) = self.functions.connection() else { return };
         self.report_usage(&connection, None);
         if self.functions.is_busy() {
-            self.functions.active().iter().for_each(|function| function.update(Slots::release_idle));
+            self.functions.active().iter().for_each(|function| function.update(Slots::drain_all));
         } else {
             connection.send(FromRouter::Goodbye);
         }

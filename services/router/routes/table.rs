@@ -6,14 +6,14 @@ use hashbrown::{Equivalent, HashMap};
 use http::Method;
 
 use super::{route::Route, tree::Tree};
-use crate::contract::{FunctionRoute, Key, Trigger};
+use crate::contract::{FunctionConfig, Key, Trigger};
 
 const INTERNAL: &str = "/fission-function/";
 const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Default)]
 pub(crate) struct Table {
-    pub functions: HashMap<Key, Arc<FunctionRoute>>,
+    pub functions: HashMap<Key, Arc<FunctionConfig>>,
     triggers: HashMap<Key, Arc<Route>>,
     /// By lower-case host name.
     pub(super) hosts: HashMap<String, Tree>,

@@ -5,7 +5,7 @@ use http::Method;
 use super::{table::Table, *};
 use crate::{
     contract::{Name, Trigger, TriggerPath},
-    testing::{key, limits, route},
+    testing::{config, key, limits},
 };
 
 pub(crate) fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) -> Trigger {
@@ -32,7 +32,7 @@ pub(crate) fn prefix(prefix: &str) -> TriggerPath {
 pub(crate) fn table(triggers: impl IntoIterator<Item = Trigger>) -> Table {
     let mut table = Table::default();
     for name in ["f", "g", "h"] {
-        table.functions.insert(key(name), route(name, 1, limits(1, 1)));
+        table.functions.insert(key(name), config(name, 1, limits(1, 1)));
     }
     for trigger in triggers {
         table.set_trigger(Route::compile(Arc::new(trigger), &mut RegexCache::default(), &Default::default()).unwrap());

@@ -48,7 +48,7 @@ impl Exchange {
         // If a stream does not begin in time, the caller gets an error. The pod then has `functionTimeout` more to
         // answer before it is reported.
         let now = Instant::now();
-        let grace = self.slot.route().limits.function_timeout;
+        let grace = self.slot.config().limits.function_timeout;
         let (expiry, error) = limit.expiry(now).unwrap_or((now + grace, InvocationError::TimedOut));
         self.connection.begin(request, expiry + grace);
         Either::Right(Box::pin(async move { timeout_at(expiry, self.head(interim_to)).await.unwrap_or(Err(error)) }))

@@ -97,7 +97,7 @@ async fn send(
         return Err(AttemptError::Retry { request, slot: Some(slot), is_pod_at_fault: !is_reused });
     }
 
-    request.address_to(&pod.host, &slot.route().meta);
+    request.address_to(&pod.host, &slot.config().meta);
     let limit = TimeLimit::start(&slot, stream_idle_timeout);
     // HTTP/1.0 has no interim responses, and hyper cannot send them over HTTP/2.
     let interim_to = request.caller.as_deref().filter(|_| request.version == Version::HTTP_11);
@@ -127,7 +127,7 @@ enum Dialed {
 
 async fn dial(pod: &PodConnections, slot: Slot) -> Result<Dialed, InvocationError> {
     let is_cancelled = || slot.is_recalled() || slot.is_outdated();
-    match timeout(slot.route().limits.function_timeout, pod.dial(is_cancelled)).await {
+    match timeout(slot.config().limits.function_timeout, pod.dial(is_cancelled)).await {
         // The function changed during the dial, so the request needs a pod with the new code.
         Ok(Ok(_) | Err(DialError::Cancelled)) if slot.is_outdated() => {
             Ok(Dialed::NeedsAnotherSlot { is_pod_at_fault: false })
@@ -176,7 +176,7 @@ mod tests {
     use super::*;
     use crate::{
         router::testing::{function, slot},
-        testing::{limits, route},
+        testing::{config, limits},
     };
 
     #[tokio::test]
@@ -188,7 +188,7 @@ mod tests {
             let pod = ConnectionCache::default().of(slot.grant());
             let mut dial = pin!(dial(&pod, slot));
             assert!(poll!(dial.as_mut()).is_pending());
-            function.update(|slots, now| slots.set_route(now, route("f", generation, limits(1, 1))));
+            function.update(|slots, now| slots.set_config(now, config("f", generation, limits(1, 1))));
             assert!(matches!(
                 (generation, dial.await),
                 (1, Ok(Dialed::Connected(..))) | (2, Ok(Dialed::NeedsAnotherSlot { is_pod_at_fault: false }))

@@ -24,7 +24,7 @@ pub(super) enum TimeLimit {
 
 impl TimeLimit {
     pub fn start(slot: &Slot, default_idle_timeout: Duration) -> Self {
-        let limits = &slot.route().limits;
+        let limits = &slot.config().limits;
         let now = Instant::now();
         let Some(streaming) = limits.streaming else { return Self::Fixed(now + limits.function_timeout) };
         slot.lift_time_limit();
@@ -60,7 +60,7 @@ impl TimeLimit {
         if let Self::Stream { end_after_deletion: end @ None, .. } = self
             && slot.is_function_deleted()
         {
-            *end = Some(now + slot.route().limits.function_timeout);
+            *end = Some(now + slot.config().limits.function_timeout);
         }
         let next_deletion_check = now + DELETION_CHECK_INTERVAL;
         match (self.expiry(last_frame), self) {

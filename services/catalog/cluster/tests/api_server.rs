@@ -88,10 +88,10 @@ async fn namespaces_come_and_go_and_a_forbidden_one_harms_no_other() {
     config.auth_info.impersonate = Some("reader".to_owned());
     let mut listed = Watch::start(config.try_into().unwrap(), Namespaces::Listed(names(&["a", "b"]))).await;
     listed.until(|view| view.working() == ["a/f"]).await;
-    assert_eq!(listed.view.unread, Some(names(&["b"])));
+    assert_eq!(listed.view.unlisted, Some(names(&["b"])));
     kubectl(&cluster, "create rolebinding reader -n b --clusterrole=reader --user=reader").await;
     listed.until(|view| view.working() == ["a/f", "b/f"]).await;
-    assert_eq!(listed.view.unread, Some(names(&[])));
+    assert_eq!(listed.view.unlisted, Some(names(&[])));
 
     kubectl(&cluster, "delete namespace b --wait=false").await;
     all.until(|view| view.functions.len() == 1 && view.environments.len() == 1).await;

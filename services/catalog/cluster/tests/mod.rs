@@ -52,7 +52,7 @@ fn read(id: &Id, document: &Value) -> (Version, Object) {
 struct View {
     environments: BTreeMap<String, Arc<Environment>>,
     functions: BTreeMap<String, Arc<Function>>,
-    unread: Option<BTreeSet<Namespace>>,
+    unlisted: Option<BTreeSet<Namespace>>,
 }
 
 impl View {
@@ -63,10 +63,10 @@ impl View {
                 Change::Environment(it) => drop(self.environments.insert(it.key.to_string(), it)),
                 Change::EnvironmentRemoved(key) => drop(self.environments.remove(&key.to_string()).unwrap()),
                 Change::Function(it) => {
-                    self.functions.insert(format!("{}/{}", it.route.meta.namespace(), it.route.meta.name()), it);
+                    self.functions.insert(format!("{}/{}", it.config.meta.namespace(), it.config.meta.name()), it);
                 }
                 Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
-                Change::UnlistedNamespaces(namespaces) => self.unread = Some(namespaces),
+                Change::UnlistedNamespaces(namespaces) => self.unlisted = Some(namespaces),
                 Change::Trigger(_) | Change::TriggerRemoved(_) => {}
             }
         }
@@ -77,7 +77,7 @@ impl View {
     }
 
     fn revision(&self, function: &str) -> Revision {
-        self.functions[function].route.revision.clone()
+        self.functions[function].config.revision.clone()
     }
 
     fn fault(&self, function: &str) -> &str {

@@ -31,10 +31,10 @@ fn a_forbidden_namespace_is_unread_until_it_is_listed() {
     assert_eq!(fixture.list(|source| *source != secrets_in("b")), []);
     fixture.update(Update::Forbidden(secrets_in("b")));
     assert_eq!((fixture.view.working(), fixture.view.functions.len()), (vec!["a/f"], 1));
-    assert_eq!(fixture.view.unread, Some(names(&["b"])));
+    assert_eq!(fixture.view.unlisted, Some(names(&["b"])));
 
     fixture.list(|source| *source == secrets_in("b"));
-    assert_eq!((fixture.view.working(), &fixture.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
+    assert_eq!((fixture.view.working(), &fixture.view.unlisted), (vec!["a/f", "b/f"], &Some(names(&[]))));
     assert_eq!(fixture.update(Update::Forbidden(secrets_in("b"))), []);
 }
 
@@ -60,9 +60,9 @@ fn an_environment_of_another_namespace_must_be_shared_and_read() {
     shared.store(&borrower);
     shared.list(|source| *source != secrets_in("b"));
     shared.update(Update::Forbidden(secrets_in("b")));
-    assert_eq!((shared.view.functions.len(), &shared.view.unread), (0, &Some(names(&["a", "b"]))));
+    assert_eq!((shared.view.functions.len(), &shared.view.unlisted), (0, &Some(names(&["a", "b"]))));
     shared.list(|_| true);
-    assert_eq!((shared.view.working(), &shared.view.unread), (vec!["a/f", "b/f"], &Some(names(&[]))));
+    assert_eq!((shared.view.working(), &shared.view.unlisted), (vec!["a/f", "b/f"], &Some(names(&[]))));
 
     shared.put(&function("a/f", "secrets: [{name: db, namespace: b}]"));
     assert_eq!(shared.view.fault("a/f"), "Secret b/db is outside the function's namespace, a");
@@ -95,10 +95,10 @@ fn a_function_whose_data_cannot_be_fetched_is_neither_gone_nor_broken() {
     let mut fixture = Fixture::new(Scope::default(), &tenant("a"));
     fixture.can_fetch = false;
     fixture.list(|_| true);
-    assert_eq!((fixture.view.functions.len(), &fixture.view.unread), (0, &Some(names(&["a"]))));
+    assert_eq!((fixture.view.functions.len(), &fixture.view.unlisted), (0, &Some(names(&["a"]))));
     fixture.can_fetch = true;
     fixture.publish();
-    assert_eq!((fixture.view.working(), &fixture.view.unread), (vec!["a/f"], &Some(names(&[]))));
+    assert_eq!((fixture.view.working(), &fixture.view.unlisted), (vec!["a/f"], &Some(names(&[]))));
 
     fixture.can_fetch = false;
     assert_eq!(fixture.put(&secret("a/db", "password: two")), []);

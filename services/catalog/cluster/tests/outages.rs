@@ -97,11 +97,11 @@ async fn only_a_named_secret_is_read_in_full_and_a_slow_one_is_logged_and_arrive
     let mut next = async || timeout(Duration::from_secs(30), batches.recv()).await.unwrap().unwrap();
 
     view.apply(&next().await);
-    assert_eq!((view.functions.len(), &view.unread), (0, &Some(names(&["a"]))));
+    assert_eq!((view.functions.len(), &view.unlisted), (0, &Some(names(&["a"]))));
     assert!(fs::read_to_string(&log).unwrap().contains("still reading Secret a/db"));
     gate.add_permits(1);
     view.apply(&next().await);
-    assert_eq!((view.working(), &view.unread), (vec!["a/f"], &Some(names(&[]))));
+    assert_eq!((view.working(), &view.unlisted), (vec!["a/f"], &Some(names(&[]))));
     assert!(fully_read.try_recv().unwrap().contains("metadata.name%3Ddb"));
     assert_eq!(fully_read.try_recv().ok(), None);
 }

@@ -75,7 +75,7 @@ fn a_function_keeps_its_pods_through_a_rebuild() {
     assert_eq!(fixture.set("Package a/f", "spec.deployment.literal", json!("Yw==")), []);
     fixture.set("Package a/f", "status.buildstatus", json!("succeeded"));
     let function = &fixture.view.functions["a/f"];
-    assert_eq!(function.route.meta.generation().get(), 2);
+    assert_eq!(function.config.meta.generation().get(), 2);
     assert_eq!(function.code.as_ref().unwrap().archive, crate::catalog::Archive::Literal("c".into()));
 }
 
@@ -110,7 +110,7 @@ fn a_function_whose_rebuild_failed_still_takes_new_limits() {
     let mut fixture = Fixture::started(&tenant("a"));
     fixture.set("Package a/f", "status.buildstatus", json!("failed"));
     fixture.set("Function a/f", "spec.concurrency", json!(7));
-    assert_eq!(fixture.view.functions["a/f"].route.limits.kind.pool_limits().concurrency.get(), 7);
+    assert_eq!(fixture.view.functions["a/f"].config.limits.kind.pool_limits().concurrency.get(), 7);
     assert_eq!(running(&fixture), (&literal("a"), ""));
 }
 

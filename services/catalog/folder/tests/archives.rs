@@ -58,7 +58,7 @@ fn a_zip_that_is_not_built_yet_stops_only_its_function() {
 
 #[test]
 fn the_revision_follows_the_content_and_not_the_place() {
-    let revision = |project: &Project| project.check().functions[0].route.revision.clone();
+    let revision = |project: &Project| project.check().functions[0].config.revision.clone();
     let one = project("include: [src]");
     let other = project("include: [src]");
     other.write("src/__pycache__/b.pyc", "compiled");

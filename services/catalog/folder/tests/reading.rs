@@ -63,7 +63,7 @@ fn a_file_means_the_same_however_it_was_saved_or_typed() {
         let report = project.check();
         assert_eq!(report.problems, [], "{}", String::from_utf8_lossy(&bytes));
         let [hello] = &report.functions[..] else { panic!("{report:?}") };
-        assert_eq!(hello.route.limits.kind.pool_limits().concurrency.get(), 7);
+        assert_eq!(hello.config.limits.kind.pool_limits().concurrency.get(), 7);
         assert_eq!(hello.code.as_ref().unwrap().archive, Archive::Literal("hi".into()));
     }
 }
@@ -177,7 +177,7 @@ fn of_two_declarations_the_first_is_used() {
     project.write("specs/b.yaml", function("f", "concurrency: 2"));
     project
         .assert_one_problem("Error specs/b.yaml:1: Function default/f: is declared twice; the one at specs/a.yaml:6");
-    assert_eq!(project.check().functions[0].route.limits.kind.pool_limits().concurrency.get(), 1);
+    assert_eq!(project.check().functions[0].config.limits.kind.pool_limits().concurrency.get(), 1);
 }
 
 #[test]

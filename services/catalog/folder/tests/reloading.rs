@@ -24,7 +24,7 @@ impl Watched {
         for change in tokio::time::timeout(TIMEOUT, self.batches.recv()).await.expect("no reload came").unwrap() {
             match change {
                 Change::Function(function) => {
-                    let meta = &function.route.meta;
+                    let meta = &function.config.meta;
                     self.functions.insert(format!("{}/{}", meta.namespace(), meta.name()), function)
                 }
                 Change::FunctionRemoved(key) => self.functions.remove(&key.to_string()),
@@ -44,9 +44,9 @@ impl Watched {
 
     /// Makes the edit, and waits for `default/f` to run other code.
     async fn revised_by(&mut self, edit: impl FnOnce()) -> Arc<Function> {
-        let before = self.functions["default/f"].route.revision.clone();
+        let before = self.functions["default/f"].config.revision.clone();
         edit();
-        self.until("default/f", |function| function.code.is_ok() && function.route.revision != before).await
+        self.until("default/f", |function| function.code.is_ok() && function.config.revision != before).await
     }
 }
 
@@ -66,7 +66,7 @@ fn only_function(changes: &[Change]) -> Arc<Function> {
 }
 
 fn concurrency(function: &Function) -> u32 {
-    function.route.limits.kind.pool_limits().concurrency.get()
+    function.config.limits.kind.pool_limits().concurrency.get()
 }
 
 /// Saves as editors do that never leave half a file.
@@ -89,10 +89,10 @@ async fn saving_or_deleting_a_spec_reloads_it() {
     let mut watched = Watched::start(&project).await;
 
     let written = watched.revised_by(|| project.write("specs/f.yaml", inline_function("f", "concurrency: 2"))).await;
-    assert_eq!((concurrency(&written), written.route.meta.generation().get()), (2, 2));
+    assert_eq!((concurrency(&written), written.config.meta.generation().get()), (2, 2));
     let moved = watched.revised_by(|| replace(&project, "specs/f.yaml", &inline_function("f", "concurrency: 3"))).await;
-    assert_eq!((concurrency(&moved), moved.route.meta.generation().get()), (3, 3));
-    assert_eq!(moved.route.meta.uid(), written.route.meta.uid());
+    assert_eq!((concurrency(&moved), moved.config.meta.generation().get()), (3, 3));
+    assert_eq!(moved.config.meta.uid(), written.config.meta.uid());
 
     fs::remove_file(project.path("specs/f.yaml")).unwrap();
     watched.receive().await;
@@ -112,7 +112,7 @@ async fn saving_or_adding_a_source_file_revises_its_function() {
     watched.revised_by(|| replace(&project, "src/lib/b.py", "two")).await;
     let last = watched.revised_by(|| project.write("src/new/deep/c.py", "")).await;
     assert!(matches!(&last.code.as_ref().unwrap().archive, Archive::Tree(files) if files.len() == 3));
-    assert_eq!(last.route.meta, first.route.meta);
+    assert_eq!(last.config.meta, first.config.meta);
 }
 
 #[tokio::test]
@@ -208,11 +208,11 @@ fn a_label_changes_only_the_resource_version() {
 
     replace(&project, "specs/f.yaml", &inline_function("f", "").replace("metadata: {", "metadata: {labels: {a: b}, "));
     let after = only_function(&reload(&mut folder));
-    let old = &before.route.meta;
-    let new = &after.route.meta;
+    let old = &before.config.meta;
+    let new = &after.config.meta;
     assert_ne!(new.resource_version(), old.resource_version());
     assert_eq!((new.uid(), new.generation()), (old.uid(), old.generation()));
-    assert_eq!((&after.route.revision, &after.code), (&before.route.revision, &before.code));
+    assert_eq!((&after.config.revision, &after.code), (&before.config.revision, &before.code));
 }
 
 #[test]
@@ -235,5 +235,5 @@ fn a_function_that_comes_back_changed_has_a_later_generation() {
     replace(&project, "specs/f.yaml", "");
     assert_eq!(reload(&mut folder), [Change::FunctionRemoved(crate::testing::key("f"))]);
     replace(&project, "specs/f.yaml", &inline_function("f", "concurrency: 2"));
-    assert_eq!(only_function(&reload(&mut folder)).route.meta.generation().get(), 2);
+    assert_eq!(only_function(&reload(&mut folder)).config.meta.generation().get(), 2);
 }

@@ -63,7 +63,7 @@ fn a_save_looks_at_no_other_file() {
     project.write("specs/unannounced.yaml", inline_function("g", ""));
     let (changes, _) = reload(&mut folder, &saving(&project, "specs/f.yaml", &inline_function("f", "concurrency: 7")));
     assert!(
-        matches!(&changes[..], [Change::Function(only)] if only.route.limits.kind.pool_limits().concurrency.get() == 7),
+        matches!(&changes[..], [Change::Function(only)] if only.config.limits.kind.pool_limits().concurrency.get() == 7),
         "{changes:?}"
     );
 }
@@ -79,7 +79,7 @@ fn a_save_shows_through_a_link_beside_it() {
         let (changes, _) =
             reload(&mut folder, &saving(&project, "specs/b.yaml", &inline_function("f", "concurrency: 7")));
         assert!(
-            matches!(&changes[..], [Change::Function(only)] if only.route.limits.kind.pool_limits().concurrency.get() == 7),
+            matches!(&changes[..], [Change::Function(only)] if only.config.limits.kind.pool_limits().concurrency.get() == 7),
             "{changes:?}"
         );
     }

@@ -56,7 +56,7 @@ fn adopt(ctx: &Context, name: &str, pod: &mut PodState) -> Result<Option<Inherit
         return Err(Unfit { reason: "has lost its node", grace });
     }
     let signed = claim.function_revision().filter(|_| claim.verify(&ctx.signing_key, &observed.uid, &loaded.signature));
-    let (function, revision) = signed.ok_or(Unfit { reason: "has no valid seal", grace })?;
+    let (function, revision) = signed.ok_or(Unfit { reason: "has no valid signature", grace })?;
     let reserved = pod.reserve(name, &claim).ok_or(Unfit { reason: "has no address", grace: MIN_GRACE_SECONDS })?;
     if let Some(reservation) = &mut pod.reservation {
         reservation.is_in_ledger = true;

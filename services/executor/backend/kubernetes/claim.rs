@@ -6,7 +6,7 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    contract::{FunctionRoute, Key, Revision, Uid},
+    contract::{FunctionConfig, Key, Revision, Uid},
     kubernetes::{Labels, labels},
 };
 
@@ -32,7 +32,7 @@ pub(crate) struct Loaded {
 }
 
 impl Claim {
-    pub fn new(id: String, function: &FunctionRoute) -> Self {
+    pub fn new(id: String, function: &FunctionConfig) -> Self {
         Self {
             id,
             namespace: function.meta.namespace().to_string(),

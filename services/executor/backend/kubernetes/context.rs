@@ -52,7 +52,7 @@ pub(super) struct Context {
     /// The serials of the deletions of specialized pods that the API server has not confirmed yet.
     pub pending_deletions: watch::Sender<BTreeSet<u64>>,
     /// The routers that the stored ConfigMap may name.
-    pub stored_routers: Mutex<BTreeSet<RouterId>>,
+    pub possibly_stored_routers: Mutex<BTreeSet<RouterId>>,
     pub crashes: broadcast::Sender<Crash>,
     pub writes: TaskTracker,
     pub stop: CancellationToken,
@@ -79,7 +79,7 @@ impl Context {
             state: Mutex::default(),
             state_changed: Notify::new(),
             pending_deletions: watch::Sender::default(),
-            stored_routers: Mutex::default(),
+            possibly_stored_routers: Mutex::default(),
             crashes: broadcast::Sender::new(MAX_QUEUED_CRASHES),
             writes: TaskTracker::new(),
             stop: CancellationToken::new(),

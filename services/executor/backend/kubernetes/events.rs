@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{context::Context, state::QuotaRefusal};
 use crate::{
-    contract::{FunctionMeta, FunctionRoute, Namespace},
+    contract::{FunctionConfig, FunctionMeta, Namespace},
     executor::backend::Warning,
     kubernetes::api,
 };
@@ -23,7 +23,7 @@ const HEAD_BYTES: usize = 1 << 10;
 const TAIL_BYTES: usize = 3 << 10;
 
 /// Records an Event on the Function, unless this revision had the same warning within the last minute.
-pub(super) fn warn(ctx: &Context, function: &FunctionRoute, warning: Warning, message: &str) {
+pub(super) fn warn(ctx: &Context, function: &FunctionConfig, warning: Warning, message: &str) {
     let now = Instant::now();
     let kind = (function.meta.key().clone(), function.revision.clone(), warning);
     {

@@ -43,13 +43,13 @@ pub(crate) use self::{
 use super::{Backend, Crash, Inheritance, RunningPods, StartHooks, StartResult, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{FunctionRoute, Key, Namespace, PodName, RouterId},
+    contract::{FunctionConfig, Key, Namespace, PodName, RouterId},
     kubernetes::{Installation, api},
 };
 
 /// How long a shutdown waits for the writes that are under way.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
-/// When no request is running in a pod, the ledger retires it with a grace period no longer than this.
+/// The ledger's `SHORT_GRACE`. A grace period this short tells `retire` that no request is running in the pod.
 const DRAINED_GRACE: Duration = Duration::from_secs(2);
 const BUILDER_ACCOUNT: &str = "fission-builder";
 
@@ -108,7 +108,7 @@ impl Backend for KubernetesBackend {
             let pool = state.pools.entry(name).or_default();
             pool.set_template(template.ok());
             pool.size = environment.pool_size;
-            pool.is_wanted |= !ctx.config.lazy_pools;
+            pool.is_activated |= !ctx.config.lazy_pools;
         });
     }
 
@@ -116,7 +116,7 @@ impl Backend for KubernetesBackend {
         self.remove_deployment(self.0.config.installation.pool_name(key));
     }
 
-    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
+    fn start(&self, function: Arc<FunctionConfig>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
         Box::pin(cold_start::start(self.0.clone(), function, code, hooks))
     }
 
@@ -156,7 +156,7 @@ impl Backend for KubernetesBackend {
         BroadcastStream::new(self.0.crashes.subscribe()).filter_map(|crash| future::ready(crash.ok())).boxed()
     }
 
-    fn warn(&self, function: &FunctionRoute, warning: Warning, message: &str) {
+    fn warn(&self, function: &FunctionConfig, warning: Warning, message: &str) {
         events::warn(&self.0, function, warning, message);
     }
 
@@ -194,8 +194,8 @@ impl Backend for KubernetesBackend {
         })
     }
 
-    fn catalog_is_complete(&self, unread: &BTreeSet<Namespace>) {
-        self.0.state.lock().unread = Some(unread.clone());
+    fn set_unlisted_namespaces(&self, unlisted: &BTreeSet<Namespace>) {
+        self.0.state.lock().unlisted = Some(unlisted.clone());
     }
 
     fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {

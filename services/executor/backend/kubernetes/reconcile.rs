@@ -46,7 +46,7 @@ pub(super) async fn run(ctx: Arc<Context>) {
 }
 
 fn reconcile(ctx: &Arc<Context>, rollouts: &mut Rollouts, is_resync: bool) {
-    let State { namespaces, lists, unread, .. } = &mut *ctx.state.lock();
+    let State { namespaces, lists, unlisted, .. } = &mut *ctx.state.lock();
     rollouts.retain(|_, since| since.elapsed() < ROLLOUT_TIMEOUT);
     for (namespace, state) in namespaces.iter_mut() {
         if mem::take(&mut state.is_dirty) || is_resync {
@@ -59,7 +59,7 @@ fn reconcile(ctx: &Arc<Context>, rollouts: &mut Rollouts, is_resync: bool) {
             if lists.check(WatchedKind::Deployment, namespace).is_ok() {
                 apply_pools(ctx, namespace, state, rollouts);
                 replicas::reconcile(ctx, namespace, state);
-                delete_unused_deployments(ctx, namespace, state, unread.as_ref());
+                delete_unused_deployments(ctx, namespace, state, unlisted.as_ref());
             }
         }
     }
@@ -83,7 +83,7 @@ fn apply_pools(ctx: &Arc<Context>, namespace: &Namespace, state: &mut NamespaceS
     rollouts.retain(|name, _| !has_rolled_out(state, name));
     for (name, pool) in &mut state.pools {
         let observed = state.deployments.get(name);
-        pool.is_wanted |= observed.is_some();
+        pool.is_activated |= observed.is_some();
         let may_roll_out = |is_urgent: bool| {
             if is_urgent || rollouts.len() < MAX_ROLLOUTS {
                 rollouts.entry(name.clone()).or_insert(now);
@@ -120,13 +120,13 @@ async fn apply_pool(ctx: Arc<Context>, namespace: Namespace, name: String, deplo
     }
 }
 
-/// Deletes the Deployments that no Environment or Function needs. One whose owner is in an `unread` namespace stays,
+/// Deletes the Deployments that no Environment or Function needs. One whose owner is in an `unlisted` namespace stays,
 /// since the owner may well exist.
 fn delete_unused_deployments(
     ctx: &Arc<Context>,
     namespace: &Namespace,
     state: &mut NamespaceState,
-    unread: Option<&BTreeSet<Namespace>>,
+    unlisted: Option<&BTreeSet<Namespace>>,
 ) {
     state.deletions_sent.retain(|_, at| at.elapsed() < DELETE_RETRY_INTERVAL);
     state.removed.retain(|name| state.deployments.contains_key(name));
@@ -135,7 +135,7 @@ fn delete_unused_deployments(
         let is_unused = match state.pools.get(name) {
             Some(pool) => !pool.needs_deployment(),
             None if state.replicated.contains_key(name) => false,
-            None => state.removed.contains(name) || unread.is_some_and(|all| !all.contains(&owner.namespace)),
+            None => state.removed.contains(name) || unlisted.is_some_and(|all| !all.contains(&owner.namespace)),
         };
         if is_unused && !state.deletions_sent.contains_key(name) {
             state.deletions_sent.insert(name.clone(), Instant::now());

@@ -60,7 +60,7 @@ pub(super) async fn read_routers(ctx: &Context) -> anyhow::Result<BTreeSet<Route
     let stored = get_with_retries(&what, || api::call(config_maps.get_opt(&name))).await?;
     let lines = stored.and_then(|stored| stored.data?.remove(ROUTERS)).unwrap_or_default();
     let routers: BTreeSet<_> = lines.lines().filter_map(|line| RouterId::new(line).ok()).collect();
-    ctx.stored_routers.lock().clone_from(&routers);
+    ctx.possibly_stored_routers.lock().clone_from(&routers);
     Ok(routers)
 }
 
@@ -69,7 +69,7 @@ pub(super) async fn read_routers(ctx: &Context) -> anyhow::Result<BTreeSet<Route
 /// A router is dropped only once every pod deletion requested before `serial` is confirmed. Otherwise the next leader
 /// could adopt a pod that the router is still using.
 pub(super) async fn store_routers(ctx: &Context, mut routers: BTreeSet<RouterId>, serial: u64) -> anyhow::Result<()> {
-    let stored = ctx.stored_routers.lock().clone();
+    let stored = ctx.possibly_stored_routers.lock().clone();
     if !stored.is_subset(&routers) {
         let mut pending = ctx.pending_deletions.subscribe();
         let confirmed = pending.wait_for(|pending| pending.first().is_none_or(|oldest| *oldest > serial));
@@ -83,10 +83,10 @@ pub(super) async fn store_routers(ctx: &Context, mut routers: BTreeSet<RouterId>
     let metadata = metadata(&ctx.config.installation, &name);
     let config_map = ConfigMap { metadata, data: Some([(ROUTERS.into(), lines)].into()), ..ConfigMap::default() };
     // A write that seems to fail may have taken effect.
-    ctx.stored_routers.lock().extend(routers.iter().cloned());
+    ctx.possibly_stored_routers.lock().extend(routers.iter().cloned());
     let applied = api::apply(&config_maps, &name, config_map).await;
     applied.with_context(|| format!("cannot write ConfigMap {}/{name}", ctx.config.installation.namespace))?;
-    *ctx.stored_routers.lock() = routers;
+    *ctx.possibly_stored_routers.lock() = routers;
     Ok(())
 }
 

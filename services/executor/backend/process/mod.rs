@@ -41,7 +41,7 @@ use self::{
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     catalog::{Code, Environment, Function, Language},
-    contract::{FunctionRoute, Key, PodName},
+    contract::{FunctionConfig, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
     supervisor,
     telemetry::traces::step,
@@ -115,7 +115,7 @@ impl Backend for ProcessBackend {
         self.0.pools.lock().remove(key);
     }
 
-    fn start(&self, function: Arc<FunctionRoute>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
+    fn start(&self, function: Arc<FunctionConfig>, code: Code, hooks: StartHooks) -> BoxFuture<'static, StartResult> {
         let shared = self.0.clone();
         Box::pin(async move {
             let worker = shared.specialize(&function, &code, &hooks).await?;
@@ -168,7 +168,7 @@ impl Shared {
 
     async fn specialize(
         &self,
-        function: &FunctionRoute,
+        function: &FunctionConfig,
         code: &Code,
         hooks: &StartHooks,
     ) -> Result<Worker, StartError> {
@@ -187,7 +187,7 @@ impl Shared {
                 timeout_at(deadline, step(info_span!("claim pod"), self.generic_worker(&spec, function.meta.key())))
                     .await
                     .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
-            (hooks.began)();
+            (hooks.on_pod_taken)();
             tried += 1;
             let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, function, code)))
                 .await
@@ -219,7 +219,7 @@ impl Shared {
     }
 
     /// Records a specialized worker, and forgets it again when its process has ended.
-    fn track(self: Arc<Self>, worker: Worker, function: &FunctionRoute) -> StartedPod {
+    fn track(self: Arc<Self>, worker: Worker, function: &FunctionConfig) -> StartedPod {
         let pod = worker.to_started();
         let name = worker.name.clone();
         let gone = worker.gone();
@@ -239,7 +239,7 @@ impl Shared {
 }
 
 /// Loads the function into the worker. `NoPod` means that the worker failed before it saw the function.
-async fn load(staged: WorkerFolder, worker: &Worker, function: &FunctionRoute, code: &Code) -> Result<(), StartError> {
+async fn load(staged: WorkerFolder, worker: &Worker, function: &FunctionConfig, code: &Code) -> Result<(), StartError> {
     staged.move_into(worker.folders.clone()).await?;
     // This comes before the call, since loading runs the function's own code, which may print.
     worker.output.attribute_to(function.meta.key().clone());

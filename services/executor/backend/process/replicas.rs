@@ -36,7 +36,7 @@ struct Scaler {
 }
 
 pub(super) fn replicate(shared: Arc<Shared>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
-    let is_awake = shared.replicas.lock().entry(function.route.meta.key().clone()).or_default().is_awake.subscribe();
+    let is_awake = shared.replicas.lock().entry(function.config.meta.key().clone()).or_default().is_awake.subscribe();
     let scaler = Scaler { shared, function, is_awake, failure: None };
     let running = stream::iter(scaler.running()).map(Ok);
     running.chain(stream::unfold(scaler, |mut scaler| async { Some((scaler.next().await?, scaler)) })).boxed()
@@ -44,7 +44,7 @@ pub(super) fn replicate(shared: Arc<Shared>, function: Arc<Function>) -> BoxStre
 
 impl Scaler {
     fn key(&self) -> &Key {
-        self.function.route.meta.key()
+        self.function.config.meta.key()
     }
 
     /// The running replicas of this revision. Those of other revisions are forgotten here, and the ledger retires them.
@@ -53,7 +53,7 @@ impl Scaler {
         let workers = self.shared.specialized.lock();
         let worker = |name: &PodName| workers.get(name).map(|(worker, _)| worker).filter(|worker| worker.is_running());
         let Some(set) = sets.get_mut(self.key()) else { return Vec::new() };
-        set.pods.retain(|(name, revision)| *revision == self.function.route.revision && worker(name).is_some());
+        set.pods.retain(|(name, revision)| *revision == self.function.config.revision && worker(name).is_some());
         set.pods.iter().filter_map(|(name, _)| worker(name).map(Worker::to_started)).collect()
     }
 
@@ -72,12 +72,12 @@ impl Scaler {
     }
 
     async fn start(&mut self) -> StartResult {
-        let route = &self.function.route;
+        let config = &self.function.config;
         let code = self.function.code.clone().map_err(|cause| StartError::Load(cause.to_string()))?;
-        let worker = self.shared.specialize(route, &code, &StartHooks::default()).await?;
-        let pod = self.shared.clone().track(worker, route);
+        let worker = self.shared.specialize(config, &code, &StartHooks::default()).await?;
+        let pod = self.shared.clone().track(worker, config);
         if let Some(set) = self.shared.replicas.lock().get_mut(self.key()) {
-            set.pods.push((pod.name.clone(), route.revision.clone()));
+            set.pods.push((pod.name.clone(), config.revision.clone()));
         }
         Ok(pod)
     }

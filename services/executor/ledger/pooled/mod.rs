@@ -56,7 +56,7 @@ impl PooledScaler {
         self.start_for_warming(state, cx);
         let next_start = self.start_for_waiters(state, cx);
         let round_for = |router: &RouterId| self.poll.as_ref()?.round_for(router);
-        state.routers.send(cx, state.route.meta.key(), state.queue.len(), self.starting_slots(), round_for);
+        state.routers.send(cx, state.config.meta.key(), state.queue.len(), self.starting_slots(), round_for);
         next_idle_timeout.into_iter().chain(next_start).min()
     }
 
@@ -71,9 +71,9 @@ impl PooledScaler {
     ) -> bool {
         let pod = if let Some(origin) = self.starts.remove(start) {
             self.starts.record_success();
-            Pod::new(origin, endpoint, state.route.limits.function_timeout, cx.now)
+            Pod::new(origin, endpoint, state.config.limits.function_timeout, cx.now)
         } else if let Some((origin, revision)) = self.outdated.remove(start) {
-            let mut pod = Pod::new(origin, endpoint, revision.route.limits.function_timeout, cx.now);
+            let mut pod = Pod::new(origin, endpoint, revision.config.limits.function_timeout, cx.now);
             pod.phase = Phase::Outdated(revision);
             pod
         } else {
@@ -144,7 +144,7 @@ impl PooledScaler {
 
     /// Drains the pods that have passed the idle timeout, and returns when the next one will.
     fn drain_idle_pods(&self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
-        let timeout = state.route.limits.idle_timeout;
+        let timeout = state.config.limits.idle_timeout;
         let idle = state.pods.iter().filter(|(_, pod)| pod.is_serving() && pod.leases.is_empty());
         let mut idle: Vec<_> = idle.map(|(name, pod)| (pod.last_used + timeout, name.clone())).collect();
         idle.sort_unstable();
@@ -160,14 +160,14 @@ impl PooledScaler {
         None
     }
 
-    /// Cancels the starts that nobody waits for and that have not begun, newest first.
+    /// Cancels the starts that nobody waits for and that have no pod yet, newest first.
     fn cancel_surplus_starts(&mut self, state: &FunctionState, cx: &mut Context) {
-        if self.starts.has_queued() {
+        if self.starts.has_any_without_pod() {
             let for_waiters = state.queue.len().div_ceil(self.slots_per_pod());
             let for_warming = self.pods_to_warm.saturating_sub(state.active_pods());
             // Without this, a function whose callers always give up before a pod is ready would never get one.
             let for_next_caller = usize::from(state.serving_pods() == 0);
-            self.starts.cancel_queued_above(cx, for_waiters.max(for_warming).max(for_next_caller));
+            self.starts.cancel_podless_above(cx, for_waiters.max(for_warming).max(for_next_caller));
         }
     }
 
@@ -231,7 +231,7 @@ impl PooledScaler {
         let trace = waiter.and_then(|waiter| waiter.trace);
         let id = cx.next_serial();
         self.starts.insert(id, Origin { reason: reason.clone(), since: cx.now, trace });
-        cx.commands.push(Command::Start(Start { id, route: state.route.clone(), reason, cause, trace }));
+        cx.commands.push(Command::Start(Start { id, config: state.config.clone(), reason, cause, trace }));
     }
 
     fn start_reason(&self, state: &FunctionState) -> StartReason {

@@ -34,7 +34,7 @@ impl OutdatedStart {
             && state.queue.has_any_up_to(self.position_at_last_change)
             && let Some((id, origin)) = starts.in_progress.pop_first()
         {
-            self.kept = Some((id, origin, OldRevision { route: state.route.clone(), limits, last_position }));
+            self.kept = Some((id, origin, OldRevision { config: state.config.clone(), limits, last_position }));
         }
         self.position_at_last_change = last_position;
     }

@@ -28,7 +28,7 @@ const NO_POD_DELAY: Duration = Duration::from_millis(250);
 pub(in crate::executor::ledger) struct Starts {
     pub in_progress: BTreeMap<StartId, Origin>,
     /// Those of them that the back end has not yet found a pod for. Only these are cancelled when waiters leave.
-    queued: BTreeSet<StartId>,
+    without_pod: BTreeSet<StartId>,
     last_outcome: Option<Result<(), Failure>>,
 }
 
@@ -49,25 +49,25 @@ impl Starts {
 
     pub fn insert(&mut self, id: StartId, origin: Origin) {
         self.in_progress.insert(id, origin);
-        self.queued.insert(id);
+        self.without_pod.insert(id);
     }
 
-    pub fn mark_begun(&mut self, id: StartId) {
-        self.queued.remove(&id);
+    pub fn mark_has_pod(&mut self, id: StartId) {
+        self.without_pod.remove(&id);
     }
 
     pub fn remove(&mut self, id: StartId) -> Option<Origin> {
-        self.queued.remove(&id);
+        self.without_pod.remove(&id);
         self.in_progress.remove(&id)
     }
 
-    pub fn has_queued(&self) -> bool {
-        !self.queued.is_empty()
+    pub fn has_any_without_pod(&self) -> bool {
+        !self.without_pod.is_empty()
     }
 
-    pub fn cancel_queued_above(&mut self, cx: &mut Context, wanted: usize) {
+    pub fn cancel_podless_above(&mut self, cx: &mut Context, wanted: usize) {
         while self.len() > wanted
-            && let Some(id) = self.queued.pop_last()
+            && let Some(id) = self.without_pod.pop_last()
         {
             self.in_progress.remove(&id);
             cx.commands.push(Command::CancelStart(id));

@@ -1,7 +1,7 @@
 //! Which waiter is granted which slot.
 
 use super::*;
-use crate::contract::{FunctionMeta, FunctionRoute, MAX_WAITERS, ResourceVersion, Uid};
+use crate::contract::{FunctionConfig, FunctionMeta, MAX_WAITERS, ResourceVersion, Uid};
 
 #[test]
 fn ten_calls_two_seconds_apart_start_one_pod() {
@@ -102,7 +102,7 @@ fn meta_with(uid: &str, version: &str) -> FunctionMeta {
 fn an_unknown_or_stale_function_is_refused() {
     let mut fixture = Fixture::new(limits(1, 1));
     let mut acquire =
-        |function| fixture.ledger.acquire(fixture.now, Acquire { trace: None, function, holder: None }, None);
+        |function| fixture.ledger.acquire(fixture.now, Acquire { trace: None, function, router_lease: None }, None);
     assert_eq!(acquire(meta("g", 1)), Err(Error::no_function(&key("g"))));
     let stale = Err(Error::Stale(Box::new(meta("f", 1))));
     assert_eq!(acquire(meta("f", 2)), stale);
@@ -114,7 +114,7 @@ fn an_unknown_or_stale_function_is_refused() {
 fn a_new_resource_version_alone_keeps_the_pod_and_the_lease() {
     let mut fixture = Fixture::new(limits(1, 2));
     let (_, pod) = fixture.cold_start(None);
-    let relabelled = FunctionRoute { meta: meta_with("uid-f", "99"), ..(*route("f", 1, limits(1, 2))).clone() };
+    let relabelled = FunctionConfig { meta: meta_with("uid-f", "99"), ..(*config("f", 1, limits(1, 2))).clone() };
     fixture.ledger.set_function(fixture.now, Arc::new(relabelled));
     assert_eq!(fixture.ledger.take_commands(), []);
     fixture.acquire();

@@ -47,7 +47,7 @@ fn a_draining_pod_is_counted_apart_and_its_lease_shown_as_recalled() {
 fn a_page_of_functions_follows_the_last_row_even_if_that_is_gone() {
     let mut fixture = Fixture::new(limits(1, 1));
     for name in ["h", "e", "g"] {
-        fixture.ledger.set_function(fixture.now, route(name, 1, limits(1, 1)));
+        fixture.ledger.set_function(fixture.now, config(name, 1, limits(1, 1)));
     }
     let names = |page: &Page<FunctionInfo>| page.rows.iter().map(|row| row.meta.name().as_str()).collect::<String>();
     let first = fixture.ledger.functions(&Query { size: 2, ..everything() });
@@ -69,10 +69,10 @@ fn pages_of_any_size_list_each_lease_once() {
     let a = fixture.hello("zone/a", 1, &[]);
     fixture.cold_start(None);
     (9..=11).for_each(|number| drop(fixture.acquire_as(&a, number)));
-    fixture.ledger.set_function(fixture.now, route("g", 1, limits(1, 1)));
+    fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)));
     fixture
         .ledger
-        .acquire(fixture.now, Acquire { trace: None, function: meta("g", 1), holder: Some((a, 1)) }, None)
+        .acquire(fixture.now, Acquire { trace: None, function: meta("g", 1), router_lease: Some((a, 1)) }, None)
         .unwrap();
     let (start, _) = only(fixture.starts());
     fixture.ledger.pod_started(fixture.now, &key("g"), start, pod_of(start), address(1).into());

@@ -27,7 +27,7 @@ use crate::{
         LeaseNumber, Limits, PodName, PoolLimits, Query, RouterId, Session, ToRouter,
     },
     executor::backend::StartError,
-    testing::{key, limits, meta, pool, pooled, route},
+    testing::{config, key, limits, meta, pool, pooled},
 };
 
 fn millis(count: u64) -> Duration {
@@ -86,7 +86,7 @@ impl Fixture {
 
     fn update(&mut self, limits: Limits) {
         self.generation += 1;
-        self.ledger.set_function(self.now, route("f", self.generation, limits));
+        self.ledger.set_function(self.now, config("f", self.generation, limits));
     }
 
     /// Ticks only when the ledger asks, so that a missing deadline fails a test.
@@ -104,7 +104,7 @@ impl Fixture {
     fn try_acquire(&mut self, holder: Option<(Session, LeaseNumber)>) -> Result<LeaseId, Error> {
         self.ledger.acquire(
             self.now,
-            Acquire { trace: None, function: meta("f", self.generation), holder },
+            Acquire { trace: None, function: meta("f", self.generation), router_lease: holder },
             Some(address(9)),
         )
     }

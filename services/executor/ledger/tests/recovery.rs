@@ -13,7 +13,7 @@ fn adopted(function: &str, number: StartId, generation: i64) -> AdoptedPod {
         function: key(function),
         name: pod_of(number),
         endpoint: address(1).into(),
-        revision: route(function, generation, limits(1, 1)).revision.clone(),
+        revision: config(function, generation, limits(1, 1)).revision.clone(),
         function_timeout: seconds(45),
     }
 }

@@ -9,8 +9,8 @@ fn replicated(min_scale: u32) -> Limits {
 
 impl Fixture {
     fn add_replica(&mut self, number: StartId) -> PodName {
-        let route = route("f", self.generation, replicated(0));
-        assert!(self.ledger.replica_ready(self.now, &route, pod_of(number), address(8888).into()));
+        let config = config("f", self.generation, replicated(0));
+        assert!(self.ledger.replica_ready(self.now, &config, pod_of(number), address(8888).into()));
         pod_of(number)
     }
 

@@ -16,7 +16,7 @@ fn slots_of_a_starting_pod_count_as_supply() {
     let a = fixture.hello("a", 1, &[]);
     (1..=3).for_each(|number| drop(fixture.acquire_as(&a, number)));
     assert_eq!(only(fixture.starts()).1, StartReason::FirstCall);
-    assert_eq!(fixture.wanted(&a), Some((Demand { slots: 0, starting_slots: 3 }, None)));
+    assert_eq!(fixture.wanted(&a), Some((Demand { leases_wanted: 0, starting_slots: 3 }, None)));
     fixture.acquire();
     assert_eq!(only(fixture.starts()).1, StartReason::AllBusy(vec![]));
 }
@@ -38,7 +38,7 @@ fn starts_that_have_not_begun_are_cancelled_as_the_queue_shrinks() {
     let waiters = [(); 4].map(|()| fixture.acquire());
     fixture.wait(seconds(1));
     let starts: Vec<_> = fixture.starts().into_iter().map(|(id, _)| id).collect();
-    fixture.ledger.start_began(&key("f"), starts[3]);
+    fixture.ledger.start_took_pod(&key("f"), starts[3]);
 
     fixture.release(&held);
     assert_eq!(fixture.cancelled(), [starts[2]]);
@@ -175,7 +175,7 @@ fn at_the_cap_the_demand_stands_and_is_repeated_as_leases_come_back() {
     fixture.acquire_as(&a, 2);
     fixture.acquire_as(&a, 3);
     let [_, second] = [(); 2].map(|()| fixture.acquire());
-    let wanted = |slots| Some((Demand { slots, starting_slots: 0 }, None));
+    let wanted = |slots| Some((Demand { leases_wanted: slots, starting_slots: 0 }, None));
     assert_eq!(fixture.wanted(&a), wanted(2));
     fixture.wait(seconds(5));
     assert_eq!(fixture.wanted(&a), None);

@@ -19,7 +19,7 @@ use std::{
 };
 
 use crate::contract::{
-    Demand, Fault, FromRouter, FunctionKind, FunctionRoute, Grant, LeaseNumber, MAX_WAITERS, Revision, TraceId,
+    Demand, Fault, FromRouter, FunctionConfig, FunctionKind, Grant, LeaseNumber, MAX_WAITERS, Revision, TraceId,
 };
 use crate::router::error::InvocationError;
 
@@ -83,7 +83,7 @@ pub(crate) enum Effect {
 
 pub(crate) struct Slots {
     policy: Arc<Policy>,
-    route: Arc<FunctionRoute>,
+    config: Arc<FunctionConfig>,
     removed: bool,
     connected: bool,
     /// Set when the executor refused an acquire because its view and ours differ. No new one is sent until the next tick.
@@ -146,10 +146,10 @@ impl HeldLease {
 }
 
 impl Slots {
-    pub fn new(policy: Arc<Policy>, route: Arc<FunctionRoute>) -> Self {
+    pub fn new(policy: Arc<Policy>, config: Arc<FunctionConfig>) -> Self {
         Self {
             policy,
-            route,
+            config,
             removed: false,
             connected: false,
             acquires_paused: false,
@@ -186,8 +186,8 @@ impl Slots {
         self.held.get(&number).is_none_or(|lease| lease.recalled)
     }
 
-    pub fn route(&self) -> &Arc<FunctionRoute> {
-        &self.route
+    pub fn config(&self) -> &Arc<FunctionConfig> {
+        &self.config
     }
 
     pub fn is_removed(&self) -> bool {
@@ -269,11 +269,11 @@ impl Slots {
         self.sync_acquires(now);
     }
 
-    pub fn set_route(&mut self, now: Instant, route: Arc<FunctionRoute>) {
-        let before = std::mem::replace(&mut self.route, route);
+    pub fn set_config(&mut self, now: Instant, config: Arc<FunctionConfig>) {
+        let before = std::mem::replace(&mut self.config, config);
         self.removed = false;
         self.acquires_paused = false;
-        if before.revision != self.route.revision {
+        if before.revision != self.config.revision {
             self.record_replaced(before.revision.clone());
             self.drain_where(now, |lease| lease.grant.revision == before.revision);
             for number in std::mem::take(&mut self.awaiting_route) {
@@ -291,14 +291,14 @@ impl Slots {
         self.sync_acquires(now);
     }
 
-    pub fn release_idle(&mut self, now: Instant) {
+    pub fn drain_all(&mut self, now: Instant) {
         self.drain_where(now, |_| true);
     }
 
     pub fn tick(&mut self, now: Instant) {
         self.acquires_paused = false;
         self.time_out_waiters(now);
-        let limits = self.route.limits;
+        let limits = self.config.limits;
         let keep = self.policy.lease_keep.map_or(limits.idle_timeout, |keep| keep.min(limits.idle_timeout));
         // Without an executor no lease could be acquired again, so none is released.
         while self.connected
@@ -360,7 +360,7 @@ impl Slots {
     /// Decides what to do with a lease that has no request on it: serve a waiter, keep it idle, or release it.
     fn dispatch(&mut self, now: Instant, number: LeaseNumber) {
         let Some(lease) = self.held.get(&number).filter(|lease| !lease.is_busy()) else { return };
-        let is_wanted = self.demand.slots > 0;
+        let is_wanted = self.demand.leases_wanted > 0;
         let is_kept = self.may_keep(&lease.grant);
         let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
         if self.draining.contains(&number) {
@@ -368,7 +368,7 @@ impl Slots {
             if !self.serve_earlier_waiter(now, number) && may_release {
                 self.release(now, number);
             }
-        } else if lease.grant.revision != self.route.revision {
+        } else if lease.grant.revision != self.config.revision {
             self.awaiting_route.insert(number);
         } else if lease.grant.shared {
             self.share(now, number);
@@ -403,7 +403,7 @@ impl Slots {
 
     /// Releases a lease because the executor wants its slot for another waiter.
     fn release_for_others(&mut self, now: Instant, number: LeaseNumber) {
-        self.demand.slots = self.demand.slots.saturating_sub(1);
+        self.demand.leases_wanted = self.demand.leases_wanted.saturating_sub(1);
         self.release(now, number);
     }
 
@@ -420,7 +420,7 @@ impl Slots {
 
     /// How many acquires should be open: one for each waiter, but never for more slots than the function can have.
     fn acquires_needed(&self) -> usize {
-        let FunctionKind::Pooled(limits) = self.route.limits.kind else { return self.awaits_a_replica().into() };
+        let FunctionKind::Pooled(limits) = self.config.limits.kind else { return self.awaits_a_replica().into() };
         let room = limits.slots().saturating_sub(self.held.len() - self.draining.len());
         self.waiters.len().saturating_sub(self.awaiting_route.len()).min(room)
     }
@@ -443,7 +443,7 @@ impl Slots {
             for _ in self.pending.len()..acquires_needed {
                 let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NO_WAITER);
                 let number = self.policy.last_number.fetch_add(1, Relaxed) + 1;
-                self.pending.insert(number, self.route.revision.clone());
+                self.pending.insert(number, self.config.revision.clone());
                 self.effects.push_back(Effect::Acquire { number, waiter });
             }
         }

@@ -22,14 +22,14 @@ impl Slots {
     /// If the revision was replaced while requests waited, the number of the last request that it may serve.
     pub(super) fn arrival_limit_of(&self, revision: &Revision) -> Option<WaiterId> {
         let (_, arrival) = self.replaced.iter().rfind(|(replaced, _)| replaced == revision)?;
-        (*revision != self.route.revision).then_some(*arrival)
+        (*revision != self.config.revision).then_some(*arrival)
     }
 
     /// Gives an outdated lease to a request that arrived before the change. Returns false if there is none.
     pub(super) fn serve_earlier_waiter(&mut self, now: Instant, number: LeaseNumber) -> bool {
         let Some(lease) = self.held.get(&number) else { return false };
         let Some(serves_up_to) = lease.serves_up_to else { return false };
-        let is_wanted = self.demand.slots > 0 && now.saturating_duration_since(lease.granted_at) >= TURN;
+        let is_wanted = self.demand.leases_wanted > 0 && now.saturating_duration_since(lease.granted_at) >= TURN;
         if lease.requests > 0 && (is_wanted || !self.may_keep(&lease.grant)) {
             return false;
         }

@@ -56,7 +56,7 @@ impl Slots {
 
     fn refused(&mut self, acquired_for: &Revision, error: Option<Error>) {
         // With no other usable lease and no newer revision, no waiter can be served.
-        let fails_all_waiters = *acquired_for == self.route.revision && self.held.len() == self.draining.len();
+        let fails_all_waiters = *acquired_for == self.config.revision && self.held.len() == self.draining.len();
         match error {
             Some(Error::LoadFailed(cause)) if fails_all_waiters => {
                 self.refuse_all(&InvocationError::LoadFailed(cause.into()))
@@ -67,7 +67,7 @@ impl Slots {
                     self.effects.push_back(Effect::Refuse { waiter, error: InvocationError::QueueFull });
                 }
             }
-            _ => self.acquires_paused |= *acquired_for == self.route.revision,
+            _ => self.acquires_paused |= *acquired_for == self.config.revision,
         }
     }
 
@@ -82,7 +82,7 @@ impl Slots {
     /// are still held, before it starts a pod.
     pub fn wanted(&mut self, now: Instant, demand: Demand, round: Option<u64>) {
         self.demand = demand;
-        while self.demand.slots > 0
+        while self.demand.leases_wanted > 0
             && let Some(&number) = self.idle.front()
         {
             self.release_for_others(now, number);
@@ -90,7 +90,7 @@ impl Slots {
         if let Some(round) = round {
             self.withdraw_surplus();
             self.effects.push_back(Effect::Send(FromRouter::Answer(Answer {
-                function: self.route.meta.key().clone(),
+                function: self.config.meta.key().clone(),
                 round,
                 last_number: self.policy.last_number.load(Relaxed),
                 numbers: self.held.keys().chain(self.pending.keys()).copied().collect(),
@@ -109,7 +109,7 @@ impl Slots {
     /// The leases to list in the next hello.
     pub fn holding(&self) -> Option<Holding> {
         let leases: Vec<_> = self.held.iter().map(|(&number, lease)| (number, lease.grant.pod.clone())).collect();
-        (!leases.is_empty()).then(|| Holding { function: self.route.meta.key().clone(), leases })
+        (!leases.is_empty()).then(|| Holding { function: self.config.meta.key().clone(), leases })
     }
 
     /// The executor has answered the hello. Faults are reported again, since it may be a new executor.
@@ -126,7 +126,7 @@ impl Slots {
     /// `None` if nothing has changed since the last report.
     pub fn usage(&mut self, now: Instant) -> Option<FunctionUsage> {
         std::mem::take(&mut self.usage_changed).then(|| FunctionUsage {
-            function: self.route.meta.key().clone(),
+            function: self.config.meta.key().clone(),
             waiters: u32::try_from(self.waiters.len()).unwrap_or(u32::MAX),
             longest_wait: self.waiters.values().next().map(|it| (now.saturating_duration_since(it.since), it.trace)),
             requests: std::mem::take(&mut self.unreported_requests),

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     contract::{Error, LeaseEvent, Limits, PodName},
-    testing::{limits, meta, route},
+    testing::{config, limits, meta},
 };
 
 struct Fixture {
@@ -12,7 +12,7 @@ struct Fixture {
 impl Fixture {
     fn new(limits: Limits, lease_keep: Option<Duration>) -> Self {
         let policy = Policy::new(lease_keep, Duration::from_secs(60));
-        let mut fixture = Self { slots: Slots::new(Arc::new(policy), route("f", 1, limits)), now: Instant::now() };
+        let mut fixture = Self { slots: Slots::new(Arc::new(policy), config("f", 1, limits)), now: Instant::now() };
         fixture.slots.welcomed(fixture.now);
         fixture
     }
@@ -35,7 +35,7 @@ impl Fixture {
             lease_id: number.to_string(),
             address: ([127, 0, 0, 1], 1).into(),
             pod: PodName::new(format!("pod-{number}")).unwrap(),
-            revision: route("f", generation, limits(1, 1)).revision.clone(),
+            revision: config("f", generation, limits(1, 1)).revision.clone(),
             function: meta("f", generation),
             fetcher: None,
             once: false,
@@ -96,7 +96,7 @@ fn a_wanted_lease_serves_our_waiters_for_one_turn_only() {
     let mut fixture = Fixture::busy(limits(1, 1));
     fixture.wait();
     fixture.wait();
-    fixture.slots.wanted(fixture.now, Demand { slots: 1, starting_slots: 0 }, None);
+    fixture.slots.wanted(fixture.now, Demand { leases_wanted: 1, starting_slots: 0 }, None);
     assert_eq!(fixture.finish(1), [Effect::Serve { waiter: 2, number: 1 }]);
     fixture.now += TURN;
     assert_eq!(fixture.finish(1), [release(1), acquire(2, 3)]);
@@ -119,7 +119,7 @@ fn a_grant_that_overtakes_its_route_waits_for_it() {
     fixture.wait();
     fixture.grant(1, 2);
     assert_eq!(fixture.effects(), [acquire(1, 1)]);
-    fixture.slots.set_route(fixture.now, route("f", 2, limits(5, 1)));
+    fixture.slots.set_config(fixture.now, config("f", 2, limits(5, 1)));
     assert_eq!(fixture.effects(), [Effect::Serve { waiter: 1, number: 1 }]);
 }
 
@@ -127,7 +127,7 @@ fn a_grant_that_overtakes_its_route_waits_for_it() {
 fn old_code_gets_no_request_once_the_route_has_changed() {
     let mut fixture = Fixture::busy(limits(1, 1));
     fixture.wait();
-    fixture.slots.set_route(fixture.now, route("f", 2, limits(1, 1)));
+    fixture.slots.set_config(fixture.now, config("f", 2, limits(1, 1)));
     assert_eq!(fixture.finish(1), [acquire(2, 2), release(1)]);
 }
 
@@ -160,7 +160,7 @@ fn only_a_wait_beyond_the_starting_pods_times_out() {
     fixture.wait();
     fixture.wait();
     fixture.effects();
-    fixture.slots.wanted(fixture.now, Demand { slots: 0, starting_slots: 1 }, None);
+    fixture.slots.wanted(fixture.now, Demand { leases_wanted: 0, starting_slots: 1 }, None);
     assert_eq!(
         fixture.after(Duration::from_secs(61)),
         [Effect::Refuse { waiter: 2, error: InvocationError::QueueTimeout }]
@@ -183,14 +183,14 @@ fn a_lease_for_replaced_code_serves_only_those_who_arrived_before_the_change() {
     let mut fixture = Fixture::new(limits(1, 1), None);
     fixture.wait();
     fixture.wait();
-    fixture.slots.set_route(fixture.now, route("f", 2, limits(1, 1)));
+    fixture.slots.set_config(fixture.now, config("f", 2, limits(1, 1)));
     fixture.wait();
     fixture.slots.wait(fixture.now, true, None).unwrap();
     fixture.effects();
 
     fixture.grant(1, 1);
     assert_eq!(fixture.effects()[0], Effect::Serve { waiter: 1, number: 1 });
-    fixture.slots.set_route(fixture.now, route("f", 3, limits(1, 1)));
+    fixture.slots.set_config(fixture.now, config("f", 3, limits(1, 1)));
     assert_eq!(fixture.finish(1), [Effect::Serve { waiter: 2, number: 1 }]);
     assert_eq!(fixture.finish(1), [release(1)]);
 }

@@ -16,7 +16,7 @@ use super::super::{
     state::{Health, NamespaceState, ObservedPod, PendingStart, PodState, Pool, ReservedPod},
 };
 use crate::{
-    contract::{FunctionRoute, Namespace},
+    contract::{FunctionConfig, Namespace},
     executor::backend::{StartError, StartHooks},
     kubernetes::{ApiError, api, backoff},
 };
@@ -31,7 +31,7 @@ pub(super) struct ColdStart {
     pub ctx: Arc<Context>,
     pub namespace: Namespace,
     pub template: Arc<PoolTemplate>,
-    pub function: Arc<FunctionRoute>,
+    pub function: Arc<FunctionConfig>,
     pub hooks: StartHooks,
     /// What the cold start last waited for, to explain a timeout.
     pub waiting_for: parking_lot::Mutex<Option<String>>,
@@ -58,8 +58,8 @@ impl<'a> Attempt<'a> {
         let ColdStart { ctx, namespace, template, function, .. } = self.start;
         let turn = ctx.update(namespace, |state| {
             let pool = self.pool(state)?;
-            pool.is_wanted = true;
-            pool.is_awaited = true;
+            pool.is_activated = true;
+            pool.has_had_cold_start = true;
             Some(pool.queue.wait(function.meta.key()))
         });
         let Some(turn) = turn else { return Ok(None) };
@@ -69,7 +69,7 @@ impl<'a> Attempt<'a> {
             if let Some(reserved) = self.try_reserve(state) {
                 return Some(Ok(Some(reserved)));
             }
-            let mut faults: Vec<_> = self.candidates(state).map(|(name, pod)| self.fault(name, pod)).collect();
+            let mut faults: Vec<_> = self.candidates(state).map(|(name, pod)| self.check_health(name, pod)).collect();
             let is_refused = state.deployments.get(&template.pool).is_some_and(|deployment| deployment.is_refused);
             let Some(pool) = self.pool(state) else { return Some(Ok(None)) };
             if faults.is_empty() {
@@ -78,7 +78,8 @@ impl<'a> Attempt<'a> {
             }
             pool.empty_since = None;
             // The cold start fails only if none of the pool's pods can still become ready.
-            if faults.contains(&None) { None } else { faults.pop()?.map(Err) }
+            let may_become_ready = faults.iter().any(Option::is_none);
+            if may_become_ready { None } else { faults.pop().flatten().map(Err) }
         };
         ctx.wait_for(namespace, check).await
     }
@@ -97,7 +98,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Returns why the pod will not become ready. If it still may, this records what it is waiting for.
-    pub fn fault(&self, name: &str, pod: &PodState) -> Option<StartError> {
+    pub fn check_health(&self, name: &str, pod: &PodState) -> Option<StartError> {
         let describe = |reason: &str| format!("pod {}/{name}: {reason}", self.start.namespace);
         match &pod.observed.health {
             Health::Faulty(fault) | Health::Ended(fault) => return Some(StartError::NoPod(describe(fault))),

@@ -146,7 +146,7 @@ pub(super) async fn wait_until_ready(attempt: &Attempt<'_>) -> Result<ReservedPo
         if pod.observed.health == Health::Ready {
             return pod.reserve(&name, &attempt.claim).map(Ok);
         }
-        let fault = attempt.fault(&name, pod)?;
+        let fault = attempt.check_health(&name, pod)?;
         Some(Err(cache_failure(attempt, state, fault)))
     };
     ctx.wait_for(namespace, check).await

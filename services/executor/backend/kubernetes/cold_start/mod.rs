@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::{Code, Environment},
-    contract::{FunctionRoute, Namespace},
+    contract::{FunctionConfig, Namespace},
     executor::backend::{StartError, StartHooks, StartResult},
     fetcher::SpecializeError,
     telemetry::traces::step,
@@ -29,7 +29,7 @@ const MAX_PODS_PER_START: u32 = 3;
 
 pub(super) async fn start(
     ctx: Arc<Context>,
-    function: Arc<FunctionRoute>,
+    function: Arc<FunctionConfig>,
     code: Code,
     hooks: StartHooks,
 ) -> StartResult {
@@ -64,7 +64,7 @@ pub(super) async fn start(
             Err(SpecializeError::Pod(cause)) => format!("pod {namespace}/{}: {cause}", pod.name),
         };
         if pods_tried == MAX_PODS_PER_START {
-            // The ledger would retry a `NoPod` error at once, and so use up the whole pool.
+            // `Load` has a growing back-off. The ledger retries `NoPod` every 250 ms, which would use up the pool.
             return Err(StartError::Load(cause));
         }
         tracing::warn!(function = %function.meta, "trying another pod after {cause}");
@@ -75,7 +75,7 @@ pub(super) async fn start(
 async fn claim_pod(attempt: &Attempt<'_>) -> Result<ReservedPod, StartError> {
     loop {
         let mut reserved = attempt.reserve_from_pool().await?;
-        (attempt.start.hooks.began)();
+        (attempt.start.hooks.on_pod_taken)();
         if reserved.is_none() {
             reserved = create::create_pod(attempt).await?;
         }

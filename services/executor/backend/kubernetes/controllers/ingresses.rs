@@ -126,7 +126,7 @@ impl IngressController {
         }
         let deletions = unwanted.into_iter().filter_map(|(name, stored)| {
             let trigger =
-                labels::key(&stored.metadata, TRIGGER).filter(|it| !snapshot.unread.contains(&it.namespace))?;
+                labels::key(&stored.metadata, TRIGGER).filter(|it| !snapshot.unlisted.contains(&it.namespace))?;
             let is_due = *name == self.settings.name(&trigger) && stored.metadata.deletion_timestamp.is_none();
             let unchanged = Preconditions { uid: stored.uid(), resource_version: stored.resource_version() };
             is_due.then_some((

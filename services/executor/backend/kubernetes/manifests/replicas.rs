@@ -30,8 +30,8 @@ pub(crate) struct ReplicaManifests {
 impl ReplicaManifests {
     pub fn new(config: &Config, function: &Function, scaling: &Scaling, spec: &Replicas) -> Built<Self> {
         let Config { installation, settings, .. } = config;
-        let meta = &function.route.meta;
-        let timeout = grace_seconds(function.route.limits.function_timeout);
+        let meta = &function.config.meta;
+        let timeout = grace_seconds(function.config.limits.function_timeout);
         let mut labels = Labels::new();
         let mut pod_annotations = Labels::new();
         let (pod, port, environment_labels) = match &spec.image {

@@ -39,7 +39,7 @@ impl Target {
 pub(super) fn replicate(ctx: &Arc<Context>, function: Arc<Function>) -> BoxStream<'static, StartResult> {
     let Some(scaling) = &function.scaling else { return stream::empty().boxed() };
     let Some(workload) = &scaling.workload else { return stream::empty().boxed() };
-    let name = ctx.config.installation.replicas_name(function.route.meta.key());
+    let name = ctx.config.installation.replicas_name(function.config.meta.key());
     let manifests = ReplicaManifests::new(&ctx.config, &function, scaling, workload);
     ctx.state.lock().deployment_namespaces.insert(name.clone(), workload.namespace.clone());
     let mut changed = ctx.update(&workload.namespace, |state| {

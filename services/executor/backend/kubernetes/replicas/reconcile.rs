@@ -54,8 +54,8 @@ pub(in super::super) fn reconcile(ctx: &Arc<Context>, namespace: &Namespace, sta
         let refills = deployment.is_some_and(|deployment| deployment.is_refused);
         let epoch = state.quota.epoch;
         function.writes.is_due |= refills && function.writes.refill_epoch.replace(epoch) != Some(epoch);
-        function.is_wanted |= deployment.is_some();
-        if function.is_wanted && function.writes.begin(deployment, Instant::now()) {
+        function.is_activated |= deployment.is_some();
+        if function.is_activated && function.writes.begin(deployment, Instant::now()) {
             let manifests = function.manifests.clone().ok();
             let write = Write { manifests, size: function.size(), has_outdated_pods, refills };
             ctx.spawn_write(send(target.clone(), write));
@@ -96,7 +96,7 @@ fn reconcile_replicas(
     // A container function has no code to load, and so no fetcher.
     let has_fetcher = function.code.is_ok();
     // Replicas are not claimed, but their `loaded` annotation is signed in the same way, for the pod template.
-    let claim = Claim { revision: manifests.template_hash.clone(), ..Claim::new(String::new(), &function.route) };
+    let claim = Claim { revision: manifests.template_hash.clone(), ..Claim::new(String::new(), &function.config) };
     let mut known = mem::take(&mut replicated.replicas);
     let mut faults = Vec::new();
     for (name, pod) in pods {
@@ -191,10 +191,10 @@ async fn load(
         while !matches!(timeout(CONNECT_TIMEOUT, TcpStream::connect(fetcher.address)).await, Ok(Ok(_))) {
             sleep(CONNECT_INTERVAL).await;
         }
-        target.ctx.loader.load(&fetcher, &function.route.meta, code).await
+        target.ctx.loader.load(&fetcher, &function.config.meta, code).await
     };
     let pod = LoadingPod { ctx: &target.ctx, namespace: &target.namespace, name: &name, restarts };
-    let limit = function.route.limits.specialization_timeout;
+    let limit = function.config.limits.specialization_timeout;
     let outcome = pod.specialize(load, pod.runtime_ended(), Instant::now(), limit).await;
     if outcome.is_ok() {
         pod.mark_loaded(&claim, &fetcher.pod_uid);

@@ -30,7 +30,7 @@ pub(super) struct State {
     /// The claimed pods that the last fresh list found, and whose claim the watch has not shown.
     pub unwatched: HashMap<PodName, (Namespace, PodState)>,
     /// The namespaces that the catalog could not read. `None` until the catalog is complete.
-    pub unread: Option<BTreeSet<Namespace>>,
+    pub unlisted: Option<BTreeSet<Namespace>>,
     /// When each warning was last recorded as an Event.
     pub warned: HashMap<(Key, Revision, Warning), Instant>,
 }

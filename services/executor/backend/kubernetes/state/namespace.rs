@@ -118,7 +118,7 @@ impl NamespaceState {
         let mut new_exits = observed.exits.iter().filter(|exit| !pod.observed.exits.contains(exit));
         let exit = new_exits.find(|exit| exit.is_out_of_memory || !is_stopping)?;
         let function = match &observed.role {
-            Role::Replica(deployment, _) => self.replicated.get(deployment)?.function.route.meta.key().clone(),
+            Role::Replica(deployment, _) => self.replicated.get(deployment)?.function.config.meta.key().clone(),
             _ => pod.ledger_claim()?.function_revision()?.0,
         };
         let warning = if exit.is_out_of_memory { Warning::OutOfMemory } else { Warning::RuntimeEnded };

@@ -30,9 +30,9 @@ pub(crate) struct Pool {
     /// A lower size that applies while the namespace's quota is reserved for cold starts.
     pub cap: Option<u32>,
     /// False for a lazy pool that was never used.
-    pub is_wanted: bool,
+    pub is_activated: bool,
     /// A cold start has asked for a pod of the current template, so the pool's rollout does not wait for others.
-    pub is_awaited: bool,
+    pub has_had_cold_start: bool,
     /// Since when cold starts have found no pod in the pool, not even one that is starting.
     pub empty_since: Option<Instant>,
     /// Why a pod could not be created, and until when cold starts fail with that error rather than try again.
@@ -49,7 +49,7 @@ pub(crate) struct Pool {
 impl Pool {
     pub fn set_template(&mut self, template: Option<Arc<PoolTemplate>>) {
         if template.as_ref().map(|template| &*template.hash) != self.template_hash() {
-            self.is_awaited = false;
+            self.has_had_cold_start = false;
             self.empty_since = None;
             self.failure = None;
             self.retry.retry_at = None;
@@ -62,7 +62,7 @@ impl Pool {
     }
 
     pub fn needs_deployment(&self) -> bool {
-        self.is_wanted && self.size > 0 && self.template.is_some()
+        self.is_activated && self.size > 0 && self.template.is_some()
     }
 
     pub fn template_hash(&self) -> Option<&str> {
@@ -94,7 +94,7 @@ impl Pool {
         }
         let latest = self.written.as_ref().map(|(last, _)| last).or(observed);
         let is_rollout = latest.is_some_and(|latest| latest.template_hash != template.hash);
-        if is_rollout && !may_roll_out(self.is_awaited || replicas < self.size) {
+        if is_rollout && !may_roll_out(self.has_had_cold_start || replicas < self.size) {
             return None;
         }
         let mut refill = latest.and_then(|latest| latest.refill.clone());

@@ -81,7 +81,7 @@ impl NamespaceState {
         });
         let surplus = self.generic_counts().into_iter().filter_map(|(name, count)| {
             let pool = self.pools.get(&name)?;
-            let stays = |hash: &str| pool.template_hash() == Some(hash) || !pool.is_awaited;
+            let stays = |hash: &str| pool.template_hash() == Some(hash) || !pool.has_had_cold_start;
             let staying = self.generic_pods(&name).filter(|(_, pod)| stays(&pod.observed.template_hash)).count();
             Some(count as usize - staying.min(pool.replicas() as usize))
         });

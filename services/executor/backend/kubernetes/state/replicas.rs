@@ -39,7 +39,7 @@ pub(crate) struct ReplicatedFunction {
     /// Signals that a replica has become ready, or that `fault` has changed.
     pub changed: watch::Sender<()>,
     /// With lazy pools, this is false until the function is first used.
-    pub is_wanted: bool,
+    pub is_activated: bool,
     /// The Deployment has yet to be scaled down to `min_scale`. After that the autoscaler may scale it up again.
     pub must_shrink: bool,
     pub writes: ReplicaWrites,
@@ -110,14 +110,14 @@ impl ReadyReplica {
 }
 
 impl ReplicatedFunction {
-    pub fn new(function: Arc<Function>, manifests: Built<ReplicaManifests>, is_wanted: bool) -> Self {
+    pub fn new(function: Arc<Function>, manifests: Built<ReplicaManifests>, is_activated: bool) -> Self {
         Self {
             function,
             manifests,
             replicas: HashMap::new(),
             fault: None,
             changed: watch::Sender::default(),
-            is_wanted,
+            is_activated,
             must_shrink: false,
             writes: ReplicaWrites::default(),
             min_scale: 0,
@@ -149,7 +149,7 @@ impl ReplicatedFunction {
 
     pub fn scale(&mut self, is_awake: bool) {
         if self.is_awake.replace(is_awake) != Some(is_awake) {
-            self.is_wanted |= is_awake;
+            self.is_activated |= is_awake;
             self.must_shrink = !is_awake;
             self.writes.is_due = true;
         }
@@ -177,7 +177,7 @@ impl ReplicatedFunction {
             replica.stage = Stage::Loaded { restarts };
             return;
         };
-        tracing::warn!(function = %self.function.route.meta, "replica {name} did not load: {error}");
+        tracing::warn!(function = %self.function.config.meta, "replica {name} did not load: {error}");
         let is_bad_pod = matches!(error, SpecializeError::Pod(_)) && self.failed_loads.failures < MAX_BAD_PODS;
         let delay = self.failed_loads.fail(LOAD_BACKOFF);
         let until = if is_bad_pod { Instant::now() } else { Instant::now() + delay };

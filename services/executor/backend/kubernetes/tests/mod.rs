@@ -107,7 +107,7 @@ impl Executor {
     ) -> BoxFuture<'static, Result<StartedPod, StartError>> {
         let code = contract::code(environment, &answering(function));
         self.backend.start(
-            testing::route(function, 1, testing::limits(10, 1)),
+            testing::config(function, 1, testing::limits(10, 1)),
             code,
             StartHooks { evict_pod, ..Default::default() },
         )

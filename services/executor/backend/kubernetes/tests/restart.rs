@@ -69,7 +69,7 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
 
     // Nothing changed, and nothing is known of the other environment.
     second.set(&python);
-    second.backend.catalog_is_complete(&[Namespace::new("default").unwrap()].into());
+    second.backend.set_unlisted_namespaces(&[Namespace::new("default").unwrap()].into());
     until("the pool is finish_write", async || second.api.count("PATCH /apis/apps") > 0).await;
     second.backend.shutdown().await;
     assert_eq!(second.api.count("DELETE /apis/apps"), 0);
@@ -80,7 +80,7 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
     upgraded.settings.fetcher_image = "tapline:2".into();
     let third = fixture.executor_with(upgraded, FaultyApi::default()).await;
     third.set(&python);
-    third.backend.catalog_is_complete(&BTreeSet::new());
+    third.backend.set_unlisted_namespaces(&BTreeSet::new());
     until("the pool has rolled", async || fixture.names(GENERIC).await.is_disjoint(&generic)).await;
     fixture.until_ready(GENERIC, 1).await;
     assert_eq!((fixture.pools().await.len(), staying().await), (1, expected));

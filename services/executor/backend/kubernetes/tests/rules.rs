@@ -18,12 +18,12 @@ fn template(environment: &Environment) -> Arc<PoolTemplate> {
 }
 
 fn claim() -> Claim {
-    Claim::new("1".into(), &testing::route("hello", 1, testing::limits(1, 1)))
+    Claim::new("1".into(), &testing::config("hello", 1, testing::limits(1, 1)))
 }
 
 fn ready_pod(uid: &str, ip: &str) -> ObservedPod {
-    let route = testing::route("hello", 1, testing::limits(1, 1));
-    let mut pod = template(&environment("python", 0)).claimed_pod(&claim(), route.meta.uid());
+    let config = testing::config("hello", 1, testing::limits(1, 1));
+    let mut pod = template(&environment("python", 0)).claimed_pod(&claim(), config.meta.uid());
     (pod.metadata.uid, pod.metadata.resource_version) = (Some(uid.into()), Some("1".into()));
     let container = json!({"name": "python", "ready": true, "state": {"running": {}}});
     let conditions = json!([{"type": "Ready", "status": "True"}]);

@@ -54,7 +54,7 @@ impl Fixture {
     }
 
     fn start(&self, python: &str) -> BoxFuture<'static, Result<StartedPod, StartError>> {
-        self.backend.start(route(TIMEOUT), self.code(python), Default::default())
+        self.backend.start(config(TIMEOUT), self.code(python), Default::default())
     }
 
     fn note(&self, name: &str) -> PathBuf {
@@ -74,7 +74,7 @@ impl Fixture {
     }
 }
 
-fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
+fn config(specialization_timeout: Duration) -> Arc<FunctionConfig> {
     let limits = Limits {
         kind: crate::testing::limits(NonZeroU32::MAX.get(), 1).kind,
         idle_timeout: TIMEOUT,
@@ -82,7 +82,7 @@ fn route(specialization_timeout: Duration) -> Arc<FunctionRoute> {
         streaming: None,
         specialization_timeout,
     };
-    Arc::new(FunctionRoute { meta: meta("hello"), revision: Revision::new("1").unwrap(), limits })
+    Arc::new(FunctionConfig { meta: meta("hello"), revision: Revision::new("1").unwrap(), limits })
 }
 
 pub(super) async fn until(what: &str, mut condition: impl FnMut() -> bool) {

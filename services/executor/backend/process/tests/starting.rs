@@ -22,7 +22,7 @@ main = lambda: ' '.join([os.environ['GREETING'], os.environ['RUNTIME_PORT'],
     );
     code.secrets.push(data_set("db", "password", "hunter2"));
     code.config_maps.push(data_set("site", "title", "Home"));
-    let pod = fixture.backend.start(route(TIMEOUT), code, Default::default()).await.unwrap();
+    let pod = fixture.backend.start(config(TIMEOUT), code, Default::default()).await.unwrap();
     assert_eq!(call(&pod).await, format!("hi {} hunter2 Home", pod.endpoint.address.port()));
     assert!(pod.name.as_str().starts_with("test-"), "{}", pod.name);
 }
@@ -32,7 +32,7 @@ async fn the_built_in_python_host_serves_both_protocols() {
     let backend = ProcessBackend::new(BTreeMap::new()).unwrap();
     for version in [1, 3] {
         let code = literal(Environment { version, ..environment("python") }, "def main(): return 'hello'");
-        assert_eq!(call(&backend.start(route(TIMEOUT), code, Default::default()).await.unwrap()).await, "hello");
+        assert_eq!(call(&backend.start(config(TIMEOUT), code, Default::default()).await.unwrap()).await, "hello");
     }
 }
 
@@ -51,7 +51,7 @@ async fn an_environment_without_a_host_has_no_pool_and_says_what_to_do() {
     let go = Environment { pool_size: 3, image: "fission/go-env".into(), ..environment("go") };
     backend.set_environment(Arc::new(go.clone()));
     assert!(backend.0.pools.lock().is_empty());
-    let reason = load_error(backend.start(route(TIMEOUT), literal(go, ""), Default::default()).await);
+    let reason = load_error(backend.start(config(TIMEOUT), literal(go, ""), Default::default()).await);
     assert!(reason.starts_with("environment default/go (fission/go-env) cannot run locally"), "{reason}");
     assert!(reason.ends_with("--runtime go=COMMAND"), "{reason}");
 }
@@ -61,7 +61,7 @@ async fn a_package_that_cannot_be_fetched_costs_no_worker() {
     let fixture = Fixture::new(RUNTIME, 1);
     let pooled = fixture.until_alive(1).await;
     let code = Code { archive: Archive::File(fixture.note("absent.zip")), ..fixture.code("") };
-    assert!(load_error(fixture.backend.start(route(TIMEOUT), code, Default::default()).await).contains("absent.zip"));
+    assert!(load_error(fixture.backend.start(config(TIMEOUT), code, Default::default()).await).contains("absent.zip"));
     assert_eq!(fixture.spawned(), pooled);
     assert!(is_alive(pooled[0]));
 }
@@ -90,7 +90,7 @@ async fn a_runtime_that_exits_at_start_has_its_last_output_in_the_error() {
 #[tokio::test]
 async fn a_start_ends_at_its_time_limit() {
     let fixture = Fixture::new("exec sleep 600", 0);
-    let started = fixture.backend.start(route(Duration::from_secs(1)), fixture.code(""), Default::default()).await;
+    let started = fixture.backend.start(config(Duration::from_secs(1)), fixture.code(""), Default::default()).await;
     let expected = StartError::NoPod("no runtime of environment default/test listened within 1s".into());
     assert_eq!(started.err(), Some(expected));
 
@@ -98,7 +98,7 @@ async fn a_start_ends_at_its_time_limit() {
     let pooled = fixture.until_alive(1).await;
     let started = fixture
         .backend
-        .start(route(Duration::from_secs(3)), fixture.code("import time; time.sleep(600)"), Default::default())
+        .start(config(Duration::from_secs(3)), fixture.code("import time; time.sleep(600)"), Default::default())
         .await;
     assert_eq!(load_error(started), "the function did not load within 3s");
     until("the spoiled worker is dead", || !is_alive(pooled[0])).await;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use super::super::*;
-use crate::contract::{FunctionRoute, Key, Revision};
+use crate::contract::{FunctionConfig, Key, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ClaimState {
@@ -34,7 +34,7 @@ pub struct Claim {
 
 #[derive(Debug)]
 pub struct Pod {
-    pub route: Arc<FunctionRoute>,
+    pub config: Arc<FunctionConfig>,
     /// Dead, out of date, or shared with a lost router.
     pub must_retire: bool,
     pub is_spent: bool,
@@ -57,11 +57,11 @@ pub struct Router {
 
 #[derive(Default)]
 pub struct Oracle {
-    pub routes: BTreeMap<Key, Arc<FunctionRoute>>,
+    pub routes: BTreeMap<Key, Arc<FunctionConfig>>,
     pub claims: BTreeMap<LeaseId, Claim>,
     pub pods: BTreeMap<PodName, Pod>,
     /// With whether each is still wanted. A cancelled one may finish all the same.
-    pub starts: BTreeMap<StartId, (Arc<FunctionRoute>, bool)>,
+    pub starts: BTreeMap<StartId, (Arc<FunctionConfig>, bool)>,
     pub routers: BTreeMap<RouterId, Router>,
     /// The step at which each revision was replaced.
     pub replaced_at: BTreeMap<Revision, u64>,
@@ -81,7 +81,7 @@ impl Oracle {
             }
             Command::Control(router, ToRouter::Wanted { function, demand, round }) => {
                 let wanted = self.routers.get_mut(&router).unwrap().wanted.entry(function).or_default();
-                *wanted = (demand.slots, round.or(wanted.1));
+                *wanted = (demand.leases_wanted, round.or(wanted.1));
             }
             Command::Control(router, _) => self.routers.get_mut(&router).unwrap().is_connected = true,
             Command::EndSession(router) => {
@@ -89,7 +89,7 @@ impl Oracle {
                 router.is_connected = false;
                 router.wanted.clear();
             }
-            Command::Start(Start { id, route: function, .. }) => {
+            Command::Start(Start { id, config: function, .. }) => {
                 self.check_start(now, &function);
                 self.starts.insert(id, (function, true));
             }
@@ -97,7 +97,7 @@ impl Oracle {
             Command::Retire { pod: name, grace, .. } => {
                 let pod = self.pods.remove(&name).expect("a pod is retired once");
                 assert_eq!(self.claims_on(&name).count(), 0, "safe: {name} is retired under a lease");
-                assert!(!pod.has_lost_leases || grace >= pod.route.limits.function_timeout, "safe: too short a grace");
+                assert!(!pod.has_lost_leases || grace >= pod.config.limits.function_timeout, "safe: too short a grace");
             }
         }
     }
@@ -108,12 +108,12 @@ impl Oracle {
         assert_eq!(oldest.since, self.claims[id].since, "{id} jumped the queue");
         let pod = self.pods.get_mut(&grant.pod).unwrap();
         let claim = self.claims.get_mut(id).unwrap();
-        assert!(taken < slots(&pod.route), "exact: {} is granted beyond its slots", grant.pod);
+        assert!(taken < slots(&pod.config), "exact: {} is granted beyond its slots", grant.pod);
         assert!(!pod.must_retire && !pod.is_spent, "exact: {pod:?} is granted again");
-        assert_eq!((pod.route.meta.key(), &pod.route.revision), (&claim.function, &grant.revision));
+        assert_eq!((pod.config.meta.key(), &pod.config.revision), (&claim.function, &grant.revision));
         let replaced_at = self.replaced_at.get(&grant.revision);
         assert!(replaced_at.is_none_or(|step| claim.since < *step), "fresh: {id} is granted old code");
-        pod.is_spent = pod.route.limits.kind.pool_limits().once_only;
+        pod.is_spent = pod.config.limits.kind.pool_limits().once_only;
         claim.pod = Some(grant.pod.clone());
         claim.since = self.step;
         claim.recalled = grant.once;
@@ -139,20 +139,20 @@ impl Oracle {
         }
     }
 
-    fn check_start(&self, now: Instant, route: &FunctionRoute) {
-        let function = route.meta.key();
-        assert_eq!(*self.routes[function], *route, "old code is started");
+    fn check_start(&self, now: Instant, config: &FunctionConfig) {
+        let function = config.meta.key();
+        assert_eq!(*self.routes[function], *config, "old code is started");
         let starting = self.starting(function);
         let pods = starting + self.live_pods(function).count();
         assert!(
-            pods < route.limits.kind.pool_limits().concurrency.get() as usize,
+            pods < config.limits.kind.pool_limits().concurrency.get() as usize,
             "exact: more pods than the concurrency"
         );
 
         let waiters = self.waiters(function);
-        let (_, waiter) = waiters.get(starting * slots(route)).expect("reuse: every waiter has a slot coming");
+        let (_, waiter) = waiters.get(starting * slots(config)).expect("reuse: every waiter has a slot coming");
         for (name, _) in self.live_pods(function).filter(|(_, pod)| !pod.is_spent) {
-            assert_eq!(self.claims_on(name).count(), slots(route), "reuse: {name} has a free slot");
+            assert_eq!(self.claims_on(name).count(), slots(config), "reuse: {name} has a free slot");
             for (id, claim) in self.claims_on(name) {
                 let allowed_delay = millis(if id.router.is_some() { 250 } else { 25 });
                 let stood_idle = claim.state != ClaimState::Needed && claim.since < waiter.since;
@@ -174,8 +174,11 @@ impl Oracle {
             let taken = self.claims_on(name).count();
             if pod.must_retire || pod.is_spent || pod.is_outdated {
                 assert!(taken > 0, "no leak: {name} is of no use, and was not retired");
-            } else if taken < slots(&pod.route) {
-                assert!(self.waiters(pod.route.meta.key()).is_empty(), "no leak: a free slot of {name} is not granted");
+            } else if taken < slots(&pod.config) {
+                assert!(
+                    self.waiters(pod.config.meta.key()).is_empty(),
+                    "no leak: a free slot of {name} is not granted"
+                );
             }
         }
         for function in self.routes.keys().filter(|function| !self.waiters(function).is_empty()) {
@@ -184,13 +187,16 @@ impl Oracle {
     }
 
     fn starting(&self, function: &Key) -> usize {
-        self.starts.values().filter(|(route, is_wanted)| *is_wanted && self.routes.get(function) == Some(route)).count()
+        self.starts
+            .values()
+            .filter(|(config, is_wanted)| *is_wanted && self.routes.get(function) == Some(config))
+            .count()
     }
 
     fn live_pods(&self, function: &Key) -> impl Iterator<Item = (&PodName, &Pod)> {
         self.pods
             .iter()
-            .filter(move |(_, pod)| !pod.must_retire && !pod.is_outdated && pod.route.meta.key() == function)
+            .filter(move |(_, pod)| !pod.must_retire && !pod.is_outdated && pod.config.meta.key() == function)
     }
 
     fn claims_on(&self, pod: &PodName) -> impl Iterator<Item = (&LeaseId, &Claim)> {
@@ -206,8 +212,8 @@ impl Oracle {
     }
 }
 
-fn slots(route: &FunctionRoute) -> usize {
-    route.limits.kind.pool_limits().requests_per_pod.get() as usize
+fn slots(config: &FunctionConfig) -> usize {
+    config.limits.kind.pool_limits().requests_per_pod.get() as usize
 }
 
 impl Claim {

@@ -52,9 +52,9 @@ impl World {
         }
         self.take(Step::Wait(20_000));
         assert!(self.oracle.claims.is_empty(), "no leak: {:?}", self.oracle.claims);
-        for route in self.oracle.routes.values() {
-            let pods = self.oracle.pods.values().filter(|pod| pod.route == *route).count();
-            assert!(pods <= route.limits.kind.pool_limits().retain_pods as usize, "no leak: idle pods are left");
+        for config in self.oracle.routes.values() {
+            let pods = self.oracle.pods.values().filter(|pod| pod.config == *config).count();
+            assert!(pods <= config.limits.kind.pool_limits().retain_pods as usize, "no leak: idle pods are left");
         }
         (0..FUNCTIONS.len()).for_each(|function| self.take(Step::Delete(function)));
         assert!(self.oracle.pods.is_empty());
@@ -102,33 +102,33 @@ impl World {
             }
             Step::Freeze(router) => self.oracle.routers.get_mut(&router_id(router))?.is_frozen = true,
             Step::Began(pick) => {
-                let (start, (route, _)) = choose(self.oracle.starts.iter(), pick)?;
-                self.ledger.start_began(route.meta.key(), *start);
+                let (start, (config, _)) = choose(self.oracle.starts.iter(), pick)?;
+                self.ledger.start_took_pod(config.meta.key(), *start);
             }
             Step::Started(pick) => {
                 let start = *choose(self.oracle.starts.keys(), pick)?;
-                let (route, is_wanted) = self.oracle.starts.remove(&start)?;
-                self.ledger.pod_started(now, route.meta.key(), start, pod_of(start), address(1).into());
-                let is_outdated = self.oracle.replaced_at.contains_key(&route.revision);
-                let pod = Pod { route, must_retire: !is_wanted, is_spent: false, is_outdated, has_lost_leases: false };
+                let (config, is_wanted) = self.oracle.starts.remove(&start)?;
+                self.ledger.pod_started(now, config.meta.key(), start, pod_of(start), address(1).into());
+                let is_outdated = self.oracle.replaced_at.contains_key(&config.revision);
+                let pod = Pod { config, must_retire: !is_wanted, is_spent: false, is_outdated, has_lost_leases: false };
                 self.oracle.pods.insert(pod_of(start), pod);
             }
             Step::StartFailed(pick) => {
                 let start = *choose(self.oracle.starts.keys(), pick)?;
-                let (route, _) = self.oracle.starts.remove(&start)?;
+                let (config, _) = self.oracle.starts.remove(&start)?;
                 let error = if pick.is_multiple_of(3) { StartError::Load } else { StartError::NoPod };
-                self.ledger.start_failed(now, route.meta.key(), start, error("no".into()));
+                self.ledger.start_failed(now, config.meta.key(), start, error("no".into()));
             }
             Step::PodDied(pick) => {
                 let (name, pod) = choose(self.oracle.pods.iter_mut(), pick)?;
                 pod.must_retire = true;
-                self.ledger.drain(now, pod.route.meta.key(), name, RetireReason::Lost("it died".into()));
+                self.ledger.drain(now, pod.config.meta.key(), name, RetireReason::Lost("it died".into()));
             }
             Step::Update(function, limits) => {
-                let route = route(FUNCTIONS[function], self.oracle.step.cast_signed(), limits);
-                self.replace_revision(route.meta.key(), |pod| !pod.is_outdated);
-                self.oracle.routes.insert(route.meta.key().clone(), route.clone());
-                self.ledger.set_function(now, route);
+                let config = config(FUNCTIONS[function], self.oracle.step.cast_signed(), limits);
+                self.replace_revision(config.meta.key(), |pod| !pod.is_outdated);
+                self.oracle.routes.insert(config.meta.key().clone(), config.clone());
+                self.ledger.set_function(now, config);
             }
             Step::Delete(function) => {
                 self.replace_revision(&key(FUNCTIONS[function]), |_| true);
@@ -149,10 +149,10 @@ impl World {
     }
 
     fn replace_revision(&mut self, function: &Key, must_retire: fn(&Pod) -> bool) {
-        if let Some(route) = self.oracle.routes.remove(function) {
-            self.oracle.replaced_at.insert(route.revision.clone(), self.oracle.step);
+        if let Some(config) = self.oracle.routes.remove(function) {
+            self.oracle.replaced_at.insert(config.revision.clone(), self.oracle.step);
         }
-        for pod in self.oracle.pods.values_mut().filter(|pod| pod.route.meta.key() == function) {
+        for pod in self.oracle.pods.values_mut().filter(|pod| pod.config.meta.key() == function) {
             pod.must_retire |= must_retire(pod);
         }
     }
@@ -186,11 +186,11 @@ impl World {
 
     fn acquire(&mut self, function: Key, router: Option<usize>) -> Option<()> {
         let mut acquire =
-            Acquire { trace: None, function: self.oracle.routes.get(&function)?.meta.clone(), holder: None };
+            Acquire { trace: None, function: self.oracle.routes.get(&function)?.meta.clone(), router_lease: None };
         if let Some(router) = router {
             let router = self.responsive_router(&router_id(router))?;
             router.last_number += 1;
-            acquire.holder = Some((router.session.clone(), router.last_number));
+            acquire.router_lease = Some((router.session.clone(), router.last_number));
         }
         let id = self.ledger.acquire(self.now, acquire, None).unwrap();
         self.oracle.claims.insert(id, Claim::new(function, self.oracle.step, self.now));

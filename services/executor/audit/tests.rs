@@ -18,12 +18,12 @@ use crate::{
         },
     },
     fetcher::testing::environment,
-    testing::{key, limits, meta, route},
+    testing::{config, key, limits, meta},
 };
 
 fn function(generation: i64, limits: Limits) -> Function {
     Function {
-        route: route("f", generation, limits),
+        config: config("f", generation, limits),
         code: Ok(code(&environment("python"), &answering("f"))),
         scaling: None,
     }
@@ -36,14 +36,14 @@ async fn executor(limits: Limits) -> Executor {
 }
 
 fn inherited(pod: StartedPod, function: Key) -> Inheritance {
-    let revision = route("f", 1, limits(1, 1)).revision.clone();
+    let revision = config("f", 1, limits(1, 1)).revision.clone();
     let pods = vec![InheritedPod { pod, function, revision, function_timeout: Duration::from_secs(1) }];
     Inheritance { pods, ..Inheritance::default() }
 }
 
 async fn start_untracked_pod(executor: &Executor) -> StartedPod {
-    let Function { route, code, .. } = function(1, limits(1, 1));
-    executor.driver.backend.start(route, code.unwrap(), Default::default()).await.unwrap()
+    let Function { config, code, .. } = function(1, limits(1, 1));
+    executor.driver.backend.start(config, code.unwrap(), Default::default()).await.unwrap()
 }
 
 fn repairs(executor: &Executor) -> [u64; 2] {
@@ -109,7 +109,7 @@ async fn churn_needs_no_repair() {
     let reaped_at_once = Limits { idle_timeout: Duration::ZERO, ..limits(3, 1) };
     let executor = executor(reaped_at_once).await;
     let take_a_slot = async |generation| {
-        let acquire = Acquire { function: meta("f", generation), holder: None, trace: None };
+        let acquire = Acquire { function: meta("f", generation), router_lease: None, trace: None };
         let mut call = executor.acquire(acquire, None).unwrap();
         assert!(matches!(futures_util::StreamExt::next(&mut call.messages).await, Some(LeaseEvent::Granted(_))));
         call
@@ -123,7 +123,7 @@ async fn churn_needs_no_repair() {
     };
     tokio::select! {
         ended = timeout(TEST_TIMEOUT, churn) => ended.unwrap(),
-        never = executor.driver.reconcile(Duration::from_millis(5)) => match never {},
+        never = executor.driver.audit(Duration::from_millis(5)) => match never {},
         never = executor.driver.run_timers() => match never {},
     }
     assert_eq!(repairs(&executor), [0, 0]);

@@ -34,7 +34,7 @@ enum Difference {
 }
 
 impl Driver {
-    pub async fn reconcile(self: &Arc<Self>, interval: Duration) -> Infallible {
+    pub async fn audit(self: &Arc<Self>, interval: Duration) -> Infallible {
         let mut seen_once = BTreeSet::new();
         loop {
             tokio::time::sleep(interval).await;
