@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::{
@@ -20,6 +20,7 @@ use crate::{
 
 /// How often the stored list is compared with the ledger, and how soon a failed write is retried.
 const STORE_INTERVAL: Duration = Duration::from_millis(250);
+const DROP_RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Driver {
     pub fn adopt(self: &Arc<Self>, Inheritance { pods, routers }: Inheritance) {
@@ -71,20 +72,27 @@ impl Driver {
         self.stored_routers.send_replace(stored.clone());
         // A write that failed may have been applied all the same, so another must follow even if nothing changes.
         let mut last_write_failed = false;
+        // Set if the back end could not drop a router yet. Trying again delays new routers, so it is not done at once.
+        let mut retry_at: Option<Instant> = None;
         loop {
             let wanted = self.routers_to_store(&stored);
-            if wanted == stored && !last_write_failed {
+            if wanted == stored && !last_write_failed && retry_at.is_none_or(|at| Instant::now() < at) {
                 let _ = timeout(STORE_INTERVAL, self.router_connected.notified()).await;
-            } else if let Err(error) = self.backend.store_routers(wanted.clone()).await {
-                if !last_write_failed {
-                    warn!("new routers must wait, since the list of routers cannot be stored: {error:#}");
+                continue;
+            }
+            match self.backend.store_routers(wanted.clone()).await {
+                Ok(written) => {
+                    retry_at = (written != wanted).then(|| Instant::now() + DROP_RETRY_INTERVAL);
+                    self.stored_routers.send_replace(wanted.clone());
+                    stored = wanted;
+                    last_write_failed = false;
                 }
-                last_write_failed = true;
-                sleep(STORE_INTERVAL).await;
-            } else {
-                self.stored_routers.send_replace(wanted.clone());
-                stored = wanted;
-                last_write_failed = false;
+                Err(error) => {
+                    if !std::mem::replace(&mut last_write_failed, true) {
+                        warn!("new routers must wait, since the list of routers cannot be stored: {error:#}");
+                    }
+                    sleep(STORE_INTERVAL).await;
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Tests of the driver through real gRPC, mostly of how it survives panics.
 
 use std::{
+    collections::BTreeSet,
     net::SocketAddr,
     sync::{
         Arc,
@@ -23,7 +24,7 @@ use super::{
 use crate::{
     catalog::{Change, Code, Environment, Function, NoCode},
     contract::{
-        Acquire, Client, Error, FunctionConfig, Hello, Key, LeaseEvent, PodName, RouteUpdate, ToRouter,
+        Acquire, Client, Error, FunctionConfig, Hello, Key, LeaseEvent, PodName, RouteUpdate, RouterId, ToRouter,
         server::{self, Call, ExecutorApi, SessionGuard, SlotGuard},
     },
     testing::{code, config, limits, meta},
@@ -38,6 +39,8 @@ fn panic_if_armed(fuse: &AtomicU32) {
 struct Pods {
     started: AtomicU32,
     panics: AtomicU32,
+    /// How often the list of routers has been stored. The first write cannot drop the router `lost`.
+    router_writes: tokio::sync::watch::Sender<u32>,
 }
 
 impl Backend for Pods {
@@ -67,6 +70,14 @@ impl Backend for Pods {
 
     fn running_pods(&self) -> BoxFuture<'static, RunningPods> {
         future::pending().boxed()
+    }
+
+    fn store_routers(&self, mut routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<BTreeSet<RouterId>>> {
+        if *self.router_writes.borrow() == 0 {
+            routers.insert(RouterId::new("lost").unwrap());
+        }
+        self.router_writes.send_modify(|count| *count += 1);
+        future::ok(routers).boxed()
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {
@@ -158,4 +169,16 @@ async fn a_large_batch_of_changes_lets_other_work_run() {
     let executor = Executor::new(Arc::new(Pods::default()));
     let changes = vec![crate::testing::key("f"); 1000].into_iter().map(Change::FunctionRemoved).collect();
     assert!(executor.driver.apply(changes).now_or_never().is_none());
+}
+
+#[tokio::test]
+async fn a_router_that_could_not_be_dropped_from_the_stored_list_is_dropped_later() {
+    let pods = Arc::new(Pods::default());
+    let executor = Executor::new(pods.clone());
+    let mut writes = pods.router_writes.subscribe();
+    let second_write = tokio::time::timeout(Duration::from_secs(120), writes.wait_for(|count| *count == 2));
+    tokio::select! {
+        never = executor.driver.store_routers([RouterId::new("lost").unwrap()].into()) => match never {},
+        written = second_write => assert!(written.is_ok()),
+    }
 }

@@ -208,8 +208,9 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// Stores the routers that the next executor must wait for. Calls do not overlap, and a failed one is repeated.
     ///
     /// A router is dropped from the store only once every pod retired before the call can no longer be inherited.
-    fn store_routers(&self, _routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
-        Box::pin(future::ok(()))
+    /// So the list that was stored, which is returned, can be longer than the one given.
+    fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<BTreeSet<RouterId>>> {
+        Box::pin(future::ok(routers))
     }
 
     /// Ends whatever must not outlive the executor.

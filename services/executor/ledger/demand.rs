@@ -69,7 +69,7 @@ impl RouterDemands {
     pub fn remove_lease(&mut self, id: &LeaseId) {
         if let Some(router) = self.of(id) {
             router.reusable.remove(&id.number);
-            router.must_resend = router.last_sent.slots > 0;
+            router.must_resend = router.last_sent.leases_wanted > 0;
         }
     }
 
@@ -92,7 +92,7 @@ impl RouterDemands {
         for (id, router) in &mut self.0 {
             let wanted_by_others = wanted_slots.saturating_sub(router.queued.len());
             let demand = Demand {
-                slots: saturating_u32(wanted_by_others.min(router.reusable.len())),
+                leases_wanted: saturating_u32(wanted_by_others.min(router.reusable.len())),
                 starting_slots: if router.queued.is_empty() { 0 } else { saturating_u32(starting_slots) },
             };
             let round = round_for(id).filter(|&round| round != router.last_round);

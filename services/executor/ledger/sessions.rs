@@ -203,8 +203,11 @@ impl Function {
     fn router_lost(&mut self, cx: &mut Context, router: &RouterId) {
         let leases = self.state.leases.range(leases_of(router));
         for (id, name) in leases.map(|(id, lease)| (id.clone(), lease.pod.clone())).collect::<Vec<_>>() {
-            if let Some(pod) = self.state.pods.get_mut(&name) {
-                pod.mark_used_by_lost_router(router);
+            match (self.state.pods.get_mut(&name), &self.scaler) {
+                (Some(pod), Scaler::Pooled(_)) => pod.mark_used_by_lost_router(router),
+                // A replica's slots are not counted, so the next executor need not wait for this router on its account.
+                (Some(pod), Scaler::Replicated(_)) => pod.extend_grace_period(),
+                (None, _) => {}
             }
             if let Scaler::Pooled(_) = self.scaler {
                 // Draining first sends a recall on the lease's own stream, in case only the control stream is stuck.

@@ -198,7 +198,7 @@ impl Backend for KubernetesBackend {
         self.0.state.lock().unlisted = Some(unlisted.clone());
     }
 
-    fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<()>> {
+    fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<BTreeSet<RouterId>>> {
         let ctx = self.0.clone();
         let serial = ctx.next_serial();
         Box::pin(async move { storage::store_routers(&ctx, routers, serial).await })

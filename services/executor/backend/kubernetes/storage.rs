@@ -68,13 +68,17 @@ pub(super) async fn read_routers(ctx: &Context) -> anyhow::Result<BTreeSet<Route
 ///
 /// A router is dropped only once every pod deletion requested before `serial` is confirmed. Otherwise the next leader
 /// could adopt a pod that the router is still using.
-pub(super) async fn store_routers(ctx: &Context, mut routers: BTreeSet<RouterId>, serial: u64) -> anyhow::Result<()> {
+pub(super) async fn store_routers(
+    ctx: &Context,
+    mut routers: BTreeSet<RouterId>,
+    serial: u64,
+) -> anyhow::Result<BTreeSet<RouterId>> {
     let stored = ctx.possibly_stored_routers.lock().clone();
     if !stored.is_subset(&routers) {
         let mut pending = ctx.pending_deletions.subscribe();
         let confirmed = pending.wait_for(|pending| pending.first().is_none_or(|oldest| *oldest > serial));
         if timeout(DELETION_TIMEOUT, confirmed).await.is_err() {
-            // A pod that can't be deleted must not keep new routers out, so the old ones stay until the next call.
+            // A pod that can't be deleted must not keep new routers out, so the old ones stay until a later call.
             routers.extend(stored);
         }
     }
@@ -86,8 +90,8 @@ pub(super) async fn store_routers(ctx: &Context, mut routers: BTreeSet<RouterId>
     ctx.possibly_stored_routers.lock().extend(routers.iter().cloned());
     let applied = api::apply(&config_maps, &name, config_map).await;
     applied.with_context(|| format!("cannot write ConfigMap {}/{name}", ctx.config.installation.namespace))?;
-    *ctx.possibly_stored_routers.lock() = routers;
-    Ok(())
+    *ctx.possibly_stored_routers.lock() = routers.clone();
+    Ok(routers)
 }
 
 fn routers_config_map(ctx: &Context) -> (Api<ConfigMap>, String) {

@@ -74,3 +74,16 @@ fn a_waiter_keeps_its_position_when_the_function_changes_kind() {
     let pod = fixture.finish_start();
     assert_eq!(fixture.granted(), [(waiter, pod)]);
 }
+
+#[test]
+fn a_lost_router_leaves_the_stored_list_although_the_replica_that_it_used_stays() {
+    let mut fixture = Fixture::new(replicated(1));
+    let lost = fixture.hello("a", 1, &[]);
+    fixture.add_replica(1);
+    fixture.acquire_as(&lost, 1);
+    assert_eq!(fixture.granted().len(), 1);
+    fixture.heartbeating.clear();
+    fixture.wait(seconds(11));
+    assert!(fixture.retired().is_empty());
+    assert!(fixture.ledger.routers_to_store(&[lost.router].into()).is_empty());
+}

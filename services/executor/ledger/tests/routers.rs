@@ -65,7 +65,7 @@ fn a_listed_lease_outlives_its_stream_and_is_wanted_anew() {
     fixture.wanted(&a);
     let a = fixture.hello("a", 2, &[(1, &pod)]);
     assert!(fixture.took_command(&Command::Lease(held.clone(), LeaseEvent::Ended(Ok(())))));
-    assert_eq!(fixture.wanted(&a).unwrap().0.slots, 1);
+    assert_eq!(fixture.wanted(&a).unwrap().0.leases_wanted, 1);
     fixture.ledger.stream_ended(fixture.now, &held);
     fixture.wait(seconds(60));
     assert_eq!((fixture.granted(), fixture.retired()), (vec![], vec![]));

@@ -85,7 +85,7 @@ fn a_direct_acquire_that_overtakes_its_release_starts_nothing() {
 fn a_kept_lease_is_wanted_back_instead_of_a_new_pod() {
     let (mut fixture, a, held, pod) = kept();
     let waiter = fixture.acquire();
-    assert_eq!(fixture.wanted(&a).unwrap().0.slots, 1);
+    assert_eq!(fixture.wanted(&a).unwrap().0.leases_wanted, 1);
     fixture.release(&held);
     assert_eq!(fixture.granted(), [(waiter, pod)]);
     assert_eq!(fixture.wanted(&a), Some((Demand::default(), None)));

@@ -31,7 +31,8 @@ async fn the_next_executor_adopts_only_what_it_can_trust() {
     first.backend.store_routers(routers(&["lost", "live"])).await.unwrap();
     first.api.inject("DELETE", Fault::Refuse(500), usize::MAX);
     first.backend.retire(&retired.name, AT_ONCE);
-    first.backend.store_routers(routers(&["live", "new"])).await.unwrap();
+    let written = first.backend.store_routers(routers(&["live", "new"])).await.unwrap();
+    assert_eq!(written, routers(&["live", "lost", "new"]));
     assert_eq!(storage::read_routers(&first.backend.0).await.unwrap(), routers(&["live", "lost", "new"]));
     first.api.clear();
     fixture.until_ready("functionName=retired", 0).await;
