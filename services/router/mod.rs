@@ -39,10 +39,7 @@ use self::{
     leases::{ExecutorSession, Functions, slots::Policy},
     listen::{ConnectionLimit, Server},
     metrics::Metrics,
-    routes::Routes,
     stack::Stack,
-    stats::RouterStats,
-    upstream::ConnectionCache,
 };
 #[cfg(test)]
 pub(crate) use self::{error::InvocationError, leases::slots};
@@ -61,52 +58,41 @@ const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) struct Router {
     server: Arc<Server>,
     session: ExecutorSession,
-    routes: Arc<Routes>,
-    functions: Arc<Functions>,
-    connections: Arc<ConnectionCache>,
-    stats: Arc<RouterStats>,
-    options: Arc<Options>,
+    stack: Stack,
 }
 
 impl Router {
     pub fn new(options: Options) -> Result<Arc<Self>, InvalidField> {
-        let options = Arc::new(options);
         let limit = ConnectionLimit::new(options.max_connections);
         let policy = Policy::new(options.lease_keep, options.queue_timeout);
-        // One function gets half of the connections and half of the buffer memory, so that it cannot starve the others.
-        let functions = Arc::new(Functions::new(policy, limit.max() / 2, options.max_buffered_bytes / 2));
-        let routes = Arc::new(Routes::default());
-        let connections = Arc::new(ConnectionCache::default());
-        let stats = Arc::new(RouterStats::default());
-        let budget = Budget::new(options.max_buffered_bytes);
         let stack = Stack {
-            options: options.clone(),
-            routes: routes.clone(),
-            functions: functions.clone(),
-            connections: connections.clone(),
-            stats: stats.clone(),
-            budget: budget.clone(),
+            routes: Arc::default(),
+            // One function gets half of the connections and of the buffer memory, so that it cannot starve the others.
+            functions: Arc::new(Functions::new(policy, limit.max() / 2, options.max_buffered_bytes / 2)),
+            connections: Arc::default(),
+            stats: Arc::default(),
+            budget: Budget::new(options.max_buffered_bytes),
+            options: Arc::new(options),
         };
-        let server = Server::new(stack, limit, budget, options.client_timeout);
-        let session = ExecutorSession::new(options.executor.clone(), functions.clone(), routes.clone(), stats.clone())?;
-        Ok(Arc::new(Self { server, session, routes, functions, connections, stats, options }))
+        let Stack { options, functions, routes, stats, .. } = stack.clone();
+        let session = ExecutorSession::new(options.executor.clone(), functions, routes, stats)?;
+        Ok(Arc::new(Self { server: Server::new(stack.clone(), limit), session, stack }))
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
-        let metrics =
-            Metrics { routes: self.routes.clone(), functions: self.functions.clone(), stats: self.stats.clone() };
-        registry.register_collector(Box::new(metrics));
+        let Stack { routes, functions, stats, .. } = self.stack.clone();
+        registry.register_collector(Box::new(Metrics { routes, functions, stats }));
     }
 
     /// Waits for the routes, and lists the URLs that reach each function.
     pub async fn summaries(&self) -> Vec<RouteSummary> {
-        self.routes.synced().await;
-        self.routes.table.read().summaries()
+        self.stack.routes.synced().await;
+        self.stack.routes.table.read().summaries()
     }
 
     /// Resolves once the routes have changed since the last call. Only one task may wait for it.
     pub async fn routes_changed(&self) {
-        self.routes.changed().await;
+        self.stack.routes.changed().await;
     }
 
     /// From now on each response closes its connection, so that callers move to another router.
@@ -118,7 +104,7 @@ impl Router {
     pub async fn serve(&self, listeners: Listeners, stop: &CancellationToken) {
         let serve = async {
             self.server.accept(listeners, stop).await;
-            if timeout(self.options.drain_timeout, self.drain()).await.is_err() {
+            if timeout(self.stack.options.drain_timeout, self.drain()).await.is_err() {
                 warn!("cutting the requests that are still in flight");
             }
             self.session.close().await;
@@ -126,16 +112,16 @@ impl Router {
         tokio::select! {
             () = serve => {}
             never = self.session.run() => match never {},
-            never = self.functions.run_timers() => match never {},
-            never = self.connections.close_idle_connections() => match never {},
+            never = self.stack.functions.run_timers() => match never {},
+            never = self.stack.connections.close_idle_connections() => match never {},
         }
     }
 
     async fn drain(&self) {
         self.server.connections_closed().await;
         // A WebSocket, or a request whose caller has left, is still running although hyper is done with it.
-        let fallbacks = || self.options.fallback.iter().chain(&self.options.internal_fallback);
-        while self.functions.is_busy() || fallbacks().any(Fallback::has_tunnels) {
+        let fallbacks = || self.stack.options.fallback.iter().chain(&self.stack.options.internal_fallback);
+        while self.stack.functions.is_busy() || fallbacks().any(Fallback::has_tunnels) {
             sleep(DRAIN_POLL_INTERVAL).await;
         }
     }

@@ -23,6 +23,7 @@ use super::{
 };
 
 /// What the layers share.
+#[derive(Clone)]
 pub(super) struct Stack {
     pub options: Arc<Options>,
     pub routes: Arc<Routes>,
@@ -43,13 +44,13 @@ impl Stack {
         let routing = self.routing(caller);
 
         ServiceBuilder::new()
-            .layer(layer(AccessLog { peer: access.is_logged.then(|| caller.address.clone()) }))
+            .layer(middleware(AccessLog { peer: access.is_logged.then(|| caller.address.clone()) }))
             .layer(security_headers(access.adds_security_headers))
-            .layer(layer(LocalResponse { stats: self.stats.clone() }))
+            .layer(middleware(LocalResponse { stats: self.stats.clone() }))
             .layer(ValidateRequestHeaderLayer::custom(Overload { is_over_limit }))
             .layer(ValidateRequestHeaderLayer::custom(validate))
-            .layer(layer(VerifySignature { signatures }))
-            .layer(layer(ServeLogin { login: login.clone() }))
+            .layer(middleware(VerifySignature { signatures }))
+            .layer(middleware(ServeLogin { login: login.clone() }))
             // Before the routes, so that no trigger can shadow a probe.
             .layer(ValidateRequestHeaderLayer::custom(BuiltinPaths {
                 routes: self.routes.clone(),
@@ -57,26 +58,26 @@ impl Stack {
                 version: access.version.clone(),
                 use_encoded_path: *use_encoded_path,
             }))
-            .layer(layer(MatchRoute(routing.clone())))
+            .layer(middleware(MatchRoute(routing.clone())))
             // Before authentication, since a browser sends no token with a preflight and must be able to read a 401.
-            .layer(layer(Cors))
-            .layer(layer(Authenticate { login }))
-            .layer(layer(ChooseFunction(routing)))
-            .layer(layer(ErrorResponse { style: access.errors }))
+            .layer(middleware(Cors))
+            .layer(middleware(Authenticate { login }))
+            .layer(middleware(ChooseFunction(routing)))
+            .layer(middleware(ErrorResponse { style: access.errors }))
             .service(self.invoke())
     }
 
     /// The service that calls one function with one request. It needs no connection, route or credentials.
     pub fn invoke(&self) -> impl Handler<Invocation, InvocationError> + use<> {
         ServiceBuilder::new()
-            .layer(layer(Metrics { stats: self.stats.clone() }))
-            .layer(layer(Trace { is_debugging: LevelFilter::current() >= LevelFilter::DEBUG }))
-            .layer(layer(FallBackIfDeleted))
+            .layer(middleware(Metrics { stats: self.stats.clone() }))
+            .layer(middleware(Trace { is_debugging: LevelFilter::current() >= LevelFilter::DEBUG }))
+            .layer(middleware(FallBackIfDeleted))
             .map_request(first_attempt)
-            .layer(layer(Retry))
+            .layer(middleware(Retry))
             // The layers below run once for each attempt, since a retry may need a slot on another pod.
-            .layer(layer(TakeSlot { budget: self.budget.clone() }))
-            .layer(layer(ClientSpan))
+            .layer(middleware(TakeSlot { budget: self.budget.clone() }))
+            .layer(middleware(ClientSpan))
             .service(proxy(self.connections.clone(), self.options.stream_idle_timeout))
     }
 

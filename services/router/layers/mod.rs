@@ -42,7 +42,7 @@ pub(crate) use self::{
     requests::Invocation,
     retry::{Retry, first_attempt},
     security_headers::security_headers,
-    service::{Handler, layer},
+    service::{Handler, middleware},
     signature::{Signatures, VerifySignature},
     take_slot::TakeSlot,
     trace::Trace,

@@ -33,7 +33,7 @@ pub(crate) trait Middleware<R, S> {
     fn call(&self, request: R, inner: &mut S) -> Self::Future;
 }
 
-pub(crate) fn layer<M: Clone, S>(middleware: M) -> impl Layer<S, Service = Layered<M, S>> {
+pub(crate) fn middleware<M: Clone, S>(middleware: M) -> impl Layer<S, Service = Layered<M, S>> {
     layer_fn(move |inner| Layered(middleware.clone(), inner))
 }
 

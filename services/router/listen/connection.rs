@@ -44,7 +44,7 @@ const MAX_HTTP2_STREAMS: u32 = 200;
 const OVER_LIMIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve(server: Arc<Server>, mut socket: CallerSocket, new: NewConnection, stop: CancellationToken) {
-    let client_timeout = server.client_timeout;
+    let client_timeout = server.stack.options.client_timeout;
     let mut start = [0; HTTP2_FIRST_LINE.len()];
     let first_bytes = async {
         let peeked = timeout(FIRST_BYTES_GRACE, socket.peek(&mut start)).await;

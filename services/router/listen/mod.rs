@@ -6,12 +6,9 @@ mod scanner;
 mod socket;
 mod trailers;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use tokio::net::TcpListener;
@@ -19,7 +16,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(super) use self::limit::ConnectionLimit;
 use self::{limit::Admission, socket::CallerSocket};
-use super::{budget::Budget, caller::Port, stack::Stack, upstream::enable_tcp_keepalive};
+use super::{caller::Port, stack::Stack, upstream::enable_tcp_keepalive};
 use crate::net::accept;
 
 pub(crate) struct Listeners {
@@ -30,16 +27,14 @@ pub(crate) struct Listeners {
 pub(super) struct Server {
     stack: Stack,
     limit: ConnectionLimit,
-    budget: Arc<Budget>,
-    client_timeout: Duration,
     is_keep_alive_disabled: AtomicBool,
     connections: TaskTracker,
 }
 
 impl Server {
-    pub fn new(stack: Stack, limit: ConnectionLimit, budget: Arc<Budget>, client_timeout: Duration) -> Arc<Self> {
+    pub fn new(stack: Stack, limit: ConnectionLimit) -> Arc<Self> {
         let is_keep_alive_disabled = AtomicBool::new(false);
-        Arc::new(Self { stack, limit, budget, client_timeout, is_keep_alive_disabled, connections: TaskTracker::new() })
+        Arc::new(Self { stack, limit, is_keep_alive_disabled, connections: TaskTracker::new() })
     }
 
     /// Starts a task for each connection until `stop`, which also makes those tasks end after their current request.
@@ -48,8 +43,16 @@ impl Server {
             let Some(listener) = listener else { return };
             enable_tcp_keepalive(&listener);
             while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
-                let socket =
-                    |permit| CallerSocket::new(socket, peer.ip(), port, permit, &self.budget, self.client_timeout);
+                let socket = |permit| {
+                    CallerSocket::new(
+                        socket,
+                        peer.ip(),
+                        port,
+                        permit,
+                        &self.stack.budget,
+                        self.stack.options.client_timeout,
+                    )
+                };
                 match self.limit.admit().await {
                     Some(Admission::Served(permit, new)) => {
                         self.connections.spawn(connection::serve(self.clone(), socket(permit), new, stop.clone()));
