@@ -1,6 +1,9 @@
 //! The forms that a request takes on its way through the layers.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::SystemTime,
+};
 
 use futures_util::future::BoxFuture;
 use http::HeaderName;
@@ -18,6 +21,10 @@ use crate::{
 };
 
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+
+/// An extension of a request that was held up before it was routed, so that its span still begins when it arrived.
+#[derive(Clone)]
+pub(super) struct ArrivedAt(pub SystemTime);
 
 /// A request with the route that it matched. No function has been chosen yet.
 pub(crate) struct Matched {

@@ -1,6 +1,9 @@
 //! Verifies the signature of each call on the internal port. It covers the body, so the body is read in full first.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use futures_util::future::Either;
@@ -17,6 +20,7 @@ use tracing::debug;
 
 use super::{
     builtin_paths::PROBES,
+    requests::ArrivedAt,
     service::{Handler, Middleware, OrBoxed},
 };
 use crate::{
@@ -48,7 +52,8 @@ impl<S: Handler<Request>> Middleware<Request, S> for VerifySignature {
         };
         let inner = inner.clone();
         Either::Right(Box::pin(async move {
-            let (head, body) = request.into_parts();
+            let (mut head, body) = request.into_parts();
+            head.extensions.insert(ArrivedAt(SystemTime::now()));
             match signatures.verify(&head, body).await {
                 Ok(body) => inner.oneshot(Request::from_parts(head, body.into())).await,
                 Err(rejection) => Ok(rejection.response()),

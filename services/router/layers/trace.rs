@@ -11,7 +11,7 @@ use opentelemetry::KeyValue;
 use tracing::{Instrument, Span, debug, info_span, instrument::Instrumented, warn};
 
 use super::{
-    requests::{Invocation, RequestTrace},
+    requests::{ArrivedAt, Invocation, RequestTrace},
     service::{Handler, MapWith, Middleware},
 };
 use crate::{
@@ -54,7 +54,7 @@ impl<S: Handler<Invocation, InvocationError>> Middleware<Invocation, S> for Trac
 
 /// Captures what the request's span needs, without building it.
 fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
-    let began = SystemTime::now();
+    let began = invocation.request.extensions().get().map_or_else(SystemTime::now, |ArrivedAt(time)| *time);
     let sampling = invocation.trace.sampling;
     let function = invocation.function.clone();
     let route = invocation.route.clone();

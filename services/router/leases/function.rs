@@ -104,7 +104,7 @@ impl Function {
         let permit = self.requests.clone().try_acquire_owned().map_err(|_| InvocationError::QueueFull)?;
         let mut state = self.state.lock();
         let mut span = Span::none();
-        if !state.slots.can_take() {
+        if state.slots.would_queue() {
             // Building a span takes this lock too. A lease may become idle meanwhile, so `take` comes after.
             span = MutexGuard::unlocked(&mut state, wait_span);
         }

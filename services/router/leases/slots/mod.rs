@@ -211,8 +211,9 @@ impl Slots {
         self.held.get(&number).map(|lease| (&lease.grant, lease.requests))
     }
 
-    pub fn can_take(&self) -> bool {
-        !self.idle.is_empty() || !self.shared.is_empty()
+    /// Whether a request that arrived now would be queued, and so neither served nor refused at once.
+    pub fn would_queue(&self) -> bool {
+        self.idle.is_empty() && self.shared.is_empty() && !self.removed && self.waiters.len() < MAX_WAITERS
     }
 
     /// Takes an idle lease for a new request. No lease is idle while a request waits, so this never jumps the queue.
