@@ -110,14 +110,15 @@ impl<K, T> Watch<K, T> {
     /// Schedules the next request after a failure, and logs each cause once.
     fn back_off(&mut self, error: watcher::Error) -> ApiError {
         use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-        let is_watch_request = matches!(error, WatchStartFailed(_));
+        let is_watch_request = !matches!(error, InitialListFailed(_));
         let error = match error {
             InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
             WatchError(status) => ApiError::Refused(status),
             NoResourceVersion => ApiError::Undecodable,
         };
-        // A broken connection can resume, but kube would repeat a refused watch from the same version for ever.
-        if error.code().is_some() {
+        // kube would repeat a refused watch from the same version for ever, so it is restarted with a list. After a broken
+        // connection or a sign of overload it just resumes, since a list would add to the load.
+        if error.code().is_some_and(|code| !(is_watch_request && matches!(code, 429 | 500 | 502 | 503))) {
             self.events = (self.start)();
         }
         // This is routine, and no outage: the API server no longer has the history to resume from.
@@ -152,15 +153,17 @@ mod tests {
     use http::{Request, Response};
     use k8s_openapi::api::core::v1::Pod;
     use kube::client::Body;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_forbidden_watch_is_reported_and_starts_again_with_a_list() {
-        let server = tower::service_fn(|request: Request<Body>| {
+    /// Watches a server whose lists have the one pod `a`, and which gives its n-th watch request `answer(n)`.
+    fn watch_pods(answer: fn(u32) -> (u16, Value)) -> BoxStream<'static, WatchEvent<Pod, String>> {
+        let mut watches = 0;
+        let server = tower::service_fn(move |request: Request<Body>| {
             let (status, body) = if request.uri().to_string().contains("watch=true") {
-                (403, json!({"kind": "Status", "status": "Failure", "message": "no", "code": 403}))
+                watches += 1;
+                answer(watches)
             } else {
                 (200, json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "a"}}]}))
             };
@@ -168,11 +171,32 @@ mod tests {
             ready(Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap()))
         });
         let pods = Api::<Pod>::all(kube::Client::new(server, "default"));
-        let mut events = watch(pods, Config::default(), "pods".into(), |pod| pod.metadata.name);
+        watch(pods, Config::default(), "pods".into(), |pod| pod.metadata.name)
+    }
+
+    fn failure(code: u16) -> Value {
+        json!({"kind": "Status", "status": "Failure", "message": "no", "code": code})
+    }
+
+    #[tokio::test]
+    async fn a_forbidden_watch_is_reported_and_starts_again_with_a_list() {
+        let mut events = watch_pods(|_| (403, failure(403)));
         for _ in 0..2 {
             assert!(matches!(events.next().await, Some(WatchEvent::ListStarted)));
             assert!(matches!(events.next().await, Some(WatchEvent::Listed(names)) if names == ["a"]));
             assert!(matches!(events.next().await, Some(WatchEvent::Forbidden(_))));
         }
+    }
+
+    #[tokio::test]
+    async fn an_overloaded_api_server_is_not_asked_for_another_list() {
+        let mut events = watch_pods(|count| match count {
+            1 => (429, failure(429)),
+            2 => (200, json!({"type": "ERROR", "object": failure(500)})),
+            _ => (200, json!({"type": "ADDED", "object": {"metadata": {"name": "b", "resourceVersion": "2"}}})),
+        });
+        assert!(matches!(events.next().await, Some(WatchEvent::ListStarted)));
+        assert!(matches!(events.next().await, Some(WatchEvent::Listed(_))));
+        assert!(matches!(events.next().await, Some(WatchEvent::Applied(name)) if name == "b"));
     }
 }

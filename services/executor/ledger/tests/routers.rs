@@ -29,7 +29,7 @@ fn only_the_open_session_counts() {
     fixture.send(&old, FromRouter::Goodbye);
     fixture.ledger.control_stream_ended(fixture.now, &old);
     assert_eq!(fixture.granted(), []);
-    assert_eq!(fixture.try_acquire(Some((new, 1))), Err(Error::Invalid("number 1 is already in use".into())));
+    assert_eq!(fixture.try_acquire(Some((new, 1))), Err(Error::Invalid("ticket 1 is already in use".into())));
 }
 
 #[test]
