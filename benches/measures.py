@@ -46,7 +46,7 @@ def peers(rig: Rig, runtime: str) -> dict[str, int]:
 def warm(rig: Rig) -> Iterator[Result]:
     ours, others = warmed(rig.router(one_pod(rig, rig.quick_function))).port, peers(rig, rig.quick_function)
     rates = {name: rate(port) for name, port in others.items()}
-    yield compare("Warm throughput", "requests/s", rate(ours), rates, least=0.9)
+    yield compare("Warm throughput", "requests/s", rate(ours), rates, least=1.0)
 
     half = int(min(rate(port)() for port in (ours, *others.values())) / 2)
 
@@ -57,7 +57,7 @@ def warm(rig: Rig) -> Iterator[Result]:
     tails: dict[str, Contender] = {name: partial(p99, port) for name, port in others.items()}
     # A virtual machine stalls for about as large a share of the time as a p99 leaves out, so this takes more rounds.
     name, unit = "p99 at half of saturation", f"µs at {half:,}/s"
-    yield compare(name, unit, partial(p99, ours), tails, most=1.25, rounds=8 * ROUNDS)
+    yield compare(name, unit, partial(p99, ours), tails, most=1.0, rounds=8 * ROUNDS)
 
 
 def exclusive(rig: Rig) -> Iterator[Result]:
