@@ -18,12 +18,12 @@ use crate::contract::{TraceId, TraceParent};
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 static SAMPLER: OnceLock<Sampler> = OnceLock::new();
-static EXPORTERS: OnceLock<Vec<Exporter>> = OnceLock::new();
+pub(super) static EXPORTERS: OnceLock<Vec<Exporter>> = OnceLock::new();
 
 pub(super) struct Exporter {
-    component: Component,
+    pub component: Component,
     pub processor: BatchSpanProcessor,
-    failures: RateLimit,
+    pub failures: RateLimit,
 }
 
 /// Each is a service of its own in traces, even when `tapline run` has both in one process.

@@ -10,6 +10,8 @@ mod exporters;
 mod rate_limit;
 mod settings;
 mod spans;
+#[cfg(test)]
+mod tests;
 
 use opentelemetry::{InstrumentationScope, trace::TracerProvider};
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};

@@ -20,7 +20,8 @@ async fn a_pool_follows_its_environment() {
 
     // The old pod is ready, and must not be claimed.
     let old = fixture.until_ready(GENERIC, 1).await;
-    (python.revision, python.image) = (Revision::new("2").unwrap(), "missing:1".into());
+    python.revision = Revision::new("2").unwrap();
+    python.image = "missing:1".into();
     executor.set(&python);
     let reason = no_pod(executor.start("hello", &python).await);
     assert!(reason.contains("image missing:1") && reason.contains("ErrImagePull"), "{reason}");

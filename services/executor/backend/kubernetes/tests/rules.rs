@@ -24,7 +24,8 @@ fn claim() -> Claim {
 fn ready_pod(uid: &str, ip: &str) -> ObservedPod {
     let config = testing::config("hello", 1, testing::limits(1, 1));
     let mut pod = template(&environment("python", 0)).claimed_pod(&claim(), config.meta.uid());
-    (pod.metadata.uid, pod.metadata.resource_version) = (Some(uid.into()), Some("1".into()));
+    pod.metadata.uid = Some(uid.into());
+    pod.metadata.resource_version = Some("1".into());
     let container = json!({"name": "python", "ready": true, "state": {"running": {}}});
     let conditions = json!([{"type": "Ready", "status": "True"}]);
     pod.status =
@@ -67,7 +68,8 @@ fn an_environment_cannot_spoil_names_or_attract_fission() {
     let mut long = environment(&format!("{}.b", "a".repeat(62)), 1);
     let own = [("executorType", "poolmgr"), ("executorInstanceId", "x"), ("functionName", "f"), ("team", "blue")];
     let workload = Arc::make_mut(long.workload.as_mut().unwrap());
-    (workload.labels, workload.annotations) = (labels::from_pairs(own), labels::from_pairs(own));
+    workload.labels = labels::from_pairs(own);
+    workload.annotations = labels::from_pairs(own);
     let deployment: Deployment = serde_json::from_value(template(&long).deployment(1, None)).unwrap();
     assert!(deployment.name_any().len() + "-1234567890-12345".len() <= 63);
     let pod = deployment.spec.unwrap().template.metadata.unwrap();
@@ -116,7 +118,8 @@ async fn a_pool_is_written_only_when_it_differs_rolls_or_may_refill() {
     let write = |pool: &mut Pool, deployed: Option<&ObservedDeployment>, epoch, may_roll| {
         let mut deployment: Deployment =
             serde_json::from_value(pool.next_write(deployed, epoch, |_| may_roll, now)?).unwrap();
-        (deployment.metadata.uid, deployment.metadata.generation) = (Some("1".into()), Some(1));
+        deployment.metadata.uid = Some("1".into());
+        deployment.metadata.generation = Some(1);
         let deployed = ObservedDeployment::new(deployment);
         pool.finish_write(deployed.clone(), now);
         deployed
