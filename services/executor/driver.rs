@@ -82,7 +82,7 @@ pub(super) struct FunctionEntry {
     /// `None` until the function is first used.
     pub counters: Option<Box<FunctionCounters>>,
     pub last_failure: Option<StartError>,
-    /// Kept until the function changes, because the next pod usually starts well and would hide the crash.
+    /// Kept until the next revision, because the next pod usually starts well and would hide the crash.
     pub last_crash: Option<String>,
     pub changed_at: Instant,
 }
@@ -244,8 +244,12 @@ impl Driver {
             Change::Function(function) => {
                 let config = function.config.clone();
                 let key = config.meta.key();
-                let counters = state.functions.remove(key).and_then(|entry| entry.counters);
-                let entry = FunctionEntry { function, counters, last_failure: None, last_crash: None, changed_at: now };
+                let mut old = state.functions.remove(key);
+                let counters = old.as_mut().and_then(|old| old.counters.take());
+                // A write to the function's status or labels arrives here too, and says nothing about the crash.
+                let last_crash =
+                    old.filter(|old| old.function.config.revision == config.revision).and_then(|old| old.last_crash);
+                let entry = FunctionEntry { function, counters, last_failure: None, last_crash, changed_at: now };
                 state.functions.insert(key.clone(), entry);
                 state.ledger.set_function(now, config.clone());
                 self.restart_replica_watch(state, key);

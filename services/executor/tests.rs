@@ -182,3 +182,19 @@ async fn a_router_that_could_not_be_dropped_from_the_stored_list_is_dropped_late
         written = second_write => assert!(written.is_ok()),
     }
 }
+
+#[tokio::test]
+async fn a_crash_is_remembered_until_the_next_revision() {
+    let driver = Executor::new(Arc::new(Pods::default())).driver;
+    let apply = async |generation| {
+        let function = Function { config: config("f", generation, limits(1, 1)), code: Ok(code()), scaling: None };
+        driver.apply(vec![Change::Function(Arc::new(function))]).await;
+    };
+    let key = meta("f", 1).key().clone();
+    apply(1).await;
+    driver.state.lock().functions.get_mut(&key).unwrap().last_crash = Some("OOMKilled".into());
+    apply(1).await;
+    assert_eq!(driver.state.lock().functions[&key].last_crash.as_deref(), Some("OOMKilled"));
+    apply(2).await;
+    assert_eq!(driver.state.lock().functions[&key].last_crash, None);
+}
