@@ -152,14 +152,10 @@ struct LogText(Arc<Mutex<Vec<u8>>>);
 
 impl Logs {
     pub fn capture() -> Self {
-        // While only one subscriber exists, `tracing` lets whichever thread first reaches a log statement decide for
-        // all threads whether it is enabled. A second subscriber, which lives for ever, turns that shortcut off.
-        static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
-        SECOND.get_or_init(|| tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new()));
         let text = LogText::default();
         let writer = text.clone();
         let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || writer.clone());
-        Self { text, _guard: tracing::subscriber::set_default(subscriber.finish()) }
+        Self { text, _guard: crate::testing::set_subscriber(subscriber.finish()) }
     }
 
     pub fn lines(&self) -> Vec<String> {

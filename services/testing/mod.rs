@@ -2,13 +2,21 @@
 
 pub mod cluster;
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use proptest::{
     collection::vec,
     sample::select,
     strategy::Strategy,
     test_runner::{Config, RngSeed},
+};
+use tracing::{
+    Dispatch, Subscriber,
+    subscriber::{DefaultGuard, NoSubscriber},
 };
 
 use crate::{
@@ -75,4 +83,13 @@ pub fn fuzzing(cases: u32) -> Config {
 /// Generates text by joining up to `most` of the pieces, in any order and with repeats.
 pub fn text_of(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..=most).prop_map(|pieces| pieces.concat())
+}
+
+/// Sends this thread's spans and log lines to `subscriber` until the guard is dropped.
+pub fn set_subscriber(subscriber: impl Subscriber + Send + Sync + 'static) -> DefaultGuard {
+    // While only one subscriber exists, `tracing` lets whichever thread first reaches a log statement decide for all
+    // threads whether it is enabled. A second subscriber, which lives for ever, turns that shortcut off.
+    static SECOND: OnceLock<Dispatch> = OnceLock::new();
+    SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
+    tracing::subscriber::set_default(subscriber)
 }

@@ -27,7 +27,7 @@ fn limits(spec: &str) -> Limits {
     parsed!(Function, function("f", spec)).limits
 }
 
-fn config(spec: &str) -> String {
+fn route(spec: &str) -> String {
     with_spec("HTTPTrigger", "t", spec)
 }
 
@@ -63,7 +63,7 @@ fn references_default_to_the_functions_namespace() {
 fn an_error_names_the_field() {
     let many = |item: fn(usize) -> String, count| (0..count).map(item).collect::<Vec<_>>().join(", ");
     let secrets = many(|n| format!("{{name: s{n}}}"), 257);
-    let weights = |weights: &str| config(&format!("prefix: /, functionref: {{functionweights: {{{weights}}}}}"));
+    let weights = |weights: &str| route(&format!("prefix: /, functionref: {{functionweights: {{{weights}}}}}"));
     let archive = |archive| with_spec("Package", "p", &format!("deployment: {{{archive}}}"));
     for (yaml, expected) in [
         (function("f", "concurrency: many"), "spec.concurrency must be a whole number"),
@@ -79,10 +79,10 @@ fn an_error_names_the_field() {
         (archive("url: 'file:///code.zip'"), "spec.deployment.url must begin with archive://"),
         (archive("url: 'http://a/b', checksum: {sum: abc}"), "spec.deployment.checksum.sum must be 64"),
         (archive("url: 'http://a/b', checksum: {type: md5, sum: a}"), "spec.deployment.checksum.type must be sha256"),
-        (config("functionref: {name: f}"), "spec needs a relativeurl or a prefix"),
-        (config("prefix: /, methods: [GET, FETCH]"), "spec.methods[1] must be one HTTP method"),
-        (config("prefix: /"), "spec.functionref.name is required"),
-        (config("prefix: '/{a:[}'"), "spec.prefix is no valid path: its regular expression is invalid"),
+        (route("functionref: {name: f}"), "spec needs a relativeurl or a prefix"),
+        (route("prefix: /, methods: [GET, FETCH]"), "spec.methods[1] must be one HTTP method"),
+        (route("prefix: /"), "spec.functionref.name is required"),
+        (route("prefix: '/{a:[}'"), "spec.prefix is no valid path: its regular expression is invalid"),
         (trigger("t", "/{id"), "spec.relativeurl is no valid path: its braces are unbalanced"),
         (trigger("t", &"/".repeat(2_049)), "spec.relativeurl is longer than 2048 bytes"),
         (weights("a: 0"), "spec.functionref.functionweights needs a function with a weight above 0"),
@@ -128,14 +128,14 @@ fn a_package_runs_from_its_literal_then_its_url_then_its_source() {
 #[test]
 fn a_path_gains_its_missing_slash_and_a_prefix_wins() {
     assert_eq!(parsed!(Trigger, trigger("t", "items/{id}")).path, TriggerPath::Whole("/items/{id}".into()));
-    let both = config("prefix: api, keepPrefix: true, relativeurl: /x, functionref: {name: f}");
+    let both = route("prefix: api, keepPrefix: true, relativeurl: /x, functionref: {name: f}");
     assert_eq!(parsed!(Trigger, both).path, TriggerPath::Prefix { prefix: "/api".into(), keep: true });
 }
 
 #[test]
 fn a_trigger_joins_its_methods_and_reads_weights() {
     let reference = "functionref: {type: function-weights, functionweights: {a: 90, b: 10}}";
-    let trigger = parsed!(Trigger, config(&format!("prefix: /, method: PUT, methods: [get, GET], {reference}")));
+    let trigger = parsed!(Trigger, route(&format!("prefix: /, method: PUT, methods: [get, GET], {reference}")));
     assert_eq!(trigger.methods[..], [Method::GET, Method::PUT]);
     assert_eq!(trigger.functions[..], [(Name::new("a").unwrap(), 90), (Name::new("b").unwrap(), 10)]);
 }

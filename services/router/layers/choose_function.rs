@@ -43,7 +43,7 @@ impl ChooseFunction {
                 route.stripped_bytes(&path.text)
             }
         };
-        let request_id = RequestId::given(request.headers()).unwrap_or_else(RequestId::generate);
+        let request_id = RequestId::of(request.headers());
         Some(Forwarding {
             target: path.forwarded(stripped_bytes)?,
             parameters,

@@ -10,6 +10,7 @@ use super::{
     trace::{method_attribute, span_name, truncate_path},
 };
 use crate::{
+    contract::TraceId,
     router::{
         leases::Slot,
         stats::MethodLabel,
@@ -27,7 +28,7 @@ impl<S: Handler<(Slot, PodRequest), AttemptError>> Middleware<Leased, S> for Cli
 
     fn call(&self, Leased { slot, mut request, trace }: Leased, inner: &mut S) -> Self::Future {
         let Some(request_span) = trace.built_span() else { return Either::Left(inner.call((slot, request))) };
-        describe_lease(request_span, &slot);
+        describe_lease(request_span, trace.sampling.trace_id(), &slot);
         let span = client_span(request_span, &slot, &request);
         // The function must not be given a parent that will never be exported.
         if let Some(parent) = traces::trace_parent(&span).filter(|parent| parent.is_sampled()) {
@@ -46,7 +47,7 @@ impl<S: Handler<(Slot, PodRequest), AttemptError>> Middleware<Leased, S> for Cli
 }
 
 /// Adds the lease to the request's span, with a link to the span that acquired it if that is in another request.
-fn describe_lease(request_span: &Span, slot: &Slot) {
+fn describe_lease(request_span: &Span, own_trace: TraceId, slot: &Slot) {
     let grant = slot.grant();
     let is_reused = slot.is_lease_reused();
     traces::set(request_span, || {
@@ -55,8 +56,7 @@ fn describe_lease(request_span: &Span, slot: &Slot) {
             KeyValue::new("faas.coldstart", grant.cold_start && !is_reused),
         ])
     });
-    let own_trace = traces::trace_parent(request_span).map(|parent| parent.trace_id);
-    if let Some(acquire) = slot.lease_trace().filter(|acquire| is_reused || Some(acquire.trace_id) != own_trace) {
+    if let Some(acquire) = slot.lease_trace().filter(|acquire| is_reused || acquire.trace_id != own_trace) {
         traces::link(request_span, acquire);
     }
 }

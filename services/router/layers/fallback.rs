@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{
-    FutureExt,
-    future::{BoxFuture, Either},
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, Either, ErrInto},
 };
 use http::{HeaderValue, Method, StatusCode};
 use tracing::{debug, warn};
@@ -13,7 +13,7 @@ use super::{
     cors,
     error_response::ErrorStyle,
     requests::{IfDeleted, Invocation},
-    service::{Handler, MapWith, Middleware, OrBoxed},
+    service::{Handler, Middleware, OrBoxed},
 };
 use crate::{
     contract::TraceParent,
@@ -64,7 +64,7 @@ impl FallbackRoute {
 
     async fn send(self: Arc<Self>, request: Request) -> Response {
         let method = MethodLabel::of(request.method());
-        let request_id = RequestId::given(request.headers()).unwrap_or_else(RequestId::generate);
+        let request_id = RequestId::of(request.headers());
         let errors = self.errors.for_request(request.headers());
         let is_health_check = is_health_check(&request);
         let response = self.client.send(request, &self.peer).await.unwrap_or_else(|error| {
@@ -99,11 +99,11 @@ pub(crate) struct FallBackIfDeleted;
 
 impl<S: Handler<Invocation, AttemptError>> Middleware<Invocation, S> for FallBackIfDeleted {
     type Inner = Invocation;
-    type Future = OrBoxed<MapWith<S::Future, (), Result<Response, InvocationError>>>;
+    type Future = OrBoxed<ErrInto<S::Future, InvocationError>>;
 
     fn call(&self, mut invocation: Invocation, inner: &mut S) -> Self::Future {
         let Some(if_deleted) = invocation.if_deleted.take() else {
-            return Either::Left(MapWith::new(inner.call(invocation), (), |(), result| Ok(result?)));
+            return Either::Left(inner.call(invocation).err_into());
         };
         let response = inner.call(invocation);
         Either::Right(Box::pin(async {

@@ -16,6 +16,11 @@ pub(crate) enum RequestId {
 }
 
 impl RequestId {
+    /// The caller's id, or else a new one.
+    pub fn of(headers: &HeaderMap) -> Self {
+        Self::given(headers).unwrap_or_else(Self::generate)
+    }
+
     /// The caller's id, if it sent a usable one.
     pub fn given(headers: &HeaderMap) -> Option<Self> {
         let id = headers::get(headers, &REQUEST_ID)?;

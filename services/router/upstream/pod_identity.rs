@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, ErrorKind},
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -62,8 +63,10 @@ async fn ask(fetcher: &FetcherEndpoint) -> io::Result<bool> {
     Ok(answer == identity_proof(&fetcher.pod_uid, &challenge))
 }
 
-/// Each check builds a client, so that no connection to a fetcher stays open.
 async fn get(url: String) -> anyhow::Result<Bytes> {
-    let body = reqwest::Body::from(net::client().build()?.get(url).send().await?);
+    /// It keeps no connection, so each check reaches whichever pod has the address now.
+    static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> =
+        LazyLock::new(|| net::client().pool_max_idle_per_host(0).build());
+    let body = reqwest::Body::from(CLIENT.as_ref()?.get(url).send().await?);
     Ok(Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?.to_bytes())
 }

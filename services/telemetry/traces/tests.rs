@@ -8,7 +8,7 @@ use opentelemetry_sdk::{
     trace::{BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor},
 };
 use parking_lot::Mutex;
-use tracing::{Dispatch, info_span, instrument};
+use tracing::{info_span, instrument};
 use tracing_subscriber::{layer::SubscriberExt, registry};
 
 use super::{
@@ -36,9 +36,7 @@ fn an_instrumented_function_is_exported_with_its_request_if_that_is_sampled_or_k
     let processor = BatchSpanProcessor::builder(exported.clone()).build();
     let exporter = Exporter { component: Component::Executor, processor, failures: Default::default() };
     let exporter = &EXPORTERS.get_or_init(|| vec![exporter])[0];
-    // With a single subscriber, other tests' threads could cache that nobody wants these spans.
-    let _second = Dispatch::new(registry());
-    let _subscriber = tracing::subscriber::set_default(registry().with(layer()));
+    let _subscriber = crate::testing::set_subscriber(registry().with(layer()));
 
     for (is_sampled, is_kept, has_caller) in [(false, false, true), (false, true, true), (true, false, false)] {
         let parent = TraceParent::random();

@@ -63,9 +63,7 @@ async fn a_broken_watch_resumes_an_expired_one_lists_again_and_half_a_list_count
 async fn only_a_named_secret_is_read_in_full_and_a_slow_one_is_logged_and_arrives_late() {
     let log = tempfile::NamedTempFile::new().unwrap();
     let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap());
-    let _logging = tracing::subscriber::set_default(logger.finish());
-    // With a single subscriber, other tests' threads would cache that nobody listens to these events.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _logging = crate::testing::set_subscriber(logger.finish());
 
     let stored = Arc::new(Fixture::new(Scope::default(), &tenant("a")).stored);
     let gate = Arc::new(Semaphore::new(0));

@@ -98,9 +98,7 @@ mod tests {
     async fn lines_are_logged_under_the_function_escaped_and_bounded() {
         let mut file = tempfile::tempfile().unwrap();
         let logger = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap()).with_ansi(false).without_time();
-        let _logging = tracing::subscriber::set_default(logger.finish());
-        // With a single subscriber, other tests' threads would cache that nobody listens to these events.
-        let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+        let _logging = crate::testing::set_subscriber(logger.finish());
 
         let output = Output::default();
         relay(&output, b"still generic\n").await;

@@ -107,10 +107,10 @@ fn conflicts(mut triggers: Vec<&Trigger>) -> HashMap<&Key, String> {
     let mut winners = HashMap::new();
     let mut losers = HashMap::new();
     for trigger in triggers {
-        let config =
+        let route =
             (trigger.host.to_ascii_lowercase(), prefix(trigger).is_some(), without_names(trigger.path.template()));
         for method in &trigger.methods {
-            let winner: &Key = winners.entry((config.clone(), method)).or_insert(&trigger.key);
+            let winner: &Key = winners.entry((route.clone(), method)).or_insert(&trigger.key);
             if *winner != trigger.key {
                 // One tenant is not told another's names.
                 let winner = if winner.namespace == trigger.key.namespace {
