@@ -74,6 +74,10 @@
   resources: [leases]
   resourceNames: [{{ include "tapline.instance" . }}-leader]
   verbs: [get, list, watch, update]
+# To see that the pod of a leader or a router has ended.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch]
 {{- if .Values.ingresses.enabled }}
 - apiGroups: [networking.k8s.io]
   resources: [ingresses]
