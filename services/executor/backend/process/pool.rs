@@ -75,7 +75,7 @@ impl Pool {
         let _ = self.requests.send(Request::Resize(size));
     }
 
-    /// Asks for a worker. Waiting functions are served round-robin, each with whichever worker is ready first.
+    /// Asks for a worker. Namespaces and their functions are served round-robin, each with whichever worker is ready first.
     pub fn take(&self, function: &Key) -> oneshot::Receiver<Launched> {
         let (reply, worker) = oneshot::channel();
         let _ = self.requests.send(Request::Take(function.clone(), reply));
@@ -199,8 +199,8 @@ async fn first_death(workers: &VecDeque<Worker>) -> (String, usize) {
     (cause, index)
 }
 
-/// The cold starts that wait for a worker, in one queue for each function. Functions are served round-robin, so that
-/// one's burst delays no other. The function to be served next comes first.
+/// The cold starts that wait for a worker, in one queue for each function. Namespaces are served round-robin, and
+/// the functions within each, so that one's burst delays no other. The function to be served next comes first.
 #[derive(Default)]
 struct Waiters(VecDeque<(Key, VecDeque<oneshot::Sender<Launched>>)>);
 
@@ -219,9 +219,12 @@ impl Waiters {
     fn pop(&mut self) -> Option<oneshot::Sender<Launched>> {
         let (function, mut queue) = self.0.pop_front()?;
         let waiter = queue.pop_front();
+        let namespace = function.namespace.clone();
         if !queue.is_empty() {
             self.0.push_back((function, queue));
         }
+        // The sort is stable, so it only moves this namespace's functions behind all others.
+        self.0.make_contiguous().sort_by_key(|(function, _)| function.namespace == namespace);
         waiter
     }
 
@@ -230,5 +233,24 @@ impl Waiters {
             queue.retain(|waiter| !waiter.is_closed());
             !queue.is_empty()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_with_many_waiting_functions_gets_no_more_turns_than_another() {
+        let mut waiters = Waiters::default();
+        for (namespace, name) in [("a", "1"), ("a", "1"), ("a", "2"), ("a", "3"), ("b", "1"), ("b", "1")] {
+            waiters.push(Key::new(namespace, name).unwrap(), oneshot::channel().0);
+        }
+        let mut served = Vec::new();
+        while let Some((next, _)) = waiters.0.front() {
+            served.push(next.to_string());
+            waiters.pop();
+        }
+        assert_eq!(served, ["a/1", "b/1", "a/2", "b/1", "a/3", "a/1"]);
     }
 }
