@@ -14,13 +14,17 @@ use super::{
     flags::{Metrics, Runtimes, address, boolean},
     ingresses::Ingresses,
     leading::{Candidate, serve_fission_api},
+    pod_limits::PodLimits,
     pods::Pods,
     scope::Scope,
     tls::Certificates,
 };
 use crate::{
     catalog::SpecFolder,
-    contract::{server::Listener, tls::Acceptor},
+    contract::{
+        server::{DEFAULT_MAX_CLIENT_LEASES, Listener},
+        tls::Acceptor,
+    },
     executor::{self, backend::process::ProcessBackend},
     net,
 };
@@ -60,6 +64,12 @@ pub(super) struct SharedFlags {
     #[arg(long, env = "TAPLINE_INSECURE", value_name = "BOOL", value_parser = boolean)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     insecure: Option<bool>,
+    /// The most leases, held or asked for, of one router or other gRPC client, by its IP address
+    #[arg(long, env = "TAPLINE_MAX_CLIENT_LEASES", value_name = "NUMBER", default_value_t = DEFAULT_MAX_CLIENT_LEASES)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    max_client_leases: u32,
+    #[command(flatten)]
+    pub pod_limits: PodLimits,
     #[command(flatten)]
     pub runtimes: Runtimes,
 }
@@ -73,7 +83,9 @@ impl SharedFlags {
             "gRPC on {address} would let anyone on the network list functions and hold their slots: \
              give --tls DIR, or --insecure to allow that"
         );
-        Ok(Listener::new(net::listen("grpc", "--grpc", address)?, tls))
+        let mut listener = Listener::new(net::listen("grpc", "--grpc", address)?, tls);
+        listener.max_client_leases = self.max_client_leases;
+        Ok(listener)
     }
 }
 
@@ -88,6 +100,7 @@ impl Executor {
             let candidate = Candidate {
                 scope: self.scope.resolve()?,
                 pods: &self.pods,
+                pod_limits: self.shared.pod_limits.get(),
                 ingresses: &self.ingresses,
                 fission_api: self.fission_api,
                 address: Some(address).filter(|address| !address.ip().is_unspecified()),
@@ -98,12 +111,13 @@ impl Executor {
         ensure!(!self.ingresses.are_wanted, "--ingresses needs a cluster, and cannot be used with --specs");
         let runtimes = &self.shared.runtimes;
         let folder = SpecFolder::open(specs, runtimes.environments())?;
-        let executor = executor::Executor::new(Arc::new(ProcessBackend::new(runtimes.commands())?));
+        let backend = Arc::new(ProcessBackend::new(runtimes.commands())?);
+        let executor = executor::Executor::new(backend).with_pod_limits(self.shared.pod_limits.get());
         let catalog = folder.watch()?;
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {
             result = executor.serve(listener, catalog) => result,
-            Err(error) = serve_fission_api(self.fission_api, &executor, &registry) => Err(error),
+            Err(error) = serve_fission_api(self.fission_api, &executor, &registry, None) => Err(error),
             () = stop.cancelled() => Ok(()),
         };
         executor.shutdown().await;

@@ -5,7 +5,7 @@ use std::{convert::Infallible, future::pending, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use parking_lot::RwLock;
-use prometheus_client::{metrics::gauge::ConstGauge, registry::Registry};
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
@@ -18,6 +18,7 @@ use crate::{
         backend::kubernetes::run_controllers,
         election::{Election, LeaderGate, STALL_TIMEOUT, Term, Watchdog},
         fission_api::FissionApi,
+        ledger::PodLimits,
     },
     kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
     net, supervisor,
@@ -27,6 +28,7 @@ use crate::{
 pub(super) struct Candidate<'a> {
     pub scope: Scope,
     pub pods: &'a Pods,
+    pub pod_limits: PodLimits,
     pub ingresses: &'a Ingresses,
     pub fission_api: Option<SocketAddr>,
     /// Where other machines reach the gRPC port.
@@ -37,7 +39,7 @@ pub(super) struct Candidate<'a> {
 impl Candidate<'_> {
     pub async fn serve(&self, listener: Listener, stop: &CancellationToken) -> anyhow::Result<()> {
         let gate = Arc::<LeaderGate>::default();
-        self.reset_metrics(false);
+        self.reset_metrics();
         let _server = AbortOnDropHandle::new(supervisor::spawn("gRPC server", serve_grpc(gate.clone(), listener)));
         let Some(client) = stop.run_until_cancelled(self.connect()).await.transpose()? else { return Ok(()) };
         // The election has a client of its own. On a shared one, a new term's watches would take the open connection,
@@ -55,7 +57,7 @@ impl Candidate<'_> {
             info!("leading");
             result = self.lead(term.fence(client.clone()), &term, watchdog, &gate, stop).await;
             term.end();
-            self.reset_metrics(false);
+            self.reset_metrics();
         }
         election.release().await;
         result
@@ -85,22 +87,25 @@ impl Candidate<'_> {
         let serve = async {
             let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
             let backend = self.pods.backend(client.clone(), &self.scope).await?;
-            let executor = &*started.insert(Executor::for_term(backend, term.clone(), watchdog));
-            let ingresses = self.ingresses.settings(self.pods.installation(&client)?);
-            self.reset_metrics(true);
+            let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
+            let executor = &*started.insert(executor);
+            let installation = self.pods.installation(&client)?;
+            let ingresses = self.ingresses.settings(installation.clone());
+            let is_leader = self.reset_metrics();
             executor.register_metrics(&mut self.registry.write());
             tokio::select! {
                 result = gate.lead(executor, term, catalog) => result,
+                never = report_term(term, is_leader) => match never {},
+                never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
                 never = run_controllers(client, snapshots, ingresses) => match never {},
-                // Only the leader listens here. A caller that a standby refuses tries the Service's next address.
-                Err(error) = serve_fission_api(self.fission_api, executor, &self.registry) => Err(error),
+                Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };
         let result = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
             () = term.over() => {
-                warn!("no longer leading, since the Lease could not be renewed");
+                warn!("no longer leading");
                 Ok(())
             }
             result = serve => result,
@@ -112,10 +117,24 @@ impl Candidate<'_> {
         result
     }
 
-    fn reset_metrics(&self, is_leader: bool) {
+    /// Returns the gauge that says whether this executor leads, at 0.
+    fn reset_metrics(&self) -> Gauge {
         let mut registry = crate::telemetry::metrics::new_registry();
-        registry.register("tapline_leader", "Whether this executor leads", ConstGauge::new(i64::from(is_leader)));
+        let is_leader = Gauge::default();
+        registry.register("tapline_leader", "Whether this executor leads", is_leader.clone());
         *self.registry.write() = registry;
+        is_leader
+    }
+}
+
+async fn report_term(term: &Term, is_leader: Gauge) -> Infallible {
+    loop {
+        is_leader.set(1);
+        term.expired().await;
+        is_leader.set(0);
+        warn!("the Lease has expired: routers still get the pods that exist, but none is started or deleted");
+        term.renewed().await;
+        info!("the Lease is renewed, and nobody else has led meanwhile");
     }
 }
 
@@ -131,12 +150,22 @@ async fn hold_lease(election: Election, term: Term, watchdog: Watchdog) {
     }
 }
 
+/// Listens only while the term is not expired. A caller that is refused tries the Service's next address.
 pub(super) async fn serve_fission_api(
     address: Option<SocketAddr>,
     executor: &Executor,
     registry: &RwLock<Registry>,
+    term: Option<&Term>,
 ) -> anyhow::Result<Infallible> {
     let Some(address) = address else { return pending().await };
     let api = FissionApi::new(executor.clone(), &mut registry.write());
-    Ok(api.serve(net::listen("fission-api", "--fission-api", address)?).await)
+    let listen = || net::listen("fission-api", "--fission-api", address);
+    let Some(term) = term else { return Ok(api.serve(listen()?).await) };
+    loop {
+        term.renewed().await;
+        tokio::select! {
+            never = api.serve(listen()?) => match never {},
+            () = term.expired() => {}
+        }
+    }
 }

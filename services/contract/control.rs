@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
-use super::{Key, LeaseNumber, PodName, Session, TraceId};
+use super::{Key, LeaseNumber, PodName, RouterId, Session, TermId, TraceId};
 
 /// The most unsent messages at either end. One more ends the session, and the next hello resynchronizes both sides.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
+pub(crate) const MAX_REMEMBERED_ROUTERS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
     pub session: Session,
     pub holdings: Vec<Holding>,
+    /// The term that it is meant for. A router of an older release names none.
+    pub term: Option<TermId>,
+    pub remembered_routers: Vec<RouterId>,
+    /// The router's own pod.
+    pub pod: Option<PodName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +32,7 @@ pub(crate) enum FromRouter {
     Answer(Answer),
     PodFault { number: LeaseNumber, fault: Fault },
     Released { number: LeaseNumber, idle: Duration },
+    RoutersRemembered { serial: u64 },
     Goodbye,
 }
 
@@ -68,6 +75,8 @@ pub(crate) enum ToRouter {
     Wanted { function: Key, demand: Demand, round: Option<u64> },
     Recalled { function: Key, number: LeaseNumber },
     ReportUsage { serial: u64 },
+    TermChanged { is_expired: bool },
+    RememberRouters { serial: u64, routers: Vec<RouterId> },
 }
 
 /// How many leases the executor wants back, and how many slots are starting. It holds until the next `Wanted`.

@@ -20,6 +20,9 @@ pub enum Error {
     /// Too many acquires already wait for the function.
     #[error("too many requests already wait for this function")]
     QueueFull,
+    /// A limit on pods, or on one client's leases, has been reached; the text names it.
+    #[error("{0}")]
+    LimitReached(String),
     /// The function does not load; the text says why.
     #[error("{0}")]
     LoadFailed(String),

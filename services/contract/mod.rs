@@ -24,6 +24,7 @@ mod meta;
 mod routes;
 pub(crate) mod server;
 mod template;
+mod term;
 pub(crate) mod tls;
 mod trace;
 mod wire;
@@ -40,5 +41,6 @@ pub use meta::{FunctionMeta, Generation, InvalidField, Name, Namespace, Resource
 pub(crate) use meta::{Key, PodName, Revision, RouterId};
 pub(crate) use routes::*;
 pub(crate) use template::{Segment, Tail, Template};
+pub(crate) use term::{ExpiredTerms, TermId, TermStatus};
 pub use trace::TraceId;
 pub(crate) use trace::{TRACEPARENT, TraceParent};

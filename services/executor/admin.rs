@@ -102,8 +102,8 @@ impl Executor {
         }
         let state = self.driver.state.lock();
         let info = state.ledger.function(function).ok_or_else(|| Error::no_function(function))?;
-        match state.functions.get(function).and_then(|entry| entry.last_failure.clone()) {
-            Some(failure) if target > info.pods as usize => Err(failure.into()),
+        match state.why_no_pod(function) {
+            Some(error) if target > info.pods as usize => Err(error),
             _ => Ok(info),
         }
     }
@@ -125,9 +125,9 @@ impl Executor {
             {
                 let state = self.driver.state.lock();
                 let info = state.ledger.function(key).ok_or_else(|| Error::no_function(key))?;
-                match state.functions.get(key).and_then(|entry| entry.last_failure.clone()) {
+                match state.why_no_pod(key) {
                     _ if info.pods >= pods => return Ok(info),
-                    Some(failure) if info.pods == 0 && !state.ledger.is_warming(key) => return Err(failure.into()),
+                    Some(error) if info.pods == 0 && !state.ledger.is_warming(key) => return Err(error),
                     _ => {}
                 }
             }

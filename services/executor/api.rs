@@ -12,12 +12,13 @@ use tracing::{debug, info};
 use super::{
     Executor,
     driver::{ControlStream, Driver},
+    election::Term,
     stopping,
     trace::AcquireTrace,
 };
 use crate::contract::{
     Acquire, Error, Event, EventKind, FromRouter, Hello, LeaseEvent, LeaseId, MAX_CONTROL_BACKLOG, Reason, RouteUpdate,
-    Session, ToRouter,
+    Session, TermStatus, ToRouter,
     server::{Call, ExecutorApi, SessionGuard, SlotGuard},
 };
 
@@ -60,6 +61,10 @@ impl ExecutorApi for Executor {
             if state.is_stopped {
                 return Err(stopping());
             }
+            // A router of an older release names no term, and might come back here from a newer leader.
+            if hello.term.map_or(state.ledger.is_term_expired(), |id| id != self.driver.term_id) {
+                return Err(Error::Standby(None));
+            }
             // End the old session first, or the command that closes its stream would close the new one.
             state.ledger.end_previous_session(now, &session)?;
             self.driver.run_commands(state);
@@ -70,13 +75,17 @@ impl ExecutorApi for Executor {
         })?;
         let guard = Box::new(ControlStreamGuard { driver: self.driver.clone(), session: session.clone() });
         info!(router = %session.router, leases, "a router connected");
-        // A router acquires nothing before its `Welcome`, which is held back until the router's id is stored.
-        let messages = self.driver.until_stored(session.router).map(|()| ReceiverStream::new(messages));
+        // A router acquires nothing before its `Welcome`, which is held back until the next executor would wait for it.
+        let messages = self.driver.until_admitted(session.router).map(|()| ReceiverStream::new(messages));
         Ok(Call { guard, messages: messages.flatten_stream().boxed() })
     }
 
     fn watch_routes(&self) -> BoxStream<'static, RouteUpdate> {
         self.driver.state.lock().route_watchers.subscribe().take_until(self.driver.term_over()).boxed()
+    }
+
+    fn term(&self) -> TermStatus {
+        TermStatus { id: self.driver.term_id, is_expired: self.driver.term.as_ref().is_some_and(Term::is_expired) }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
     catalog::{Change, Function},
     contract::{
         Error, Event, EventKind, FunctionConfig, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session,
-        ToRouter,
+        TermId, ToRouter,
     },
 };
 
@@ -41,11 +41,12 @@ pub(super) struct Driver {
     /// Never held across an await, or a call that can block.
     pub state: Mutex<State>,
     /// This executor's term as leader, or `None` where there is no election.
-    term: Option<Term>,
+    pub term: Option<Term>,
+    pub term_id: TermId,
     /// Set once the catalog and the adopted pods are in the ledger.
     pub is_ready: watch::Sender<bool>,
-    /// The routers that are on the stored list, and that no write in progress removes. See `failover`.
-    pub stored_routers: watch::Sender<BTreeSet<RouterId>>,
+    /// The routers that the next executor is sure to wait for, and that may therefore get leases. See `failover`.
+    pub admitted_routers: watch::Sender<BTreeSet<RouterId>>,
     pub router_connected: Notify,
     /// Notified when a router has answered `ReportUsage`, or has disconnected and never will.
     pub usage_reported: Notify,
@@ -125,8 +126,9 @@ impl Driver {
             backend,
             state: Mutex::new(state),
             term,
+            term_id: fastrand::u64(..),
             is_ready: watch::Sender::default(),
-            stored_routers: watch::Sender::default(),
+            admitted_routers: watch::Sender::default(),
             router_connected: Notify::new(),
             usage_reported: Notify::new(),
             repairs: LabelledCounter::new("kind", &["missing", "untracked"]),
@@ -137,19 +139,19 @@ impl Driver {
     /// Changes the state, and then carries out the commands that result. Every change to the ledger goes through here.
     pub fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
         let mut state = self.state.lock();
-        let result = change(&mut state, Instant::now());
+        let now = Instant::now();
+        state.ledger.set_term_expired(now, self.term.as_ref().is_some_and(Term::is_expired));
+        let result = change(&mut state, now);
         self.run_commands(&mut state);
         result
     }
 
     pub fn run_commands(self: &Arc<Self>, state: &mut State) {
-        let mut commands = state.ledger.take_commands().into_iter();
-        // The term is checked before each command, because the process can be paused at any point and lose the lead.
-        loop {
-            if state.is_stopped || self.term.as_ref().is_some_and(Term::is_over) {
-                return state.stop();
-            }
-            let Some(command) = commands.next() else { break };
+        let commands = state.ledger.take_commands();
+        if state.is_stopped || self.term.as_ref().is_some_and(Term::is_over) {
+            return state.stop();
+        }
+        for command in commands {
             self.run_command(state, command);
         }
         if let Some(deadline) = state.ledger.next_deadline().filter(|&deadline| deadline < state.next_tick) {
@@ -177,6 +179,7 @@ impl Driver {
                 }
             }
             Command::EndSession(router) => self.end_control_stream(state, &router),
+            Command::Admit(router) => self.admitted_routers.send_modify(|admitted| admitted.extend([router])),
             Command::Start(start) => self.spawn_start(state, start),
             Command::CancelStart(id) => state.starts.remove(&id).iter().for_each(|task| task.abort()),
             Command::Scale { function, is_awake } => self.scale(state, &function, is_awake),
@@ -249,9 +252,10 @@ impl Driver {
                 // A write to the function's status or labels arrives here too, and says nothing about the crash.
                 let last_crash =
                     old.filter(|old| old.function.config.revision == config.revision).and_then(|old| old.last_crash);
+                let environment = function.code.as_ref().ok().map(|code| code.environment.key.clone());
                 let entry = FunctionEntry { function, counters, last_failure: None, last_crash, changed_at: now };
                 state.functions.insert(key.clone(), entry);
-                state.ledger.set_function(now, config.clone());
+                state.ledger.set_function(now, config.clone(), environment.as_ref());
                 self.restart_replica_watch(state, key);
                 return Some(RouteChange::Function(config));
             }
@@ -303,6 +307,10 @@ impl State {
     pub fn set_last_failure(&mut self, function: &Key, failure: Option<StartError>) -> bool {
         let Some(entry) = self.functions.get_mut(function) else { return true };
         std::mem::replace(&mut entry.last_failure, failure) != entry.last_failure
+    }
+
+    pub fn why_no_pod(&self, function: &Key) -> Option<Error> {
+        self.ledger.last_refusal(function).or_else(|| Some(self.functions.get(function)?.last_failure.clone()?.into()))
     }
 
     /// Asks every router which of its leases are busy. Returns the number to pass to [`Self::has_usage`].

@@ -1,7 +1,8 @@
 //! Takes over the previous executor's pods, and stores the list of routers that the next executor will need.
 //!
 //! Leases are not stored. A new executor waits for every router on the list to reconnect and say which leases it holds
-//! (see `ledger::recovery`). That is only safe if a router is on the stored list before it gets its first lease.
+//! (see `ledger::recovery`). That is only safe if a router is on the stored list before it gets its first lease, or is
+//! remembered by one that is (see `ledger::stored_routers`).
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
@@ -60,16 +61,16 @@ impl Driver {
         }
     }
 
-    /// Resolves once the router is on the stored list, and so may be granted leases.
-    pub fn until_stored(&self, router: RouterId) -> impl Future<Output = ()> + use<> {
+    /// Resolves once the router may be granted leases.
+    pub fn until_admitted(&self, router: RouterId) -> impl Future<Output = ()> + use<> {
         self.router_connected.notify_one();
-        let mut stored = self.stored_routers.subscribe();
-        async move { drop(stored.wait_for(|stored| stored.contains(&router)).await) }
+        let mut admitted = self.admitted_routers.subscribe();
+        async move { drop(admitted.wait_for(|admitted| admitted.contains(&router)).await) }
     }
 
     /// Keeps the stored list of routers up to date, starting from the one that the previous executor left.
-    pub async fn store_routers(&self, mut stored: BTreeSet<RouterId>) -> Infallible {
-        self.stored_routers.send_replace(stored.clone());
+    pub async fn store_routers(self: &Arc<Self>, mut stored: BTreeSet<RouterId>) -> Infallible {
+        self.admitted_routers.send_replace(stored.clone());
         // A write that failed may have been applied all the same, so another must follow even if nothing changes.
         let mut last_write_failed = false;
         // Set if the back end could not drop a router yet. Trying again delays new routers, so it is not done at once.
@@ -77,32 +78,36 @@ impl Driver {
         loop {
             let wanted = self.routers_to_store(&stored);
             if wanted == stored && !last_write_failed && retry_at.is_none_or(|at| Instant::now() < at) {
+                self.update(|state, _| state.ledger.routers_stored(&stored));
                 let _ = timeout(STORE_INTERVAL, self.router_connected.notified()).await;
                 continue;
             }
             match self.backend.store_routers(wanted.clone()).await {
                 Ok(written) => {
                     retry_at = (written != wanted).then(|| Instant::now() + DROP_RETRY_INTERVAL);
-                    self.stored_routers.send_replace(wanted.clone());
+                    self.admitted_routers.send_modify(|admitted| admitted.extend(wanted.iter().cloned()));
                     stored = wanted;
                     last_write_failed = false;
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut last_write_failed, true) {
-                        warn!("new routers must wait, since the list of routers cannot be stored: {error:#}");
+                        warn!(
+                            "cannot store the list of routers, so a new one must be remembered by another: {error:#}"
+                        );
                     }
+                    self.update(|state, _| state.ledger.storing_routers_failed(&self.admitted_routers.borrow()));
                     sleep(STORE_INTERVAL).await;
                 }
             }
         }
     }
 
-    /// Also stops counting the other routers as stored. Both happen under the ledger's lock, so that a router cannot
+    /// Also stops counting the other routers as admitted. Both happen under the ledger's lock, so that a router cannot
     /// reconnect in between and be let in just before the write removes it.
     fn routers_to_store(&self, stored: &BTreeSet<RouterId>) -> BTreeSet<RouterId> {
         let state = self.state.lock();
         let wanted = state.ledger.routers_to_store(stored);
-        self.stored_routers.send_modify(|stored| stored.retain(|router| wanted.contains(router)));
+        self.admitted_routers.send_modify(|admitted| admitted.retain(|router| wanted.contains(router)));
         wanted
     }
 }

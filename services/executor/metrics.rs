@@ -66,6 +66,9 @@ impl Collector for Metrics {
         counter("fission_function_cold_start_errors", "Starts that failed.", |it| it.totals.start_errors)?;
         counter("tapline_lease_streams", "Lease streams opened.", |it| it.totals.lease_streams)?;
         counter("tapline_lease_recalls", "Leases asked back because their pod is going.", |it| it.stats.recalls)?;
+        counter("tapline_pod_limit_refusals", "Acquires refused at a limit on pods.", |it| {
+            it.stats.pod_limit_refusals
+        })?;
         counter("tapline_slot_uses", "Requests that were given a slot.", |it| it.stats.requests)?;
 
         let mut by_reason = |name, help, counts: fn(&Row) -> &BTreeMap<&'static str, u64>| {

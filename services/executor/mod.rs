@@ -18,6 +18,7 @@ mod failover;
 pub(crate) mod fission_api;
 pub(crate) mod ledger;
 mod metrics;
+mod own_pods;
 mod pod_lifecycle;
 mod replicas;
 mod route_watch;
@@ -28,6 +29,7 @@ mod trace;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures_util::StreamExt;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
@@ -35,10 +37,11 @@ use self::{
     backend::Backend,
     driver::Driver,
     election::{Term, Watchdog},
+    ledger::PodLimits,
 };
 use crate::{
     catalog::Change,
-    contract::{Error, server},
+    contract::{Error, Namespace, server},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,9 +57,15 @@ impl Executor {
         Self { driver: Driver::new(backend, None), watchdog: None }
     }
 
-    /// An elected executor, which stops acting when its term as leader is over.
+    /// An elected executor, which stops when its term as leader is over.
     pub fn for_term(backend: Arc<dyn Backend>, term: Term, watchdog: Watchdog) -> Self {
         Self { driver: Driver::new(backend, Some(term)), watchdog: Some(watchdog) }
+    }
+
+    /// Must be called before the executor runs.
+    pub fn with_pod_limits(self, limits: PodLimits) -> Self {
+        self.driver.state.lock().ledger.set_pod_limits(limits);
+        self
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -99,7 +108,30 @@ impl Executor {
             never = driver.audit(audit::INTERVAL) => match never {},
             never = driver.report_crashes() => match never {},
             never = self.report_progress() => match never {},
+            never = self.follow_term() => match never {},
         }
+    }
+
+    /// Makes the ledger react when the term expires or is renewed, even if no other event comes.
+    async fn follow_term(&self) -> Infallible {
+        let Some(term) = &self.driver.term else { return std::future::pending().await };
+        loop {
+            term.expired().await;
+            self.driver.update(|_, _| ());
+            term.renewed().await;
+            self.driver.update(|_, _| ());
+        }
+    }
+
+    /// Tells the ledger of the routers in this namespace whose pods have ended.
+    pub async fn watch_router_pods(&self, client: kube::Client, namespace: &Namespace) -> Infallible {
+        let mut ended = own_pods::ended_routers(client, namespace);
+        while let Some(pod) = ended.next().await {
+            if self.driver.update(|state, _| state.ledger.router_pod_ended(&pod)) {
+                tracing::info!(%pod, "a router's pod has ended");
+            }
+        }
+        std::future::pending().await
     }
 
     /// Shows the election that this leader still works. It takes the ledger's lock and the back end's, so that the
@@ -107,8 +139,9 @@ impl Executor {
     async fn report_progress(&self) -> Infallible {
         let Some(watchdog) = &self.watchdog else { return std::future::pending().await };
         loop {
-            drop(self.driver.state.lock());
-            match self.driver.backend.waiting_for() {
+            // Waiting for the API server is no fault of this executor's while its Lease cannot be renewed either.
+            let is_term_expired = self.driver.state.lock().ledger.is_term_expired();
+            match self.driver.backend.waiting_for().filter(|_| !is_term_expired) {
                 Some(what) => watchdog.set_waiting_for(what),
                 None => watchdog.advance(),
             }

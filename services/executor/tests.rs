@@ -105,6 +105,10 @@ impl ExecutorApi for Arc<Faulty> {
     fn watch_routes(&self) -> BoxStream<'static, RouteUpdate> {
         self.executor.watch_routes()
     }
+
+    fn term(&self) -> crate::contract::TermStatus {
+        self.executor.term()
+    }
 }
 
 fn open_gate<Api: Clone + Send + Sync + 'static>(api: &Api) -> server::Gate<Api> {

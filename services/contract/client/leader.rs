@@ -14,11 +14,11 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::{net::lookup_host, time::sleep};
-use tonic::{Status, body::Body, transport::Channel};
+use tonic::{Code, Status, body::Body, transport::Channel};
 use tower::{BoxError, Service, ServiceExt};
 
 use super::{ExecutorUrl, connect, redial::with_jitter};
-use crate::contract::{Error, tls, wire::pb};
+use crate::contract::{Error, ExpiredTerms, TermStatus, tls, wire::pb};
 
 /// While some address has not answered, the name is resolved and asked again this often, since the leader may change.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
@@ -32,15 +32,22 @@ pub(super) struct LeaderChannel(Arc<Shared>);
 struct Shared {
     url: ExecutorUrl,
     search_timeout: Duration,
+    fallbacks: ExpiredTerms,
     channel: Mutex<Option<Channel>>,
     searching: tokio::sync::Mutex<()>,
 }
 
 impl LeaderChannel {
-    pub async fn find(url: &ExecutorUrl, search_timeout: Duration) -> Result<Self, Error> {
-        let channel = Mutex::new(Some(search(url, search_timeout).await?));
-        let shared = Shared { url: url.clone(), search_timeout, channel, searching: tokio::sync::Mutex::default() };
-        Ok(Self(Arc::new(shared)))
+    /// Also returns the executor's term, unless it is of a release that has none.
+    pub async fn find(
+        url: &ExecutorUrl,
+        search_timeout: Duration,
+        fallbacks: ExpiredTerms,
+    ) -> Result<(Self, Option<TermStatus>), Error> {
+        let (channel, term) = search(url, search_timeout, fallbacks).await?;
+        let channel = Mutex::new(Some(channel));
+        let searching = tokio::sync::Mutex::default();
+        Ok((Self(Arc::new(Shared { url: url.clone(), search_timeout, fallbacks, channel, searching })), term))
     }
 }
 
@@ -50,7 +57,7 @@ impl Shared {
         if let Some(channel) = self.channel.lock().clone() {
             return Ok(channel);
         }
-        let channel = search(&self.url, self.search_timeout).await?;
+        let (channel, _) = search(&self.url, self.search_timeout, self.fallbacks).await?;
         Ok(self.channel.lock().insert(channel).clone())
     }
 }
@@ -88,7 +95,8 @@ fn is_from_standby(response: &Response<Body>) -> bool {
 /// The result of resolving the name, or of asking one address.
 enum Step {
     Resolved(io::Result<Vec<SocketAddr>>),
-    Found(Channel),
+    Found(Channel, Option<TermStatus>),
+    Expired(SocketAddr, Channel, TermStatus),
     Redirected { from: SocketAddr, leader: SocketAddr },
     Failed(SocketAddr, anyhow::Error),
 }
@@ -96,7 +104,13 @@ enum Step {
 /// Asks every address at once, so that a dead or frozen executor delays nothing. An address that has yet to answer is
 /// not dialled again: a second handshake would only slow the first. The exception is a name's only address, which may
 /// be a load balancer that has picked a frozen executor.
-async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> {
+///
+/// An executor whose term is one of the `fallbacks` is chosen if the others have had a round to answer, and none leads.
+async fn search(
+    url: &ExecutorUrl,
+    timeout: Duration,
+    fallbacks: ExpiredTerms,
+) -> Result<(Channel, Option<TermStatus>), Error> {
     let mut deadline = pin!(sleep(timeout));
     // A long timeout means that handshakes are slow, so ask less often: each round costs every standby a handshake.
     let interval = ROUND_INTERVAL.max(timeout / 10);
@@ -105,12 +119,16 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
     let mut pending = HashSet::new();
     let mut cause = None;
     let mut named_leader = None;
+    let mut fallback = None;
     loop {
         let step = tokio::select! {
             biased;
             step = steps.next() => step,
             () = &mut deadline => None,
             () = &mut next_round => {
+                if fallback.is_some() {
+                    break;
+                }
                 next_round.set(sleep(with_jitter(interval)));
                 steps.push(resolve(url).boxed());
                 continue;
@@ -123,7 +141,14 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
                 steps.extend(new.map(|address| ask(url, address, true).boxed()));
             }
             Some(Step::Resolved(Err(error))) => cause = Some(error.to_string()),
-            Some(Step::Found(channel)) => return Ok(channel),
+            Some(Step::Found(channel, term)) => return Ok((channel, term)),
+            Some(Step::Expired(_, channel, term)) if fallbacks.contains(term.id) => {
+                fallback = Some((channel, Some(term)))
+            }
+            Some(Step::Expired(address, ..)) => {
+                pending.remove(&address);
+                cause = Some("its term as leader has expired".to_owned());
+            }
             Some(Step::Redirected { from, leader }) => {
                 pending.remove(&from);
                 named_leader = Some(leader);
@@ -135,6 +160,9 @@ async fn search(url: &ExecutorUrl, timeout: Duration) -> Result<Channel, Error> 
             }
             None => break,
         }
+    }
+    if let Some(fallback) = fallback {
+        return Ok(fallback);
     }
     let cause = cause.unwrap_or_else(|| format!("it did not answer in {timeout:?}"));
     Err(Error::Unreachable(match named_leader {
@@ -154,16 +182,27 @@ async fn ask(url: &ExecutorUrl, address: SocketAddr, may_redirect: bool) -> Step
         Ok(channel) => channel,
         Err(error) => return Step::Failed(address, error.into()),
     };
-    // The cheapest call that every role may make.
-    let request = pb::ListEventsRequest { page_size: Some(1), ..Default::default() };
-    match pb::admin_client::AdminClient::new(channel.clone()).list_events(request).await.map_err(Error::from_status) {
+    match get_term(channel.clone()).await {
+        Ok(Some(term)) if term.is_expired => Step::Expired(address, channel, term),
+        Ok(term) => Step::Found(channel, term),
         Err(Error::Standby(Some(leader))) if may_redirect => Step::Redirected { from: address, leader },
         Err(Error::Unreachable(_)) if url.tls.is_none() && tls::is_served_at(address).await => {
             let advice = "give --tls DIR (or call Client::connect_tls) with a tls.crt, tls.key and ca.crt";
             Step::Failed(address, anyhow::anyhow!("it serves TLS: {advice}"))
         }
-        Err(error @ (Error::Standby(_) | Error::Unreachable(_))) => Step::Failed(address, error.into()),
-        _ => Step::Found(channel),
+        Err(error) => Step::Failed(address, error.into()),
+    }
+}
+
+/// Gives `None` for a leader of a release that lacks the call. A standby of any release refuses it.
+async fn get_term(channel: Channel) -> Result<Option<TermStatus>, Error> {
+    match pb::executor_client::ExecutorClient::new(channel).get_term(pb::GetTermRequest {}).await {
+        Ok(response) => {
+            let term = response.into_inner().term;
+            Ok(Some(TermStatus { id: term.id, is_expired: term.expired() }))
+        }
+        Err(status) if status.code() == Code::Unimplemented => Ok(None),
+        Err(status) => Err(Error::from_status(status)),
     }
 }
 
@@ -184,7 +223,7 @@ mod tests {
             }
         };
         tokio::select! {
-            found = search(&url, ROUND_INTERVAL * 10) => panic!("it was dialled only once: {found:?}"),
+            found = search(&url, ROUND_INTERVAL * 10, ExpiredTerms::Any) => panic!("it was dialled only once: {found:?}"),
             () = accept => {}
         }
     }

@@ -17,7 +17,7 @@ use self::leader::LeaderChannel;
 pub use self::lease::Lease;
 pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
 use super::{
-    Error, FromRouter, Hello, InvalidField, RouteUpdate, ToRouter,
+    Error, ExpiredTerms, FromRouter, Hello, InvalidField, RouteUpdate, TermStatus, ToRouter,
     tls::Connector,
     wire::{self, CONNECTION_WINDOW, MAX_MESSAGE_BYTES, pb},
 };
@@ -58,14 +58,20 @@ impl Client {
     }
 
     pub(crate) async fn dial(url: &ExecutorUrl) -> Result<Self, Error> {
-        Self::dial_within(url, redial::FIRST_TIMEOUT).await
+        let (client, _) = Self::dial_within(url, redial::FIRST_TIMEOUT, ExpiredTerms::Any).await?;
+        Ok(client)
     }
 
-    async fn dial_within(url: &ExecutorUrl, timeout: Duration) -> Result<Self, Error> {
+    async fn dial_within(
+        url: &ExecutorUrl,
+        timeout: Duration,
+        fallbacks: ExpiredTerms,
+    ) -> Result<(Self, Option<TermStatus>), Error> {
         if url.lacks_certificates() {
             return Err(Error::Invalid(format!("{url} needs certificates: use Client::connect_tls")));
         }
-        Ok(Self { channel: LeaderChannel::find(url, timeout).await? })
+        let (channel, term) = LeaderChannel::find(url, timeout, fallbacks).await?;
+        Ok((Self { channel }, term))
     }
 
     fn executor(&self) -> pb::executor_client::ExecutorClient<LeaderChannel> {

@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::{Client, ExecutorUrl};
-use crate::contract::Error;
+use crate::contract::{Error, ExpiredTerms, TermId, TermStatus};
 
 const PAUSE: Duration = Duration::from_millis(250);
 pub(super) const FIRST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,8 +34,23 @@ impl Redial {
         self.timeout
     }
 
-    pub async fn dial(&self, url: &ExecutorUrl) -> Result<Client, Error> {
-        Client::dial_within(url, self.timeout).await
+    pub async fn dial(
+        &self,
+        url: &ExecutorUrl,
+        fallbacks: ExpiredTerms,
+    ) -> Result<(Client, Option<TermStatus>), Error> {
+        Client::dial_within(url, self.timeout, fallbacks).await
+    }
+
+    /// Resolves once an executor leads in a term other than `current`.
+    pub async fn until_another_leads(&self, url: &ExecutorUrl, current: Option<TermId>) {
+        loop {
+            sleep(with_jitter(2 * PAUSE)).await;
+            let found = self.dial(url, ExpiredTerms::None).await;
+            if found.is_ok_and(|(_, term)| term.map(|term| term.id) != current) {
+                return;
+            }
+        }
     }
 
     /// Waits for the time of the next attempt. `had_connected` says whether the last one got as far as a session.

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use tokio::time::Sleep;
 use tonic::{Status, Streaming};
 
-use super::{Call, SlotGuard, invalid};
+use super::{Call, SlotGuard, invalid, stream_limit::StreamPermit};
 use crate::contract::{
     InvalidField, LeaseEvent,
     wire::{
@@ -34,16 +34,26 @@ pub(in crate::contract) struct LeaseResponses {
     from_router: bool,
     granted: bool,
     closing: Option<Pin<Box<Sleep>>>,
+    _permit: StreamPermit,
 }
 
 impl LeaseResponses {
-    pub fn new(
+    pub(super) fn new(
         requests: Streaming<pb::LeaseRequest>,
         call: Call<dyn SlotGuard, LeaseEvent>,
         from_router: bool,
+        permit: StreamPermit,
     ) -> Self {
         let Call { guard, messages: events } = call;
-        Self { requests: Some(requests), events, slot: Some(guard), from_router, granted: false, closing: None }
+        Self {
+            requests: Some(requests),
+            events,
+            slot: Some(guard),
+            from_router,
+            granted: false,
+            closing: None,
+            _permit: permit,
+        }
     }
 
     fn read_requests(&mut self, context: &mut Context<'_>) -> Result<(), Status> {

@@ -19,7 +19,10 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tracing::{debug, warn};
 
-use super::connection::{Connection, Peer, Socket};
+use super::{
+    connection::{Connection, Peer, Socket},
+    stream_limit::DEFAULT_MAX_CLIENT_LEASES,
+};
 use crate::contract::{
     client::redial,
     tls::{Acceptor, Role},
@@ -55,6 +58,8 @@ pub(crate) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
 type Handshake = io::Result<(TlsStream<TcpStream>, Role)>;
 
 pub(crate) struct Listener {
+    /// The most `Lease` streams from one IP address.
+    pub max_client_leases: u32,
     socket: TcpListener,
     tls: Option<Acceptor>,
     handshakes: JoinSet<(SocketAddr, Handshake)>,
@@ -66,6 +71,7 @@ pub(crate) struct Listener {
 impl Listener {
     pub fn new(socket: TcpListener, tls: Option<Acceptor>) -> Self {
         Self {
+            max_client_leases: DEFAULT_MAX_CLIENT_LEASES,
             socket,
             tls,
             handshakes: JoinSet::new(),

@@ -5,6 +5,7 @@ mod connection;
 mod executor;
 mod lease;
 mod listener;
+mod stream_limit;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -14,10 +15,12 @@ use tonic::{Response, Status, service::interceptor::InterceptedService, transpor
 pub(crate) use self::{
     connection::Peer,
     listener::{Listener, accept},
+    stream_limit::DEFAULT_MAX_CLIENT_LEASES,
 };
+use self::{executor::ExecutorService, stream_limit::StreamLimit};
 use super::{
     Acquire, Error, Event, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page, PodInfo, PodName,
-    Query, RouteUpdate, ToRouter, WaiterInfo,
+    Query, RouteUpdate, TermStatus, ToRouter, WaiterInfo,
     wire::{
         CONNECTION_WINDOW, DESCRIPTOR, MAX_MESSAGE_BYTES,
         pb::{admin_server::AdminServer, executor_server::ExecutorServer},
@@ -38,6 +41,7 @@ pub(crate) trait ExecutorApi: Send + Sync + 'static {
     fn acquire(&self, acquire: Acquire, peer: Option<SocketAddr>) -> Result<Call<dyn SlotGuard, LeaseEvent>, Error>;
     fn hello(&self, hello: Hello) -> Result<Call<dyn SessionGuard, ToRouter>, Error>;
     fn watch_routes(&self) -> BoxStream<'static, RouteUpdate>;
+    fn term(&self) -> TermStatus;
 }
 
 /// The executor's end of a bidi stream. The guard is dropped with the stream, however that ends, unwinding included.
@@ -88,7 +92,9 @@ pub(crate) async fn serve(
     let gate = executor.clone();
     // A standby refuses a call before it reads any of its messages.
     let admit = move |request| gate().map(|_| request).map_err(Error::into_status);
-    let executor = ExecutorServer::new(Adapter(executor)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let executor =
+        ExecutorService { adapter: Adapter(executor), streams: StreamLimit::new(listener.max_client_leases) };
+    let executor = ExecutorServer::new(executor).max_decoding_message_size(MAX_MESSAGE_BYTES);
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -106,7 +112,7 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-/// Implements tonic's trait for either service.
+/// Gives tonic's trait of either service the implementation to call.
 struct Adapter<Api>(Gate<Api>);
 
 impl<Api> Adapter<Api> {

@@ -8,7 +8,8 @@ use super::{
     positive,
 };
 use crate::contract::{
-    Answer, Demand, Fault, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage, PodName, ToRouter,
+    Answer, Demand, Fault, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage, MAX_REMEMBERED_ROUTERS,
+    PodName, RouterId, ToRouter,
 };
 
 pub fn encode_hello(hello: Hello) -> pb::ControlRequest {
@@ -17,17 +18,39 @@ pub fn encode_hello(hello: Hello) -> pb::ControlRequest {
         function: encode_key(&holding.function),
         leases: holding.leases.into_iter().map(held).collect(),
     });
-    let router_id = hello.session.router.to_string();
-    let session = hello.session.number;
-    pb::ControlRequest { kind: Some(Request::Hello(pb::Hello { router_id, session, holdings: holdings.collect() })) }
+    let hello = pb::Hello {
+        router_id: hello.session.router.to_string(),
+        session: hello.session.number,
+        holdings: holdings.collect(),
+        term_id: hello.term,
+        remembered_router_ids: encode_routers(&hello.remembered_routers),
+        pod: hello.pod.map(|pod| pod.to_string()),
+    };
+    pb::ControlRequest { kind: Some(Request::Hello(hello)) }
 }
 
 pub fn decode_hello(request: pb::ControlRequest) -> Result<Hello, InvalidField> {
     let Some(Request::Hello(hello)) = request.kind else {
         return Err(InvalidField::new("hello", "must be the first message"));
     };
-    let session = session(hello.router_id, hello.session)?;
-    Ok(Hello { session, holdings: hello.holdings.into_iter().map(decode_holding).collect::<Result<_, _>>()? })
+    Ok(Hello {
+        session: session(hello.router_id, hello.session)?,
+        holdings: hello.holdings.into_iter().map(decode_holding).collect::<Result<_, _>>()?,
+        term: hello.term_id,
+        remembered_routers: decode_routers(&hello.remembered_router_ids)?,
+        pod: hello.pod.map(PodName::new).transpose()?,
+    })
+}
+
+fn encode_routers(routers: &[RouterId]) -> Vec<String> {
+    routers.iter().map(RouterId::to_string).collect()
+}
+
+fn decode_routers(ids: &[String]) -> Result<Vec<RouterId>, InvalidField> {
+    if ids.len() > MAX_REMEMBERED_ROUTERS {
+        return Err(InvalidField::new("router_ids", "has more than 1,024 entries"));
+    }
+    ids.iter().map(RouterId::new).collect()
 }
 
 fn decode_holding(holding: pb::Holding) -> Result<Holding, InvalidField> {
@@ -57,6 +80,7 @@ pub fn encode_request(message: FromRouter) -> pb::ControlRequest {
         FromRouter::Released { number: ticket, idle } => {
             Request::Released(pb::Released { ticket, idle_millis: Some(millis(idle)) })
         }
+        FromRouter::RoutersRemembered { serial } => Request::RoutersRemembered(pb::RoutersRemembered { serial }),
         FromRouter::Goodbye => Request::Goodbye(pb::Goodbye {}),
     };
     pb::ControlRequest { kind: Some(kind) }
@@ -86,6 +110,7 @@ pub fn decode_request(request: pb::ControlRequest) -> Result<Option<FromRouter>,
             number: positive("ticket", released.ticket)?,
             idle: duration(released.idle_millis()),
         },
+        Request::RoutersRemembered(reply) => FromRouter::RoutersRemembered { serial: reply.serial },
         Request::Goodbye(_) => FromRouter::Goodbye,
     }))
 }
@@ -139,6 +164,10 @@ pub fn encode_response(message: ToRouter) -> pb::ControlResponse {
             Response::Recalled(pb::Recalled { function: encode_key(&function), ticket })
         }
         ToRouter::ReportUsage { serial } => Response::ReportUsage(pb::ReportUsage { serial }),
+        ToRouter::TermChanged { is_expired } => Response::TermChanged(pb::TermChanged { expired: Some(is_expired) }),
+        ToRouter::RememberRouters { serial, routers } => {
+            Response::RememberRouters(pb::RememberRouters { serial, router_ids: encode_routers(&routers) })
+        }
     };
     pb::ControlResponse { kind: Some(kind) }
 }
@@ -157,5 +186,9 @@ pub fn decode_response(response: pb::ControlResponse) -> Result<Option<ToRouter>
             ToRouter::Recalled { function: decode_key(recalled.function)?, number: recalled.ticket }
         }
         Response::ReportUsage(report) => ToRouter::ReportUsage { serial: report.serial },
+        Response::TermChanged(change) => ToRouter::TermChanged { is_expired: change.expired() },
+        Response::RememberRouters(list) => {
+            ToRouter::RememberRouters { serial: list.serial, routers: decode_routers(&list.router_ids)? }
+        }
     }))
 }

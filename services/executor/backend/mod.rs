@@ -194,7 +194,7 @@ pub(crate) trait Backend: Send + Sync + 'static {
         None
     }
 
-    /// Lists the pods that really exist, without relying on a watch or cache. Any pod that it finds can be retired.
+    /// Lists the pods that really exist, to find what a watch has missed. Any pod that it finds can be retired.
     fn running_pods(&self) -> BoxFuture<'static, RunningPods>;
 
     /// Called once, before any other method. It removes pods that were half specialized or have lost their code.

@@ -5,14 +5,18 @@
 //! write, and the standbys count a longer time from after they saw that write.
 
 use std::{
-    mem,
+    env, mem,
     net::SocketAddr,
     time::{Duration, Instant},
 };
 
 use backon::{ConstantBuilder, Retryable};
 use futures_util::StreamExt;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
 use kube::{
     Api, ResourceExt,
     api::{ObjectMeta, PostParams},
@@ -26,11 +30,20 @@ use super::{
     term::Term,
     watchdog::{Stalled, Watchdog},
 };
-use crate::kubernetes::{ApiError, Installation, api, watch};
+use crate::{
+    executor::own_pods::has_executor_ended_after,
+    kubernetes::{ApiError, Installation, api, watch},
+};
 
 /// How long a Lease must stay unchanged before a standby may take it.
 const LEASE_SECONDS: u16 = 10;
-/// How long each renewal lets the leader act. It is shorter than the Lease, to allow for clocks that run at different
+/// The same, if the status of the holder's pod shows that it has ended. A living holder renews more often than this, so
+/// the pod is not read in ordinary times.
+const ENDED_HOLDER_WAIT: Duration = Duration::from_millis(1500);
+/// How long a standby leaves the Lease to its holder after the API server was away, so that an outage ends without a
+/// fail-over.
+const HEAD_START: Duration = Duration::from_secs(3);
+/// How long each renewal lets the leader write. It is shorter than the Lease, to allow for clocks that run at different
 /// rates and for calls that are still in flight.
 const TERM: Duration = Duration::from_secs(8);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -42,36 +55,44 @@ const RELEASE_RETRY: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(100)).without_max_times();
 /// The annotation on the Lease that holds the leader's gRPC address.
 const ADDRESS: &str = "tapline.io/address";
+/// The one that names the leader's pod.
+const POD: &str = "tapline.io/pod";
 
 #[derive(Clone)]
 pub(crate) struct Election {
     leases: Api<Lease>,
+    pods: Api<Pod>,
     name: String,
     installation: Installation,
     /// The machine's name, which on Kubernetes is the pod's, and a part that differs after a restart.
     identity: String,
     address: Option<SocketAddr>,
+    pod: Option<String>,
 }
 
 /// The Lease's `resourceVersion`, or `None` if it was deleted, and when a standby first saw that.
 struct ObservedLease {
     version: Option<String>,
     since: Instant,
+    expires: Instant,
 }
 
 impl Election {
     /// `address` is where standbys send callers while this executor leads.
     pub fn new(client: kube::Client, installation: Installation, address: Option<SocketAddr>) -> Self {
         let identity = format!("{}_{:016x}", rustix::system::uname().nodename().to_string_lossy(), fastrand::u64(..));
-        let leases = Api::namespaced(client, installation.namespace.as_str());
-        Self { leases, name: format!("{}-leader", installation.instance), installation, identity, address }
+        let leases = Api::namespaced(client.clone(), installation.namespace.as_str());
+        let pods = Api::namespaced(client, installation.namespace.as_str());
+        // Container runtimes set this variable to the pod's name.
+        let pod = env::var("HOSTNAME").ok();
+        Self { leases, pods, name: format!("{}-leader", installation.instance), installation, identity, address, pod }
     }
 
     /// Returns once this executor leads. Until then it keeps the gate informed of the leader.
     pub async fn acquire(&self, gate: &LeaderGate) -> Term {
         let only_ours = watcher::Config::default().fields(&format!("metadata.name={}", self.name));
         let mut changes = watch(self.leases.clone(), only_ours, self.description(), |_| Some(()));
-        let mut observed = None;
+        let mut observed: Option<ObservedLease> = None;
         let mut is_failing = false;
         info!(identity = %self.identity, "standing by");
         loop {
@@ -81,8 +102,10 @@ impl Election {
                 Err(_) if mem::replace(&mut is_failing, true) => {}
                 Err(error) => warn!("cannot take {}, and will keep trying: {error}", self.description()),
             }
-            let left = observed.as_ref().map(ObservedLease::time_left).filter(|left| !left.is_zero());
-            let _ = timeout(left.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL), changes.next()).await;
+            if let Some(observed) = observed.as_mut().filter(|_| is_failing) {
+                observed.expires = observed.expires.max(Instant::now() + HEAD_START);
+            }
+            let _ = timeout(observed.as_ref().map_or(POLL_INTERVAL, ObservedLease::next_check), changes.next()).await;
         }
     }
 
@@ -94,11 +117,15 @@ impl Election {
         let lease = self.read().await?;
         let version = lease.as_ref().and_then(Lease::resource_version);
         if observed.as_ref().and_then(|last| last.version.as_ref()) != version.as_ref() {
-            *observed = Some(ObservedLease { version, since: Instant::now() });
+            let since = Instant::now();
+            *observed =
+                Some(ObservedLease { version, since, expires: since + Duration::from_secs(LEASE_SECONDS.into()) });
         }
         // A deleted Lease is not free at once, since its holder may not know yet and still act as the leader.
         let is_free = lease.as_ref().is_some_and(|lease| holder(lease).is_none() || self.holds(lease));
-        if !is_free && observed.as_ref().is_some_and(|last| !last.time_left().is_zero()) {
+        if let Some(last) = observed.as_ref().filter(|last| !is_free && Instant::now() < last.expires)
+            && (last.since.elapsed() < ENDED_HOLDER_WAIT || self.has_holder_ended(lease.as_ref()).await != Some(true))
+        {
             gate.set_standby(lease.and_then(|lease| lease.annotations().get(ADDRESS)?.parse().ok()));
             return Ok(None);
         }
@@ -106,13 +133,27 @@ impl Election {
         Ok(self.write(lease).await?.map(Term::until))
     }
 
-    /// Renews the Lease until the term is over. It stops early, with an error, if the leader makes no progress.
+    /// Returns `None` if that cannot be told.
+    async fn has_holder_ended(&self, lease: Option<&Lease>) -> Option<bool> {
+        // The holder wrote this time, so it is from the same clock as its pod's status.
+        let acquired = lease?.spec.as_ref()?.acquire_time.as_ref()?.0;
+        let pod = api::call_within(POLL_INTERVAL, self.pods.get(lease?.annotations().get(POD)?)).await.ok()?;
+        let has_ended = has_executor_ended_after(&pod, acquired);
+        if has_ended {
+            info!(pod = pod.name_any(), "not waiting for the Lease to run out, since its holder has ended");
+        }
+        Some(has_ended)
+    }
+
+    /// Renews the Lease until another executor has taken it. It stops early, with an error, if the leader makes no progress.
     pub async fn hold(&self, term: &Term, watchdog: &Watchdog) -> Result<(), Stalled> {
         tokio::select! {
             () = self.keep_renewing(term) => Ok(()),
-            // A process that was paused has made no progress either, but it has lost its term and can stand by.
-            stalled = watchdog.stalled() => if term.is_over() { Ok(()) } else { Err(stalled) },
-        }
+            // A process that was paused has made no progress either, but its term has expired and it can stand by.
+            stalled = watchdog.stalled() => if term.is_expired() { Ok(()) } else { Err(stalled) },
+        }?;
+        term.end();
+        Ok(())
     }
 
     async fn keep_renewing(&self, term: &Term) {
@@ -142,7 +183,7 @@ impl Election {
         let release = || async {
             let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) else { return Ok(()) };
             lease.spec.get_or_insert_default().holder_identity = None;
-            lease.annotations_mut().remove(ADDRESS);
+            remove_annotations(&mut lease);
             api::call(self.leases.replace(&self.name, &PostParams::default(), &lease)).await.map(drop)
         };
         if timeout(RELEASE_TIMEOUT, release.retry(RELEASE_RETRY)).await.is_err() {
@@ -161,8 +202,9 @@ impl Election {
             found.unwrap_or(Lease { metadata: ObjectMeta { name, labels, ..Default::default() }, spec: None });
         let is_new_holder = !self.holds(&lease);
         let now = Some(MicroTime(Timestamp::now()));
-        lease.annotations_mut().remove(ADDRESS);
+        remove_annotations(&mut lease);
         lease.annotations_mut().extend(self.address.map(|address| (ADDRESS.to_owned(), address.to_string())));
+        lease.annotations_mut().extend(self.pod.clone().map(|pod| (POD.to_owned(), pod)));
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
             spec.holder_identity = Some(self.identity.clone());
@@ -197,9 +239,16 @@ impl Election {
 }
 
 impl ObservedLease {
-    fn time_left(&self) -> Duration {
-        Duration::from_secs(LEASE_SECONDS.into()).saturating_sub(self.since.elapsed())
+    /// How long to wait for a change before reading the Lease again.
+    fn next_check(&self) -> Duration {
+        let now = Instant::now();
+        let coming = [self.since + ENDED_HOLDER_WAIT, self.expires].into_iter().filter(|at| now < *at);
+        coming.map(|at| at - now).fold(POLL_INTERVAL, Duration::min)
     }
+}
+
+fn remove_annotations(lease: &mut Lease) {
+    lease.annotations_mut().retain(|name, _| name != ADDRESS && name != POD);
 }
 
 fn holder(lease: &Lease) -> Option<&String> {

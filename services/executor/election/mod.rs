@@ -1,6 +1,6 @@
 //! Leader election among executors, with a Kubernetes Lease.
 //!
-//! `lease` acquires and renews the Lease. While it is held, the leader has a `Term`, and may act only during it.
+//! `lease` acquires and renews the Lease. While it is held, the leader has a `Term`, which fences its writes.
 //! The `gate` passes gRPC calls to the leader's executor, and `watchdog` notices a leader that is stuck.
 
 mod gate;

@@ -34,6 +34,7 @@ async fn a_leader_that_makes_no_progress_stops_renewing_and_says_what_it_waits_f
     let stalled = election.hold(&term, &watchdog).await.unwrap_err();
     assert_eq!(stalled.to_string(), "the leader made no progress for 10ms, waiting for a list of pods");
 
-    term.end();
-    assert!(election.hold(&term, &watchdog).await.is_ok(), "a leader that has lost its term only stands by");
+    term.extend(std::time::Instant::now());
+    assert!(election.hold(&term, &watchdog).await.is_ok(), "a leader whose term has expired only stands by");
+    assert!(term.is_over());
 }

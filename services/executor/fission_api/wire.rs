@@ -67,7 +67,7 @@ impl From<Error> for ApiError {
         let status = match error {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::QueueFull => StatusCode::TOO_MANY_REQUESTS,
+            Error::QueueFull | Error::LimitReached(_) => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error)

@@ -14,6 +14,8 @@ pub(crate) enum Command {
     Control(RouterId, ToRouter),
     /// End the router's control stream, so that it reconnects and lists its leases again.
     EndSession(RouterId),
+    /// Another router remembers this one for the next executor, so it need not wait until it is stored.
+    Admit(RouterId),
     /// Start a pod, and report the outcome to `pod_started` or `start_failed`.
     Start(Start),
     /// Abort a start. It may finish all the same.
@@ -63,6 +65,10 @@ pub(crate) enum RetireReason {
     Overbooked,
     /// Names the function that needed the pod's share of the quota.
     Evicted(Key),
+    /// Names the function that needed the pod's place under a limit on pods.
+    EvictedAtLimit(Key),
+    /// The executor adopted more pods than the function's `concurrency` allows.
+    Surplus,
     /// Names who asked for the drain.
     Drained(String),
 }
@@ -120,6 +126,10 @@ impl RetireReason {
             Self::RouterLost(router) => ("router_lost", format!("router {router} was lost while it held a slot")),
             Self::Overbooked => ("overbooked", "routers claim more slots than it has".into()),
             Self::Evicted(function) => ("evicted", format!("the quota is full, and {function} has no pod")),
+            Self::EvictedAtLimit(function) => {
+                ("evicted", format!("a limit on pods is reached, and {function} has none"))
+            }
+            Self::Surplus => ("overbooked", "the function has more pods than its concurrency".into()),
             Self::Drained(requester) => ("drained", format!("drained by {requester}")),
         }
     }
@@ -133,7 +143,7 @@ impl RetireReason {
     pub(super) fn next_start_reason(&self) -> StartReason {
         match self {
             Self::Idle => StartReason::Reaped,
-            Self::Evicted(_) => StartReason::Evicted,
+            Self::Evicted(_) | Self::EvictedAtLimit(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,
             _ => StartReason::PodLost,

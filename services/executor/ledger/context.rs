@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::command::Command;
-use crate::contract::{Key, LeaseId, LeaseNumber, RouterId, Session, ToRouter};
+use crate::contract::{Key, LeaseId, LeaseNumber, PodName, RouterId, Session, ToRouter};
 
 /// A deadline that is noticed this late means that the executor's own process was paused, so no router is to blame.
 pub(super) const PAUSE_THRESHOLD: Duration = Duration::from_secs(2);
@@ -21,6 +21,8 @@ pub(super) struct Context {
     pub routers: BTreeMap<RouterId, Router>,
     /// Starts, polls and the leases of direct clients all take their ids from this counter.
     pub last_serial: u64,
+    /// See `expired_term`.
+    pub is_term_expired: bool,
 }
 
 pub(super) struct Router {
@@ -28,11 +30,27 @@ pub(super) struct Router {
     /// The leases of a disconnected router are "parked": they stay taken until it reconnects or is declared lost.
     pub is_connected: bool,
     pub last_heard: Instant,
+    /// When its session ended, if it has.
+    pub disconnected_at: Instant,
+    /// It has been disconnected for so long that it has probably ended.
+    pub is_overdue: bool,
+    pub pod: Option<PodName>,
+    /// Its pod's status has shown an ended router, and nothing has been heard from it since.
+    pub has_pod_ended: bool,
+    /// Whether it keeps the rules that make it safe to lend slots in an expired term.
+    pub follows_terms: bool,
 }
 
 impl Context {
     pub fn new(now: Instant) -> Self {
-        Self { now, commands: Vec::new(), function_of_lease: BTreeMap::new(), routers: BTreeMap::new(), last_serial: 0 }
+        Self {
+            now,
+            commands: Vec::new(),
+            function_of_lease: BTreeMap::new(),
+            routers: BTreeMap::new(),
+            last_serial: 0,
+            is_term_expired: false,
+        }
     }
 
     pub fn next_serial(&mut self) -> u64 {
@@ -51,6 +69,12 @@ impl Context {
             self.commands.push(Command::Control(router.clone(), message));
         }
         is_connected
+    }
+
+    /// Sends a message to every connected router.
+    pub fn broadcast(&mut self, message: &ToRouter) {
+        let connected = self.routers.iter().filter(|(_, router)| router.is_connected);
+        self.commands.extend(connected.map(|(id, _)| Command::Control(id.clone(), message.clone())));
     }
 }
 

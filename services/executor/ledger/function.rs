@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Instant};
 
 use super::{
-    command::RetireReason, context::Context, pooled::PooledScaler, replicated::ReplicatedScaler, state::FunctionState,
+    command::RetireReason, context::Context, obstacle::Blocked, pod_limits::Group, pooled::PooledScaler,
+    replicated::ReplicatedScaler, state::FunctionState,
 };
 use crate::contract::{Error, FunctionConfig, FunctionKind};
 
@@ -12,6 +13,11 @@ pub(super) struct Function {
     pub scaler: Scaler,
     /// Its entry in the ledger's `deadlines`.
     pub deadline: Option<Instant>,
+    /// The limits on pods that it counts against.
+    pub groups: Vec<Group>,
+    pub blocked: Option<Blocked>,
+    /// Why it was last denied a pod, for as long as that cause holds.
+    pub last_refusal: Option<Error>,
 }
 
 /// Decides which waiter gets which pod, and when pods are added and removed.
@@ -32,7 +38,14 @@ impl Scaler {
 impl Function {
     pub fn new(config: Arc<FunctionConfig>) -> Self {
         let state = FunctionState::new(config);
-        Self { scaler: Scaler::new(state.config.limits.kind, &state), state, deadline: None }
+        Self {
+            scaler: Scaler::new(state.config.limits.kind, &state),
+            state,
+            deadline: None,
+            groups: Vec::new(),
+            blocked: None,
+            last_refusal: None,
+        }
     }
 
     /// Applies an update. A new revision drains the old pods, but waiters keep their position in the queue.

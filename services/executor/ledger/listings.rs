@@ -140,7 +140,7 @@ impl Function {
             waiters: saturating_u32(stats.waiters),
             requests: stats.requests,
             cold_starts: self.state.cold_starts,
-            last_error: last_error.map(ToString::to_string),
+            last_error: self.last_refusal.as_ref().map(ToString::to_string).or(last_error.map(ToString::to_string)),
         })
     }
 
@@ -196,6 +196,9 @@ impl Function {
         if self.state.is_recovering {
             let text = "the executor restarted, and waits for the routers to say what they hold";
             return Reason::new("recovering", text);
+        }
+        if let Some(blocked) = &self.blocked {
+            return blocked.obstacle.reason();
         }
         let Scaler::Pooled(scaler) = &self.scaler else { return Reason::new("starting", "no replica is ready") };
         if scaler.starts.len() > 0 {

@@ -5,15 +5,19 @@
 //!
 //! A cold start takes two events. [`Ledger::acquire`] queues a waiter, and `pooled` finds no free slot for it and
 //! emits [`Command::Start`]. [`Ledger::pod_started`] adds the pod, and `pooled` grants its slot to the oldest waiter.
-//! A fail-over is described in `recovery`.
+//! A fail-over is described in `recovery`, and an outage of the API server in `expired_term`.
 
 mod command;
 mod context;
 mod demand;
 mod eviction;
+mod expired_term;
 mod function;
 mod listings;
+mod lost_routers;
+mod obstacle;
 mod pod;
+mod pod_limits;
 mod pooled;
 mod queue;
 mod recovery;
@@ -21,6 +25,7 @@ mod replicated;
 mod sessions;
 mod state;
 mod stats;
+mod stored_routers;
 #[cfg(test)]
 mod tests;
 
@@ -34,15 +39,19 @@ use std::{
 pub(crate) use self::{
     command::{Command, RetireReason, Start, StartId, StartReason},
     listings::Clock,
+    pod_limits::{PodLimit, PodLimits},
     recovery::AdoptedPod,
     stats::FunctionStats,
 };
 use self::{
     context::Context,
     function::{Function, Scaler},
+    obstacle::{Blocked, Obstacle},
     pod::SHORT_GRACE,
+    pod_limits::PodCounts,
     queue::Waiter,
     recovery::Recovery,
+    stored_routers::UnstoredRouters,
 };
 use super::backend::{Endpoint, StartError};
 use crate::contract::{Acquire, Error, FunctionConfig, Key, LeaseId, PodName};
@@ -54,13 +63,22 @@ pub(crate) struct Ledger {
     last_heartbeat_check: Instant,
     /// `Some` after a fail-over, until the routers have reconnected.
     recovery: Option<Recovery>,
+    unstored_routers: UnstoredRouters,
+    pod_counts: PodCounts,
     cx: Context,
 }
 
 impl Ledger {
     pub fn new(now: Instant) -> Self {
-        let cx = Context::new(now);
-        Self { functions: BTreeMap::new(), deadlines: BTreeSet::new(), last_heartbeat_check: now, recovery: None, cx }
+        Self {
+            functions: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            last_heartbeat_check: now,
+            recovery: None,
+            unstored_routers: UnstoredRouters::default(),
+            pod_counts: PodCounts::default(),
+            cx: Context::new(now),
+        }
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
@@ -80,9 +98,11 @@ impl Ledger {
         }
     }
 
-    pub fn set_function(&mut self, now: Instant, config: Arc<FunctionConfig>) {
+    pub fn set_function(&mut self, now: Instant, config: Arc<FunctionConfig>, environment: Option<&Key>) {
         let key = config.meta.key().clone();
-        self.functions.entry(key.clone()).or_insert_with(|| Function::new(config.clone()));
+        let function = self.functions.entry(key.clone()).or_insert_with(|| Function::new(config.clone()));
+        self.pod_counts.set(&key, &function.groups, 0);
+        function.groups = self.pod_counts.groups_of(&key, environment);
         self.update(now, &key, |function, cx| function.set_config(cx, config));
     }
 
@@ -191,6 +211,11 @@ impl Ledger {
         self.functions.get(key).is_some_and(Function::is_warming)
     }
 
+    /// Why the function was last denied a pod, if that cause still holds.
+    pub fn last_refusal(&self, key: &Key) -> Option<Error> {
+        self.functions.get(key)?.last_refusal.clone()
+    }
+
     /// Changes one function, and then lets its scaler react. Every grant, start and idle timeout is decided here.
     /// Returns `None` if there is no such function.
     fn update<T>(
@@ -202,7 +227,18 @@ impl Ledger {
         let function = self.functions.get_mut(key)?;
         self.cx.now = now;
         let result = change(function, &mut self.cx);
+        let (max_pods, obstacle) = match self.pod_counts.allowance(key, &function.groups) {
+            _ if self.cx.is_term_expired => (0, Some(Obstacle::TermExpired)),
+            Some((pods, group)) => (pods, Some(Obstacle::Full(group))),
+            None => (usize::MAX, None),
+        };
+        function.state.max_pods = max_pods;
         let deadline = function.evaluate(&mut self.cx);
+        let obstacle = obstacle.filter(|_| function.pod_count() >= max_pods);
+        let evict_from = function.handle_obstacle(&mut self.cx, obstacle);
+        self.pod_counts.set(key, &function.groups, function.pod_count());
+
+        let deadline = deadline.into_iter().chain(function.blocked.as_ref().and_then(Blocked::deadline)).min();
         let previous = std::mem::replace(&mut function.deadline, deadline);
         if previous != deadline {
             if let Some(at) = previous {
@@ -212,6 +248,9 @@ impl Ledger {
         }
         if function.state.is_deleted && function.state.pods.is_empty() {
             self.functions.remove(key);
+        }
+        if let Some(group) = evict_from {
+            self.evict_from(now, &group, key);
         }
         Some(result)
     }

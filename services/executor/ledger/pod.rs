@@ -39,8 +39,8 @@ pub(super) struct Pod {
     pub was_granted: bool,
     /// The grace period with which it will be deleted.
     pub grace: Duration,
-    /// A router that was lost, and may still have a request running on the pod.
-    pub lost_router: Option<RouterId>,
+    /// The routers that were lost, and may still have a request running on the pod.
+    pub lost_routers: BTreeSet<RouterId>,
     /// The timeout of the revision that the pod loaded. The function's may have changed since.
     function_timeout: Duration,
 }
@@ -76,7 +76,7 @@ impl Pod {
             last_used: now,
             was_granted: false,
             grace: SHORT_GRACE,
-            lost_router: None,
+            lost_routers: BTreeSet::new(),
             function_timeout,
         }
     }
@@ -88,7 +88,7 @@ impl Pod {
 
     pub fn mark_used_by_lost_router(&mut self, router: &RouterId) {
         self.extend_grace_period();
-        self.lost_router = Some(router.clone());
+        self.lost_routers.insert(router.clone());
     }
 
     pub fn is_serving(&self) -> bool {

@@ -17,8 +17,8 @@ use super::{
     command::{Command, RetireReason, StartReason},
     context::Context,
     function::{Function, Scaler},
+    lost_routers::ROUTER_TIMEOUT,
     pod::{Origin, Pod},
-    sessions::ROUTER_TIMEOUT,
 };
 use crate::{
     contract::{Key, PodName, Revision, RouterId},
@@ -27,7 +27,8 @@ use crate::{
 
 pub(super) struct Recovery {
     /// The routers that may hold leases, and have not yet listed them.
-    missing_routers: BTreeSet<RouterId>,
+    pub missing_routers: BTreeSet<RouterId>,
+    resumed_routers: BTreeSet<RouterId>,
     pub began: Instant,
 }
 
@@ -44,7 +45,12 @@ impl Ledger {
     /// Must be called after the functions have been set, and before any hello.
     pub fn begin_recovery(&mut self, now: Instant, routers: BTreeSet<RouterId>, pods: Vec<AdoptedPod>) {
         self.last_heartbeat_check = now;
-        self.recovery = Some(Recovery { missing_routers: routers, began: now });
+        for function in self.functions.values_mut() {
+            if let Scaler::Replicated(scaler) = &mut function.scaler {
+                scaler.may_inherit_replicas = !routers.is_empty();
+            }
+        }
+        self.recovery = Some(Recovery { missing_routers: routers, resumed_routers: BTreeSet::new(), began: now });
         for pod in pods {
             if self.functions.contains_key(&pod.function) {
                 self.update(now, &pod.function.clone(), |function, cx| function.adopt(cx, pod));
@@ -56,9 +62,20 @@ impl Ledger {
         self.end_recovery_if_due(now);
     }
 
-    pub(super) fn router_resumed(&mut self, now: Instant, router: &RouterId) {
+    /// `remembered` are the routers that the previous executor could not store. They may hold leases too.
+    pub(super) fn router_resumed(&mut self, now: Instant, router: &RouterId, remembered: &[RouterId]) {
         if let Some(recovery) = &mut self.recovery {
             recovery.missing_routers.remove(router);
+            recovery.resumed_routers.insert(router.clone());
+            recovery
+                .missing_routers
+                .extend(remembered.iter().filter(|it| !recovery.resumed_routers.contains(it)).cloned());
+        } else if !remembered.is_empty() {
+            // The router came too late. The pods that were drained on its account may be in use by those others too.
+            let pods = self.functions.values_mut().flat_map(|function| function.state.pods.values_mut());
+            for pod in pods.filter(|pod| pod.lost_routers.contains(router)) {
+                pod.lost_routers.extend(remembered.iter().cloned());
+            }
         }
         self.end_recovery_if_due(now);
     }
@@ -68,21 +85,8 @@ impl Ledger {
         let Some(recovery) = self.recovery.take_if(is_due) else { return };
         let frozen = self.functions.iter().filter(|(_, function)| function.state.is_recovering);
         for key in frozen.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.update(now, &key, |function, cx| function.end_recovery(cx, recovery.missing_routers.first()));
+            self.update(now, &key, |function, cx| function.end_recovery(cx, &recovery.missing_routers));
         }
-    }
-
-    /// The routers that the next executor would have to wait for. `stored` is the list as it is stored now.
-    pub fn routers_to_store(&self, stored: &BTreeSet<RouterId>) -> BTreeSet<RouterId> {
-        let missing = self.recovery.iter().flat_map(|recovery| &recovery.missing_routers);
-        let mut routers: BTreeSet<_> = self.cx.routers.keys().chain(missing).cloned().collect();
-        // A lost router stays listed while a pod that it may be using still exists, or the next executor would adopt
-        // that pod and grant its slots. The pods are searched only when a router is about to leave the list.
-        if !stored.is_subset(&routers) {
-            let pods = self.functions.values().flat_map(|function| function.state.pods.values());
-            routers.extend(pods.filter_map(|pod| pod.lost_router.clone()));
-        }
-        routers
     }
 }
 
@@ -102,15 +106,28 @@ impl Function {
         }
     }
 
-    /// If a router is missing, it may have a request on any slot that no other router has claimed.
-    fn end_recovery(&mut self, cx: &mut Context, missing_router: Option<&RouterId>) {
+    fn end_recovery(&mut self, cx: &mut Context, missing_routers: &BTreeSet<RouterId>) {
         self.state.is_recovering = false;
-        let Some(router) = missing_router else { return };
-        let slots = self.slots_per_pod();
-        let may_be_in_use = |pod: &Pod| pod.is_draining() || slots.is_none_or(|slots| pod.leases.len() < slots);
-        for pod in self.state.pods.values_mut().filter(|pod| may_be_in_use(pod)) {
-            pod.mark_used_by_lost_router(router);
+        if let Some(first) = missing_routers.first() {
+            // A missing router may have a request on any slot that no other router has claimed.
+            let slots = self.slots_per_pod();
+            let may_be_in_use = |pod: &Pod| pod.is_draining() || slots.is_none_or(|slots| pod.leases.len() < slots);
+            for pod in self.state.pods.values_mut().filter(|pod| may_be_in_use(pod)) {
+                missing_routers.iter().for_each(|router| pod.mark_used_by_lost_router(router));
+            }
+            self.state.drain_matching(cx, &RetireReason::RouterLost(first.clone()), may_be_in_use);
         }
-        self.state.drain_matching(cx, &RetireReason::RouterLost(router.clone()), may_be_in_use);
+        self.drain_surplus_pods(cx);
+    }
+
+    /// The previous executor may have replaced a pod that it was still draining, and both have been adopted.
+    fn drain_surplus_pods(&mut self, cx: &mut Context) {
+        let serving = self.state.pods.iter().filter(|(_, pod)| pod.is_serving());
+        let mut serving: Vec<_> = serving.map(|(name, pod)| (pod.leases.len(), name.clone())).collect();
+        serving.sort_unstable();
+        let concurrency = self.state.config.limits.kind.pool_limits().concurrency.get() as usize;
+        for (_, name) in serving.iter().rev().skip(concurrency) {
+            self.state.drain(cx, name, RetireReason::Surplus);
+        }
     }
 }

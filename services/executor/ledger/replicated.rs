@@ -31,6 +31,8 @@ pub(super) struct ReplicatedScaler {
     last_used: Option<Instant>,
     /// An operator asked for a replica, and none is ready yet.
     pub is_warming: bool,
+    /// Its replicas may be the previous executor's, and run requests of which this one knows nothing.
+    pub may_inherit_replicas: bool,
     /// Since when someone has been waiting with no replica ready.
     waiting_since: Option<Instant>,
     ejected_until: BTreeMap<PodName, Instant>,
@@ -66,6 +68,9 @@ impl ReplicatedScaler {
         }
         let origin = Origin { reason: StartReason::Scaled, since: cx.now, trace: None };
         let mut pod = Pod::new(origin, endpoint, state.config.limits.function_timeout, cx.now);
+        if self.may_inherit_replicas {
+            pod.extend_grace_period();
+        }
         // A new replica is a cold start only if someone had to wait for it.
         pod.was_granted = self.waiting_since.is_none();
         state.cold_starts += u64::from(self.waiting_since.is_some());
@@ -82,6 +87,11 @@ impl ReplicatedScaler {
     pub fn eject(&mut self, state: &mut FunctionState, cx: &mut Context, id: &LeaseId, replica: PodName) {
         self.ejected_until.insert(replica, cx.now + EJECTION_TIME);
         state.recall(cx, id);
+    }
+
+    /// The replicas that it has, or has asked the back end for.
+    pub fn pod_count(&self, state: &FunctionState) -> usize {
+        state.active_pods().max(self.min_scale as usize).max(usize::from(self.is_awake == Some(true)))
     }
 
     pub fn warm(&mut self, state: &FunctionState) -> usize {
@@ -147,7 +157,8 @@ impl ReplicatedScaler {
         self.last_used = Some(last_used);
         let is_awake = !state.leases.is_empty() || !state.queue.is_empty() || self.needs_first_replica(state);
         let idle_deadline = last_used + state.config.limits.idle_timeout;
-        if state.is_deleted || self.is_awake == Some(is_awake) {
+        let is_held_back = cx.is_term_expired || (is_awake && state.max_pods == 0 && self.pod_count(state) == 0);
+        if state.is_deleted || is_held_back || self.is_awake == Some(is_awake) {
             return None;
         } else if !is_awake && cx.now < idle_deadline {
             return Some(idle_deadline);
@@ -155,6 +166,7 @@ impl ReplicatedScaler {
         self.is_awake = Some(is_awake);
         if !is_awake && self.min_scale == 0 {
             // The replicas are about to be removed, and must not be granted meanwhile.
+            self.may_inherit_replicas &= state.pods.is_empty();
             state.drain_matching(cx, &RetireReason::Idle, |_| true);
         }
         cx.commands.push(Command::Scale { function: state.key().clone(), is_awake });

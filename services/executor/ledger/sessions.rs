@@ -1,4 +1,4 @@
-//! Handles the routers' control streams: the hello that opens a session, later messages, and routers that go silent.
+//! Handles the routers' control streams: the hello that opens a session, later messages, and the session's end.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -8,7 +8,7 @@ use std::{
 use super::{
     Ledger,
     command::{Command, RetireReason},
-    context::{Context, PAUSE_THRESHOLD, Router, leases_of},
+    context::{Context, Router, leases_of},
     demand::WaitingRequests,
     function::{Function, Scaler},
     pod::Lease,
@@ -17,10 +17,6 @@ use crate::contract::{
     Error, Fault, FromRouter, FunctionUsage, Hello, Holding, Key, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId,
     Session, ToRouter,
 };
-
-/// A router that has not been heard from for this long is declared lost.
-pub(super) const ROUTER_TIMEOUT: Duration = Duration::from_secs(10);
-const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Ledger {
     /// Ends the router's current session in favour of `new`. Fails if `new` is not the newer of the two.
@@ -33,15 +29,29 @@ impl Ledger {
     }
 
     /// Opens a session. The hello lists every lease that the router holds: those continue, and its others are freed.
-    pub fn hello(&mut self, now: Instant, Hello { session, holdings }: Hello) -> Result<(), Error> {
+    pub fn hello(&mut self, now: Instant, hello: Hello) -> Result<(), Error> {
+        let Hello { session, holdings, term, remembered_routers, pod } = hello;
         self.end_previous_session(now, &session)?;
         let router = &session.router;
         if self.cx.routers.is_empty() {
             // No checks ran while there were no routers, and that gap must not be taken for a pause.
             self.last_heartbeat_check = now;
         }
-        self.cx.routers.insert(router.clone(), Router { session: session.number, is_connected: true, last_heard: now });
+        let known = Router {
+            session: session.number,
+            is_connected: true,
+            last_heard: now,
+            disconnected_at: now,
+            is_overdue: false,
+            pod,
+            has_pod_ended: false,
+            follows_terms: term.is_some(),
+        };
+        self.cx.routers.insert(router.clone(), known);
         self.cx.send_control(router, ToRouter::Welcome);
+        if self.cx.is_term_expired {
+            self.cx.send_control(router, ToRouter::TermChanged { is_expired: true });
+        }
 
         let listed: HashSet<_> = holdings.iter().flat_map(|it| &it.leases).map(|(number, _)| *number).collect();
         self.update_functions_of_router(now, router, |function, cx| {
@@ -57,7 +67,8 @@ impl Ledger {
                 }
             }
         }
-        self.router_resumed(now, router);
+        self.router_resumed(now, router, &remembered_routers);
+        self.merge_remembered_routers(router, remembered_routers);
         Ok(())
     }
 
@@ -67,7 +78,10 @@ impl Ledger {
             return;
         }
         let router = &session.router;
-        self.cx.routers.entry(router.clone()).and_modify(|router| router.last_heard = now);
+        if let Some(known) = self.cx.routers.get_mut(router) {
+            known.last_heard = now;
+            known.has_pod_ended = false;
+        }
         match message {
             FromRouter::Usage { functions, .. } => {
                 for usage in functions {
@@ -91,6 +105,7 @@ impl Ledger {
                 }
             }
             FromRouter::Released { number, idle } => self.release(now, &LeaseId::of(router, number), idle),
+            FromRouter::RoutersRemembered { serial } => self.admit_remembered_routers(serial),
             FromRouter::Goodbye => {
                 self.end_session(now, router);
                 self.update_functions_of_router(now, router, |function, cx| function.release_if(cx, router, |_| true));
@@ -109,6 +124,7 @@ impl Ledger {
     pub(super) fn end_session(&mut self, now: Instant, router: &RouterId) {
         let Some(known) = self.cx.routers.get_mut(router).filter(|known| known.is_connected) else { return };
         known.is_connected = false;
+        known.disconnected_at = now;
         self.cx.commands.push(Command::EndSession(router.clone()));
         self.update_functions_of_router(now, router, |Function { state, .. }, cx| {
             let Some(demand) = state.routers.0.get_mut(router) else { return };
@@ -119,29 +135,8 @@ impl Ledger {
         });
     }
 
-    pub(super) fn next_heartbeat_check(&self) -> Option<Instant> {
-        let is_needed = !self.cx.routers.is_empty() || self.recovery.is_some();
-        is_needed.then(|| self.last_heartbeat_check + HEARTBEAT_CHECK_INTERVAL)
-    }
-
-    /// Declares routers lost that have been silent for too long.
-    pub(super) fn check_heartbeats(&mut self, now: Instant) {
-        if now - self.last_heartbeat_check >= PAUSE_THRESHOLD {
-            // The executor itself was paused and read no heartbeats, so every router gets its full time again.
-            self.cx.routers.values_mut().for_each(|router| router.last_heard = now);
-            self.recovery.iter_mut().for_each(|recovery| recovery.began = now);
-        }
-        self.last_heartbeat_check = now;
-        let silent = self.cx.routers.iter().filter(|(_, router)| now - router.last_heard >= ROUTER_TIMEOUT);
-        for router in silent.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.end_session(now, &router);
-            self.update_functions_of_router(now, &router, |function, cx| function.router_lost(cx, &router));
-            self.cx.routers.remove(&router);
-        }
-    }
-
     /// Updates every function for which the router has a lease, an acquire or waiting requests.
-    fn update_functions_of_router(
+    pub(super) fn update_functions_of_router(
         &mut self,
         now: Instant,
         router: &RouterId,
@@ -195,25 +190,6 @@ impl Function {
             (Scaler::Pooled(_), Fault::Unreachable) => self.state.drain(cx, &pod, RetireReason::Unreachable),
             (Scaler::Pooled(_), Fault::TimedOut) => self.state.drain(cx, &pod, RetireReason::TimedOut),
             (Scaler::Replicated(scaler), _) => scaler.eject(&mut self.state, cx, id, pod),
-        }
-    }
-
-    /// Ends a lost router's leases. Its requests may still be running, so the pods get time to finish them, and a pod
-    /// with a limited number of slots is never granted again.
-    fn router_lost(&mut self, cx: &mut Context, router: &RouterId) {
-        let leases = self.state.leases.range(leases_of(router));
-        for (id, name) in leases.map(|(id, lease)| (id.clone(), lease.pod.clone())).collect::<Vec<_>>() {
-            match (self.state.pods.get_mut(&name), &self.scaler) {
-                (Some(pod), Scaler::Pooled(_)) => pod.mark_used_by_lost_router(router),
-                // A replica's slots are not counted, so the next executor need not wait for this router on its account.
-                (Some(pod), Scaler::Replicated(_)) => pod.extend_grace_period(),
-                (None, _) => {}
-            }
-            if let Scaler::Pooled(_) = self.scaler {
-                // Draining first sends a recall on the lease's own stream, in case only the control stream is stuck.
-                self.state.drain(cx, &name, RetireReason::RouterLost(router.clone()));
-            }
-            self.state.release(cx, &id, Duration::ZERO);
         }
     }
 

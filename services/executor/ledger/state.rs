@@ -23,6 +23,8 @@ pub(super) struct FunctionState {
     pub is_deleted: bool,
     /// It has adopted pods whose leases are not all known yet, so nothing is granted, started or retired.
     pub is_recovering: bool,
+    /// The most pods that it may start up to, whatever its `concurrency`. See `pod_limits` and `expired_term`.
+    pub max_pods: usize,
     pub pods: BTreeMap<PodName, Pod>,
     pub leases: BTreeMap<LeaseId, Lease>,
     pub queue: Queue,
@@ -32,6 +34,7 @@ pub(super) struct FunctionState {
     pub requests: u64,
     pub cold_starts: u64,
     pub recalls: u64,
+    pub pod_limit_refusals: u64,
 }
 
 impl FunctionState {
@@ -40,6 +43,7 @@ impl FunctionState {
             config,
             is_deleted: false,
             is_recovering: false,
+            max_pods: usize::MAX,
             pods: BTreeMap::new(),
             leases: BTreeMap::new(),
             queue: Queue::default(),
@@ -48,6 +52,7 @@ impl FunctionState {
             requests: 0,
             cold_starts: 0,
             recalls: 0,
+            pod_limit_refusals: 0,
         }
     }
 
@@ -82,6 +87,8 @@ impl FunctionState {
             return Err(Error::no_function(self.key()));
         } else if !waiter.function.same_spec(&self.config.meta) {
             return Err(Error::Stale(Box::new(self.config.meta.clone())));
+        } else if cx.is_term_expired && waiter.id.router.is_none() {
+            return Err(Error::Standby(None));
         } else if self.queue.len() >= MAX_WAITERS {
             return Err(Error::QueueFull);
         }

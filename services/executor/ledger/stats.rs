@@ -24,6 +24,7 @@ pub(crate) struct FunctionStats {
     pub waiters: usize,
     pub requests: u64,
     pub recalls: u64,
+    pub pod_limit_refusals: u64,
     pub function_timeout: Duration,
     /// When the oldest lease of a direct client, one that is not a router, was granted.
     pub oldest_direct_lease: Option<Instant>,
@@ -60,6 +61,7 @@ impl Function {
             },
             requests: state.requests,
             recalls: state.recalls,
+            pod_limit_refusals: state.pod_limit_refusals,
             function_timeout: state.config.limits.function_timeout,
             oldest_direct_lease: direct_leases.map(|(_, lease)| lease.since).min(),
             ..FunctionStats::default()

@@ -5,6 +5,7 @@
 
 use std::{
     convert::Infallible,
+    env,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -13,8 +14,9 @@ use std::{
 };
 
 use futures_util::{TryStreamExt, stream::BoxStream};
+use parking_lot::Mutex;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -29,8 +31,8 @@ use super::{
 };
 use crate::{
     contract::{
-        Error, ExecutorUrl, FromRouter, Hello, InvalidField, LeaseEvent, MAX_CONTROL_BACKLOG, Redial, RouterId,
-        Session, ToRouter,
+        Error, ExecutorUrl, ExpiredTerms, FromRouter, Hello, InvalidField, LeaseEvent, MAX_CONTROL_BACKLOG, PodName,
+        Redial, RouterId, Session, TermId, ToRouter,
     },
     router::{routes::Routes, stats::RouterStats},
 };
@@ -44,6 +46,9 @@ const MAX_FUNCTIONS_PER_REPORT: usize = 256;
 
 pub(crate) struct ExecutorSession {
     router: RouterId,
+    pod: Option<PodName>,
+    /// Routers that the executor could not store for its successor, which learns of them from our hello.
+    remembered_routers: Mutex<Vec<RouterId>>,
     executor: ExecutorUrl,
     functions: Arc<Functions>,
     routes: Arc<Routes>,
@@ -62,7 +67,19 @@ impl ExecutorSession {
         let system = rustix::system::uname();
         let host = system.nodename().to_string_lossy().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
         let router = RouterId::new(format!("{host:.54}-{:08x}", fastrand::u32(..)))?;
-        Ok(Self { router, executor, functions, routes, stats, is_closing: AtomicBool::new(false) })
+        // Container runtimes set this variable to the pod's name.
+        let pod = env::var("HOSTNAME").ok().and_then(|name| PodName::new(name).ok());
+        let remembered_routers = Mutex::default();
+        Ok(Self {
+            router,
+            pod,
+            remembered_routers,
+            executor,
+            functions,
+            routes,
+            stats,
+            is_closing: AtomicBool::new(false),
+        })
     }
 
     /// Connects, and reconnects whenever a session ends. Meanwhile requests are served with the leases already held.
@@ -70,9 +87,10 @@ impl ExecutorSession {
         let mut number = 0;
         let mut last_logged = None;
         let mut redial = Redial::default();
+        let mut fallbacks = ExpiredTerms::Any;
         loop {
             number += 1;
-            let Err(error) = self.run_once(number, &redial).await;
+            let Err(error) = self.run_once(number, &redial, &mut fallbacks).await;
             let was_connected = self.functions.is_connected();
             self.functions.disconnect();
             if self.is_closing.load(Relaxed) {
@@ -87,14 +105,49 @@ impl ExecutorSession {
         }
     }
 
-    async fn run_once(&self, number: u64, redial: &Redial) -> Result<Infallible, Error> {
-        let client = redial.dial(&self.executor).await?;
+    async fn run_once(&self, number: u64, redial: &Redial, fallbacks: &mut ExpiredTerms) -> Result<Infallible, Error> {
+        let (client, term) = redial.dial(&self.executor, *fallbacks).await?;
+        // This comes before the hello, which may arrive even if no answer does.
+        *fallbacks = ExpiredTerms::after_hello_to(term);
+        let is_expired = watch::Sender::new(term.is_some_and(|term| term.is_expired));
+        let term = term.map(|term| term.id);
         let (control, queued) = mpsc::channel(MAX_CONTROL_BACKLOG);
         let session = Session { router: self.router.clone(), number };
         let closed = CancellationToken::new();
         let connection = Arc::new(ExecutorConnection { client, session: session.clone(), control, closed });
 
-        let hello = Hello { session, holdings: self.functions.connect(&connection) };
+        let hello = Hello {
+            session,
+            holdings: self.functions.connect(&connection),
+            term,
+            remembered_routers: self.remembered_routers.lock().clone(),
+            pod: self.pod.clone(),
+        };
+        tokio::select! {
+            result = self.run_session(&connection, hello, queued, redial, &is_expired) => result,
+            () = self.until_replaced(term, redial, is_expired.subscribe()) => Err(unreachable("another executor leads now")),
+        }
+    }
+
+    /// An executor whose term has expired may be cut off from the API server alone, and never learn that it was replaced.
+    async fn until_replaced(&self, term: Option<TermId>, redial: &Redial, mut is_expired: watch::Receiver<bool>) {
+        loop {
+            let _ = is_expired.wait_for(|is_expired| *is_expired).await;
+            tokio::select! {
+                () = redial.until_another_leads(&self.executor, term) => return,
+                _ = is_expired.wait_for(|is_expired| !is_expired) => {}
+            }
+        }
+    }
+
+    async fn run_session(
+        &self,
+        connection: &ExecutorConnection,
+        hello: Hello,
+        queued: mpsc::Receiver<FromRouter>,
+        redial: &Redial,
+        is_expired: &watch::Sender<bool>,
+    ) -> Result<Infallible, Error> {
         let handshake = async {
             let mut messages = connection.client.control(hello, ReceiverStream::new(queued)).await?;
             let is_welcome = messages.try_next().await? == Some(ToRouter::Welcome);
@@ -106,9 +159,9 @@ impl ExecutorSession {
         info!(router = %self.router, executor = %self.executor, "connected");
 
         tokio::select! {
-            result = self.handle_control_messages(&connection, messages) => result,
-            result = self.watch_routes(&connection) => result,
-            never = self.send_heartbeats(&connection) => match never {},
+            result = self.handle_control_messages(connection, messages, is_expired) => result,
+            result = self.watch_routes(connection) => result,
+            never = self.send_heartbeats(connection) => match never {},
             () = connection.closed.cancelled() => Err(unreachable("a stream broke")),
         }
     }
@@ -117,6 +170,7 @@ impl ExecutorSession {
         &self,
         connection: &ExecutorConnection,
         mut messages: BoxStream<'_, Result<ToRouter, Error>>,
+        is_term_expired: &watch::Sender<bool>,
     ) -> Result<Infallible, Error> {
         while let Some(message) = messages.try_next().await? {
             match message {
@@ -127,6 +181,18 @@ impl ExecutorSession {
                     function.update(|slots, now| slots.lease_event(now, number, LeaseEvent::Recalled));
                 }
                 ToRouter::ReportUsage { serial } => self.report_usage(connection, Some(serial)),
+                ToRouter::TermChanged { is_expired } => {
+                    if is_expired {
+                        warn!("the executor cannot renew its Lease, so only functions that have a pod are served");
+                    } else {
+                        info!("the executor has renewed its Lease");
+                    }
+                    is_term_expired.send_replace(is_expired);
+                }
+                ToRouter::RememberRouters { serial, routers } => {
+                    *self.remembered_routers.lock() = routers;
+                    connection.send(FromRouter::RoutersRemembered { serial });
+                }
                 ToRouter::Welcome | ToRouter::Wanted { .. } | ToRouter::Recalled { .. } => {}
             }
         }

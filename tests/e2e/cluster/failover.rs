@@ -1,9 +1,9 @@
 //! The leader is stopped, killed, frozen and cut off from the API server, under load.
 
-use std::{net::SocketAddr, time::Instant};
+use std::{fs, net::SocketAddr, time::Instant};
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tapline::contract::{Client, Error};
 use tokio::net::TcpStream;
 
@@ -30,6 +30,11 @@ async fn leads(executor: &Pod) -> bool {
     Call::new(executor.address(8080), "GET", "/metrics").await.ok().contains("\ntapline_leader 1")
 }
 
+fn has_any_executor_logged(cluster: &TestCluster, text: &str) -> bool {
+    let mut logs = glob::glob(cluster.file("logs/*/*/executor*.log").to_str().unwrap()).unwrap().flatten();
+    logs.any(|log| fs::read_to_string(log).is_ok_and(|log| log.contains(text)))
+}
+
 async fn client_of(executor: &Pod) -> Client {
     let url = executor.address(GRPC_PORT).to_string();
     eventually("a way to the leader", async || Client::connect(&url).await.ok()).await
@@ -49,6 +54,9 @@ async fn a_standby_takes_over_from_a_stopped_and_from_a_killed_leader() {
         let executors = tapline.pods("executor").await;
         let leader = tapline.leader_after(None).await;
         assert_eq!(executors.len(), 2);
+        // A pod's status has times in whole seconds, so it cannot show that a leader ended in the second when it began.
+        let second_of = |lease: &Value, time: &str| lease["spec"][time].as_str().unwrap()[..19].to_owned();
+        cluster.api.until(LEASE, "a renewal", |it| second_of(it, "renewTime") > second_of(it, "acquireTime")).await;
         let process = leader.pid("executor");
         let began = Instant::now();
         leader.signal("executor", signal);
@@ -60,6 +68,7 @@ async fn a_standby_takes_over_from_a_stopped_and_from_a_killed_leader() {
     }
     load.stop().await;
     assert_undisturbed(&cluster, &pods).await;
+    assert!(has_any_executor_logged(&cluster, "since its holder has ended"));
     cluster.assert_nothing_was_forbidden();
 
     cluster.helm(&["uninstall", "tapline"]).await;
@@ -113,7 +122,7 @@ async fn a_frozen_leader_wakes_as_a_standby_and_redirects_its_callers() {
 
 #[tokio::test]
 #[ignore = "needs a Kubernetes control plane and helm"]
-async fn without_the_api_server_nobody_leads_and_nobody_restarts() {
+async fn without_the_api_server_the_last_leader_lends_on_and_then_leads_again() {
     let cluster = TestCluster::start().await;
     let tapline = cluster.install_as_given(json!({"tls": {"source": "none"}})).await;
     let (function, routers, pods) = warm(&cluster, &tapline).await;
@@ -126,18 +135,40 @@ async fn without_the_api_server_nobody_leads_and_nobody_restarts() {
     let launcher = launcher_pid(&cluster.control_plane);
 
     launcher.signal(Signal::USR1);
-    until("the leader to step down", async || !leads(&leader).await).await;
-    assert_eq!(client.functions().await.unwrap_err(), Error::Standby(None));
+    until("the term to expire", async || !leads(&leader).await).await;
+    let meta = client.function("default", "f").await.unwrap();
+    assert_eq!(client.lease(&meta).await.unwrap_err(), Error::Standby(None));
     load.advance(20).await;
-    let waiting = Call::new(routers[0], "GET", &cold.path()).start();
+    assert_eq!(Call::new(routers[0], "GET", &cold.path()).await.status, 503);
 
     let began = Instant::now();
     launcher.signal(Signal::USR2);
-    waiting.reply().await.ok();
+    until("a cold start", async || Call::new(routers[0], "GET", &cold.path()).await.status == 200).await;
     println!("a cold request was answered {:?} after the API server was started", began.elapsed());
     load.advance(5).await;
     load.stop().await;
     assert!(executors.iter().all(|executor| executor.pid("executor").is_alive()));
-    assert!(cluster.api.get(LEASE).await["spec"]["holderIdentity"].is_string());
+    tapline.leader_after(None).await;
     assert_undisturbed(&cluster, &pods).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn a_router_whose_pod_has_ended_is_lost_although_its_connection_stays_open() {
+    let cluster = TestCluster::start().await;
+    let tapline = cluster.install(json!({})).await;
+    let function = Function::one_slot("f");
+    tapline.deploy(&function).await;
+    let pods = tapline.pods("router").await;
+    let routers = tapline.routers().await;
+    let old = Call::new(routers[0], "GET", &function.path()).await.seen().pod;
+
+    // As on a node that has lost its network: the process falls silent, and only the pod's status says more.
+    pods[0].signal("router", Signal::STOP);
+    let began = Instant::now();
+    cluster.api.patch(&format!("{}/status", pods[0].path()), json!({"status": {"phase": "Failed"}})).await;
+    assert_ne!(Call::new(routers[1], "GET", &function.path()).await.seen().pod, old);
+    println!("from the end of a router's pod to an answer from its slot: {:.2?}", began.elapsed());
+    assert!(has_any_executor_logged(&cluster, "a router's pod has ended"));
+    cluster.assert_nothing_was_forbidden();
 }

@@ -1,7 +1,7 @@
 //! The API server goes away, and pods are taken from under Tapline.
 
 use std::{
-    fs,
+    env, fs,
     net::SocketAddr,
     time::{Duration, Instant},
 };
@@ -15,10 +15,13 @@ use tokio::time::sleep;
 use super::harness::{Load, Release, TestCluster, launcher_pid, path_of};
 use crate::harness::{Call, Function, until};
 
-const OUTAGE: Duration = Duration::from_secs(60);
 /// Every client of the API server backs off during an outage, the controller manager included.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 const ETCD_PORT: u16 = 26379;
+
+fn outage() -> Duration {
+    Duration::from_secs(env::var("TAPLINE_TEST_OUTAGE_SECONDS").map_or(60, |seconds| seconds.parse().unwrap()))
+}
 
 async fn install(cluster: &TestCluster) -> Release<'_> {
     let tapline = cluster.install(json!({"router": {"queueTimeout": "10s"}})).await;
@@ -48,16 +51,18 @@ async fn a_minute_without_the_api_server_stops_only_cold_starts() {
     let cluster = TestCluster::start().await;
     let tapline = install(&cluster).await;
     let [warm, idle, gone] = ["warm", "idle", "gone"].map(|name| Function::new(name).with("idletimeout", 600));
+    // Its idle timeout passes during the outage.
+    let idle = idle.with("idletimeout", 40).with("concurrency", 1);
     let warm = warm.with("requestsPerPod", 2);
     let cold = Function::new("cold").with("InvokeStrategy.ExecutionStrategy.SpecializationTimeout", 5);
     for function in [&warm, &idle, &gone, &cold] {
         tapline.deploy(function).await;
     }
-    tapline.call(&idle).await.ok();
     // A slot for each router, so that neither needs the executor again.
     let routers = tapline.routers().await;
     cluster.finish_requests(cluster.hold_requests(&routers, &warm, "both").await, "both").await;
     let mut load = Load::start(&routers, &warm.path());
+    Call::new(routers[0], "GET", &idle.path()).await.ok();
     cluster.api.until_ready_pods("default", "", 3).await;
     let specialized = cluster.api.pods("default", "managed=false").await;
     let pools = "/apis/apps/v1/namespaces/default/deployments";
@@ -74,9 +79,13 @@ async fn a_minute_without_the_api_server_stops_only_cold_starts() {
     let deletion = etcd(&cluster, "deleterange", json!({"key": key})).await;
     assert_eq!(deletion["deleted"], "1");
     etcd(&cluster, "compaction", json!({"revision": deletion["header"]["revision"], "physical": true})).await;
-    while stopped.elapsed() < OUTAGE {
+    while stopped.elapsed() < outage() {
         load.advance(20).await;
     }
+    // One router has long given its lease back, and the other never had one.
+    let idle_load = Load::start(&routers, &idle.path());
+    cluster.probe.until_request("idle", 10).await;
+    assert_eq!(tapline.call(&cold).await.status, 503);
 
     launcher_pid(&cluster.control_plane).signal(Signal::USR2);
     let readiness = || http::Request::get("/readyz").body(Vec::new()).unwrap();
@@ -95,7 +104,8 @@ async fn a_minute_without_the_api_server_stops_only_cold_starts() {
     recovers("a deleted pool", back, async || cluster.api.list(pools).await.iter().any(is_new)).await;
 
     load.stop().await;
-    tapline.call(&idle).await.ok();
+    idle_load.stop().await;
+    assert_eq!(cluster.probe.most_at_once("idle"), 1);
     assert_eq!(cluster.api.until_ready_pods("default", "functionName in (warm,idle)", 2).await, specialized);
     cluster.api.until_ready_pods("default", "functionName=cold", 1).await;
     assert_eq!(["warm", "idle", "cold"].map(|name| cluster.probe.pods(name).len()), [1; 3]);

@@ -5,6 +5,7 @@ mod harness;
 mod beside_fission;
 mod check;
 mod cleanup;
+mod cut_off;
 mod definitions;
 mod failover;
 mod faults;

@@ -1,6 +1,6 @@
 //! Kills, freezes and disconnects real processes, and checks the outcome against what the functions recorded.
 
-mod relay;
+pub mod relay;
 mod resource_usage;
 
 mod cancels;

@@ -53,17 +53,39 @@ async fn a_router_that_is_cut_off_serves_on_and_shares_its_pod_with_nobody() {
 }
 
 #[tokio::test]
+async fn a_router_whose_connection_closes_for_a_while_loses_its_pod_but_not_its_request() {
+    let function = Function::one_slot("f");
+    let setup = TwoRouters::start(&[&function]).await;
+    let held = setup.relayed_router.post(&format!("{}?hold=end", function.path())).start();
+    let old = setup.fixture.probe.until_request("f", 1).await.pod;
+
+    setup.relay.silence();
+    setup.relay.cut();
+    let new = setup.direct_router.call(&function.path()).await.pod;
+    assert!(new != old && old.is_alive());
+    setup.relay.resume();
+    setup.fixture.probe.open("end");
+    assert_eq!(held.reply().await.seen().pod, old);
+    setup.until_settled_at("f", 1, 1).await;
+    assert_eq!(
+        (setup.relayed_router.call(&function.path()).await.pod, setup.fixture.probe.most_at_once("f")),
+        (new, 1)
+    );
+}
+
+#[tokio::test]
 async fn a_router_that_stops_between_two_sessions_still_gives_its_slot_back() {
     let function = Function::one_slot("f");
     let mut setup = TwoRouters::start(&[&function]).await;
     let pod = setup.relayed_router.call(&function.path()).await.pod;
 
-    setup.relay.silence();
+    // A frozen executor does not count the second that a router has to come back.
+    setup.executor.process.signal(Signal::STOP);
     setup.relay.cut();
     until("the router to notice", async || setup.relayed_router.gauge("tapline_router_connected").await == 0).await;
     setup.relayed_router.process.signal(Signal::TERM);
     until_not_listening(setup.relayed_router.router_address()).await;
-    setup.relay.resume();
+    setup.executor.process.signal(Signal::CONT);
     setup.relayed_router.process.exit().await;
     assert_eq!(setup.direct_router.call(&function.path()).await.pod, pod);
 }

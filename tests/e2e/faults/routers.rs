@@ -21,6 +21,7 @@ async fn a_killed_routers_pod_is_replaced_and_never_lent_again() {
     let killed = Instant::now();
     assert_ne!(setup.direct_router.call(&function.path()).await.pod, busy);
     print_elapsed("from SIGKILL of a router to an answer from its slot", killed);
+    assert!(busy.is_alive(), "the pod was replaced only when the router counted as lost");
 
     setup.until_settled_at("f", 1, 1).await;
     assert_eq!((setup.fixture.probe.pods("f").len(), setup.fixture.probe.most_at_once("f")), (2, 1));

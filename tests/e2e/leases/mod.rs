@@ -2,4 +2,5 @@
 
 mod incident;
 mod limits;
+mod tenants;
 mod warm_path;

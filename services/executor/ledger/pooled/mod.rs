@@ -42,7 +42,16 @@ impl PooledScaler {
 
     /// How many more pods `concurrency` allows. Starting pods count against it, and draining pods do not.
     pub fn free_concurrency(&self, state: &FunctionState) -> usize {
-        (self.limits.concurrency.get() as usize).saturating_sub(self.starts.len() + state.active_pods())
+        (self.limits.concurrency.get() as usize).saturating_sub(self.pod_count(state))
+    }
+
+    pub fn pod_count(&self, state: &FunctionState) -> usize {
+        self.starts.len() + state.active_pods()
+    }
+
+    /// Whether it would start another pod, if only `concurrency` limited it.
+    pub fn needs_pod(&self, state: &FunctionState) -> bool {
+        state.queue.len() > self.starting_slots() && self.free_concurrency(state) > 0
     }
 
     /// Runs after every event. Returns when it must run again at the latest.
@@ -50,7 +59,7 @@ impl PooledScaler {
         // Waiters are served first, so that a pod which one of them could use is never retired as idle.
         self.grant_free_slots(state, cx);
         self.outdated.grant_to_earlier_waiters(state, cx);
-        let next_idle_timeout = self.drain_idle_pods(state, cx);
+        let next_idle_timeout = if cx.is_term_expired { None } else { self.drain_idle_pods(state, cx) };
         state.retire_drained_pods(cx);
         self.cancel_surplus_starts(state, cx);
         self.start_for_warming(state, cx);
@@ -127,6 +136,12 @@ impl PooledScaler {
         self.starts.cancel_all(cx);
     }
 
+    /// Cancels every start, and leaves the pods as they are.
+    pub fn cancel_starts(&mut self, cx: &mut Context) {
+        self.outdated.cancel(cx);
+        self.starts.cancel_all(cx);
+    }
+
     fn grant_free_slots(&self, state: &mut FunctionState, cx: &mut Context) {
         while !state.queue.is_empty()
             && let Some(pod) = self.best_free_pod(state)
@@ -173,7 +188,7 @@ impl PooledScaler {
 
     fn start_for_warming(&mut self, state: &FunctionState, cx: &mut Context) {
         if self.pods_to_warm > 0 {
-            let missing = self.pods_to_warm.saturating_sub(self.starts.len() + state.active_pods());
+            let missing = self.pods_to_warm.saturating_sub(self.pod_count(state));
             for _ in 0..missing.min(self.allowed_starts(state)) {
                 self.start_pod(state, cx, StartReason::Warmed);
             }
@@ -214,7 +229,8 @@ impl PooledScaler {
     }
 
     fn allowed_starts(&self, state: &FunctionState) -> usize {
-        self.free_concurrency(state).min(self.starts.allowed_in_parallel())
+        let within_limits = state.max_pods.saturating_sub(self.pod_count(state));
+        self.free_concurrency(state).min(within_limits).min(self.starts.allowed_in_parallel())
     }
 
     fn start_enough_for(&mut self, state: &FunctionState, cx: &mut Context, waiters: usize) {

@@ -44,9 +44,13 @@ impl OutdatedStart {
         self.kept.take_if(|(id, ..)| *id == start).map(|(_, origin, revision)| (origin, revision))
     }
 
+    pub fn cancel(&mut self, cx: &mut Context) {
+        cx.commands.extend(self.kept.take().map(|(id, ..)| Command::CancelStart(id)));
+    }
+
     /// Cancels the start that was kept, and drains any pod that an earlier one produced.
     pub fn discard(&mut self, state: &mut FunctionState, cx: &mut Context, reason: &RetireReason) {
-        cx.commands.extend(self.kept.take().map(|(id, ..)| Command::CancelStart(id)));
+        self.cancel(cx);
         state.drain_matching(cx, reason, |pod| pod.old_revision().is_some());
     }
 

@@ -1,8 +1,6 @@
 //! What the listings of functions and leases show.
 
-use std::time::SystemTime;
-
-use super::{super::Clock, *};
+use super::*;
 use crate::contract::{FunctionUsage, LeaseInfo, LeaseState, LeaseUsage, Page};
 
 impl Fixture {
@@ -47,7 +45,7 @@ fn a_draining_pod_is_counted_apart_and_its_lease_shown_as_recalled() {
 fn a_page_of_functions_follows_the_last_row_even_if_that_is_gone() {
     let mut fixture = Fixture::new(limits(1, 1));
     for name in ["h", "e", "g"] {
-        fixture.ledger.set_function(fixture.now, config(name, 1, limits(1, 1)));
+        fixture.ledger.set_function(fixture.now, config(name, 1, limits(1, 1)), None);
     }
     let names = |page: &Page<FunctionInfo>| page.rows.iter().map(|row| row.meta.name().as_str()).collect::<String>();
     let first = fixture.ledger.functions(&Query { size: 2, ..everything() });
@@ -69,7 +67,7 @@ fn pages_of_any_size_list_each_lease_once() {
     let a = fixture.hello("zone/a", 1, &[]);
     fixture.cold_start(None);
     (9..=11).for_each(|number| drop(fixture.acquire_as(&a, number)));
-    fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)));
+    fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)), None);
     fixture
         .ledger
         .acquire(fixture.now, Acquire { trace: None, function: meta("g", 1), router_lease: Some((a, 1)) }, None)

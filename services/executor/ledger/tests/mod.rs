@@ -1,5 +1,6 @@
 //! Tests of the ledger. Most use a [`Fixture`]: a ledger with one function, `f`, and a clock that the test advances.
 
+mod expired_term;
 mod failures;
 mod grants;
 mod idle_pods;
@@ -7,6 +8,7 @@ mod listings;
 mod model;
 mod once_only;
 mod outdated;
+mod pod_limits;
 mod recovery;
 mod replicated;
 mod routers;
@@ -17,10 +19,10 @@ mod warming;
 use std::{
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
-use super::{Command, Ledger, RetireReason, Start, StartId, StartReason, pod::SHORT_GRACE};
+use super::{Clock, Command, Ledger, RetireReason, Start, StartId, StartReason, pod::SHORT_GRACE};
 use crate::{
     contract::{
         Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
@@ -50,8 +52,17 @@ fn pod_of(start: StartId) -> PodName {
     PodName::new(format!("pod-{start}")).unwrap()
 }
 
+fn hello_of(session: Session, holdings: Vec<Holding>) -> Hello {
+    let pod = PodName::new(session.router.as_str()).ok();
+    Hello { session, holdings, term: Some(1), remembered_routers: Vec::new(), pod }
+}
+
 fn heartbeat() -> FromRouter {
     FromRouter::Usage { functions: Vec::new(), reply_to: None }
+}
+
+fn clock(fixture: &Fixture) -> Clock {
+    Clock { instant: fixture.now, date: SystemTime::UNIX_EPOCH }
 }
 
 fn everything() -> Query {
@@ -86,7 +97,7 @@ impl Fixture {
 
     fn update(&mut self, limits: Limits) {
         self.generation += 1;
-        self.ledger.set_function(self.now, config("f", self.generation, limits));
+        self.ledger.set_function(self.now, config("f", self.generation, limits), None);
     }
 
     /// Ticks only when the ledger asks, so that a missing deadline fails a test.
@@ -150,7 +161,7 @@ impl Fixture {
         let session = session(router, number);
         let leases = leases.iter().map(|(number, pod)| (*number, (*pod).clone())).collect();
         let holdings = vec![Holding { function: key("f"), leases }];
-        self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
+        self.ledger.hello(self.now, hello_of(session.clone(), holdings)).unwrap();
         self.heartbeating.push(session.clone());
         session
     }

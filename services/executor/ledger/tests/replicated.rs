@@ -87,3 +87,16 @@ fn a_lost_router_leaves_the_stored_list_although_the_replica_that_it_used_stays(
     assert!(fixture.retired().is_empty());
     assert!(fixture.ledger.routers_to_store(&[lost.router].into()).is_empty());
 }
+
+#[test]
+fn an_inherited_replica_gets_time_for_requests_that_only_the_previous_executor_knew_of() {
+    let mut fixture = Fixture::new(replicated(0));
+    fixture.ledger.begin_recovery(fixture.now, [RouterId::new("gone").unwrap()].into(), Vec::new());
+    for (number, grace) in [(1, seconds(60)), (2, SHORT_GRACE)] {
+        let waiter = fixture.acquire();
+        let replica = fixture.add_replica(number);
+        fixture.release(&waiter);
+        fixture.wait(seconds(120));
+        assert_eq!(fixture.retired(), [(replica, grace, RetireReason::Idle)]);
+    }
+}

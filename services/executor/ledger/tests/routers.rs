@@ -21,7 +21,7 @@ fn only_the_open_session_counts() {
     let (mut fixture, old, _, pod, _) = contended();
     let new = fixture.hello("a", 3, &[(1, &pod)]);
     for number in [2, 3] {
-        let hello = Hello { session: session("a", number), holdings: vec![] };
+        let hello = hello_of(session("a", number), vec![]);
         assert_eq!(fixture.ledger.hello(fixture.now, hello), Err(Error::StaleSession));
     }
     assert_eq!(fixture.try_acquire(Some((old.clone(), 2))), Err(Error::StaleSession));
@@ -163,4 +163,72 @@ fn a_reported_fault_drains_the_pod() {
         fixture.release(&held);
         assert_eq!((fixture.granted(), fixture.retired()), (vec![], vec![(pod, SHORT_GRACE, reason)]));
     }
+}
+
+#[test]
+fn a_second_after_its_connection_closed_a_routers_pod_is_replaced_but_retired_only_after_ten() {
+    let (mut fixture, a, _, old, waiter) = contended();
+    fixture.send(&a, heartbeat());
+    fixture.ledger.control_stream_ended(fixture.now, &a);
+    fixture.wait(millis(999));
+    assert!(!fixture.has_start());
+    fixture.wait(millis(251));
+    let new = fixture.finish_start();
+    assert_eq!(fixture.granted(), [(waiter, new)]);
+    fixture.wait(millis(8749));
+    assert_eq!(fixture.retired(), []);
+    fixture.wait(millis(251));
+    assert_eq!(fixture.retired(), [(old, seconds(60), RetireReason::RouterLost(a.router))]);
+}
+
+#[test]
+fn a_router_that_returns_late_finishes_its_request_on_the_replaced_pod() {
+    let (mut fixture, a, _, pod, _) = contended();
+    fixture.ledger.control_stream_ended(fixture.now, &a);
+    fixture.wait(seconds(5));
+    let a = fixture.hello("a", 2, &[(1, &pod)]);
+    assert!(fixture.took_command(&recall(&a, 1)));
+    fixture.wait(seconds(30));
+    assert_eq!(fixture.retired(), []);
+    fixture.send(&a, FromRouter::Released { number: 1, idle: Duration::ZERO });
+    assert_eq!(only(fixture.retired()).1, SHORT_GRACE);
+}
+
+#[test]
+fn a_short_pause_of_the_executor_gives_a_router_its_second_anew() {
+    let (mut fixture, a, ..) = contended();
+    fixture.ledger.control_stream_ended(fixture.now, &a);
+    fixture.now += millis(1500);
+    fixture.wait(millis(999));
+    assert!(!fixture.has_start());
+}
+
+#[test]
+fn a_silent_router_whose_pod_has_ended_is_lost_after_one_missed_heartbeat() {
+    let (mut fixture, a, _, pod, _) = contended();
+    // This status is about an earlier process, as the heartbeats show.
+    let own_pod = PodName::new("a").unwrap();
+    fixture.ledger.router_pod_ended(&own_pod);
+    fixture.wait(seconds(1));
+    fixture.heartbeating.clear();
+    fixture.ledger.router_pod_ended(&PodName::new("other").unwrap());
+    fixture.wait(seconds(3));
+    assert_eq!(fixture.retired(), []);
+
+    fixture.ledger.router_pod_ended(&own_pod);
+    fixture.wait(millis(250));
+    assert_eq!(fixture.retired(), [(pod, seconds(60), RetireReason::RouterLost(a.router))]);
+}
+
+#[test]
+fn every_lost_router_that_may_use_a_pod_stays_on_the_list() {
+    let mut fixture = Fixture::new(limits(1, 3));
+    let [a, b] = ["a", "b"].map(|router| fixture.hello(router, 1, &[]));
+    fixture.cold_start(None);
+    fixture.acquire_as(&a, 1);
+    fixture.acquire_as(&b, 1);
+    fixture.heartbeating.clear();
+    fixture.wait(seconds(11));
+    let both = [a.router, b.router].into();
+    assert_eq!(fixture.ledger.routers_to_store(&both), both);
 }

@@ -63,7 +63,7 @@ fn a_function_that_returns_while_draining_gets_a_new_pod() {
     let mut fixture = Fixture::new(limits(1, 2));
     let (_, old) = fixture.cold_start(None);
     fixture.ledger.remove_function(fixture.now, &key("f"));
-    fixture.ledger.set_function(fixture.now, config("f", 1, limits(1, 2)));
+    fixture.ledger.set_function(fixture.now, config("f", 1, limits(1, 2)), None);
     assert_ne!(fixture.cold_start(None).1, old);
 }
 

@@ -37,6 +37,8 @@ pub struct Pod {
     pub config: Arc<FunctionConfig>,
     /// Dead, out of date, or shared with a lost router.
     pub must_retire: bool,
+    /// One of its routers has been disconnected for a second, so the ledger drains it at its next check.
+    pub may_drain: bool,
     pub is_spent: bool,
     /// Its function changed while it was starting.
     pub is_outdated: bool,
@@ -47,6 +49,7 @@ pub struct Pod {
 pub struct Router {
     pub session: Session,
     pub is_connected: bool,
+    pub disconnected_at: Instant,
     pub is_frozen: bool,
     pub last_heard: Instant,
     pub last_number: LeaseNumber,
@@ -70,8 +73,10 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn observe(&mut self, now: Instant, command: Command) {
+        self.mark_pods_that_may_drain(now);
         match command {
             Command::Scale { .. } => panic!("no function here is replicated"),
+            Command::Admit(_) => panic!("every router here is stored"),
             Command::Lease(_, LeaseEvent::Traced) => panic!("only the driver speaks of traces"),
             Command::Lease(id, LeaseEvent::Granted(grant)) => self.granted(&id, &grant),
             Command::Lease(id, LeaseEvent::Recalled) => self.claims.get_mut(&id).unwrap().recalled = true,
@@ -87,6 +92,7 @@ impl Oracle {
             Command::EndSession(router) => {
                 let router = self.routers.get_mut(&router).unwrap();
                 router.is_connected = false;
+                router.disconnected_at = now;
                 router.wanted.clear();
             }
             Command::Start(Start { id, config: function, .. }) => {
@@ -98,6 +104,15 @@ impl Oracle {
                 let pod = self.pods.remove(&name).expect("a pod is retired once");
                 assert_eq!(self.claims_on(&name).count(), 0, "safe: {name} is retired under a lease");
                 assert!(!pod.has_lost_leases || grace >= pod.config.limits.function_timeout, "safe: too short a grace");
+            }
+        }
+    }
+
+    fn mark_pods_that_may_drain(&mut self, now: Instant) {
+        for (id, claim) in &self.claims {
+            let router = id.router.as_ref().map(|router| &self.routers[router]);
+            if let Some(pod) = claim.pod.as_ref().and_then(|pod| self.pods.get_mut(pod)) {
+                pod.may_drain |= router.is_some_and(|it| !it.is_connected && now - it.disconnected_at >= seconds(1));
             }
         }
     }
@@ -143,7 +158,7 @@ impl Oracle {
         let function = config.meta.key();
         assert_eq!(*self.routes[function], *config, "old code is started");
         let starting = self.starting(function);
-        let pods = starting + self.live_pods(function).count();
+        let pods = starting + self.live_pods(function).filter(|(_, pod)| !pod.may_drain).count();
         assert!(
             pods < config.limits.kind.pool_limits().concurrency.get() as usize,
             "exact: more pods than the concurrency"
@@ -151,7 +166,7 @@ impl Oracle {
 
         let waiters = self.waiters(function);
         let (_, waiter) = waiters.get(starting * slots(config)).expect("reuse: every waiter has a slot coming");
-        for (name, _) in self.live_pods(function).filter(|(_, pod)| !pod.is_spent) {
+        for (name, _) in self.live_pods(function).filter(|(_, pod)| !pod.is_spent && !pod.may_drain) {
             assert_eq!(self.claims_on(name).count(), slots(config), "reuse: {name} has a free slot");
             for (id, claim) in self.claims_on(name) {
                 let allowed_delay = millis(if id.router.is_some() { 250 } else { 25 });
@@ -174,7 +189,7 @@ impl Oracle {
             let taken = self.claims_on(name).count();
             if pod.must_retire || pod.is_spent || pod.is_outdated {
                 assert!(taken > 0, "no leak: {name} is of no use, and was not retired");
-            } else if taken < slots(&pod.config) {
+            } else if taken < slots(&pod.config) && !pod.may_drain {
                 assert!(
                     self.waiters(pod.config.meta.key()).is_empty(),
                     "no leak: a free slot of {name} is not granted"
@@ -229,6 +244,15 @@ impl Router {
         let session = session(id.as_str(), 0);
         let wanted = BTreeMap::new();
         let lost_leases = Vec::new();
-        Self { session, is_connected: false, is_frozen: false, last_heard, last_number: 0, wanted, lost_leases }
+        Self {
+            session,
+            is_connected: false,
+            disconnected_at: last_heard,
+            is_frozen: false,
+            last_heard,
+            last_number: 0,
+            wanted,
+            lost_leases,
+        }
     }
 }

@@ -110,7 +110,14 @@ impl World {
                 let (config, is_wanted) = self.oracle.starts.remove(&start)?;
                 self.ledger.pod_started(now, config.meta.key(), start, pod_of(start), address(1).into());
                 let is_outdated = self.oracle.replaced_at.contains_key(&config.revision);
-                let pod = Pod { config, must_retire: !is_wanted, is_spent: false, is_outdated, has_lost_leases: false };
+                let pod = Pod {
+                    config,
+                    must_retire: !is_wanted,
+                    may_drain: false,
+                    is_spent: false,
+                    is_outdated,
+                    has_lost_leases: false,
+                };
                 self.oracle.pods.insert(pod_of(start), pod);
             }
             Step::StartFailed(pick) => {
@@ -128,7 +135,7 @@ impl World {
                 let config = config(FUNCTIONS[function], self.oracle.step.cast_signed(), limits);
                 self.replace_revision(config.meta.key(), |pod| !pod.is_outdated);
                 self.oracle.routes.insert(config.meta.key().clone(), config.clone());
-                self.ledger.set_function(now, config);
+                self.ledger.set_function(now, config, None);
             }
             Step::Delete(function) => {
                 self.replace_revision(&key(FUNCTIONS[function]), |_| true);
@@ -253,7 +260,7 @@ impl World {
             }
         }
         let holdings = held.into_iter().map(|(function, leases)| Holding { function, leases }).collect();
-        self.ledger.hello(self.now, Hello { session: session.clone(), holdings }).unwrap();
+        self.ledger.hello(self.now, hello_of(session.clone(), holdings)).unwrap();
         for (_, number, _) in lost_leases {
             self.ledger.router_message(self.now, &session, FromRouter::Released { number, idle: Duration::ZERO });
         }

@@ -1,0 +1,137 @@
+//! Optional limits on the pods of each namespace and each Environment.
+//!
+//! They count as `concurrency` does: pods that are starting or serving. A function that has a pod and may not have
+//! another keeps its waiters queued. One that has none takes the place of an idle pod, or else refuses them.
+
+use std::{collections::BTreeMap, fmt, time::Instant};
+
+use super::{Ledger, command::RetireReason, function::Function};
+use crate::contract::{Key, Namespace, PodName};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodLimits {
+    pub namespaces: PodLimit<Namespace>,
+    pub environments: PodLimit<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PodLimit<Name> {
+    /// For those that are not named. `None` means no limit.
+    pub default: Option<usize>,
+    pub named: BTreeMap<Name, usize>,
+}
+
+impl<Name> Default for PodLimit<Name> {
+    fn default() -> Self {
+        Self { default: None, named: BTreeMap::new() }
+    }
+}
+
+impl<Name: Ord> PodLimit<Name> {
+    fn of(&self, name: &Name) -> Option<usize> {
+        self.named.get(name).copied().or(self.default)
+    }
+}
+
+/// A namespace or an Environment that has a limit, with that limit.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Group {
+    Namespace(Namespace, usize),
+    Environment(Key, usize),
+}
+
+impl Group {
+    fn limit(&self) -> usize {
+        match self {
+            Self::Namespace(_, limit) | Self::Environment(_, limit) => *limit,
+        }
+    }
+}
+
+/// Says that the group is full.
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Namespace(name, limit) => {
+                write!(f, "namespace {name} is at its limit of {limit} pods (--max-namespace-pods)")
+            }
+            Self::Environment(key, limit) => {
+                write!(f, "environment {key} is at its limit of {limit} pods (--max-environment-pods)")
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PodCounts {
+    pub limits: PodLimits,
+    groups: BTreeMap<Group, Members>,
+}
+
+/// The functions of a group that have pods.
+#[derive(Default)]
+struct Members {
+    pods: BTreeMap<Key, usize>,
+    total: usize,
+}
+
+impl PodCounts {
+    pub fn groups_of(&self, function: &Key, environment: Option<&Key>) -> Vec<Group> {
+        let namespace = &function.namespace;
+        let namespace = self.limits.namespaces.of(namespace).map(|limit| Group::Namespace(namespace.clone(), limit));
+        let environment =
+            environment.and_then(|key| Some(Group::Environment(key.clone(), self.limits.environments.of(key)?)));
+        namespace.into_iter().chain(environment).collect()
+    }
+
+    pub fn set(&mut self, function: &Key, groups: &[Group], pods: usize) {
+        for group in groups {
+            let members = self.groups.entry(group.clone()).or_default();
+            let before =
+                if pods == 0 { members.pods.remove(function) } else { members.pods.insert(function.clone(), pods) };
+            members.total = members.total + pods - before.unwrap_or(0);
+            if members.pods.is_empty() {
+                self.groups.remove(group);
+            }
+        }
+    }
+
+    /// The most pods that the function may have beside those of the others, and the group that allows it the fewest.
+    pub fn allowance(&self, function: &Key, groups: &[Group]) -> Option<(usize, Group)> {
+        let others = |members: &Members| members.total - members.pods.get(function).unwrap_or(&0);
+        let allowance = |group: &Group| group.limit().saturating_sub(self.groups.get(group).map_or(0, others));
+        groups.iter().map(|group| (allowance(group), group.clone())).min()
+    }
+}
+
+impl Ledger {
+    /// Must be called before any function is set.
+    pub fn set_pod_limits(&mut self, limits: PodLimits) {
+        self.pod_counts.limits = limits;
+    }
+
+    /// Drains the group's pod that has been idle longest, and lets the function have its place. Pods that `retainPods`
+    /// keeps are chosen last.
+    pub(super) fn evict_from(&mut self, now: Instant, group: &Group, for_function: &Key) {
+        let members = self.pod_counts.groups.get(group).into_iter().flat_map(|members| members.pods.keys());
+        let functions = members.filter_map(|key| self.functions.get(key)).filter(|function| function.may_lose_a_pod());
+        let idle = functions.flat_map(|Function { state, .. }| {
+            let is_retained = state.serving_pods() <= state.config.limits.kind.pool_limits().retain_pods as usize;
+            let serving = state.pods.iter().filter(|(_, pod)| pod.is_serving());
+            let cx = &self.cx;
+            serving.filter_map(move |(name, pod)| Some((is_retained, state.idle_since(cx, pod)?, state.key(), name)))
+        });
+        let oldest: Option<(Key, PodName)> = idle.min().map(|(_, _, key, name)| (key.clone(), name.clone()));
+        if let Some((key, name)) = oldest {
+            self.drain(now, &key, &name, RetireReason::EvictedAtLimit(for_function.clone()));
+            self.update(now, for_function, |_, _| ());
+        }
+    }
+}
+
+impl Function {
+    /// A replica is never evicted, since its Deployment would only replace it.
+    fn may_lose_a_pod(&self) -> bool {
+        self.slots_per_pod().is_some() && !self.state.is_recovering && self.state.queue.is_empty()
+    }
+}
