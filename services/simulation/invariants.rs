@@ -5,10 +5,10 @@
 use std::time::Duration;
 
 use super::{
-    executor::index_of,
+    executor::{Executor, index_of},
     plan::{FUNCTIONS, LONGEST_START, QUEUE_TIMEOUT, USUAL_DELAY_MILLIS},
     pods::Pod,
-    router::{Request, Stage},
+    router::{Lease, Request, Stage},
     world::{World, millis},
 };
 use crate::{
@@ -23,11 +23,14 @@ const MAX_TURN: Duration = Duration::from_millis(25);
 const SIMULTANEOUS_WITHIN: Duration = Duration::from_millis(8 * USUAL_DELAY_MILLIS);
 
 impl World {
-    pub fn observe_lease_event(&mut self, id: &LeaseId, event: &LeaseEvent) {
+    pub fn observe_lease_event(&mut self, executor: usize, id: &LeaseId, event: &LeaseEvent) {
         match event {
             LeaseEvent::Granted(grant) => {
                 let pod = self.pods.get_mut(&grant.pod).unwrap();
-                assert!(!pod.is_retired, "safe: {} is granted after it was retired", grant.pod);
+                // An executor in an expired term does not learn of deletions, and any learns late of a replica's.
+                let may_not_know = pod.is_replica() || !self.executors[executor].is_leading();
+                assert!(!pod.is_retired || may_not_know, "safe: {} is granted after it was retired", grant.pod);
+                assert_eq!(grant.shared, pod.is_replica(), "exact: {} gets the wrong kind of lease", grant.pod);
                 pod.leases.push(id.clone());
             }
             LeaseEvent::Recalled => self.mark_pods_that_may_drain(|lease| lease == id),
@@ -53,7 +56,7 @@ impl World {
         assert_eq!(index_of(pod.config.meta.key()), function, "a request reaches another function");
         assert!(!has_run, "at most once: request {request} runs again");
         // A new executor does not know that a pod was draining because a request timed out, so those do not count.
-        let counts = |end: &&_| self.executor.incarnation == 0 || **end > self.now;
+        let counts = |end: &&_| self.executors.len() == 1 || **end > self.now;
         let running = pod.running.values().filter(counts).count();
         assert!(running < limits.requests_per_pod.get() as usize, "exact: pod {name} gets a request too many");
         assert!(!limits.once_only || pod.served == 0, "exact: once-only {name} is used again");
@@ -65,13 +68,16 @@ impl World {
         assert_eq!(cut, None, "safe: {name} is removed under a request");
     }
 
-    pub fn check_start(&self, config: &FunctionConfig) {
+    pub fn check_start(&self, executor: usize, config: &FunctionConfig) {
+        assert_eq!(self.leader(), Some(executor), "exact: an expired term starts a pod");
+        self.check_pod_limit(executor);
         let function = index_of(config.meta.key());
         let limits = config.limits.kind.pool_limits();
         let is_healthy =
             |pod: &&Pod| pod.is_running() && !pod.may_be_draining && pod.config.revision == config.revision;
         let pods = || self.pods.values().filter(is_healthy);
-        let starting = self.executor.starts.values().filter(|start| start.revision == config.revision).count();
+        let starting =
+            self.executors[executor].starts.values().filter(|start| start.revision == config.revision).count();
         assert!(
             pods().count() + starting < limits.concurrency.get() as usize,
             "exact: function {function} gets a pod too many"
@@ -87,6 +93,16 @@ impl World {
         }
     }
 
+    /// Starts of replaced code are left out, as they are for `concurrency`.
+    fn check_pod_limit(&self, executor: usize) {
+        let Executor { routes, starts, .. } = &self.executors[executor];
+        let is_current =
+            |config: &FunctionConfig| routes.iter().flatten().any(|route| route.revision == config.revision);
+        let pods = self.pods.values().filter(|pod| pod.is_running() && !pod.may_be_draining && !pod.is_replica());
+        let count = pods.map(|pod| &pod.config).chain(starts.values()).filter(|config| is_current(config)).count();
+        assert!(self.pod_limit.is_none_or(|limit| count < limit), "exact: namespace default gets a pod too many");
+    }
+
     /// Called when a router gives a request a lease.
     pub fn check_lease_use(&mut self, request: usize, number: LeaseNumber) {
         let Request { router, function, generation, .. } = self.requests[request];
@@ -95,19 +111,20 @@ impl World {
         let lease = state.leases.get_mut(&number).unwrap();
         let (grant, granted_at) = lease.grant.as_ref().unwrap();
         assert!(Some(grant.function.generation()) >= generation, "fresh: a request runs old code");
-        assert!(!lease.is_busy, "exact: lease {number} has two requests");
+        assert!(lease.requests == 0 || grant.shared, "exact: lease {number} has two requests");
         assert!(
-            state.leases_owed == 0 || !lease.was_used || now - *granted_at < MAX_TURN,
+            grant.shared || state.leases_owed == 0 || !lease.was_used || now - *granted_at < MAX_TURN,
             "fair: a router overstays its turn"
         );
-        lease.is_busy = true;
+        lease.requests += 1;
         lease.was_used = true;
     }
 
     pub fn check_new_waiter(&mut self, router: usize, function: usize) {
         let is_fault_free = self.is_fault_free;
-        let is_idle =
-            self.function(router, function).leases.values().any(|lease| lease.grant.is_some() && !lease.is_busy);
+        let has_room =
+            |lease: &Lease| lease.grant.as_ref().is_some_and(|(grant, _)| grant.shared || lease.requests == 0);
+        let is_idle = self.function(router, function).leases.values().any(has_room);
         assert!(!(is_fault_free && is_idle), "fair: a request waits beside an idle lease");
     }
 
@@ -135,13 +152,16 @@ impl World {
 
     /// Names something that should be gone once the requests have ended, if there is any.
     pub fn leftover(&self) -> Option<String> {
-        let Some(ledger) = &self.executor.ledger else { return Some("no executor".into()) };
+        let Some(Executor { ledger: Some(ledger), frozen_until, .. }) = self.leader().map(|it| &self.executors[it])
+        else {
+            return Some("no leader".into());
+        };
         if let Some(request) = self.requests.iter().position(|request| !matches!(request.stage, Stage::Over(_))) {
             return Some(format!("request {request} has no answer"));
         }
         for router in &self.routers {
             let is_done = router.functions.iter().flatten().all(|it| it.slots.is_at_rest() && it.leases.is_empty());
-            if !is_done || router.frozen_until >= self.now || self.executor.frozen_until >= self.now {
+            if !is_done || router.frozen_until >= self.now || *frozen_until >= self.now {
                 return Some(format!("{} is not at rest", router.id));
             }
         }

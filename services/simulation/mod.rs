@@ -3,20 +3,31 @@
 //! A seed picks the functions, the requests and the faults. `TAPLINE_SEEDS=0..100000` runs more of them, and
 //! `TAPLINE_SEEDS=17` replays one and prints its history.
 
+mod election;
 mod executor;
 mod invariants;
 mod network;
 mod plan;
 mod pods;
+mod replicas;
 mod router;
 mod world;
 
-use std::{env, ops::Range, panic, thread};
+use std::{
+    env,
+    ops::Range,
+    panic::{self, AssertUnwindSafe},
+    thread,
+};
 
 use self::{
     plan::{ACTIVE_MILLIS, Fault},
     router::Stage,
     world::{Event, World, millis},
+};
+use crate::{
+    contract::{FunctionKind, Limits},
+    testing::{config, limits},
 };
 
 /// A bug that is injected between the ledger and its driver, to show that the invariant checks can fail.
@@ -28,6 +39,14 @@ enum Bug {
     PanicWithoutGuard,
     OneSlotTooMany,
     OnePodTooMany,
+    /// The limit on the namespace's pods.
+    LimitTooHigh,
+    /// A router goes back to an executor whose term has expired, after it has been with a newer one.
+    RouterGoesBack,
+    /// An executor whose term has expired lends to a router of which the next one cannot learn.
+    UnstoredRouterAdmitted,
+    /// A router releases a shared lease as if one request were all that it carried.
+    SharedLeaseEndsEarly,
 }
 
 fn seeds() -> Range<u64> {
@@ -43,9 +62,13 @@ struct Violation {
     message: String,
 }
 
-/// Returns the number of requests that ran on a pod, or the check that failed.
 fn run_seed(seed: u64, bug: Option<Bug>, is_verbose: bool) -> Result<u64, Violation> {
-    panic::catch_unwind(|| World::new(seed, bug, is_verbose).run()).map_err(|panic| {
+    run_world(seed, World::new(seed, bug, is_verbose))
+}
+
+/// Returns the number of requests that ran on a pod, or the check that failed.
+fn run_world(seed: u64, mut world: World) -> Result<u64, Violation> {
+    panic::catch_unwind(AssertUnwindSafe(|| world.run())).map_err(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Violation { seed, message: message.unwrap_or_default().to_owned() }
     })
@@ -74,6 +97,8 @@ fn a_function_that_changes_faster_than_it_loads_is_served_all_the_while() {
     for seed in 0..20 {
         let mut world = World::without_plan(seed, None, false);
         world.shortest_start = millis(1000);
+        world.has_replicas = false;
+        world.update_function(0, true);
         world.after(millis(500), Event::Fault(Fault::KeepUpdating(0, 150)));
         for (index, at) in (1000..ACTIVE_MILLIS).step_by(1000).enumerate() {
             let router = index % world.routers.len();
@@ -100,15 +125,52 @@ fn a_seed_replays() {
 }
 
 #[test]
+fn through_five_minutes_without_the_api_server_every_router_is_served_by_the_pod_that_exists() {
+    for seed in 0..10 {
+        let mut world = World::without_plan(seed, None, false);
+        let kind = if seed % 2 == 0 { limits(3, 1).kind } else { FunctionKind::Replicated { min_scale: 0 } };
+        world.catalog[0].config = Some(config("f", 1, Limits { kind, ..limits(3, 1) }));
+        let arrive = |router| Event::Arrive { router, function: 0, work: millis(100), cancel_after: None };
+        world.after(millis(500), arrive(0));
+        world.after(millis(5000), Event::Fault(Fault::ApiOutage(300_000)));
+        world.after(millis(6000), Event::Fault(Fault::AddRouter));
+        // The gaps are longer than the function's idle timeout.
+        for at in [20_000, 150_000, 300_000] {
+            (0..=world.routers.len()).for_each(|router| world.after(millis(at), arrive(router)));
+        }
+        world.run();
+        let unserved = world
+            .requests
+            .iter()
+            .filter(|request| request.waiting_since > world.api_down_until - millis(290_000) && !request.has_run);
+        assert_eq!((unserved.count(), world.pods.values().filter(|pod| pod.served > 0).count()), (0, 1), "seed {seed}");
+    }
+}
+
+#[test]
+fn each_rule_that_keeps_two_executors_from_lending_one_slot_is_needed() {
+    for bug in [Bug::RouterGoesBack, Bug::UnstoredRouterAdmitted] {
+        let breaks_a_limit = |seed| {
+            let mut world = World::without_plan(seed, Some(bug), false);
+            world.plan_expired_term(10);
+            run_world(seed, world).is_err_and(|violation| violation.message.starts_with("exact: pod"))
+        };
+        assert!((0..1000).any(breaks_a_limit), "{bug:?} went unnoticed");
+    }
+}
+
+#[test]
 fn each_bug_that_is_injected_is_caught() {
     for (bug, invariants) in [
         (Bug::ReleaseMisses, &["no leak"][..]),
         (Bug::PanicWithoutGuard, &["no leak", "reuse first"]),
         (Bug::OneSlotTooMany, &["exact: pod"]),
         (Bug::OnePodTooMany, &["exact: function"]),
+        (Bug::LimitTooHigh, &["exact: namespace"]),
+        (Bug::SharedLeaseEndsEarly, &["safe"]),
     ] {
         let names_it =
             |violation: Violation| invariants.iter().any(|invariant| violation.message.starts_with(invariant));
-        assert!((0..30).any(|seed| run_seed(seed, Some(bug), false).is_err_and(names_it)), "{bug:?} went unnoticed");
+        assert!((0..200).any(|seed| run_seed(seed, Some(bug), false).is_err_and(names_it)), "{bug:?} went unnoticed");
     }
 }

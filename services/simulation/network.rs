@@ -43,6 +43,7 @@ enum Stream {
 
 pub struct Connection {
     pub router: usize,
+    pub executor: usize,
     pub session: Session,
     pub is_cut: bool,
     pub is_open_at_executor: bool,
@@ -52,9 +53,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(router: usize, session: Session) -> Self {
+    pub fn new(router: usize, executor: usize, session: Session) -> Self {
         Self {
             router,
+            executor,
             session,
             is_cut: false,
             is_open_at_executor: true,
@@ -101,9 +103,14 @@ impl World {
         }
     }
 
-    /// Breaks the router's connection, losing the messages in flight. If it is silent, only the pings find that out.
     pub fn cut(&mut self, router: usize, is_silent: bool) {
-        let Some(connection) = self.routers[router].connection else { return };
+        if let Some(connection) = self.routers[router].connection {
+            self.cut_connection(connection, is_silent);
+        }
+    }
+
+    /// Breaks the connection, losing the messages in flight. If it is silent, only the pings find that out.
+    pub fn cut_connection(&mut self, connection: usize, is_silent: bool) {
         self.connections[connection].is_cut = true;
         let (down, up) =
             if is_silent { (ROUTER_PING_TIMEOUT, EXECUTOR_PING_TIMEOUT) } else { (self.delay(), self.delay()) };
@@ -121,9 +128,11 @@ impl World {
     }
 
     pub fn freeze_executor(&mut self, duration: Duration) {
-        self.executor.frozen_until = self.executor.frozen_until.max(self.now + duration);
+        let Some(executor) = self.newest_executor() else { return };
+        let frozen = &mut self.executors[executor];
+        frozen.frozen_until = frozen.frozen_until.max(self.now + duration);
         for connection in self.routers.iter().filter_map(|router| router.connection).collect::<Vec<_>>() {
-            if duration > ROUTER_PING_TIMEOUT {
+            if duration > ROUTER_PING_TIMEOUT && self.connections[connection].executor == executor {
                 self.after(ROUTER_PING_TIMEOUT, Event::FromExecutor(connection, FromExecutor::Closed));
             }
         }

@@ -2,12 +2,19 @@
 
 use std::{
     collections::BTreeMap,
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::world::{Event, World, millis};
-use crate::contract::{FunctionConfig, LeaseId, PodName};
+use super::{
+    executor::index_of,
+    world::{Event, World, millis},
+};
+use crate::{
+    contract::{FunctionConfig, FunctionKind, LeaseId, PodName},
+    executor::backend::Endpoint,
+};
 
 pub struct Pod {
     pub config: Arc<FunctionConfig>,
@@ -18,7 +25,10 @@ pub struct Pod {
     pub served: u32,
     /// One of its leases was recalled, or a holder was disconnected, so it may be on its way out.
     pub may_be_draining: bool,
+    /// It has been deleted, and is in its grace period or past it.
     pub is_retired: bool,
+    /// A replica that the ledger has let go with no request on it.
+    pub is_drained: bool,
     pub is_dead: bool,
     is_hung: bool,
 }
@@ -32,6 +42,7 @@ impl Pod {
             served: 0,
             may_be_draining: false,
             is_retired: false,
+            is_drained: false,
             is_dead: false,
             is_hung: false,
         }
@@ -40,9 +51,23 @@ impl Pod {
     pub fn is_running(&self) -> bool {
         !self.is_retired && !self.is_dead
     }
+
+    pub fn is_replica(&self) -> bool {
+        matches!(self.config.limits.kind, FunctionKind::Replicated { .. })
+    }
+}
+
+pub fn endpoint() -> Endpoint {
+    SocketAddr::from(([127, 0, 0, 1], 1)).into()
 }
 
 impl World {
+    pub fn add_pod(&mut self, pod: Pod) -> PodName {
+        let name = PodName::new(format!("pod-{}", self.pods.len())).unwrap();
+        self.pods.insert(name.clone(), pod);
+        name
+    }
+
     pub fn random_pod(&mut self) -> Option<PodName> {
         let living: Vec<_> = self.pods.iter().filter(|(_, pod)| !pod.is_dead).map(|(name, _)| name.clone()).collect();
         self.rng.choice(living)
@@ -75,6 +100,10 @@ impl World {
     }
 
     pub fn retire_pod(&mut self, name: &PodName, grace: Duration) {
+        if self.pods[name].is_replica() { self.retire_replica(name, grace) } else { self.retire_after(name, grace) }
+    }
+
+    pub fn retire_after(&mut self, name: &PodName, grace: Duration) {
         self.check_retirement(name, grace);
         self.pods.get_mut(name).unwrap().is_retired = true;
         self.after(grace, Event::Kill(name.clone()));
@@ -83,10 +112,12 @@ impl World {
     pub fn kill_pod(&mut self, name: &PodName) {
         let pod = self.pods.get_mut(name).unwrap();
         pod.is_dead = true;
+        let function = index_of(pod.config.meta.key());
         for request in std::mem::take(&mut pod.running).into_keys() {
             self.after(millis(1), Event::Reply(request));
         }
         let lag = millis(self.pick([1, 50, 2000]));
         self.after(lag, Event::PodGone(name.clone()));
+        self.after(lag, Event::Reconcile(function));
     }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{
+    Bug,
     executor::index_of,
     network::{Connection, FromExecutor, ToExecutor},
     plan::{FUNCTIONS, QUEUE_TIMEOUT},
@@ -14,8 +15,8 @@ use super::{
 };
 use crate::{
     contract::{
-        Fault, FromRouter, FunctionConfig, Generation, Grant, Hello, LeaseEvent, LeaseNumber, RouterId, Session,
-        ToRouter,
+        ExpiredTerms, Fault, FromRouter, FunctionConfig, Generation, Grant, Hello, LeaseEvent, LeaseNumber, PodName,
+        RouterId, Session, TermStatus, ToRouter,
     },
     router::slots::{Effect, Policy, Slots, TICK, WaiterId},
 };
@@ -27,7 +28,12 @@ pub struct Router {
     pub id: RouterId,
     pub incarnation: usize,
     pub frozen_until: Instant,
+    pub partitioned_until: Instant,
     pub connection: Option<usize>,
+    /// Whether its executor's term has expired, as far as it has been told.
+    is_term_expired: bool,
+    fallbacks: ExpiredTerms,
+    remembered_routers: Vec<RouterId>,
     pub policy: Arc<Policy>,
     pub functions: [Option<Function>; FUNCTIONS.len()],
     ticks: u64,
@@ -48,7 +54,8 @@ pub struct Lease {
     pub has_stream: bool,
     /// The grant, and when it arrived.
     pub grant: Option<(Arc<Grant>, Instant)>,
-    pub is_busy: bool,
+    /// More than one only if it is shared.
+    pub requests: u32,
     pub was_used: bool,
 }
 
@@ -73,6 +80,10 @@ pub struct Request {
     retries: u32,
 }
 
+pub fn pod_of(router: usize) -> PodName {
+    PodName::new(format!("router-{router}")).unwrap()
+}
+
 impl World {
     pub fn new_router(&mut self, router: usize, incarnation: usize) -> Router {
         let lease_keep = self.pick([None, None, None, Some(Duration::ZERO), Some(millis(200))]);
@@ -85,7 +96,11 @@ impl World {
             id,
             incarnation,
             frozen_until: self.now,
+            partitioned_until: self.now,
             connection: None,
+            is_term_expired: false,
+            fallbacks: ExpiredTerms::Any,
+            remembered_routers: Vec::new(),
             policy,
             functions: Default::default(),
             ticks: 0,
@@ -135,7 +150,7 @@ impl World {
                 }
                 Effect::Release { number, idle } => {
                     let lease = state.leases.remove(&number).unwrap();
-                    assert!(!lease.is_busy, "safe: lease {number} is released under its request");
+                    assert!(lease.requests == 0, "safe: lease {number} is released under its request");
                     state.leases_owed = state.leases_owed.saturating_sub(1);
                     let on_control = ToExecutor::Control(FromRouter::Released { number, idle });
                     self.router_sends(
@@ -165,17 +180,44 @@ impl World {
         }
     }
 
+    /// The leader, if the router can reach it.
+    fn find_leader(&self, router: usize) -> Option<usize> {
+        self.leader().filter(|_| self.routers[router].partitioned_until <= self.now)
+    }
+
     pub fn dial(&mut self, router: usize) {
-        if self.executor.ledger.is_none() {
+        let fallbacks = self.routers[router].fallbacks;
+        let expired = self.executors.iter().enumerate().filter(|(_, it)| it.ledger.is_some() && !it.is_leading());
+        let expired: Vec<_> =
+            expired.map(|(index, _)| index).filter(|index| fallbacks.contains(*index as u64)).collect();
+        let Some(executor) = self.find_leader(router).or_else(|| self.rng.choice(expired)) else {
             return self.after(REDIAL, Event::Dial { router, incarnation: self.routers[router].incarnation });
-        }
+        };
+        let term = TermStatus { id: executor as u64, is_expired: !self.executors[executor].is_leading() };
         let connection = self.connections.len();
         let dialer = &mut self.routers[router];
-        let session = Session { router: dialer.id.clone(), number: connection as u64 + 1 };
-        let holdings = dialer.functions.iter().flatten().filter_map(|function| function.slots.holding()).collect();
+        if self.bug != Some(Bug::RouterGoesBack) {
+            dialer.fallbacks = ExpiredTerms::after_hello_to(Some(term));
+        }
+        dialer.is_term_expired = term.is_expired;
         dialer.connection = Some(connection);
-        self.connections.push(Connection::new(router, session.clone()));
-        self.send_to_executor(connection, ToExecutor::Hello(Hello { session, holdings }));
+        let session = Session { router: dialer.id.clone(), number: connection as u64 + 1 };
+        let hello = Hello {
+            session: session.clone(),
+            holdings: dialer.functions.iter().flatten().filter_map(|function| function.slots.holding()).collect(),
+            term: Some(term.id),
+            remembered_routers: dialer.remembered_routers.clone(),
+            pod: Some(pod_of(router)),
+        };
+        self.connections.push(Connection::new(router, executor, session));
+        self.send_to_executor(connection, ToExecutor::Hello(hello));
+    }
+
+    fn leave_if_another_leads(&mut self, router: usize) {
+        let Router { connection: Some(connection), is_term_expired: true, .. } = self.routers[router] else { return };
+        if self.find_leader(router).is_some_and(|leader| leader != self.connections[connection].executor) {
+            self.after(Duration::ZERO, Event::FromExecutor(connection, FromExecutor::Closed));
+        }
     }
 
     pub fn router_receives(&mut self, connection: usize, message: FromExecutor) {
@@ -198,6 +240,13 @@ impl World {
                 });
             }
             FromExecutor::Control(ToRouter::ReportUsage { .. }) => {}
+            FromExecutor::Control(ToRouter::TermChanged { is_expired }) => {
+                self.routers[router].is_term_expired = is_expired
+            }
+            FromExecutor::Control(ToRouter::RememberRouters { serial, routers }) => {
+                self.routers[router].remembered_routers = routers;
+                self.send_to_executor(connection, ToExecutor::Control(FromRouter::RoutersRemembered { serial }));
+            }
             FromExecutor::Route(function, None) => drop(self.slots(router, function, Slots::remove)),
             FromExecutor::Route(function, Some(config)) => self.set_config(router, function, config),
             FromExecutor::Lease(function, number, event) => {
@@ -250,6 +299,9 @@ impl World {
                 self.check_wait_times(router, function);
                 functions.extend(is_heartbeat.then(|| self.slots(router, function, Slots::usage)).flatten().flatten());
             }
+        }
+        if self.routers[router].ticks.is_multiple_of(5) {
+            self.leave_if_another_leads(router);
         }
         if is_heartbeat {
             self.router_sends(router, ToExecutor::Control(FromRouter::Usage { functions, reply_to: None }));
@@ -332,7 +384,12 @@ impl World {
         let Request { router, function, stage, .. } = self.requests[request];
         let (Stage::Dialing(number) | Stage::Sent(number)) = stage else { return };
         self.requests[request].stage = Stage::Over(self.now);
-        self.function(router, function).leases.get_mut(&number).unwrap().is_busy = false;
-        self.slots(router, function, |slots, now| slots.finish(now, number, fault));
+        let lease = self.function(router, function).leases.get_mut(&number).unwrap();
+        lease.requests -= 1;
+        let others = lease.requests;
+        let ends = if self.bug == Some(Bug::SharedLeaseEndsEarly) { 1 + others } else { 1 };
+        for _ in 0..ends {
+            self.slots(router, function, |slots, now| slots.finish(now, number, fault));
+        }
     }
 }

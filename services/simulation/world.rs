@@ -1,33 +1,34 @@
 //! The simulation's state, its virtual clock and its event loop.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::{
     Bug,
-    executor::Executor,
+    executor::{Executor, index_of},
     network::{Connection, FromExecutor, ToExecutor},
     plan::{ACTIVE_MILLIS, FUNCTIONS, Fault},
     pods::Pod,
-    router::{Request, Router},
+    replicas::Deployment,
+    router::{Request, Router, pod_of},
 };
 use crate::{
-    contract::{FunctionConfig, FunctionMeta, PodName, ResourceVersion},
+    contract::{FunctionConfig, FunctionMeta, PodName, ResourceVersion, RouterId},
     executor::ledger::StartId,
     testing::config,
 };
 
 /// Long enough for every timeout to pass, one after the other.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(300);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Routers, connections, functions and requests are named by their index. `incarnation` counts a process's restarts.
+/// Routers, executors, connections, functions and requests are named by their index. `incarnation` counts restarts.
 #[derive(Debug)]
 pub enum Event {
     Fault(Fault),
@@ -40,14 +41,21 @@ pub enum Event {
     Send(usize),
     Reply(usize),
     Deadline(usize),
-    // At the executor.
-    Boot,
-    ExecutorTick,
+    // At one executor.
+    ExecutorTick(usize),
     ToExecutor(usize, ToExecutor),
+    Renew(usize),
+    Began { executor: usize, start: StartId },
+    Loaded { executor: usize, start: StartId },
+    // At the leader, if there is one.
     CatalogChanged(usize),
-    Began { incarnation: usize, start: StartId },
-    Loaded { incarnation: usize, start: StartId },
+    WatchReplicas(usize),
     PodGone(PodName),
+    RouterPodEnded(usize),
+    // In the cluster.
+    Elect,
+    Reconcile(usize),
+    ReplicaStarted(usize),
     // At a pod.
     Done(usize),
     Kill(PodName),
@@ -70,7 +78,13 @@ pub struct World {
     pub congested_until: Instant,
     pub shortest_start: Duration,
     pub catalog: [CatalogEntry; FUNCTIONS.len()],
-    pub executor: Executor,
+    pub deployments: [Option<Deployment>; FUNCTIONS.len()],
+    pub has_replicas: bool,
+    /// The most pods of both functions together.
+    pub pod_limit: Option<usize>,
+    pub api_down_until: Instant,
+    pub stored_routers: BTreeSet<RouterId>,
+    pub executors: Vec<Executor>,
     pub routers: Vec<Router>,
     pub connections: Vec<Connection>,
     pub pods: BTreeMap<PodName, Pod>,
@@ -99,7 +113,12 @@ impl World {
             congested_until: now,
             shortest_start: Duration::ZERO,
             catalog: Default::default(),
-            executor: Executor::new(now),
+            deployments: Default::default(),
+            has_replicas: false,
+            pod_limit: None,
+            api_down_until: now,
+            stored_routers: BTreeSet::new(),
+            executors: Vec::new(),
             routers: Vec::new(),
             connections: Vec::new(),
             pods: BTreeMap::new(),
@@ -109,8 +128,9 @@ impl World {
             scheduled: 0,
             is_verbose,
         };
+        world.has_replicas = world.rng.u8(..3) == 0;
         (0..FUNCTIONS.len()).for_each(|function| world.update_function(function, true));
-        world.after(Duration::ZERO, Event::Boot);
+        world.after(Duration::ZERO, Event::Elect);
         for router in 0..world.rng.usize(1..4) {
             let new = world.new_router(router, 0);
             world.routers.push(new);
@@ -159,21 +179,30 @@ impl World {
             Event::Arrive { router, .. } | Event::Dial { router, .. } | Event::RouterTick { router, .. } => router,
             Event::FromExecutor(connection, _) => self.connections[connection].router,
             Event::Cancel(id) | Event::Send(id) | Event::Reply(id) | Event::Deadline(id) => self.requests[id].router,
-            Event::ExecutorTick
-            | Event::ToExecutor(..)
-            | Event::CatalogChanged(_)
-            | Event::Began { .. }
-            | Event::Loaded { .. }
-            | Event::PodGone(_) => {
-                return Some(self.executor.frozen_until);
+            Event::ToExecutor(connection, _) => {
+                return Some(self.executors[self.connections[connection].executor].frozen_until);
             }
-            Event::Fault(_) | Event::Boot | Event::Done(_) | Event::Kill(_) => return None,
+            Event::ExecutorTick(executor)
+            | Event::Renew(executor)
+            | Event::Began { executor, .. }
+            | Event::Loaded { executor, .. } => {
+                return Some(self.executors[executor].frozen_until);
+            }
+            Event::CatalogChanged(_) | Event::WatchReplicas(_) | Event::PodGone(_) | Event::RouterPodEnded(_) => {
+                return Some(self.executors[self.leader()?].frozen_until);
+            }
+            Event::Fault(_)
+            | Event::Elect
+            | Event::Reconcile(_)
+            | Event::ReplicaStarted(_)
+            | Event::Done(_)
+            | Event::Kill(_) => return None,
         };
         Some(self.routers[router].frozen_until)
     }
 
     fn handle(&mut self, event: Event) {
-        if !matches!(event, Event::RouterTick { .. } | Event::ExecutorTick) {
+        if !matches!(event, Event::RouterTick { .. } | Event::ExecutorTick(_)) {
             self.log(&event);
         }
         match event {
@@ -189,16 +218,21 @@ impl World {
             Event::Send(request) => self.send(request),
             Event::Reply(request) => self.finish(request, None),
             Event::Deadline(request) => self.finish(request, Some(crate::contract::Fault::TimedOut)),
-            Event::Boot => self.boot(),
-            Event::ExecutorTick => self.tick_executor(),
+            Event::ExecutorTick(executor) => self.tick_executor(executor),
             Event::ToExecutor(connection, message) => self.executor_receives(connection, message),
-            Event::CatalogChanged(function) => self.read_catalog(function),
-            Event::Loaded { incarnation, start } if self.executor.incarnation == incarnation => self.loaded(start),
-            Event::Began { incarnation, start } if self.executor.incarnation == incarnation => {
-                self.start_took_pod(start)
+            Event::Renew(executor) => self.renew(executor),
+            Event::Began { executor, start } => self.start_took_pod(executor, start),
+            Event::Loaded { executor, start } => self.loaded(executor, start),
+            Event::CatalogChanged(function) if let Some(leader) = self.leader() => self.read_catalog(leader, function),
+            Event::WatchReplicas(function) if let Some(leader) = self.leader() => self.watch_replicas(leader, function),
+            Event::PodGone(pod) if let Some(leader) = self.leader() => self.pod_gone(leader, &pod),
+            Event::RouterPodEnded(router) if let Some(leader) = self.leader() => {
+                self.ledger(leader, |ledger, _| ledger.router_pod_ended(&pod_of(router)));
             }
-            Event::Began { .. } | Event::Loaded { .. } => {}
-            Event::PodGone(pod) => self.pod_gone(&pod),
+            Event::CatalogChanged(_) | Event::WatchReplicas(_) | Event::PodGone(_) | Event::RouterPodEnded(_) => {}
+            Event::Elect => self.elect(),
+            Event::Reconcile(function) => self.reconcile(function),
+            Event::ReplicaStarted(function) => self.replica_started(function),
             Event::Done(request) => self.done(request),
             Event::Kill(pod) => self.kill_pod(&pod),
         }
@@ -211,6 +245,10 @@ impl World {
         entry.config = Some(config(FUNCTIONS[function], entry.generation, limits));
         entry.broken_generations.extend((!loads).then_some(entry.generation));
         self.after(Duration::ZERO, Event::CatalogChanged(function));
+    }
+
+    pub fn is_broken(&self, config: &FunctionConfig) -> bool {
+        self.catalog[index_of(config.meta.key())].broken_generations.contains(&config.meta.generation().get())
     }
 
     pub fn touch(&mut self, function: usize) {
