@@ -96,6 +96,8 @@ impl World {
     pub fn tick_executor(&mut self, executor: usize) {
         if self.executors[executor].next_tick.take_if(|next_tick| *next_tick <= self.now).is_some() {
             self.ledger(executor, Ledger::tick);
+            let next_tick = self.executors[executor].ledger.as_ref().and_then(Ledger::next_deadline);
+            assert!(next_tick.is_none_or(|at| at > self.now), "bounded: the driver would spin");
             self.store_routers(executor);
         }
     }

@@ -238,7 +238,9 @@ impl Ledger {
         let evict_from = function.handle_obstacle(&mut self.cx, obstacle);
         self.pod_counts.set(key, &function.groups, function.pod_count());
 
+        let is_gone = function.state.is_deleted && function.state.pods.is_empty();
         let deadline = deadline.into_iter().chain(function.blocked.as_ref().and_then(Blocked::deadline)).min();
+        let deadline = deadline.filter(|_| !is_gone);
         let previous = std::mem::replace(&mut function.deadline, deadline);
         if previous != deadline {
             if let Some(at) = previous {
@@ -246,7 +248,7 @@ impl Ledger {
             }
             self.deadlines.extend(deadline.map(|at| (at, key.clone())));
         }
-        if function.state.is_deleted && function.state.pods.is_empty() {
+        if is_gone {
             self.functions.remove(key);
         }
         if let Some(group) = evict_from {

@@ -100,3 +100,16 @@ fn an_inherited_replica_gets_time_for_requests_that_only_the_previous_executor_k
         assert_eq!(fixture.retired(), [(replica, grace, RetireReason::Idle)]);
     }
 }
+
+#[test]
+fn a_deleted_function_leaves_no_deadline_behind() {
+    let mut fixture = Fixture::new(replicated(1));
+    let a = fixture.hello("a", 1, &[]);
+    fixture.add_replica(1);
+    let held = fixture.acquire_as(&a, 1);
+    fixture.ledger.remove_function(fixture.now, &key("f"));
+    fixture.send(&a, FromRouter::PodFault { number: 1, fault: Fault::Unreachable });
+    fixture.release(&held);
+    fixture.send(&a, FromRouter::Goodbye);
+    assert_eq!(fixture.ledger.next_deadline(), None);
+}
