@@ -60,6 +60,10 @@ impl AdminApi for Executor {
     async fn drain(&self, pod: PodName, asker: String) -> Result<PodInfo, Error> {
         self.refresh_usage().await;
         self.driver.update(|state, now| {
+            if state.ledger.is_term_expired() {
+                // Another executor may lead by now, and would go on lending the pod.
+                return Err(Error::Standby(None));
+            }
             let found = state.ledger.find_pod(&pod, clock());
             let mut info = found.ok_or_else(|| Error::NotFound(format!("there is no pod {pod}")))?;
             let function = info.function.key();

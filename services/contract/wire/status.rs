@@ -10,6 +10,7 @@ use crate::contract::Error;
 
 const DOMAIN: &str = "tapline";
 const LEADER: &str = "leader";
+const LIMIT_REACHED: &str = "limitReached";
 const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const FUNCTION_META: &str = "type.googleapis.com/tapline.v1.FunctionMeta";
 
@@ -32,8 +33,8 @@ impl Error {
             Self::Invalid(_) => (Code::InvalidArgument, "INVALID_FIELD"),
             Self::NotFound(_) => (Code::NotFound, "NOT_FOUND"),
             Self::Stale(_) => (Code::FailedPrecondition, "STALE_FUNCTION"),
-            Self::QueueFull => (Code::ResourceExhausted, "QUEUE_FULL"),
-            Self::LimitReached(_) => (Code::ResourceExhausted, "LIMIT_REACHED"),
+            // A client of an older release would take a reason of its own for a broken connection.
+            Self::QueueFull | Self::LimitReached(_) => (Code::ResourceExhausted, "QUEUE_FULL"),
             Self::LoadFailed(_) => (Code::Internal, "LOAD_FAILED"),
             Self::NoPod(_) => (Code::Unavailable, "NO_POD"),
             Self::StaleSession => (Code::Aborted, "STALE_SESSION"),
@@ -44,6 +45,9 @@ impl Error {
         let mut info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
         if let Self::Standby(Some(leader)) = &self {
             info.metadata.insert(LEADER.into(), leader.to_string());
+        }
+        if let Self::LimitReached(_) = &self {
+            info.metadata.insert(LIMIT_REACHED.into(), "true".into());
         }
         let mut details = vec![Any { type_url: ERROR_INFO.into(), value: info.encode_to_vec() }];
         if let Self::Stale(current) = &self {
@@ -66,8 +70,8 @@ impl Error {
             ("INVALID_FIELD", _) => Self::Invalid(message),
             ("NOT_FOUND", _) => Self::NotFound(message),
             ("STALE_FUNCTION", Some(current)) => Self::Stale(Box::new(current)),
+            ("QUEUE_FULL", _) if info.metadata.contains_key(LIMIT_REACHED) => Self::LimitReached(message),
             ("QUEUE_FULL", _) => Self::QueueFull,
-            ("LIMIT_REACHED", _) => Self::LimitReached(message),
             ("LOAD_FAILED", _) => Self::LoadFailed(message),
             ("NO_POD", _) => Self::NoPod(message),
             ("STALE_SESSION", _) => Self::StaleSession,

@@ -41,8 +41,8 @@ const LEASE_SECONDS: u16 = 10;
 /// the pod is not read in ordinary times.
 const ENDED_HOLDER_WAIT: Duration = Duration::from_millis(1500);
 /// How long a standby leaves the Lease to its holder after the API server was away, so that an outage ends without a
-/// fail-over.
-const HEAD_START: Duration = Duration::from_secs(3);
+/// fail-over. The holder may first have to wait out a call that will never be answered.
+const HEAD_START: Duration = Duration::from_secs(6);
 /// How long each renewal lets the leader write. It is shorter than the Lease, to allow for clocks that run at different
 /// rates and for calls that are still in flight.
 const TERM: Duration = Duration::from_secs(8);
@@ -96,14 +96,11 @@ impl Election {
         let mut is_failing = false;
         info!(identity = %self.identity, "standing by");
         loop {
-            match self.try_acquire(&mut observed, gate).await {
+            match self.try_acquire(&mut observed, is_failing, gate).await {
                 Ok(Some(term)) => return term,
                 Ok(None) => is_failing = false,
                 Err(_) if mem::replace(&mut is_failing, true) => {}
                 Err(error) => warn!("cannot take {}, and will keep trying: {error}", self.description()),
-            }
-            if let Some(observed) = observed.as_mut().filter(|_| is_failing) {
-                observed.expires = observed.expires.max(Instant::now() + HEAD_START);
             }
             let _ = timeout(observed.as_ref().map_or(POLL_INTERVAL, ObservedLease::next_check), changes.next()).await;
         }
@@ -112,9 +109,13 @@ impl Election {
     async fn try_acquire(
         &self,
         observed: &mut Option<ObservedLease>,
+        has_been_failing: bool,
         gate: &LeaderGate,
     ) -> Result<Option<Term>, ApiError> {
         let lease = self.read().await?;
+        if let Some(last) = observed.as_mut().filter(|_| has_been_failing) {
+            last.expires = last.expires.max(Instant::now() + HEAD_START);
+        }
         let version = lease.as_ref().and_then(Lease::resource_version);
         if observed.as_ref().and_then(|last| last.version.as_ref()) != version.as_ref() {
             let since = Instant::now();

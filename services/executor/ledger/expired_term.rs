@@ -30,6 +30,8 @@ impl Ledger {
             self.update(now, &key, |function, cx| {
                 if is_expired {
                     function.term_expired(cx);
+                } else {
+                    function.term_renewed(cx);
                 }
             });
         }
@@ -54,6 +56,14 @@ impl Function {
             state.queue.remove(&id);
             cx.function_of_lease.remove(&id);
             cx.commands.push(Command::Lease(id, LeaseEvent::Ended(Err(Error::Standby(None)))));
+        }
+    }
+
+    /// Sends the recalls that were held back.
+    fn term_renewed(&mut self, cx: &mut Context) {
+        let timed_out = self.state.leases.iter().filter(|(_, lease)| lease.has_timed_out);
+        for id in timed_out.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.state.recall(cx, &id);
         }
     }
 

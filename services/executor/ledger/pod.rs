@@ -112,6 +112,8 @@ pub(super) struct Lease {
     pub peer: Option<SocketAddr>,
     /// False once its router has reconnected and listed it. Its recall and release then use the control stream.
     pub has_stream: bool,
+    /// Its request passed the function's timeout, and may still be running.
+    pub has_timed_out: bool,
     // The rest is what its router last reported. Listings and `eviction` read it, but no grant depends on it.
     pub busy: bool,
     pub since: Instant,
@@ -121,7 +123,17 @@ pub(super) struct Lease {
 
 impl Lease {
     pub fn new(pod: PodName, function: FunctionMeta, now: Instant) -> Self {
-        Self { pod, function, peer: None, has_stream: true, busy: true, since: now, requests: 0, trace: None }
+        Self {
+            pod,
+            function,
+            peer: None,
+            has_stream: true,
+            has_timed_out: false,
+            busy: true,
+            since: now,
+            requests: 0,
+            trace: None,
+        }
     }
 
     /// What the lease is doing, and since when.

@@ -96,11 +96,16 @@ impl PodCounts {
         }
     }
 
+    fn total(&self, group: &Group) -> usize {
+        self.groups.get(group).map_or(0, |members| members.total)
+    }
+
     /// The most pods that the function may have beside those of the others, and the group that allows it the fewest.
     pub fn allowance(&self, function: &Key, groups: &[Group]) -> Option<(usize, Group)> {
         let others = |members: &Members| members.total - members.pods.get(function).unwrap_or(&0);
         let allowance = |group: &Group| group.limit().saturating_sub(self.groups.get(group).map_or(0, others));
-        groups.iter().map(|group| (allowance(group), group.clone())).min()
+        // Of two that allow as few, the Environment is named. Evicting one of its pods usually makes room in both.
+        groups.iter().rev().map(|group| (allowance(group), group.clone())).min_by_key(|(pods, _)| *pods)
     }
 }
 
@@ -121,7 +126,13 @@ impl Ledger {
             let cx = &self.cx;
             serving.filter_map(move |(name, pod)| Some((is_retained, state.idle_since(cx, pod)?, state.key(), name)))
         });
-        let oldest: Option<(Key, PodName)> = idle.min().map(|(_, _, key, name)| (key.clone(), name.clone()));
+        let idle: Vec<_> = idle.collect();
+        if self.pod_counts.total(group) >= group.limit() + idle.len() {
+            // Evicting them all would still leave no room.
+            return;
+        }
+        let oldest: Option<(Key, PodName)> =
+            idle.into_iter().min().map(|(_, _, key, name)| (key.clone(), name.clone()));
         if let Some((key, name)) = oldest {
             self.drain(now, &key, &name, RetireReason::EvictedAtLimit(for_function.clone()));
             self.update(now, for_function, |_, _| ());

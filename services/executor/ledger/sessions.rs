@@ -185,7 +185,9 @@ impl Function {
     }
 
     fn pod_fault(&mut self, cx: &mut Context, id: &LeaseId, fault: Fault) {
-        let Some(pod) = self.state.leases.get(id).map(|lease| lease.pod.clone()) else { return };
+        let Some(lease) = self.state.leases.get_mut(id) else { return };
+        lease.has_timed_out |= fault == Fault::TimedOut;
+        let pod = lease.pod.clone();
         match (&mut self.scaler, fault) {
             (Scaler::Pooled(_), Fault::Unreachable) => self.state.drain(cx, &pod, RetireReason::Unreachable),
             (Scaler::Pooled(_), Fault::TimedOut) => self.state.drain(cx, &pod, RetireReason::TimedOut),

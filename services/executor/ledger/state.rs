@@ -165,6 +165,8 @@ impl FunctionState {
     pub fn recall(&mut self, cx: &mut Context, id: &LeaseId) {
         self.routers.remove_lease(id);
         match &id.router {
+            // The pod cannot be deleted now. Its router keeps the lease, or a new leader would take the slot for free.
+            Some(_) if cx.is_term_expired && self.leases.get(id).is_some_and(|lease| lease.has_timed_out) => {}
             Some(router) if self.leases.get(id).is_none_or(|lease| !lease.has_stream) => {
                 cx.send_control(router, ToRouter::Recalled { function: self.key().clone(), number: id.number });
             }

@@ -166,3 +166,15 @@ fn the_next_executor_waits_for_a_router_that_only_another_remembers() {
     assert_eq!(fixture.retired(), [(pod_of(102), SHORT_GRACE, RetireReason::Surplus)]);
     assert_eq!((fixture.granted(), fixture.info().pods), (vec![], 1));
 }
+
+#[test]
+fn a_lease_whose_request_timed_out_is_recalled_only_once_its_pod_can_be_deleted() {
+    let mut fixture = Fixture::new(limits(1, 1));
+    let a = fixture.hello("a", 1, &[]);
+    let (held, _) = fixture.cold_start(Some((&a, 1)));
+    fixture.set_term_expired(true);
+    fixture.send(&a, FromRouter::PodFault { number: 1, fault: crate::contract::Fault::TimedOut });
+    assert_eq!((fixture.recalled(), fixture.info().draining_pods), (vec![], 1));
+    fixture.set_term_expired(false);
+    assert_eq!(fixture.recalled(), [held]);
+}

@@ -105,3 +105,15 @@ fn a_replicated_function_is_not_woken_at_the_limit_and_counts_once_it_is() {
     fixture.acquire();
     assert!(!fixture.has_start());
 }
+
+#[test]
+fn no_pod_is_evicted_if_that_would_make_no_room() {
+    let mut fixture = limited(Some(2), None);
+    let (held, _) = fixture.cold_start(None);
+    fixture.release(&held);
+    let replicated = Limits { kind: FunctionKind::Replicated { min_scale: 2 }, ..limits(1, 1) };
+    fixture.ledger.set_function(fixture.now, config("g", 1, replicated), None);
+    fixture.acquire_of("h");
+    fixture.wait(seconds(2));
+    assert_eq!((fixture.refused().len(), fixture.retired()), (1, vec![]));
+}
