@@ -9,6 +9,7 @@ mod fetcher;
 mod flags;
 mod ingresses;
 mod leading;
+mod limits;
 mod pod_limits;
 mod pods;
 mod process;

@@ -1,16 +1,18 @@
 //! `tapline router`.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     access::Access,
     flags::{Expected, Metrics, address, boolean, duration, fission_variable},
+    limits::Limits,
 };
 use crate::{
-    contract::ExecutorUrl,
+    contract::{ExecutorUrl, tls::PublicAcceptor},
     net,
     router::{self, Fallback, Listeners, Options},
 };
@@ -36,6 +38,9 @@ pub(super) struct Routing {
     /// Where to take requests
     #[arg(long, env = "TAPLINE_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8888", value_parser = address)]
     listen: SocketAddr,
+    /// Serve HTTPS on --listen, with the tls.crt and tls.key in this folder, which are reloaded when they change
+    #[arg(long, env = "TAPLINE_PUBLIC_TLS", value_name = "DIR")]
+    public_tls: Option<PathBuf>,
     /// The longest that an unused lease is kept; 0 takes one for each request [default: the function's idletimeout]
     #[arg(long, env = "TAPLINE_LEASE_KEEP", value_name = "DURATION", value_parser = duration)]
     lease_keep: Option<Duration>,
@@ -69,6 +74,8 @@ pub(super) struct Routing {
     #[arg(long, env = "TAPLINE_INTERNAL_FALLBACK", value_name = "URL")]
     internal_fallback: Option<Fallback>,
     #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
     access: Access,
 }
 
@@ -86,8 +93,12 @@ impl Routing {
         if self.internal_fallback.is_some() && !access.has_internal_port {
             tracing::warn!("--internal-fallback has no effect without --internal-listen");
         }
+        let tls = self.public_tls.as_deref().map(PublicAcceptor::open).transpose().context("--public-tls")?;
         Ok(Options {
             executor,
+            limits: self.limits.limits(),
+            trusted_proxies: self.limits.trusted_proxies(tls.is_some()),
+            tls: tls.map(Arc::new),
             stream_idle_timeout: self
                 .stream_idle_timeout
                 .or(fission_variable("ROUTER_STREAM_IDLE_TIMEOUT", positive_duration)?)

@@ -45,13 +45,17 @@ impl Run {
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
         let mut options = self.routing.options(self.shared.certificates.secure(url)?)?;
         options.access.errors.causes = Causes::Shown;
+        let scheme = if options.tls.is_some() { "https" } else { "http" };
         let router = Router::new(options)?;
         let registry = self.metrics.serve()?;
         executor.register_metrics(&mut registry.write());
         router.register_metrics(&mut registry.write());
 
-        let public = reachable(http.public.local_addr()?);
-        let internal = reachable(http.internal.as_ref().unwrap_or(&http.public).local_addr()?);
+        let public = format!("{scheme}://{}", reachable(http.public.local_addr()?));
+        let internal = match &http.internal {
+            Some(listener) => format!("http://{}", reachable(listener.local_addr()?)),
+            None => public.clone(),
+        };
         if !logs::is_json() {
             supervisor::spawn("URL list", print_urls(router.clone(), public, internal));
         }
@@ -70,25 +74,25 @@ fn reachable(address: SocketAddr) -> SocketAddr {
 }
 
 /// Prints every URL once the router has its routes, and from then on each new one.
-async fn print_urls(router: Arc<Router>, public: SocketAddr, internal: SocketAddr) {
+async fn print_urls(router: Arc<Router>, public: String, internal: String) {
     let mut known = BTreeSet::from_iter(router.summaries().await);
     if known.is_empty() {
         logs::print("\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n");
     } else {
-        logs::print(&urls("Ready. Try:", public, internal, &Vec::from_iter(&known)));
+        logs::print(&urls("Ready. Try:", &public, &internal, &Vec::from_iter(&known)));
     }
     loop {
         router.routes_changed().await;
         let current = BTreeSet::from_iter(router.summaries().await);
         let added = Vec::from_iter(current.difference(&known));
         if !added.is_empty() {
-            logs::print(&urls("Now also served:", public, internal, &added));
+            logs::print(&urls("Now also served:", &public, &internal, &added));
         }
         known = current;
     }
 }
 
-fn urls(heading: &str, public: SocketAddr, internal: SocketAddr, summaries: &[&RouteSummary]) -> String {
+fn urls(heading: &str, public: &str, internal: &str, summaries: &[&RouteSummary]) -> String {
     let shown = &summaries[..summaries.len().min(MAX_PRINTED_URLS)];
     let methods =
         |summary: &RouteSummary| if summary.methods.is_empty() { "ANY".into() } else { summary.methods.join(",") };
@@ -98,9 +102,8 @@ fn urls(heading: &str, public: SocketAddr, internal: SocketAddr, summaries: &[&R
     for summary @ RouteSummary { path, host, functions, .. } in shown {
         let functions = functions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let host = if host.is_empty() { String::new() } else { format!(" (with Host: {host})") };
-        let address = if path.starts_with("/fission-function/") { internal } else { public };
-        let line =
-            format!("{:methods_width$}  http://{address}{path:path_width$}  {functions}{host}", methods(summary));
+        let origin = if path.starts_with("/fission-function/") { internal } else { public };
+        let line = format!("{:methods_width$}  {origin}{path:path_width$}  {functions}{host}", methods(summary));
         let _ = writeln!(text, "  {}", line.replace(char::is_control, " "));
     }
     if summaries.len() > shown.len() {

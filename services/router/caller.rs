@@ -8,7 +8,10 @@ use std::{
     io::ErrorKind,
     mem::MaybeUninit,
     net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::BytesMut;
@@ -17,7 +20,10 @@ use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::net::tcp::OwnedWriteHalf;
 
-use super::message::{HeadBuffer, headers};
+use super::{
+    activity::Activity,
+    message::{HeadBuffer, headers},
+};
 
 /// Further interim responses are dropped until the caller has read these.
 const MAX_INTERIM_BYTES: usize = 32 << 10;
@@ -29,10 +35,21 @@ pub(crate) enum Port {
     Internal,
 }
 
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub ip: IpAddr,
+    pub is_trusted_proxy: bool,
+}
+
 pub(crate) struct Caller {
+    pub peer: Peer,
     /// The IP address, as a header value.
     pub address: HeaderValue,
     pub port: Port,
+    /// Whether the port has TLS. No request reaches a function without it then.
+    pub has_tls: bool,
+    pub activity: Arc<Activity>,
     pub writer: OwnedWriteHalf,
     /// Bytes that the socket writes when hyper next flushes it, which is after everything that hyper has buffered.
     pub queued: Mutex<BytesMut>,
@@ -51,14 +68,24 @@ pub(crate) enum Unread {
 }
 
 impl Caller {
-    pub fn new(writer: OwnedWriteHalf, address: IpAddr, port: Port) -> Self {
+    pub fn new(writer: OwnedWriteHalf, peer: Peer, port: Port, has_tls: bool, activity: Arc<Activity>) -> Self {
         Self {
-            address: headers::text(&address.to_string()),
+            peer,
+            address: headers::text(&peer.ip.to_string()),
             port,
+            has_tls,
+            activity,
             writer,
             queued: Mutex::default(),
             has_queued: AtomicBool::new(false),
             skips_last_chunk: AtomicBool::new(false),
+        }
+    }
+
+    /// Over TLS, says so in `X-Forwarded-Proto`, unless a trusted proxy has said how its own caller came.
+    pub fn set_forwarded_proto(&self, request: &mut HeaderMap) {
+        if self.has_tls && !(self.peer.is_trusted_proxy && request.contains_key(headers::FORWARDED_PROTO)) {
+            request.insert(headers::FORWARDED_PROTO, HeaderValue::from_static("https"));
         }
     }
 

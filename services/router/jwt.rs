@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use http::{HeaderMap, header::AUTHORIZATION};
 use ring::hmac;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 /// The router that made a token may have a clock that is ahead of this one's.
@@ -43,6 +43,8 @@ struct Claims {
     exp: Option<f64>,
     nbf: Option<f64>,
     iat: Option<f64>,
+    /// It should be a string, but some issuers put a user's number here.
+    sub: Option<Value>,
 }
 
 impl Tokens {
@@ -58,14 +60,15 @@ impl Tokens {
         format!("{signed}.{}", BASE64.encode(hmac::sign(&self.hs256, signed.as_bytes())))
     }
 
-    pub(super) fn check(&self, headers: &HeaderMap) -> Result<(), InvalidToken> {
+    /// Returns the token's subject, if it has one.
+    pub(super) fn check(&self, headers: &HeaderMap) -> Result<Option<String>, InvalidToken> {
         let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let (_, token) =
             credentials.filter(|(it, _)| it.eq_ignore_ascii_case("bearer")).ok_or(InvalidToken::Malformed)?;
         self.verify(token.trim(), unix_seconds())
     }
 
-    fn verify(&self, token: &str, now: u64) -> Result<(), InvalidToken> {
+    fn verify(&self, token: &str, now: u64) -> Result<Option<String>, InvalidToken> {
         let parts = token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN_BYTES);
         let (signed, signature) = parts.ok_or(InvalidToken::Malformed)?;
         let (header, claims) = signed.split_once('.').ok_or(InvalidToken::Malformed)?;
@@ -78,10 +81,17 @@ impl Tokens {
         let signature = BASE64.decode(signature).map_err(|_| InvalidToken::Malformed)?;
         hmac::verify(key, signed.as_bytes(), &signature).map_err(|_| InvalidToken::Signature)?;
 
-        let Claims { exp, nbf, iat } = decode(claims)?;
+        let Claims { exp, nbf, iat, sub } = decode(claims)?;
         let now = now as f64;
         let is_early = nbf.into_iter().chain(iat).any(|start| start > now + CLOCK_SKEW_SECONDS);
-        if is_early || exp.is_some_and(|end| end <= now) { Err(InvalidToken::OutOfTime) } else { Ok(()) }
+        if is_early || exp.is_some_and(|end| end <= now) {
+            return Err(InvalidToken::OutOfTime);
+        }
+        Ok(match sub {
+            Some(Value::String(subject)) if !subject.is_empty() => Some(subject),
+            Some(Value::Number(subject)) => Some(subject.to_string()),
+            _ => None,
+        })
     }
 }
 

@@ -10,11 +10,15 @@ use std::{
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 
 use super::{
+    error::Limit,
     leases::{Function, Functions},
     routes::{Routes, internal_path},
     stats::{Durations, InFlight, MethodLabel, RouterStats, Totals},
 };
-use crate::telemetry::metrics::{Families, Histogram, function_labels};
+use crate::{
+    contract::tls::PublicAcceptor,
+    telemetry::metrics::{Families, Histogram, function_labels},
+};
 
 /// Fission leaves WebSockets out of its HTTP metrics.
 const SWITCHING_PROTOCOLS: u16 = 101;
@@ -23,6 +27,7 @@ pub(super) struct Metrics {
     pub routes: Arc<Routes>,
     pub functions: Arc<Functions>,
     pub stats: Arc<RouterStats>,
+    pub tls: Option<Arc<PublicAcceptor>>,
 }
 
 impl fmt::Debug for Metrics {
@@ -42,6 +47,7 @@ impl Collector for Metrics {
         let failures =
             failures.map(|((component, reason), count)| ([("component", component), ("reason", reason)], count));
         page.counters("fission_invocation_failures", "Requests that the router answered for a function.", failures)?;
+        self.encode_callers(&mut page)?;
         let table = self.routes.table.read();
         let routes = [("public", table.trigger_keys().count()), ("internal", table.functions.len())];
         drop(table);
@@ -98,6 +104,17 @@ impl Snapshot {
 }
 
 impl Metrics {
+    fn encode_callers(&self, page: &mut Families<'_>) -> fmt::Result {
+        let limited = Limit::ALL.map(|limit| ([("limit", limit.name())], self.stats.limited(limit)));
+        page.counters("tapline_limited_requests", "Requests past a limit of their caller or namespace.", limited)?;
+        let evicted = self.stats.evicted_connections.load(Relaxed);
+        page.counter("tapline_evicted_connections", "Idle connections that were closed to make room.", evicted)?;
+        let failed = self.stats.failed_handshakes.load(Relaxed);
+        page.counter("tapline_tls_handshake_failures", "Failed TLS handshakes on the public port.", failed)?;
+        let is_stale = self.tls.as_ref().is_some_and(|tls| tls.is_stale()).into();
+        page.gauge("tapline_tls_certificate_stale", "1 while the public port's new certificate is unusable.", is_stale)
+    }
+
     fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         for (path, durations) in self.stats.without_function.lock().iter() {

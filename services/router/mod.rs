@@ -8,8 +8,11 @@
 //! 4. `upstream` sends the request to a pod, and streams the response back.
 //! 5. `leases` holds the slots that the executor has granted, and keeps the session with it.
 //!
-//! `routes` is the route table, which the executor fills. The other modules are types that several of these share.
+//! `routes` is the route table, which the executor fills, and `admission` counts requests against their limits. The other
+//! modules are types that several of these share.
 
+mod activity;
+mod admission;
 mod budget;
 mod caller;
 mod error;
@@ -27,7 +30,7 @@ mod stats;
 mod testing;
 mod upstream;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use prometheus_client::registry::Registry;
 use tokio::time::{sleep, timeout};
@@ -35,15 +38,16 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use self::{
+    admission::Admission,
     budget::Budget,
     leases::{ExecutorSession, Functions, slots::Policy},
     listen::{ConnectionLimit, Server},
     metrics::Metrics,
     stack::Stack,
+    stats::RouterStats,
 };
-#[cfg(test)]
-pub(crate) use self::{error::InvocationError, leases::slots};
 pub(crate) use self::{
+    admission::{Limits, PerNamespace, TrustedProxies},
     jwt::Tokens,
     layers::{Account, Causes, ErrorStyle, Login, Signatures},
     listen::Listeners,
@@ -51,6 +55,8 @@ pub(crate) use self::{
     routes::RouteSummary,
     upstream::Fallback,
 };
+#[cfg(test)]
+pub(crate) use self::{error::InvocationError, leases::slots};
 use crate::contract::InvalidField;
 
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -63,14 +69,21 @@ pub(crate) struct Router {
 
 impl Router {
     pub fn new(options: Options) -> Result<Arc<Self>, InvalidField> {
-        let limit = ConnectionLimit::new(options.max_connections);
+        let stats = Arc::<RouterStats>::default();
+        let limit = ConnectionLimit::new(options.max_connections, stats.clone());
         let policy = Policy::new(options.lease_keep, options.queue_timeout);
         let stack = Stack {
             routes: Arc::default(),
             // One function gets half of the connections and of the buffer memory, so that it cannot starve the others.
             functions: Arc::new(Functions::new(policy, limit.max() / 2, options.max_buffered_bytes / 2)),
             connections: Arc::default(),
-            stats: Arc::default(),
+            admission: Admission::new(
+                options.limits.clone(),
+                options.trusted_proxies.clone(),
+                limit.max(),
+                stats.clone(),
+            ),
+            stats,
             budget: Budget::new(options.max_buffered_bytes),
             options: Arc::new(options),
         };
@@ -80,8 +93,8 @@ impl Router {
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
-        let Stack { routes, functions, stats, .. } = self.stack.clone();
-        registry.register_collector(Box::new(Metrics { routes, functions, stats }));
+        let Stack { routes, functions, stats, options, .. } = self.stack.clone();
+        registry.register_collector(Box::new(Metrics { routes, functions, stats, tls: options.tls.clone() }));
     }
 
     /// Waits for the routes, and lists the URLs that reach each function.
@@ -114,6 +127,14 @@ impl Router {
             never = self.session.run() => match never {},
             never = self.stack.functions.run_timers() => match never {},
             never = self.stack.connections.close_idle_connections() => match never {},
+            never = self.reload_certificate() => match never {},
+        }
+    }
+
+    async fn reload_certificate(&self) -> Infallible {
+        match &self.stack.options.tls {
+            Some(tls) => tls.keep_current().await,
+            None => std::future::pending().await,
         }
     }
 

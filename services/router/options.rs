@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    admission::{Limits, TrustedProxies},
     layers::{ErrorStyle, Login, Signatures},
     upstream::Fallback,
 };
-use crate::contract::ExecutorUrl;
+use crate::contract::{ExecutorUrl, tls::PublicAcceptor};
 
 pub(crate) struct Options {
     pub executor: ExecutorUrl,
@@ -24,6 +25,10 @@ pub(crate) struct Options {
     pub stream_idle_timeout: Duration,
     pub fallback: Option<Fallback>,
     pub internal_fallback: Option<Fallback>,
+    /// If set, the public port has TLS.
+    pub tls: Option<Arc<PublicAcceptor>>,
+    pub limits: Limits,
+    pub trusted_proxies: TrustedProxies,
     pub access: Access,
 }
 

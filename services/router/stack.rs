@@ -10,6 +10,7 @@ use tower_http::validate_request::ValidateRequestHeaderLayer;
 use tracing::level_filters::LevelFilter;
 
 use super::{
+    admission::Admission,
     budget::Budget,
     caller::{Caller, Port},
     error::InvocationError,
@@ -31,11 +32,12 @@ pub(super) struct Stack {
     pub connections: Arc<ConnectionCache>,
     pub stats: Arc<RouterStats>,
     pub budget: Arc<Budget>,
+    pub admission: Arc<Admission>,
 }
 
 impl Stack {
     /// The service for one caller's connection. It decides which function a request is for, and invokes that.
-    pub fn http(&self, caller: &Arc<Caller>, is_over_limit: bool) -> impl Handler<Request> + use<> {
+    pub fn http(&self, caller: &Arc<Caller>, refusal: Option<Refusal>) -> impl Handler<Request> + use<> {
         let Options { access, use_encoded_path, .. } = &*self.options;
         let (login, signatures) = match caller.port {
             Port::Public => (access.login.clone(), None),
@@ -47,10 +49,14 @@ impl Stack {
             .layer(middleware(AccessLog { peer: access.is_logged.then(|| caller.address.clone()) }))
             .layer(security_headers(access.adds_security_headers))
             .layer(middleware(LocalResponse { stats: self.stats.clone() }))
-            .layer(ValidateRequestHeaderLayer::custom(Overload { is_over_limit }))
+            .layer(ValidateRequestHeaderLayer::custom(Refuse(refusal)))
             .layer(ValidateRequestHeaderLayer::custom(validate))
             .layer(middleware(VerifySignature { signatures }))
-            .layer(middleware(ServeLogin { login: login.clone() }))
+            .layer(middleware(ServeLogin {
+                login: login.clone(),
+                admission: self.admission.clone(),
+                caller: caller.clone(),
+            }))
             // Before the routes, so that no trigger can shadow a probe.
             .layer(ValidateRequestHeaderLayer::custom(BuiltinPaths {
                 routes: self.routes.clone(),
@@ -72,6 +78,8 @@ impl Stack {
         ServiceBuilder::new()
             .layer(middleware(Metrics { stats: self.stats.clone() }))
             .layer(middleware(Trace { is_debugging: LevelFilter::current() >= LevelFilter::DEBUG }))
+            // After the metrics and the span, so that a refusal shows in both.
+            .layer(middleware(Admit { admission: self.admission.clone() }))
             .layer(middleware(FallBackIfDeleted))
             .map_request(first_attempt)
             .layer(middleware(Retry))
@@ -88,7 +96,9 @@ impl Stack {
             routes: self.routes.clone(),
             functions: self.functions.clone(),
             caller: caller.clone(),
-            fallback: fallback.as_ref().map(|client| FallbackRoute::new(client, caller, access.errors, &self.stats)),
+            fallback: fallback
+                .as_ref()
+                .map(|client| FallbackRoute::new(client, caller, access.errors, &self.admission, &self.stats)),
             has_internal_port: access.has_internal_port,
             use_encoded_path: self.options.use_encoded_path,
         })

@@ -16,7 +16,9 @@ use tower_http::validate_request::{ValidateRequest, ValidateRequestHeader};
 use tracing::subscriber::DefaultGuard;
 
 use super::{
-    caller::{Caller, Port},
+    activity::Activity,
+    admission::{Admission, Limits, TrustedProxies},
+    caller::{Caller, Peer, Port},
     jwt::Tokens,
     layers::{
         Account, Handler, Invocation, Login, Routing, first_attempt,
@@ -118,13 +120,28 @@ pub async fn slot(function: &Arc<Function>, address: SocketAddr) -> Slot {
     pending.slot().await.unwrap()
 }
 
+/// A connection over loopback that claims to be from `ip`, with its other end.
+pub async fn connection(port: Port, ip: IpAddr) -> (Arc<Caller>, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let writer = listener.accept().await.unwrap().0.into_split().1;
+    let peer = Peer { ip, is_trusted_proxy: false };
+    (Arc::new(Caller::new(writer, peer, port, false, Activity::new(Arc::default()))), client)
+}
+
+pub async fn caller(port: Port) -> Arc<Caller> {
+    connection(port, Ipv4Addr::LOCALHOST.into()).await.0
+}
+
+pub fn admission(limits: Limits) -> Arc<Admission> {
+    Admission::new(limits, TrustedProxies::default(), 100, Arc::default())
+}
+
 /// A connection to a router that has this one trigger.
 pub async fn routing(trigger: Trigger, port: Port) -> Routing {
     let routes = Arc::new(Routes::default());
     *routes.table.write() = table([trigger]);
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-    let caller = Arc::new(Caller::new(socket.into_split().1, Ipv4Addr::LOCALHOST.into(), port));
+    let caller = caller(port).await;
     Routing {
         routes,
         functions: functions(),

@@ -65,8 +65,7 @@ impl Collector for ProcessMetrics {
         let mut families = Families(encoder);
         families.gauge("tapline_tasks", "Live asynchronous tasks", self.0.metrics().num_alive_tasks())?;
         let help = "Log lines dropped because stderr was not read fast enough";
-        let family = families.0.encode_descriptor("tapline_log_lines_dropped", help, None, MetricType::Counter)?;
-        ConstCounter::new(logs::dropped_lines()).encode(family)
+        families.counter("tapline_log_lines_dropped", help, logs::dropped_lines())
     }
 }
 
@@ -116,6 +115,10 @@ impl Families<'_> {
         series
             .into_iter()
             .try_for_each(|(labels, value)| ConstCounter::new(value).encode(family.encode_family(&labels)?))
+    }
+
+    pub fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        ConstCounter::new(value).encode(self.0.encode_descriptor(name, help, None, MetricType::Counter)?)
     }
 
     pub fn gauges<L: EncodeLabelSet>(

@@ -1,6 +1,9 @@
 //! Mutual TLS on the gRPC port. One CA signs every certificate, and a DNS name in each gives its holder's role.
+//!
+//! `public` is the ordinary TLS of the router's public port, which reads its files in the same way.
 
 mod folder;
+mod public;
 
 use std::{fmt, io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
@@ -21,6 +24,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::folder::{Credentials, Folder};
+pub(crate) use self::public::PublicAcceptor;
 
 const ALPN: &[u8] = b"h2";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

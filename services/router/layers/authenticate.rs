@@ -10,7 +10,10 @@ use super::{
     requests::Matched,
     service::{Handler, Middleware, OrBoxed, respond},
 };
-use crate::router::message::{Request, Response, plain};
+use crate::router::{
+    admission::CallerId,
+    message::{Request, Response, plain},
+};
 
 #[derive(Clone)]
 pub(crate) struct Authenticate {
@@ -22,17 +25,23 @@ impl<S: Handler<Matched>> Middleware<Matched, S> for Authenticate {
     type Inner = Matched;
     type Future = OrBoxed<S::Future>;
 
-    fn call(&self, matched: Matched, inner: &mut S) -> Self::Future {
-        match rejection(self.login.as_deref(), &matched.request) {
+    fn call(&self, mut matched: Matched, inner: &mut S) -> Self::Future {
+        match rejection(self.login.as_deref(), &mut matched.request) {
             Some(response) => respond(response),
             None => Either::Left(inner.call(matched)),
         }
     }
 }
 
-/// The 401 for a request that needs a token and has no valid one.
-pub(super) fn rejection(login: Option<&Login>, request: &Request) -> Option<Response> {
-    let error = login?.tokens.check(request.headers()).err()?;
+/// The 401 for a request that needs a token and has no valid one. A valid token's subject is noted in the request.
+pub(super) fn rejection(login: Option<&Login>, request: &mut Request) -> Option<Response> {
+    let error = match login?.tokens.check(request.headers()) {
+        Ok(subject) => {
+            request.extensions_mut().insert(CallerId::of_subject(&subject?));
+            return None;
+        }
+        Err(error) => error,
+    };
     let mut response = plain(StatusCode::UNAUTHORIZED, format!("unauthorized: {error}\n"));
     response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     Some(response)

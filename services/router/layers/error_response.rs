@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, header::RETRY_AFTER};
 
 use super::{
     requests::Invocation,
@@ -60,8 +60,8 @@ impl ErrorStyle {
         // It has already been counted for its function or for the fallback.
         response.extensions_mut().remove::<Local>();
         response.headers_mut().insert(COMPONENT, HeaderValue::from_static(error.component()));
-        if error.status() == StatusCode::TOO_MANY_REQUESTS {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        if let Some(seconds) = error.retry_after() {
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
         response
     }

@@ -6,7 +6,7 @@ use futures_util::{
     FutureExt, TryFutureExt,
     future::{BoxFuture, Either, ErrInto},
 };
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use tracing::{debug, warn};
 
 use super::{
@@ -18,6 +18,7 @@ use super::{
 use crate::{
     contract::TraceParent,
     router::{
+        admission::Admission,
         caller::Caller,
         error::InvocationError,
         message::{Body, Request, RequestId, Response, not_found, plain},
@@ -52,14 +53,27 @@ fn is_health_check(request: &Request) -> bool {
 /// The way to Fission's router for one caller.
 pub(crate) struct FallbackRoute {
     client: Fallback,
-    peer: HeaderValue,
+    caller: Arc<Caller>,
     errors: ErrorStyle,
+    admission: Arc<Admission>,
     stats: Arc<RouterStats>,
 }
 
 impl FallbackRoute {
-    pub fn new(client: &Fallback, caller: &Caller, errors: ErrorStyle, stats: &Arc<RouterStats>) -> Arc<Self> {
-        Arc::new(Self { client: client.clone(), peer: caller.address.clone(), errors, stats: stats.clone() })
+    pub fn new(
+        client: &Fallback,
+        caller: &Arc<Caller>,
+        errors: ErrorStyle,
+        admission: &Arc<Admission>,
+        stats: &Arc<RouterStats>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            client: client.clone(),
+            caller: caller.clone(),
+            errors,
+            admission: admission.clone(),
+            stats: stats.clone(),
+        })
     }
 
     async fn send(self: Arc<Self>, request: Request) -> Response {
@@ -67,13 +81,20 @@ impl FallbackRoute {
         let request_id = RequestId::of(request.headers());
         let errors = self.errors.for_request(request.headers());
         let is_health_check = is_health_check(&request);
-        let response = self.client.send(request, &self.peer).await.unwrap_or_else(|error| {
+        let sent = match self.admission.admit_to_fallback(&self.caller, &request) {
+            Ok(permit) => self.client.send(request, &self.caller, permit).await,
+            Err(error) => Err(error),
+        };
+        let response = sent.unwrap_or_else(|error| {
             // Trouble with the fallback must not make a load balancer take this router out.
             if is_health_check {
                 debug!("answering a health check alone: {error}");
                 return Response::new(Body::EMPTY);
             }
-            warn!(request = request_id.as_str(), "a request was not passed on: {error}");
+            // Refusals come in floods.
+            if error.status() != StatusCode::TOO_MANY_REQUESTS {
+                warn!(request = request_id.as_str(), "a request was not passed on: {error}");
+            }
             self.stats.record_failure(&error);
             errors.response(&error, &request_id, TraceParent::random().trace_id)
         });

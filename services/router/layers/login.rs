@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::Either;
-use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL};
+use http::{
+    HeaderValue, Method, StatusCode,
+    header::{CACHE_CONTROL, RETRY_AFTER},
+};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use ring::hmac;
 use serde::Deserialize;
@@ -11,9 +14,11 @@ use tokio::time::timeout;
 
 use super::{
     cors,
-    service::{Handler, Middleware, OrBoxed},
+    service::{Handler, Middleware, OrBoxed, respond},
 };
 use crate::router::{
+    admission::Admission,
+    caller::Caller,
     jwt::{Tokens, unix_seconds},
     message::{Request, Response, json, plain},
 };
@@ -77,6 +82,8 @@ impl Login {
 #[derive(Clone)]
 pub(crate) struct ServeLogin {
     pub login: Option<Arc<Login>>,
+    pub admission: Arc<Admission>,
+    pub caller: Arc<Caller>,
 }
 
 impl<S: Handler<Request>> Middleware<Request, S> for ServeLogin {
@@ -84,9 +91,19 @@ impl<S: Handler<Request>> Middleware<Request, S> for ServeLogin {
     type Future = OrBoxed<S::Future>;
 
     fn call(&self, request: Request, inner: &mut S) -> Self::Future {
-        match self.login.as_ref().filter(|login| request.uri().path() == login.path).cloned() {
-            Some(login) => Either::Right(Box::pin(async move { Ok(login.answer(request).await) })),
-            None => Either::Left(inner.call(request)),
+        let Some(login) = self.login.as_ref().filter(|login| request.uri().path() == login.path).cloned() else {
+            return Either::Left(inner.call(request));
+        };
+        match self.admission.admit_login(&self.caller, &request) {
+            Ok(permit) => Either::Right(Box::pin(async move {
+                let _permit = permit;
+                Ok(login.answer(request).await)
+            })),
+            Err(error) => {
+                let mut response = plain(error.status(), "too many requests\n");
+                response.headers_mut().extend(error.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
+                respond(response)
+            }
         }
     }
 }
@@ -97,7 +114,11 @@ mod tests {
     use tower::ServiceExt;
 
     use super::{super::service::Layered, *};
-    use crate::router::testing::{answering, login, request};
+    use crate::router::{
+        admission::Limits,
+        caller::Port,
+        testing::{admission, answering, caller, login, request},
+    };
 
     #[tokio::test]
     async fn only_the_right_password_gets_a_token_and_other_paths_pass() {
@@ -110,7 +131,9 @@ mod tests {
             ("POST /other", right, 200),
         ] {
             let request = request(line, &[]).map(|_| Bytes::from(body).into());
-            let response = Layered(ServeLogin { login: Some(login()) }, answering(200)).oneshot(request).await.unwrap();
+            let admission = admission(Limits::default());
+            let serve = ServeLogin { login: Some(login()), admission, caller: caller(Port::Public).await };
+            let response = Layered(serve, answering(200)).oneshot(request).await.unwrap();
             assert_eq!(response.status(), status, "{line} {body}");
         }
     }

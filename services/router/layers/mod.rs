@@ -4,6 +4,7 @@
 //! `Request` → `Matched` → `Invocation` → `Attempt` → `Leased`.
 
 mod access_log;
+mod admit;
 mod authenticate;
 mod builtin_paths;
 mod choose_function;
@@ -15,7 +16,7 @@ mod local_response;
 mod login;
 mod match_route;
 mod metrics;
-mod overload;
+mod refuse;
 pub(crate) mod requests;
 mod retry;
 mod security_headers;
@@ -27,6 +28,7 @@ mod validate;
 
 pub(crate) use self::{
     access_log::AccessLog,
+    admit::Admit,
     authenticate::Authenticate,
     builtin_paths::BuiltinPaths,
     choose_function::ChooseFunction,
@@ -38,7 +40,7 @@ pub(crate) use self::{
     login::{Account, Login, ServeLogin},
     match_route::{MatchRoute, Routing},
     metrics::Metrics,
-    overload::Overload,
+    refuse::{Refusal, Refuse},
     requests::Invocation,
     retry::{Retry, first_attempt},
     security_headers::security_headers,

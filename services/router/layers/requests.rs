@@ -12,6 +12,7 @@ use tracing::Span;
 use crate::{
     contract::{TRACEPARENT, TraceParent},
     router::{
+        admission::Permit,
         leases::{Function, Slot},
         message::{Request, RequestBody, Response, headers},
         routes::{Match, Route},
@@ -44,6 +45,8 @@ pub(crate) struct Invocation {
     pub trace: RequestTrace,
     /// Gets the request's body, and answers instead, if the function is deleted while the request waits.
     pub if_deleted: Option<IfDeleted>,
+    /// It counts nothing until the request has been admitted.
+    pub permit: Permit,
 }
 
 pub(crate) type IfDeleted = Box<dyn FnOnce(RequestBody) -> BoxFuture<'static, Response> + Send>;
@@ -60,7 +63,7 @@ impl Invocation {
             headers::take(headers, &TRACESTATE);
         }
         let trace = RequestTrace { sampling: Sampling::decide(caller), span: None };
-        Self { function, request, forwarding, route: None, trace, if_deleted: None }
+        Self { function, request, forwarding, route: None, trace, if_deleted: None, permit: Permit::default() }
     }
 }
 

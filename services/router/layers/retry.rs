@@ -16,8 +16,8 @@ const MAX_POD_FAULTS: u32 = 5;
 
 /// Encodes the request once, for all its attempts.
 pub(crate) fn first_attempt(invocation: Invocation) -> Attempt {
-    let Invocation { function, request, forwarding, trace, .. } = invocation;
-    let request = PodRequest::new(request, forwarding, trace.sampling.parent);
+    let Invocation { function, request, forwarding, trace, permit, .. } = invocation;
+    let request = PodRequest::new(request, forwarding, trace.sampling.parent, permit);
     Attempt { function, request, trace, slot: None, is_retry: false }
 }
 

@@ -60,6 +60,7 @@ fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
     let route = invocation.route.clone();
     let method = MethodLabel::of(invocation.request.method());
     let uri = invocation.request.uri().clone();
+    let has_tls = invocation.forwarding.caller.as_ref().is_some_and(|caller| caller.has_tls);
     Box::new(move || {
         let route = route.as_ref().map_or("/fission-function/{function}", |route| route.trigger.path.template());
         let name = format!("{} {route}", span_name(method));
@@ -70,7 +71,7 @@ fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
             traces::function_attributes(&function.meta()).into_iter().chain([
                 method_attribute(method),
                 KeyValue::new("http.route", route.to_owned()),
-                KeyValue::new("url.scheme", "http"),
+                KeyValue::new("url.scheme", if has_tls { "https" } else { "http" }),
                 KeyValue::new("url.path", truncate_path(uri.path()).to_owned()),
                 KeyValue::new("faas.trigger", "http"),
             ])

@@ -15,49 +15,60 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, StatusCode, Version, header::CONNECTION};
+use http_body::Body as _;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
 };
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Server,
-    limit::{FIRST_BYTES_GRACE, NewConnection},
-    scanner::{HTTP2_FIRST_LINE, Scanner},
+    handshake::{self, Opened},
+    scanner::Scanner,
     socket::CallerSocket,
+    tcp::Tcp,
     trailers::WithTrailers,
 };
 use crate::router::{
     caller::Caller,
-    layers::Handler,
+    layers::{Handler, Refusal},
     message::{Body, HTTP2_STREAM_WINDOW, Request, RequestBody, Response, headers, target},
 };
 
 /// Leaves room for large cookies. Over HTTP/1.1 hyper also allows only 100 headers.
 const MAX_HEAD_BYTES: u32 = 128 << 10;
 const MAX_HTTP2_STREAMS: u32 = 200;
-/// How long a connection over the limit has to send its request and read the response.
-const OVER_LIMIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Leaves room for every stream, so that uploads which wait for one function hold up none for another. A proxy puts many
+/// callers' requests on one connection.
+const HTTP2_CONNECTION_WINDOW: u32 = MAX_HTTP2_STREAMS * HTTP2_STREAM_WINDOW;
+/// How long a connection that is refused has to send its request and read the response.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) async fn serve(server: Arc<Server>, mut socket: CallerSocket, new: NewConnection, stop: CancellationToken) {
+/// `None` if the caller left, or its TLS handshake failed.
+async fn open(server: &Server, tcp: Tcp) -> Option<Opened> {
+    let tls = server.stack.options.tls.as_deref().filter(|_| tcp.caller.has_tls);
+    handshake::open(tcp, tls, &server.stack.stats).await.ok()
+}
+
+pub(super) async fn serve(server: Arc<Server>, tcp: Tcp, stop: CancellationToken) {
     let client_timeout = server.stack.options.client_timeout;
-    let mut start = [0; HTTP2_FIRST_LINE.len()];
-    let first_bytes = async {
-        let peeked = timeout(FIRST_BYTES_GRACE, socket.peek(&mut start)).await;
-        drop(new);
-        match peeked {
-            Ok(length) => length,
-            Err(_) => socket.peek(&mut start).await,
-        }
-    };
-    let Some(Ok(Ok(length))) = stop.run_until_cancelled(timeout(client_timeout, first_bytes)).await else { return };
-    let may_be_http2 = HTTP2_FIRST_LINE.starts_with(&start[..length]);
+    let caller = tcp.caller.clone();
+    let opened = stop.run_until_cancelled(timeout(client_timeout, open(&server, tcp))).await;
+    let Some(Ok(Some(Opened { transport, may_be_http2, lacks_tls }))) = opened else { return };
+    let socket = CallerSocket::new(caller, transport, &server.stack.budget);
+    if lacks_tls {
+        // Boxed, so that the task of an ordinary connection stays small.
+        return Box::pin(refuse(server, socket, Refusal::NeedsTls)).await;
+    }
 
-    let stack = RefCell::new(server.stack.http(&socket.caller, false));
+    let stack = RefCell::new(server.stack.http(&socket.caller, None));
     let state = &Connection::new(server, &socket);
     let service = service_fn(move |request| state.clone().handle(request, &mut *stack.borrow_mut()));
     let http = builder(client_timeout);
@@ -70,20 +81,32 @@ pub(super) async fn serve(server: Arc<Server>, mut socket: CallerSocket, new: Ne
         _ = stopped.next() => {}
         // hyper has no timeout for an unfinished HTTP/2 preface or for an idle HTTP/2 connection.
         () = state.until_idle(client_timeout), if may_be_http2 => {}
+        () = state.go_away.notified(), if may_be_http2 => {}
     }
     connection.as_mut().graceful_shutdown();
     // An error here is the caller's, such as a reset, and nothing can be done about it.
     let _ = connection.await;
 }
 
-/// Serves one request on a connection that is over the limit. Unless it is a probe, the stack answers it with 503.
-pub(super) async fn serve_over_limit(server: Arc<Server>, socket: CallerSocket) {
-    let stack = RefCell::new(server.stack.http(&socket.caller, true));
+pub(super) async fn serve_over_limit(server: Arc<Server>, tcp: Tcp) {
+    let caller = tcp.caller.clone();
+    let _ = timeout(REFUSAL_TIMEOUT, async {
+        let Some(opened) = open(&server, tcp).await else { return };
+        let socket = CallerSocket::new(caller, opened.transport, &server.stack.budget);
+        refuse(server, socket, Refusal::TooManyConnections).await;
+    })
+    .await;
+}
+
+/// Serves one request. Unless it is a probe, the stack answers it with the refusal.
+async fn refuse(server: Arc<Server>, socket: CallerSocket, refusal: Refusal) {
+    socket.caller.activity.begin_closing();
+    let stack = RefCell::new(server.stack.http(&socket.caller, Some(refusal)));
     let state = Connection::new(server, &socket);
     let service = service_fn(move |request| state.clone().handle(request, &mut *stack.borrow_mut()));
-    let mut http = builder(OVER_LIMIT_TIMEOUT);
+    let mut http = builder(REFUSAL_TIMEOUT);
     http.http1().keep_alive(false);
-    let _ = timeout(OVER_LIMIT_TIMEOUT, http.serve_connection(TokioIo::new(socket), service)).await;
+    let _ = timeout(REFUSAL_TIMEOUT, http.serve_connection(TokioIo::new(socket), service)).await;
 }
 
 fn builder(client_timeout: Duration) -> auto::Builder<TokioExecutor> {
@@ -98,6 +121,7 @@ fn builder(client_timeout: Duration) -> auto::Builder<TokioExecutor> {
         .keep_alive_interval(client_timeout)
         .keep_alive_timeout(client_timeout)
         .initial_stream_window_size(HTTP2_STREAM_WINDOW)
+        .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
         .max_concurrent_streams(MAX_HTTP2_STREAMS)
         .max_header_list_size(MAX_HEAD_BYTES);
     http
@@ -109,12 +133,28 @@ struct Connection {
     caller: Arc<Caller>,
     scanner: Arc<Mutex<Scanner>>,
     had_request: AtomicBool,
+    /// Makes an HTTP/2 connection end after its current requests, as `Connection: close` does over HTTP/1.
+    go_away: Notify,
+}
+
+/// The body of an HTTP/1 request.
+#[derive(Clone, Copy)]
+struct Upload {
+    /// The request's number on its connection.
+    number: u64,
+    is_discardable: bool,
 }
 
 impl Connection {
     fn new(server: Arc<Server>, socket: &CallerSocket) -> Arc<Self> {
         let had_request = AtomicBool::new(false);
-        Arc::new(Self { server, caller: socket.caller.clone(), scanner: socket.scanner.clone(), had_request })
+        Arc::new(Self {
+            server,
+            caller: socket.caller.clone(),
+            scanner: socket.scanner.clone(),
+            had_request,
+            go_away: Notify::new(),
+        })
     }
 
     /// This is not an `async fn`, so that the stack consumes the request before hyper reads again. The request borrows
@@ -127,11 +167,12 @@ impl Connection {
         let (mut head, body) = request.into_parts();
         let version = head.version;
         let body = RequestBody::new(&head, body);
-        let mut large_upload_number = None;
+        let mut upload = None;
         let mut sent_target = None;
         if version < Version::HTTP_2 {
             let line = self.scanner.lock().next_request();
-            large_upload_number = (!body.is_discardable()).then_some(line.number);
+            upload =
+                (!body.is_end_stream()).then(|| Upload { number: line.number, is_discardable: body.is_discardable() });
             sent_target = line.target;
         } else {
             headers::join_cookies(&mut head.headers);
@@ -143,7 +184,9 @@ impl Connection {
         stack.call(Request::from_parts(head, body)).then(move |Ok(mut response)| {
             self.had_request.store(true, Relaxed);
             if version < Version::HTTP_2 {
-                response = self.adapt_to_http1(response, version, large_upload_number);
+                response = self.adapt_to_http1(response, version, upload);
+            } else if !self.keep_alive(&response) {
+                self.go_away.notify_one();
             }
             async move {
                 // Interim responses must be written first. `CallerSocket::poll_flush` wakes this task once they are.
@@ -153,14 +196,29 @@ impl Connection {
         })
     }
 
-    /// `large_upload_number` is the request's number on this connection, if its body is too large to be read and discarded.
-    fn adapt_to_http1(&self, mut response: Response, version: Version, large_upload_number: Option<u64>) -> Response {
+    /// Decides whether the connection may take another request after this response, and records that.
+    fn keep_alive(&self, response: &Response) -> bool {
+        // This comes first, so that the connection is not itself taken for an idle one.
+        self.caller.activity.keep_alive();
+        let is_kept = self.server.allows_keep_alive(response.status() == StatusCode::TOO_MANY_REQUESTS);
+        if !is_kept {
+            self.caller.activity.begin_closing();
+        }
+        is_kept
+    }
+
+    fn adapt_to_http1(&self, mut response: Response, version: Version, upload: Option<Upload>) -> Response {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             self.scanner.lock().stop();
             return response;
         }
-        let is_uploading = large_upload_number.is_some_and(|request| !self.scanner.lock().is_complete(request));
-        if is_uploading || !self.server.allows_keep_alive() {
+        let is_kept = match upload.filter(|upload| !self.scanner.lock().is_complete(upload.number)) {
+            None => self.keep_alive(&response),
+            // This is not recorded, so that a body which never ends earns its connection no time in a full router.
+            Some(Upload { is_discardable: true, .. }) => self.server.allows_keep_alive(true),
+            Some(_) => false,
+        };
+        if !is_kept {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         if version == Version::HTTP_11 && response.body().is_streaming() {

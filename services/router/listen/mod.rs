@@ -1,22 +1,33 @@
 //! Accepts callers' connections, and serves each with hyper and the [`Stack`].
 
 mod connection;
+mod eviction;
+mod handshake;
 mod limit;
 mod scanner;
 mod socket;
+mod tcp;
 mod trailers;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use tokio::net::TcpListener;
+use futures_util::future::Abortable;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(super) use self::limit::ConnectionLimit;
-use self::{limit::Admission, socket::CallerSocket};
-use super::{caller::Port, stack::Stack, upstream::enable_tcp_keepalive};
+use self::{limit::Room, tcp::Tcp};
+use super::{
+    caller::{Caller, Peer, Port},
+    stack::Stack,
+    upstream::enable_tcp_keepalive,
+};
 use crate::net::accept;
 
 pub(crate) struct Listeners {
@@ -43,28 +54,28 @@ impl Server {
             let Some(listener) = listener else { return };
             enable_tcp_keepalive(&listener);
             while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
-                let socket = |permit| {
-                    CallerSocket::new(
-                        socket,
-                        peer.ip(),
-                        port,
-                        permit,
-                        &self.stack.budget,
-                        self.stack.options.client_timeout,
-                    )
-                };
-                match self.limit.admit().await {
-                    Some(Admission::Served(permit, new)) => {
-                        self.connections.spawn(connection::serve(self.clone(), socket(permit), new, stop.clone()));
-                    }
-                    Some(Admission::OverLimit(permit)) => {
-                        self.connections.spawn(connection::serve_over_limit(self.clone(), socket(permit)));
-                    }
-                    None => {}
+                if let Some(room) = self.limit.make_room().await {
+                    self.spawn(socket, peer.ip(), port, room, stop);
                 }
             }
         };
         tokio::join!(accept_on(Some(listeners.public), Port::Public), accept_on(listeners.internal, Port::Internal));
+    }
+
+    fn spawn(self: &Arc<Self>, socket: TcpStream, ip: IpAddr, port: Port, room: Room, stop: &CancellationToken) {
+        let options = &self.stack.options;
+        let (reader, writer) = socket.into_split();
+        let peer = Peer { ip, is_trusted_proxy: options.trusted_proxies.contains(ip) };
+        let has_tls = port == Port::Public && options.tls.is_some();
+        let caller = Arc::new(Caller::new(writer, peer, port, has_tls, self.limit.new_activity()));
+        let is_over_limit = room.is_over_limit;
+        let (registration, eviction) = self.limit.register(room, &caller);
+        let tcp = Tcp::new(caller, reader, registration, options.client_timeout);
+        if is_over_limit {
+            self.connections.spawn(connection::serve_over_limit(self.clone(), tcp));
+        } else {
+            self.connections.spawn(Abortable::new(connection::serve(self.clone(), tcp, stop.clone()), eviction));
+        }
     }
 
     pub async fn connections_closed(&self) {
@@ -77,7 +88,7 @@ impl Server {
         self.is_keep_alive_disabled.store(true, Relaxed);
     }
 
-    fn allows_keep_alive(&self) -> bool {
-        !self.is_keep_alive_disabled.load(Relaxed) && !self.limit.is_nearly_reached()
+    fn allows_keep_alive(&self, was_refused: bool) -> bool {
+        !self.is_keep_alive_disabled.load(Relaxed) && self.limit.allows_keep_alive(was_refused)
     }
 }

@@ -14,6 +14,7 @@ use http::{
 use percent_encoding::percent_encode_byte;
 
 pub(crate) const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub(crate) const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Makes any bytes a valid header value. Control characters, which could end the header, are percent-encoded.
 #[inline]

@@ -1,7 +1,10 @@
 //! The counters of one function.
 
 use std::{
-    sync::{Arc, Weak, atomic::AtomicU32},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, AtomicUsize},
+    },
     time::{Duration, Instant},
 };
 
@@ -17,6 +20,8 @@ const PEAK_WINDOW: Duration = Duration::from_secs(60);
 pub(crate) struct FunctionStats {
     /// Requests in flight, by any route.
     pub concurrency: AtomicU32,
+    /// Requests that count against its share of the router: also WebSockets, and those whose caller has left.
+    pub admitted: Arc<AtomicUsize>,
     /// Requests in flight by the internal route. Those by a trigger are in its [`PathStats`].
     pub internal_in_flight: InFlight,
     /// `None` until the first request has ended or waited.

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     sync::{
         Arc, Weak,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -12,7 +12,10 @@ use std::{
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 
-use crate::{router::error::InvocationError, telemetry::metrics::Histogram};
+use crate::{
+    router::error::{InvocationError, Limit},
+    telemetry::metrics::Histogram,
+};
 
 const METHODS: [&str; 9] = ["GET", "POST", "PUT", "DELETE", "HEAD", "PATCH", "OPTIONS", "CONNECT", "TRACE"];
 
@@ -65,6 +68,9 @@ pub(crate) struct RouterStats {
     pub without_function: Mutex<BTreeMap<&'static str, Durations>>,
     /// By component and reason.
     pub failures: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
+    pub evicted_connections: AtomicU64,
+    pub failed_handshakes: AtomicU64,
+    limited: [AtomicU64; Limit::ALL.len()],
 }
 
 pub(crate) struct PathEntry {
@@ -91,6 +97,14 @@ impl RouterStats {
     pub fn record_without_function(&self, path: &'static str, method: MethodLabel, status: StatusCode) {
         let mut paths = self.without_function.lock();
         paths.entry(path).or_default().entry((method, status.as_u16())).or_default().observe(Duration::ZERO);
+    }
+
+    pub fn record_limited(&self, limit: Limit) {
+        self.limited[limit as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn limited(&self, limit: Limit) -> u64 {
+        self.limited[limit as usize].load(Relaxed)
     }
 
     pub fn record_failure(&self, error: &InvocationError) {

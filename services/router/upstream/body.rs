@@ -102,8 +102,9 @@ impl Shared {
         let exchange = self.exchange.take()?;
         // If nobody waits for the pod, it is the caller that was slow.
         let reader = self.reader.take()?;
-        // Only `functionTimeout` counts against the pod. A stream may reach its own limits with a healthy one.
-        if error == InvocationError::TimedOut {
+        // Only `functionTimeout` counts against the pod. A stream may reach its own limits with a healthy one, and a
+        // function may have been waiting for the caller's upload.
+        if error == InvocationError::TimedOut && !exchange.is_upload_slow() {
             exchange.slot.report(Fault::TimedOut);
         }
         reader.wake();

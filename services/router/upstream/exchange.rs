@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     contract::Fault,
-    router::{caller::Caller, error::InvocationError, leases::Slot},
+    router::{admission::Permit, caller::Caller, error::InvocationError, leases::Slot},
 };
 
 /// Dropping it closes the connection, which the function sees, and then frees the slot.
@@ -28,6 +28,7 @@ pub(super) struct Exchange {
     pub connection: Box<Connection>,
     pub pod: Arc<PodConnections>,
     pub slot: Slot,
+    pub permit: Permit,
 }
 
 /// The head of the response or how the pod failed to send one, with the exchange, which still holds the slot.
@@ -67,12 +68,9 @@ impl Exchange {
     /// Ends an exchange that failed before the head of its response, and records what that says about the pod.
     pub fn fail(self, failure: Failure) -> InvocationError {
         match failure {
-            Failure::TimedOut => {
-                self.slot.report(Fault::TimedOut);
-                return InvocationError::TimedOut;
-            }
+            Failure::TimedOut => return self.time_out(),
             Failure::CallerLeft => {
-                tokio::spawn(self.end_upload());
+                tokio::spawn(self.await_reaction(Instant::now()));
                 return InvocationError::CallerLeft;
             }
             // On a reused connection, the likely cause is the end of an earlier response that came late.
@@ -83,15 +81,36 @@ impl Exchange {
         InvocationError::broken(failure)
     }
 
-    /// The upload broke off, but the function may be running. This closes its input, and holds the slot until it reacts.
-    async fn end_upload(self) {
-        let deadline = self.connection.deadline();
-        let (mut socket, read_ahead) = self.connection.into_socket();
+    /// Whether the upload was still keeping the function waiting within the last half of a `functionTimeout`.
+    pub fn is_upload_slow(&self) -> bool {
+        let half = self.slot.config().limits.function_timeout / 2;
+        self.connection.last_wait_for_upload().is_some_and(|wait| wait.elapsed() < half)
+    }
+
+    /// The time that went into waiting for the caller does not count against the pod. Otherwise any caller could retire a
+    /// healthy pod by sending its body, or the last byte of it, late.
+    fn time_out(self) -> InvocationError {
+        let Some(last_wait) = self.connection.last_wait_for_upload() else {
+            self.slot.report(Fault::TimedOut);
+            return InvocationError::TimedOut;
+        };
+        let error = if self.is_upload_slow() { InvocationError::SlowUpload } else { InvocationError::TimedOut };
+        tokio::spawn(self.await_reaction(last_wait));
+        error
+    }
+
+    /// Nobody waits for the response any more, but the function may be running. This closes its input if the upload is
+    /// unfinished, and holds the slot until the function reacts. It has `functionTimeout` for that, counted from `since`.
+    async fn await_reaction(self, since: Instant) {
+        let Self { connection, slot, permit: _permit, .. } = self;
+        let deadline = since + slot.config().limits.function_timeout;
+        let is_written = connection.is_request_written();
+        let (mut socket, read_ahead) = connection.into_socket();
         if read_ahead.is_empty()
-            && socket.shutdown().await.is_ok()
+            && (is_written || socket.shutdown().await.is_ok())
             && timeout_at(deadline, socket.read(&mut [0])).await.is_err()
         {
-            self.slot.report(Fault::TimedOut);
+            slot.report(Fault::TimedOut);
         }
     }
 }

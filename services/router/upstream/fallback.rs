@@ -18,6 +18,8 @@ use tokio_util::task::TaskTracker;
 
 use super::tunnel;
 use crate::router::{
+    admission::Permit,
+    caller::Caller,
     error::InvocationError,
     message::{Body, Request, RequestBody, Response, headers},
 };
@@ -69,7 +71,8 @@ impl Fallback {
         !self.tunnels.is_empty()
     }
 
-    pub async fn send(&self, request: Request, peer: &HeaderValue) -> Result<Response, InvocationError> {
+    /// `permit` is held until the response or the WebSocket has ended.
+    pub async fn send(&self, request: Request, caller: &Caller, permit: Permit) -> Result<Response, InvocationError> {
         let (mut head, body) = request.into_parts();
         let host = headers::host(&head.uri, &head.headers).and_then(|host| HeaderValue::from_bytes(host).ok());
         let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
@@ -84,7 +87,8 @@ impl Fallback {
 
         let websocket = head.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&head.headers));
         headers::sanitize_request(&mut head.headers);
-        let forwarded_for = headers::take_forwarded_for(&mut head.headers, peer);
+        caller.set_forwarded_proto(&mut head.headers);
+        let forwarded_for = headers::take_forwarded_for(&mut head.headers, &caller.address);
         head.headers.insert(headers::FORWARDED_FOR, forwarded_for.into_owned());
         // Without this, hyper would send no body with a GET of unknown length.
         if !body.is_end_stream() && !head.headers.contains_key(CONTENT_LENGTH) {
@@ -103,11 +107,16 @@ impl Fallback {
         head.version = Version::HTTP_11;
         headers::sanitize_response(&mut head.headers);
         if head.status != StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(Response::from_parts(head, Body::streaming(body.map_err(InvocationError::broken))));
+            let body = body.map_err(move |error| {
+                let _permit = &permit;
+                InvocationError::broken(error)
+            });
+            return Ok(Response::from_parts(head, Body::streaming(body)));
         }
         let ends = websocket.zip(head.extensions.remove::<OnUpgrade>());
         let (caller, fission) = ends.ok_or_else(|| self.failure(anyhow::anyhow!("it switched protocols unasked")))?;
-        self.tunnels.spawn(async {
+        self.tunnels.spawn(async move {
+            let _permit = permit;
             if let Ok((caller, fission)) = tokio::try_join!(caller, fission) {
                 tunnel::relay(TokioIo::new(caller), TokioIo::new(fission)).await;
             }

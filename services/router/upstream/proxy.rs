@@ -101,7 +101,7 @@ async fn send(
     let limit = TimeLimit::start(&slot, stream_idle_timeout);
     // HTTP/1.0 has no interim responses, and hyper cannot send them over HTTP/2.
     let interim_to = request.caller.as_deref().filter(|_| request.version == Version::HTTP_11);
-    let exchange = Exchange { connection, pod, slot };
+    let exchange = Exchange { connection, pod, slot, permit: request.permit };
     let streaming = match exchange.send(request.message, limit, interim_to).await? {
         (Ok(head), exchange) => match respond(head, exchange, limit, request.websocket)? {
             Either::Left(response) => return Ok(response),
@@ -114,6 +114,7 @@ async fn send(
                 _ => return Err(exchange.fail(failure).into()),
             };
             request.message = exchange.connection.take_request().ok_or_else(|| InvocationError::broken(failure))?;
+            request.permit = exchange.permit;
             return Err(AttemptError::Retry { request, slot: Some(exchange.slot), is_pod_at_fault });
         }
     };

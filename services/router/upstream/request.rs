@@ -10,6 +10,7 @@ use super::http1;
 use crate::{
     contract::{FunctionMeta, TraceParent},
     router::{
+        admission::Permit,
         caller::Caller,
         message::{HeadBuffer, REQUEST_ID, Request, RequestBody, RequestId, headers, target::with_sent_query},
     },
@@ -44,10 +45,12 @@ pub(crate) struct PodRequest {
     pub(super) may_replay: bool,
     /// Whether writing it to a pod has been tried.
     pub was_sent: bool,
+    /// The exchange takes it for as long as an attempt lasts.
+    pub(super) permit: Permit,
 }
 
 impl PodRequest {
-    pub fn new(request: Request, forwarding: Forwarding, trace_parent: TraceParent) -> Self {
+    pub fn new(request: Request, forwarding: Forwarding, trace_parent: TraceParent, permit: Permit) -> Self {
         let (mut parts, body) = request.into_parts();
         let Forwarding { target, parameters, request_id, caller } = forwarding;
         let websocket = parts.extensions.remove::<OnUpgrade>().filter(|_| headers::is_websocket(&parts.headers));
@@ -67,7 +70,7 @@ impl PodRequest {
 
         let may_replay = matches!(parts.method, Method::GET | Method::HEAD) && http_body::Body::is_end_stream(&body);
         let message = Box::new(http1::Request::new(parts.method, head, parts.headers, body));
-        Self { message, caller, version: parts.version, trace_parent, websocket, may_replay, was_sent: false }
+        Self { message, caller, version: parts.version, trace_parent, websocket, may_replay, was_sent: false, permit }
     }
 
     /// Ends the head with the headers that differ from one attempt to the next.
@@ -112,10 +115,17 @@ fn add_forwarding_headers(head: &mut HeadBuffer, parts: &mut Parts, caller: Opti
     let Parts { headers, uri, .. } = parts;
     if let Some(caller) = caller {
         head.add("X-Forwarded-For", &*headers::take_forwarded_for(headers, &caller.address));
+        caller.set_forwarded_proto(headers);
     }
     if headers::get(headers, &FORWARDED).is_none() && headers::get(headers, &FORWARDED_HOST).is_none() {
         let host = headers::host(uri, headers).unwrap_or_default();
-        head.add("Forwarded", forwarded(host));
+        let mut forwarded = forwarded(host);
+        if caller.is_some_and(|caller| caller.has_tls)
+            && headers.get(headers::FORWARDED_PROTO).is_some_and(|it| it == "https")
+        {
+            forwarded.extend_from_slice(b"proto=https");
+        }
+        head.add("Forwarded", forwarded);
         head.add("X-Forwarded-Host", host);
     }
 }

@@ -27,7 +27,8 @@ pub(crate) fn enable_tcp_keepalive(socket: &impl AsFd) {
     }
 }
 
-pub(super) async fn run(caller: OnUpgrade, Exchange { connection, slot, .. }: Exchange, limit: TimeLimit) {
+pub(super) async fn run(caller: OnUpgrade, exchange: Exchange, limit: TimeLimit) {
+    let Exchange { connection, slot, permit: _permit, .. } = exchange;
     let mut limit = limit.for_websocket(&slot);
     let copy_both_ways = async {
         let (pod, read_ahead) = connection.into_socket();

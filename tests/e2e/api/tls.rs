@@ -2,42 +2,14 @@
 
 use std::{fs, path::Path, sync::Arc};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rcgen::KeyPair;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tapline::contract::{Client, Error, Filter};
 use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 use tokio_rustls::TlsConnector;
 
-use crate::harness::{Fixture, Function, Service, run_to_end, tapline, with_timeout};
-
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    fn issue(&self, name: &str) -> TempDir {
-        let folder = tempfile::tempdir().unwrap();
-        self.issue_into(&folder, name);
-        folder
-    }
-
-    fn issue_into(&self, folder: &TempDir, name: &str) {
-        let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
-        write(folder, "tls.crt", &certificate.pem());
-        write(folder, "tls.key", &key.serialize_pem());
-        write(folder, "ca.crt", &self.0.pem());
-    }
-}
+use crate::harness::{Authority, Fixture, Function, Service, run_to_end, tapline, with_timeout};
 
 fn write(folder: &TempDir, name: &str, text: &str) {
     fs::write(folder.path().join(name), text).unwrap();
@@ -60,11 +32,7 @@ async fn count_functions(executor: &Service, certificates: impl AsRef<Path>) -> 
 
 /// Whether the executor talks to a TLS client with this certificate. `Client` cannot be set up so wrongly.
 async fn is_admitted(executor: &Service, authority: &Authority, own: Option<&TempDir>) -> bool {
-    let mut roots = RootCertStore::empty();
-    roots.add(authority.0.der().clone()).unwrap();
-    #[allow(deprecated, reason = "ring builds with only a C compiler, at the price of post-quantum key exchange")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let builder = authority.client();
     let config = match own.map(TempDir::path) {
         None => builder.with_no_client_auth(),
         Some(folder) => {
@@ -127,7 +95,7 @@ async fn nobody_else_gets_in() {
     let stranger = theirs.issue("tapline-admin");
     let distrusts = count_functions(&executor, &stranger).await.unwrap_err().to_string();
     assert!(distrusts.contains("TLS handshake failed: invalid peer certificate"), "{distrusts}");
-    write(&stranger, "ca.crt", &ours.0.pem());
+    write(&stranger, "ca.crt", &ours.pem());
     let is_distrusted = count_functions(&executor, &stranger).await.unwrap_err().to_string();
     assert!(is_distrusted.contains("TLS handshake failed: received fatal alert"), "{is_distrusted}");
 
@@ -186,7 +154,7 @@ async fn certificates_and_their_authority_change_without_a_restart() {
 
     new.issue_into(&own, "tapline-executor");
     assert_eq!(count_functions(&executor, new.issue("tapline-admin")).await, Ok(1));
-    write(&admins, "ca.crt", &new.0.pem());
+    write(&admins, "ca.crt", &new.pem());
     assert!(count_functions(&executor, &admins).await.is_err());
     // A cold start, so the router's connection has outlived the change.
     router.call("/fission-function/f").await;

@@ -2,7 +2,9 @@
 
 use std::time::UNIX_EPOCH;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::{digest, hkdf, hmac};
+use serde_json::{Value, json};
 
 use super::{Call, Service};
 
@@ -18,6 +20,13 @@ pub async fn log_in(tapline: &Service, path: &str) -> String {
     let reply = tapline.post(path).body(r#"{"username":"admin","password":"open-sesame"}"#).await;
     assert_eq!(reply.status, 201, "{reply:?}");
     ["tokentype", "accesstoken"].map(|field| reply.json()[field].as_str().unwrap().to_owned()).join(" ")
+}
+
+/// Signs a JWT whose header calls the algorithm `name`, and returns the value of an `Authorization` header.
+pub fn token(name: &str, algorithm: hmac::Algorithm, key: &str, claims: &Value) -> String {
+    let signed = [&json!({"alg": name}), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let signature = hmac::sign(&hmac::Key::new(algorithm, key.as_bytes()), signed.as_bytes());
+    format!("Bearer {signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
 }
 
 /// Seconds since the Unix epoch.

@@ -4,6 +4,7 @@
 //! The function is served by the `Probe`, a test runtime that records every load and request, so a test checks what
 //! really reached the pods and not what Tapline says about them.
 
+mod certificates;
 mod collector;
 mod command;
 mod credentials;
@@ -19,9 +20,10 @@ mod sockets;
 mod wait;
 
 pub use self::{
+    certificates::Authority,
     collector::Collector,
     command::{CommandOutput, python, repository, run_ok, run_to_end, run_to_end_within},
-    credentials::{ACCOUNT, JWT_KEY, SECRET, log_in, now, sign, signature},
+    credentials::{ACCOUNT, JWT_KEY, SECRET, log_in, now, sign, signature, token},
     fixture::Fixture,
     folder::SpecFolder,
     http::{Call, PendingCall, Reply},

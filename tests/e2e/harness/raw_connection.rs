@@ -1,37 +1,50 @@
-//! A TCP connection on which a test writes HTTP by hand, to send and see what an HTTP client would hide.
+//! A connection on which a test writes HTTP by hand, to send and see what an HTTP client would hide.
 
 use std::net::SocketAddr;
 
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
 
 use super::with_timeout;
 
-pub struct RawConnection(BufReader<TcpStream>);
+pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for S {}
+
+pub struct RawConnection(BufReader<Box<dyn Socket>>);
 
 impl RawConnection {
+    pub fn over(socket: impl Socket + 'static) -> Self {
+        Self(BufReader::new(Box::new(socket)))
+    }
+
     pub async fn open(server: SocketAddr, text: &str) -> Self {
-        let mut connection = Self(BufReader::new(TcpStream::connect(server).await.unwrap()));
+        let mut connection = Self::over(TcpStream::connect(server).await.unwrap());
         connection.send(text).await;
         connection
     }
 
-    /// Upgrades as Firefox does, and waits for the probe's greeting. The target must ask for `tunnel`.
     pub async fn tunnel(server: SocketAddr, target: &str) -> Self {
+        Self::open(server, "").await.upgrade(target).await
+    }
+
+    /// Upgrades as Firefox does, and waits for the probe's greeting. The target must ask for `tunnel`.
+    pub async fn upgrade(mut self, target: &str) -> Self {
         let head = format!(
             "GET {target} HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n"
         );
-        let mut connection = Self::open(server, &head).await;
-        let head = connection.head().await;
+        self.send(head).await;
+        let head = self.head().await;
         assert!(head.starts_with("http/1.1 101 ") && head.contains("upgrade: websocket"), "{head}");
-        assert_eq!(connection.read_through("\n").await, "hello\n");
-        connection
+        assert_eq!(self.read_through("\n").await, "hello\n");
+        self
     }
 
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
         with_timeout("room to write", self.0.write_all(bytes.as_ref())).await.unwrap();
+        with_timeout("room to write", self.0.flush()).await.unwrap();
     }
 
     pub async fn read_through(&mut self, end: &str) -> String {

@@ -9,22 +9,23 @@ use super::{serve, until_closed};
 use crate::harness::{Fixture, Function, RawConnection, connect, http2, until, with_timeout};
 
 #[tokio::test]
-async fn a_connection_past_the_limit_gets_503_and_a_websocket_counts() {
+async fn a_router_whose_every_connection_is_busy_answers_503_and_a_websocket_counts() {
     let fixture = Fixture::new();
-    let path = fixture.specs.apply(&Function::new("f"));
-    let (_executor, router) = serve(&fixture, &["--max-connections=8"]).await;
-    let tunnel = RawConnection::tunnel(router.router_address(), &format!("{path}?tunnel")).await;
-    let _silent = join_all((0..7).map(|_| connect(router.router_address()))).await;
+    let paths = ["f", "g", "h"].map(|name| fixture.specs.apply(&Function::new(name)));
+    let (_executor, router) = serve(&fixture, &["--max-connections=3"]).await;
+    let open = async |path| RawConnection::tunnel(router.router_address(), &format!("{path}?tunnel")).await;
+    let tunnels = join_all(paths.iter().map(open)).await;
+    let path = &paths[0];
 
-    let refused = router.get(&path).await;
+    let refused = router.get(path).await;
     assert_eq!((refused.status, refused.header("retry-after")), (503, Some("1")));
     router.get("/router-healthz").await.ok();
     // Not even silent callers can stay past the limit.
     for mut surplus in join_all((0..300).map(|_| connect(router.router_address()))).await {
         assert_eq!(until_closed(&mut surplus).await, b"");
     }
-    drop(tunnel);
-    router.until_status(&path, 200).await;
+    drop(tunnels);
+    router.until_status(path, 200).await;
 }
 
 #[tokio::test]
@@ -99,17 +100,6 @@ async fn a_caller_that_reads_nothing_loses_its_slot_and_is_not_buffered_for() {
     let chunk = format!("10000\r\n{}\r\n", "x".repeat(1 << 16));
     with_timeout("the connection to break", async { while socket.write_all(chunk.as_bytes()).await.is_ok() {} }).await;
     router.call(&path).await;
-}
-
-#[tokio::test]
-async fn an_upload_that_stalls_gets_504_and_loses_its_slot() {
-    let fixture = Fixture::new();
-    let path = fixture.specs.apply(&Function::one_slot("f").with("functionTimeout", 1));
-    let (_executor, router) = serve(&fixture, &[]).await;
-    let start = format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\nx");
-    let mut stalled = RawConnection::open(router.router_address(), &start).await;
-    assert!(stalled.head().await.starts_with("http/1.1 504"));
-    router.until_status(&path, 200).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 mod buffers;
 mod callers;
+mod greedy;
+mod limits;
 mod listeners;
 mod neighbours;
 

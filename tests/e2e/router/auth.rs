@@ -9,7 +9,7 @@ use base64::{
 use ring::hmac;
 use serde_json::{Value, json};
 
-use crate::harness::{ACCOUNT, Fixture, Function, JWT_KEY, Reply, Service, Trigger, log_in, run_to_end};
+use crate::harness::{ACCOUNT, Fixture, Function, JWT_KEY, Reply, Service, Trigger, log_in, run_to_end, token};
 
 const CONFIG: &str = "auth:\n  enabled: true\n  authUriPath: /in\n  jwtExpiryTime: 300\n  jwtIssuer: shop\n\
                       canary:\n  enabled: false\n";
@@ -26,12 +26,6 @@ async fn serve(fixture: &Fixture, config: &str) -> Service {
     fixture.specs.apply(&function);
     fixture.specs.route(&[Trigger::url("/cart", &function)]);
     fixture.start(&mut configured(fixture, config)).await
-}
-
-fn token(name: &str, algorithm: hmac::Algorithm, key: &str, claims: &Value) -> String {
-    let signed = [&json!({"alg": name}), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-    let signature = hmac::sign(&hmac::Key::new(algorithm, key.as_bytes()), signed.as_bytes());
-    format!("Bearer {signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
 }
 
 #[track_caller]

@@ -10,4 +10,5 @@ mod own_responses;
 mod retries;
 mod routing;
 mod streaming;
+mod tls;
 mod websockets;

@@ -97,8 +97,13 @@ impl Connection {
         self.request.take()
     }
 
-    pub fn deadline(&self) -> Instant {
-        self.deadline.deadline()
+    pub fn is_request_written(&self) -> bool {
+        self.request.as_ref().is_some_and(|request| request.is_written())
+    }
+
+    /// The last moment at which there was nothing to write because the caller had not sent it yet.
+    pub fn last_wait_for_upload(&self) -> Option<Instant> {
+        self.request.as_ref()?.last_wait_for_upload()
     }
 
     /// `on_interim` is shown each response such as `103 Early Hints` that comes before the final one.

@@ -13,7 +13,7 @@ use http::{
     header::{CONTENT_LENGTH, HOST, TRAILER},
 };
 use http_body::{Body, Frame};
-use tokio::io::AsyncWrite;
+use tokio::{io::AsyncWrite, time::Instant};
 
 use super::Failure;
 use crate::router::message::{HeadBuffer, RequestBody, headers};
@@ -36,6 +36,8 @@ pub(crate) struct Request {
     /// One frame of the body. In a chunked body, also the size line before it and the line end after it.
     unwritten: VecDeque<Bytes>,
     rest: Rest,
+    is_waiting_for_upload: bool,
+    last_wait_ended: Option<Instant>,
     /// The caller's header map, emptied. The response's headers are parsed into it, which saves an allocation.
     pub(super) spare_headers: HeaderMap,
 }
@@ -66,7 +68,17 @@ impl Request {
         headers.clear();
         let common_bytes = head.0.len();
         let unwritten = VecDeque::new();
-        Self { method, head, common_bytes, written_of_head: 0, unwritten, rest, spare_headers: headers }
+        Self {
+            method,
+            head,
+            common_bytes,
+            written_of_head: 0,
+            unwritten,
+            rest,
+            is_waiting_for_upload: false,
+            last_wait_ended: None,
+            spare_headers: headers,
+        }
     }
 
     pub fn head_bytes(&self) -> usize {
@@ -97,6 +109,10 @@ impl Request {
 
     pub(super) fn is_written(&self) -> bool {
         self.written_of_head == self.head.0.len() && self.unwritten.is_empty() && matches!(self.rest, Rest::Nothing)
+    }
+
+    pub(super) fn last_wait_for_upload(&self) -> Option<Instant> {
+        if self.is_waiting_for_upload { Some(Instant::now()) } else { self.last_wait_ended }
     }
 
     /// It is also ready if the pod has stopped reading, since the pod may have answered all the same.
@@ -141,7 +157,11 @@ impl Request {
     /// Moves one frame to `unwritten`.
     fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
         let (Rest::Bytes(body, _) | Rest::Chunks(body, _)) = &mut self.rest else { return Poll::Ready(Ok(())) };
-        let frame = ready!(Pin::new(body).poll_frame(cx)).transpose().map_err(|_| Failure::CallerLeft)?;
+        let frame = Pin::new(body).poll_frame(cx);
+        if std::mem::replace(&mut self.is_waiting_for_upload, frame.is_pending()) && frame.is_ready() {
+            self.last_wait_ended = Some(Instant::now());
+        }
+        let frame = ready!(frame).transpose().map_err(|_| Failure::CallerLeft)?;
         match (&mut self.rest, frame.map(Frame::into_data)) {
             // An empty chunk would end the body.
             (_, Some(Ok(data))) if data.is_empty() => {}
