@@ -135,3 +135,19 @@ tests:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 25m
         exp_samples: []
+  - name: TaplineCertificateStale
+    interval: 1m
+    input_series:
+      - series: 'tapline_tls_certificate_stale{instance="bad"}'
+        values: 0 1x8
+      - series: 'tapline_tls_certificate_stale{instance="mended"}'
+        values: 0 1 1 0x6
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 7m
+        exp_samples:
+          - labels: 'ALERTS{alertname="TaplineCertificateStale", alertstate="firing", severity="warning", instance="bad"}'
+            value: 1

@@ -171,7 +171,31 @@ router:
     # Empty: PreferDualStack for a ClusterIP, and the cluster's first address family for the other types.
     ipFamilyPolicy: ""
     ipFamilies: []
+    # Local keeps callers' addresses on a NodePort or a LoadBalancer, as limits.caller needs. Empty: Cluster.
+    externalTrafficPolicy: ""
     annotations: {}
+  # HTTPS, with HTTP/2, in place of plain HTTP on the Service. A new certificate needs no restart.
+  tls:
+    enabled: false
+    # The Service's port, in place of service.port.
+    port: 443
+    # A Secret with tls.crt and tls.key. With certManager, the one that it writes. Empty: RELEASE-public-tls.
+    secretName: ""
+    # Set issuerRef to have a Certificate made, such as {kind: ClusterIssuer, name: letsencrypt}.
+    certManager:
+      issuerRef: {}
+      dnsNames: []
+      # Empty: the issuer's.
+      duration: ""
+  # Past these, a request gets 429. Each router counts for itself. See docs/limits.md.
+  # A rate is a count and a period, such as 100/s or 500/5m. An empty rate, or an inFlight of 0, is no limit.
+  limits:
+    caller: {rate: "", inFlight: 0}
+    namespace: {rate: "", inFlight: 0}
+    # Other values for some namespaces, such as acme: {rate: 1000/s}.
+    namespaces: {}
+  # Addresses or ranges of the proxies in front, whose X-Forwarded-For then names the caller.
+  trustedProxies: []
   # The longest that an unused lease is kept, such as 30s. Empty: each function's idletimeout.
   leaseKeep: ""
   # The longest wait for a slot, apart from a cold start.

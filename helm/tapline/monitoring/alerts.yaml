@@ -50,3 +50,10 @@ groups:
         annotations:
           summary: "The executor found a pod {{ $labels.kind }}, and repaired its ledger."
           description: "The executor's log names the pod."
+      - alert: TaplineCertificateStale
+        expr: tapline_tls_certificate_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Router {{ $labels.instance }} cannot use its new certificate."
+          description: "It serves the earlier one, and would not start again. Its log says what is wrong."

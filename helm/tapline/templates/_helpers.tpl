@@ -35,6 +35,43 @@ labels:
 {{ .Values.router.internal.port | default 8889 }}
 {{- end }}
 
+{{/* The Secret with the certificate of the router's public port, or nothing if that port has no TLS. */}}
+{{- define "tapline.publicTlsSecret" -}}
+{{- if (.Values.router.tls).enabled -}}
+{{ .Values.router.tls.secretName | default (print .Release.Name "-public-tls") }}
+{{- end }}
+{{- end }}
+
+{{- define "tapline.publicPort" -}}
+{{- if (.Values.router.tls).enabled -}}
+{{ .Values.router.tls.port | default 443 }}
+{{- else -}}
+{{ .Values.router.service.port }}
+{{- end }}
+{{- end }}
+
+{{/* The flags for router.limits, as a YAML list. Helm would print a large number with an exponent, hence int64. */}}
+{{- define "tapline.limitFlags" -}}
+{{- $limits := .Values.router.limits | default dict }}
+{{- range $field, $flag := dict "rate" "rate" "inFlight" "in-flight" }}
+{{- with dig "caller" $field "" $limits }}
+- --caller-{{ $flag }}={{ ternary . (int64 .) (eq $field "rate") }}
+{{- end }}
+{{- $items := list }}
+{{- with dig "namespace" $field "" $limits }}
+{{- $items = append $items (ternary . (int64 .) (eq $field "rate")) }}
+{{- end }}
+{{- range $name, $own := $limits.namespaces }}
+{{- with get $own $field }}
+{{- $items = append $items (printf "%s=%v" $name (ternary . (int64 .) (eq $field "rate"))) }}
+{{- end }}
+{{- end }}
+{{- with $items }}
+- --namespace-{{ $flag }}={{ join "," . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* {cpu: 10m, memory: 16Mi} as cpu=10m,memory=16Mi. */}}
 {{- define "tapline.quantities" -}}
 {{- $pairs := list }}

@@ -20,4 +20,22 @@
 {{- if and .service.nodePort (eq .service.type "ClusterIP") }}
 {{- fail "router.service.nodePort needs a router.service.type of NodePort or LoadBalancer" }}
 {{- end }}
+{{- if and .service.externalTrafficPolicy (eq .service.type "ClusterIP") }}
+{{- fail "router.service.externalTrafficPolicy needs a router.service.type of NodePort or LoadBalancer" }}
+{{- end }}
+{{- if (.tls).enabled }}
+{{- $certManager := .tls.certManager | default dict }}
+{{- if not (or .tls.secretName $certManager.issuerRef) }}
+{{- fail "router.tls.enabled needs router.tls.secretName or router.tls.certManager.issuerRef" }}
+{{- end }}
+{{- if and (or $certManager.issuerRef $certManager.dnsNames) (not (and ($certManager.issuerRef).name $certManager.dnsNames)) }}
+{{- fail "router.tls.certManager needs both issuerRef.name and dnsNames" }}
+{{- end }}
+{{- if $.Values.ingresses.enabled }}
+{{- fail "router.tls.enabled can't go with ingresses.enabled: those Ingresses send plain HTTP to the router" }}
+{{- end }}
+{{- if $.Values.takeOver.enabled }}
+{{- fail "router.tls.enabled can't go with takeOver.enabled: the callers of Fission's Service send plain HTTP" }}
+{{- end }}
+{{- end }}
 {{- end }}

@@ -1,5 +1,6 @@
 {{- $router := list $ "router" }}
 {{- $tls := ne .Values.tls.source "none" }}
+{{- $publicTlsSecret := include "tapline.publicTlsSecret" . }}
 {{- $internalPort := include "tapline.internalPort" . }}
 {{- $unlistingSeconds := 5 }}
 {{- with .Values.router }}
@@ -39,6 +40,15 @@ spec:
             - --executor={{ ternary "https" "http" $tls }}://{{ $.Release.Name }}-executor.{{ $.Release.Namespace }}.svc:50051
             {{- if $tls }}
             - --tls=/etc/tapline/tls
+            {{- end }}
+            {{- if $publicTlsSecret }}
+            - --public-tls=/etc/tapline/public-tls
+            {{- end }}
+            {{- with include "tapline.limitFlags" $ | trim }}
+            {{- . | nindent 12 }}
+            {{- end }}
+            {{- with .trustedProxies }}
+            - {{ print "--trusted-proxies=" (join "," .) | quote }}
             {{- end }}
             - {{ print "--log=" $.Values.log | quote }}
             - --log-format={{ $.Values.logFormat }}
@@ -113,6 +123,7 @@ spec:
             {{- if .internal.enabled }}
             - {name: internal, containerPort: {{ $internalPort }}}
             {{- end }}
+          {{- /* The router answers these in plain HTTP even if the port has TLS. */}}
           livenessProbe:
             httpGet: {path: /router-healthz, port: http}
             timeoutSeconds: 5
@@ -120,11 +131,23 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
-          {{- if $tls }}
+          {{- if or $tls $publicTlsSecret }}
           volumeMounts:
+            {{- if $tls }}
             - {name: tls, mountPath: /etc/tapline/tls, readOnly: true}
+            {{- end }}
+            {{- if $publicTlsSecret }}
+            - {name: public-tls, mountPath: /etc/tapline/public-tls, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $tls }}
         - {{ include "tapline.tlsVolume" $router | indent 10 | trim }}
+        {{- end }}
+        {{- with $publicTlsSecret }}
+        - name: public-tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
           {{- end }}
 ---
 apiVersion: v1
@@ -141,14 +164,17 @@ spec:
   {{- with .service.ipFamilyPolicy | default (ternary "PreferDualStack" "" (eq .service.type "ClusterIP")) }}
   ipFamilyPolicy: {{ . }}
   {{- end }}
+  {{- with .service.externalTrafficPolicy }}
+  externalTrafficPolicy: {{ . }}
+  {{- end }}
   {{- with .service.ipFamilies }}
   ipFamilies: {{ toJson . }}
   {{- end }}
   selector:
     {{- include "tapline.selector" $router | nindent 4 }}
   ports:
-    - name: http
-      port: {{ .service.port }}
+    - name: {{ if $publicTlsSecret }}https{{ else }}http{{ end }}
+      port: {{ include "tapline.publicPort" $ }}
       targetPort: 8888
       {{- with .service.nodePort }}
       nodePort: {{ . }}

@@ -1,6 +1,7 @@
 //! What the chart renders, and what it refuses.
 
 mod network;
+mod public_port;
 mod take_over;
 
 use std::{collections::BTreeSet, fs, process::Command};
