@@ -46,6 +46,8 @@ pub(crate) struct State {
     pub requests: u32,
     /// Bytes alone do not move this, or a caller could keep a connection by sending a head or a body very slowly.
     pub idle_since: Instant,
+    /// Whether its latest request was for a function that had a large part of the router's requests.
+    pub calls_flooded_function: bool,
 }
 
 impl State {
@@ -72,7 +74,7 @@ pub(crate) struct Busy {
 
 impl Activity {
     pub fn new(counts: Arc<ConnectionCounts>) -> Arc<Self> {
-        let state = State { phase: Phase::New, requests: 0, idle_since: Instant::now() };
+        let state = State { phase: Phase::New, requests: 0, idle_since: Instant::now(), calls_flooded_function: false };
         Arc::new(Self { counts, state: Mutex::new(state) })
     }
 
@@ -80,18 +82,21 @@ impl Activity {
         *self.state.lock()
     }
 
-    pub fn begin_request(self: &Arc<Self>) -> Busy {
-        let state = self.update(|state| state.requests += 1);
+    pub fn begin_request(self: &Arc<Self>, is_function_flooded: bool) -> Busy {
+        let state = self.update(|state| {
+            state.requests += 1;
+            state.calls_flooded_function = is_function_flooded;
+        });
         Busy { activity: self.clone(), is_late: state.phase == Phase::Closing }
     }
 
-    pub fn keep_alive(&self) {
+    pub fn keep_alive(&self) -> State {
         self.update(|state| {
             if matches!(state.phase, Phase::New | Phase::KeptAlive) {
                 state.phase = Phase::KeptAlive;
                 state.idle_since = Instant::now();
             }
-        });
+        })
     }
 
     pub fn begin_closing(&self) {
@@ -144,13 +149,13 @@ mod tests {
         let counts = Arc::<ConnectionCounts>::default();
         let activity = Activity::new(counts.clone());
         let both = || (counts.busy(), counts.in_use());
-        let requests = [activity.begin_request(), activity.begin_request()];
+        let requests = [activity.begin_request(false), activity.begin_request(false)];
         activity.keep_alive();
         assert_eq!(both(), (1, 1));
         drop(requests);
         assert_eq!(both(), (0, 1));
 
-        let abandoned = activity.begin_request();
+        let abandoned = activity.begin_request(false);
         activity.close();
         activity.keep_alive();
         assert_eq!(both(), (0, 0));
@@ -163,7 +168,7 @@ mod tests {
         let activity = Activity::new(Arc::default());
         activity.begin_closing();
         let since = activity.state().idle_since;
-        drop(activity.begin_request());
+        drop(activity.begin_request(false));
         activity.keep_alive();
         assert!(activity.state().phase == Phase::Closing && activity.state().idle_since == since);
     }

@@ -83,21 +83,17 @@ impl Admission {
         let namespace = &function.key.namespace;
         let rate = self.limits.namespace_rate.of(namespace);
         let max = self.limits.namespace_in_flight.of(namespace);
-        Ok(Permit {
-            _caller: of_caller,
-            _namespace: self.namespaces.count(namespace, rate, max, &self.stats)?,
-            _share: Some(self.shares.try_take(&function.stats.admitted).ok_or(InvocationError::QueueFull)?),
-            _connection: caller.map(|caller| caller.activity.begin_request()),
-        })
+        let of_namespace = self.namespaces.count(namespace, rate, max, &self.stats)?;
+        let share = self.shares.try_take(&function.stats.admitted).ok_or(InvocationError::QueueFull)?;
+        let busy = caller.map(|caller| caller.activity.begin_request(share.is_function_flooded));
+        Ok(Permit { _caller: of_caller, _namespace: of_namespace, _share: Some(share), _connection: busy })
     }
 
     pub fn admit_to_fallback(&self, caller: &Caller, request: &Request) -> Result<Permit, InvocationError> {
-        Ok(Permit {
-            _caller: self.count_caller(caller, request)?,
-            _namespace: None,
-            _share: Some(self.shares.try_take(&self.fallback_requests).ok_or(InvocationError::QueueFull)?),
-            _connection: Some(caller.activity.begin_request()),
-        })
+        let of_caller = self.count_caller(caller, request)?;
+        let share = self.shares.try_take(&self.fallback_requests).ok_or(InvocationError::QueueFull)?;
+        let busy = caller.activity.begin_request(share.is_function_flooded);
+        Ok(Permit { _caller: of_caller, _namespace: None, _share: Some(share), _connection: Some(busy) })
     }
 
     /// A login does not make its connection busy, so a full router can close one whose body is slow.

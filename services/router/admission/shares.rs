@@ -17,6 +17,8 @@ pub(super) struct Shares {
 
 /// Counts as one request, of its function and of the router, until it is dropped.
 pub(super) struct Share {
+    /// Whether the function already had over an eighth of the router.
+    pub is_function_flooded: bool,
     own: Arc<AtomicUsize>,
     total: Arc<AtomicUsize>,
 }
@@ -28,12 +30,12 @@ impl Shares {
 
     /// `own` counts the function's requests.
     pub fn try_take(&self, own: &Arc<AtomicUsize>) -> Option<Share> {
-        let share = Share { own: own.clone(), total: self.total.clone() };
-        let own = own.fetch_add(1, Relaxed);
+        let earlier = own.fetch_add(1, Relaxed);
         let room = self.capacity.saturating_sub(self.total.fetch_add(1, Relaxed));
-        // Without the reserve, a dozen functions that each took half of what was left would fill the router.
-        let reserve = self.capacity / 8;
-        (own < self.guaranteed || (own < room && room > reserve)).then_some(share)
+        let eighth = self.capacity / 8;
+        let share = Share { is_function_flooded: earlier > eighth, own: own.clone(), total: self.total.clone() };
+        // If the last eighth were shared too, a dozen functions that each took half of what was left would fill the router.
+        (earlier < self.guaranteed || (earlier < room && room > eighth)).then_some(share)
     }
 }
 

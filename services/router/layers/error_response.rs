@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{
     requests::Invocation,
@@ -12,7 +12,7 @@ use crate::{
     contract::TraceId,
     router::{
         error::InvocationError,
-        message::{Local, REQUEST_ID, RequestId, Response, json, plain},
+        message::{Local, REQUEST_ID, RequestId, Response, json, mark_refused, plain},
     },
 };
 
@@ -60,9 +60,7 @@ impl ErrorStyle {
         // It has already been counted for its function or for the fallback.
         response.extensions_mut().remove::<Local>();
         response.headers_mut().insert(COMPONENT, HeaderValue::from_static(error.component()));
-        if let Some(seconds) = error.retry_after() {
-            response.headers_mut().insert(RETRY_AFTER, seconds.into());
-        }
+        mark_refused(&mut response, error);
         response
     }
 }

@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::Either;
-use http::{
-    HeaderValue, Method, StatusCode,
-    header::{CACHE_CONTROL, RETRY_AFTER},
-};
+use http::{HeaderValue, Method, StatusCode, header::CACHE_CONTROL};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use ring::hmac;
 use serde::Deserialize;
@@ -20,7 +17,7 @@ use crate::router::{
     admission::Admission,
     caller::Caller,
     jwt::{Tokens, unix_seconds},
-    message::{Request, Response, json, plain},
+    message::{Request, Response, json, mark_refused, plain},
 };
 
 const MAX_BODY_BYTES: usize = 16 * 1024;
@@ -101,7 +98,7 @@ impl<S: Handler<Request>> Middleware<Request, S> for ServeLogin {
             })),
             Err(error) => {
                 let mut response = plain(error.status(), "too many requests\n");
-                response.headers_mut().extend(error.retry_after().map(|seconds| (RETRY_AFTER, seconds.into())));
+                mark_refused(&mut response, &error);
                 respond(response)
             }
         }

@@ -30,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Server,
+    backoff::REFUSAL_DELAY,
     handshake::{self, Opened},
     scanner::Scanner,
     socket::CallerSocket,
@@ -39,7 +40,7 @@ use super::{
 use crate::router::{
     caller::Caller,
     layers::{Handler, Refusal},
-    message::{Body, HTTP2_STREAM_WINDOW, Request, RequestBody, Response, headers, target},
+    message::{Body, HTTP2_STREAM_WINDOW, Refused, Request, RequestBody, Response, headers, target},
 };
 
 /// Leaves room for large cookies. Over HTTP/1.1 hyper also allows only 100 headers.
@@ -127,6 +128,10 @@ fn builder(client_timeout: Duration) -> auto::Builder<TokioExecutor> {
     http
 }
 
+fn is_refused(response: &Response) -> bool {
+    response.status() == StatusCode::TOO_MANY_REQUESTS && response.extensions().get::<Refused>().is_some()
+}
+
 /// What a connection's requests share. Each request holds a reference until its response begins.
 struct Connection {
     server: Arc<Server>,
@@ -188,7 +193,12 @@ impl Connection {
             } else if !self.keep_alive(&response) {
                 self.go_away.notify_one();
             }
+            let is_delayed = is_refused(&response) && self.server.delays_refusal();
             async move {
+                if is_delayed {
+                    // Boxed, so that the future of a warm request stays small.
+                    Box::pin(sleep(REFUSAL_DELAY)).await;
+                }
                 // Interim responses must be written first. `CallerSocket::poll_flush` wakes this task once they are.
                 poll_fn(|_| if self.caller.has_queued.load(Relaxed) { Poll::Pending } else { Poll::Ready(()) }).await;
                 Ok(response)
@@ -199,8 +209,9 @@ impl Connection {
     /// Decides whether the connection may take another request after this response, and records that.
     fn keep_alive(&self, response: &Response) -> bool {
         // This comes first, so that the connection is not itself taken for an idle one.
-        self.caller.activity.keep_alive();
-        let is_kept = self.server.allows_keep_alive(response.status() == StatusCode::TOO_MANY_REQUESTS);
+        let state = self.caller.activity.keep_alive();
+        let is_from_flood = state.calls_flooded_function || is_refused(response);
+        let is_kept = self.server.allows_keep_alive(is_from_flood);
         if !is_kept {
             self.caller.activity.begin_closing();
         }

@@ -135,7 +135,7 @@ mod tests {
         let busy = open(&mut queue, None, ADDRESS).await;
         let kept = open(&mut queue, None, ADDRESS).await;
         let silent = open(&mut queue, None, ADDRESS).await;
-        let _request = busy.caller.activity.begin_request();
+        let _request = busy.caller.activity.begin_request(false);
         kept.caller.activity.keep_alive();
         let evicted = || [&busy, &kept, &silent].map(|open| open.task.is_aborted());
 

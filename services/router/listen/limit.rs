@@ -33,6 +33,7 @@ const EVICTED_CLOSE_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(crate) struct ConnectionLimit {
     max: usize,
+    max_silent: usize,
     served: Arc<Semaphore>,
     over_limit: Arc<Semaphore>,
     counts: Arc<ConnectionCounts>,
@@ -65,6 +66,7 @@ impl ConnectionLimit {
         }
         Self {
             max: max as usize,
+            max_silent: (files.min(MAX_FILES_USED) / 16) as usize,
             served: Arc::new(Semaphore::new(max as usize)),
             over_limit: Arc::new(Semaphore::new(MAX_OVER_LIMIT)),
             counts: Arc::default(),
@@ -75,6 +77,19 @@ impl ConnectionLimit {
 
     pub fn max(&self) -> usize {
         self.max
+    }
+
+    /// How many connections of one listener may wait outside the limit until they have sent something.
+    pub(super) fn max_silent(&self) -> usize {
+        self.max_silent
+    }
+
+    pub(super) fn available(&self) -> usize {
+        self.served.available_permits()
+    }
+
+    pub(super) fn is_nearly_reached(&self) -> bool {
+        self.available() <= self.max / 4
     }
 
     pub(super) fn new_activity(&self) -> Arc<Activity> {
@@ -106,10 +121,10 @@ impl ConnectionLimit {
     }
 
     /// Near the limit a connection is kept alive only in place of one that has long been idle. Otherwise callers that make
-    /// a request now and then could hold every connection for ever. Refused callers go first, which is usually enough.
-    pub(super) fn allows_keep_alive(&self, was_refused: bool) -> bool {
+    /// a request now and then could hold every connection for ever. A flood's go first, which is usually enough.
+    pub(super) fn allows_keep_alive(&self, is_from_flood: bool) -> bool {
         let in_use = self.counts.in_use();
-        if was_refused {
+        if is_from_flood {
             return in_use <= self.max * 5 / 8;
         }
         in_use <= self.max - self.max / 4 || self.evict(KEEP_ALIVE_GRACE)

@@ -1,5 +1,7 @@
 //! Accepts callers' connections, and serves each with hyper and the [`Stack`].
 
+mod arrivals;
+mod backoff;
 mod connection;
 mod eviction;
 mod handshake;
@@ -22,13 +24,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub(super) use self::limit::ConnectionLimit;
-use self::{limit::Room, tcp::Tcp};
+use self::{arrivals::Arrivals, backoff::Backoff, limit::Room, tcp::Tcp};
 use super::{
     caller::{Caller, Peer, Port},
     stack::Stack,
     upstream::enable_tcp_keepalive,
 };
-use crate::net::accept;
 
 pub(crate) struct Listeners {
     pub public: TcpListener,
@@ -38,6 +39,7 @@ pub(crate) struct Listeners {
 pub(super) struct Server {
     stack: Stack,
     limit: ConnectionLimit,
+    backoff: Backoff,
     is_keep_alive_disabled: AtomicBool,
     connections: TaskTracker,
 }
@@ -45,7 +47,13 @@ pub(super) struct Server {
 impl Server {
     pub fn new(stack: Stack, limit: ConnectionLimit) -> Arc<Self> {
         let is_keep_alive_disabled = AtomicBool::new(false);
-        Arc::new(Self { stack, limit, is_keep_alive_disabled, connections: TaskTracker::new() })
+        Arc::new(Self {
+            stack,
+            limit,
+            backoff: Backoff::new(),
+            is_keep_alive_disabled,
+            connections: TaskTracker::new(),
+        })
     }
 
     /// Starts a task for each connection until `stop`, which also makes those tasks end after their current request.
@@ -53,9 +61,11 @@ impl Server {
         let accept_on = async |listener: Option<TcpListener>, port| {
             let Some(listener) = listener else { return };
             enable_tcp_keepalive(&listener);
-            while let Some((socket, peer)) = stop.run_until_cancelled(accept(&listener)).await {
+            let mut arrivals = Arrivals::new(listener);
+            while let Some((socket, ip)) = stop.run_until_cancelled(arrivals.next(&self.limit, &self.stack.stats)).await
+            {
                 if let Some(room) = self.limit.make_room().await {
-                    self.spawn(socket, peer.ip(), port, room, stop);
+                    self.spawn(socket, ip, port, room, stop);
                 }
             }
         };
@@ -88,7 +98,12 @@ impl Server {
         self.is_keep_alive_disabled.store(true, Relaxed);
     }
 
-    fn allows_keep_alive(&self, was_refused: bool) -> bool {
-        !self.is_keep_alive_disabled.load(Relaxed) && self.limit.allows_keep_alive(was_refused)
+    /// The last connections are never tied up in this way, since new callers need them to come free quickly.
+    fn delays_refusal(&self) -> bool {
+        self.backoff.is_due() && self.limit.available() > self.limit.max() / 8
+    }
+
+    fn allows_keep_alive(&self, is_from_flood: bool) -> bool {
+        !self.is_keep_alive_disabled.load(Relaxed) && self.limit.allows_keep_alive(is_from_flood)
     }
 }

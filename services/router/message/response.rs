@@ -6,7 +6,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use http_body::{Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 
@@ -61,6 +64,18 @@ impl http_body::Body for Body {
 /// An extension that marks a response which the router made without invoking a function or the fallback.
 #[derive(Clone)]
 pub(crate) struct Local;
+
+/// An extension that marks the router's own 429, as opposed to a function's.
+#[derive(Clone)]
+pub(crate) struct Refused;
+
+/// Adds `Retry-After` and [`Refused`] if the error is one that a caller should retry later.
+pub(crate) fn mark_refused(response: &mut Response, error: &InvocationError) {
+    if let Some(seconds) = error.retry_after() {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        response.extensions_mut().insert(Refused);
+    }
+}
 
 /// A [`Local`] response in plain text.
 pub(crate) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response {

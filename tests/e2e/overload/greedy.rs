@@ -40,6 +40,30 @@ async fn idle_connections_and_slow_bodies_of_every_kind_make_room() {
     .await;
 }
 
+#[tokio::test]
+async fn a_flood_gives_up_its_connections_before_a_quiet_caller_has_to() {
+    let fixture = Fixture::new();
+    let flooded = fixture.specs.apply(&Function::new("flooded").with("requestsPerPod", 16));
+    let quiet = fixture.specs.apply(&Function::new("quiet"));
+    let (_executor, router) = serve(&fixture, &["--max-connections=32"]).await;
+    let address = router.router_address();
+    let is_kept = async |connection: &mut RawConnection| !connection.response().await.0.contains("connection: close");
+    let mut open = Vec::new();
+    for _ in 0..7 {
+        open.push(RawConnection::open(address, &get("/")).await);
+        assert!(is_kept(open.last_mut().unwrap()).await);
+    }
+    for count in 1..=15 {
+        open.push(RawConnection::open(address, &get(&format!("{flooded}?hold=end"))).await);
+        fixture.probe.until_request("flooded", count).await;
+    }
+
+    // With these two, 24 of the 32 connections are in use.
+    let mut of_quiet = RawConnection::open(address, &get(&quiet)).await;
+    assert!(is_kept(&mut of_quiet).await);
+    assert!(!is_kept(&mut RawConnection::open(address, &get(&flooded)).await).await);
+}
+
 fn get(path: &str) -> String {
     format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n")
 }
