@@ -4,7 +4,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::contract::Revision;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Digest(pub [u8; 16]);
 
 impl Digest {

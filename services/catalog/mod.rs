@@ -9,6 +9,7 @@ mod digest;
 mod fixtures;
 mod folder;
 mod language;
+mod literals;
 mod model;
 mod objects;
 mod problem;
@@ -17,7 +18,8 @@ mod store;
 pub(crate) mod unsafe_fields;
 
 pub(crate) use cluster::{
-    ClusterSnapshot, Condition, IngressConfig, StoredMetadata, StoredObject, check_cluster, watch_cluster,
+    Condition, IngressConfig, LiteralError, StoredChanges, StoredMetadata, StoredObject, check_cluster, read_literal,
+    watch_cluster,
 };
 pub(crate) use folder::{Report, SpecFolder};
 pub(crate) use language::Language;

@@ -13,6 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
+use super::literals::StoredLiteral;
 use crate::contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid};
 
 /// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
@@ -166,6 +167,8 @@ impl fmt::Debug for Variables {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Archive {
     Literal(Bytes),
+    /// The literal of a cluster's Package. It must be read before a pod can load it.
+    Stored(Arc<StoredLiteral>),
     Url {
         url: String,
         /// Lower-case hex.

@@ -53,7 +53,7 @@ impl Check {
     async fn check_cluster(&self) -> anyhow::Result<ExitCode> {
         let scope = self.scope.resolve()?;
         let fission = Namespace::new(&self.fission_namespace)?;
-        let client = kube::Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
+        let client = crate::kubernetes::connect().await.context("cannot find a cluster (set KUBECONFIG)")?;
         let found = tokio::time::timeout(CLUSTER_TIMEOUT, check_cluster(&client, &scope, &fission)).await;
         let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;
         Self::print(&found.findings, found.functions, found.triggers)

@@ -64,7 +64,7 @@ impl Candidate<'_> {
     }
 
     async fn connect(&self) -> anyhow::Result<kube::Client> {
-        let client = kube::Client::try_default().await;
+        let client = crate::kubernetes::connect().await;
         let client =
             client.context("cannot find a cluster (set KUBECONFIG, or give --specs DIR to run without one)")?;
         let client = with_deadline(client, REQUEST_TIMEOUT);

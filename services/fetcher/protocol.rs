@@ -105,6 +105,7 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
         package: match &code.archive {
             Archive::Literal(bytes) => Package::Base64(BASE64_STANDARD.encode(bytes)),
             Archive::Url { url, sha256 } => Package::Download { url: url.clone(), sha256: sha256.clone() },
+            Archive::Stored(_) => bail!("the package's literal has not been read"),
             Archive::File(_) | Archive::Tree(_) => bail!("a pod cannot load files of the executor's machine"),
         },
         entry_point: code.entry_point.clone(),

@@ -65,6 +65,11 @@ impl ApiError {
         matches!(self.code(), Some(NOT_FOUND | CONFLICT))
     }
 
+    /// Whether the API server is out of reach or overloaded, so that any other call would fail too.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Transport(_)) || matches!(self.code(), Some(429 | 502 | 503 | 504))
+    }
+
     /// The message for a failed list or watch, where 404 means that the whole kind is unknown.
     pub fn describe_list_failure(&self) -> String {
         match self {

@@ -2,16 +2,22 @@
 
 pub(crate) mod api;
 pub(crate) mod backoff;
+mod client;
+mod connections;
 pub(crate) mod deadline;
+mod fair;
 pub(crate) mod fission_variables;
 pub(crate) mod labels;
+mod pages;
 mod watch;
 
 pub(crate) use self::{
     api::ApiError,
     backoff::RetryTimer,
+    client::connect,
+    fair::{FairSemaphore, Queues},
     labels::{Installation, Labels},
-    watch::{WatchEvent, watch},
+    watch::{WatchEvent, watch, watch_with_list_limit},
 };
 
 /// Parses a Kubernetes quantity such as `250m` or `16Mi`.

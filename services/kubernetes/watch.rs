@@ -1,13 +1,16 @@
 //! The one watch loop: kube's watcher, with back-off, logging of outages, and lists that arrive whole.
 
-use std::{fmt::Debug, mem, time::Duration};
+use std::{fmt::Debug, mem, sync::Arc, time::Duration};
 
 use backon::ExponentialBuilder;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
-use tokio::time::sleep;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::sleep,
+};
 use tracing::{info, warn};
 
 use super::{
@@ -48,8 +51,23 @@ pub(crate) fn watch<K, T: Send + 'static>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
+    watch_with_list_limit(api, config, what, Arc::new(Semaphore::new(1)), trim)
+}
+
+/// Like [`watch`], but each list waits for one of the permits of `lists`, which limits how many run at once.
+pub(crate) fn watch_with_list_limit<K, T: Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: String,
+    lists: Arc<Semaphore>,
+    trim: impl Fn(K) -> Option<T> + Send + 'static,
+) -> BoxStream<'static, WatchEvent<K, T>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
     let start = Box::new(move || watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed());
-    let watch = Watch { events: start(), start, trim: Box::new(trim), what, outage: Outage::default() };
+    let trim = Box::new(trim);
+    let watch = Watch { events: start(), start, trim, what, lists, list_permit: None, outage: Outage::default() };
     stream::unfold(watch, |mut watch| async move { Some((watch.next().await?, watch)) }).boxed()
 }
 
@@ -60,6 +78,8 @@ struct Watch<K, T> {
     events: Events<K>,
     trim: Box<dyn Fn(K) -> Option<T> + Send>,
     what: String,
+    lists: Arc<Semaphore>,
+    list_permit: Option<OwnedSemaphorePermit>,
     outage: Outage,
 }
 
@@ -82,9 +102,14 @@ impl<K, T> Watch<K, T> {
                 sleep(delay).await;
             }
             match self.events.next().await? {
-                Ok(Event::Init) => return Some(WatchEvent::ListStarted),
+                // kube sends the request only when it is polled again.
+                Ok(Event::Init) => {
+                    self.list_permit = self.lists.clone().acquire_owned().await.ok();
+                    return Some(WatchEvent::ListStarted);
+                }
                 Ok(Event::InitApply(object)) => listed.extend((self.trim)(object)),
                 Ok(Event::InitDone) => {
+                    self.list_permit = None;
                     if !self.outage.is_watch_refused {
                         self.end_outage();
                     }
@@ -98,6 +123,7 @@ impl<K, T> Watch<K, T> {
                 }
                 Ok(Event::Delete(object)) => return Some(WatchEvent::Deleted(object)),
                 Err(error) => {
+                    self.list_permit = None;
                     let error = self.back_off(error);
                     if error.code() == Some(FORBIDDEN) {
                         return Some(WatchEvent::Forbidden(error));

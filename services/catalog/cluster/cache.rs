@@ -2,19 +2,20 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    mem,
     sync::Arc,
 };
 
 use tracing::{info, warn};
 
 use super::{
-    snapshot::{ClusterSnapshot, StoredMetadata, StoredObject},
     source::{Source, sources, sources_in},
+    stored::{StoredChanges, StoredMetadata, StoredObject},
     updates::{Observation, ParsedObject, Update},
 };
 use crate::{
     catalog::{
-        Namespaces, Scope,
+        Change, Namespaces, Scope,
         objects::{Id, Kind, Object, Version},
         store::Store,
     },
@@ -56,7 +57,9 @@ pub(super) struct Cache {
     unlisted: HashSet<Source>,
     forbidden: HashSet<Source>,
     objects: HashMap<Namespace, HashMap<Id, Entry>>,
-    records: HashMap<Id, Arc<StoredMetadata>>,
+    records: HashMap<Namespace, HashMap<Id, Arc<StoredMetadata>>>,
+    /// The Functions and triggers that have changed since `take_stored_changes`.
+    changed: HashSet<Id>,
     /// The namespaces whose objects are in the store.
     in_store: BTreeSet<Namespace>,
     pub store: Store,
@@ -89,21 +92,39 @@ impl Cache {
         self.unlisted.iter().filter_map(namespace).collect()
     }
 
-    pub fn snapshot(&self, unlisted: &BTreeSet<Namespace>) -> ClusterSnapshot {
-        let mut snapshot = ClusterSnapshot { unlisted: unlisted.clone(), ..ClusterSnapshot::default() };
-        for (id, record) in self.records.iter().filter(|(id, _)| self.serves(&id.key.namespace)) {
-            let entry = self.objects.get(&id.key.namespace).and_then(|entries| entries.get(id));
-            let record = record.clone();
-            let problem = entry.and_then(|entry| entry.problem.clone());
+    /// Notes the Functions and triggers that are now served differently, although they may not have been edited.
+    pub fn mark_changed(&mut self, batch: &[Change]) {
+        self.changed.extend(batch.iter().filter_map(|change| match change {
+            Change::Function(function) => Some(Kind::Function.id(function.config.meta.key())),
+            Change::FunctionRemoved(key) => Some(Kind::Function.id(key)),
+            Change::Trigger(trigger) => Some(Kind::Trigger.id(&trigger.key)),
+            Change::TriggerRemoved(key) => Some(Kind::Trigger.id(key)),
+            Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => None,
+        }));
+    }
+
+    pub fn take_stored_changes(&mut self, unlisted: &BTreeSet<Namespace>) -> StoredChanges {
+        let mut changes = StoredChanges { unlisted: unlisted.clone(), ..StoredChanges::default() };
+        for id in mem::take(&mut self.changed) {
             if id.kind == Kind::Function {
-                let served = self.store.functions.get(&id.key).cloned();
-                snapshot.functions.push(StoredObject { record, served, problem });
+                changes.functions.push((id.key.clone(), self.stored(&id, self.store.functions.get(&id.key))));
             } else {
-                let served = self.store.triggers.get(&id.key).cloned();
-                snapshot.triggers.push(StoredObject { record, served, problem });
+                changes.triggers.push((id.key.clone(), self.stored(&id, self.store.triggers.get(&id.key))));
             }
         }
-        snapshot
+        changes
+    }
+
+    fn stored<T>(&self, id: &Id, served: Option<&Arc<T>>) -> Option<StoredObject<T>> {
+        let namespace = &id.key.namespace;
+        let record = self.records.get(namespace).filter(|_| self.serves(namespace))?.get(id)?.clone();
+        let entry = self.objects.get(namespace).and_then(|entries| entries.get(id));
+        Some(StoredObject { record, served: served.cloned(), problem: entry.and_then(|entry| entry.problem.clone()) })
+    }
+
+    /// Whether the namespace is served may have changed, and with it which of its objects are reported.
+    fn mark_namespace_changed(&mut self, namespace: &Namespace) {
+        self.changed.extend(self.records.get(namespace).into_iter().flat_map(HashMap::keys).cloned());
     }
 
     pub fn apply(&mut self, update: Update) {
@@ -118,9 +139,12 @@ impl Cache {
                 if self.unlisted.remove(&source) {
                     let namespaces = match source {
                         Source::Objects(_, Some(namespace)) => vec![namespace],
-                        _ => self.objects.keys().cloned().collect(),
+                        _ => self.objects.keys().chain(self.records.keys()).cloned().collect(),
                     };
-                    namespaces.iter().for_each(|namespace| self.sync_namespace(namespace));
+                    for namespace in &namespaces {
+                        self.sync_namespace(namespace);
+                        self.mark_namespace_changed(namespace);
+                    }
                 }
             }
         }
@@ -140,10 +164,7 @@ impl Cache {
             let missing = self.matching.iter().filter(|name| !namespaces.contains(name));
             return missing.map(|name| Observation::Namespace { name: name.clone(), is_selected: false }).collect();
         };
-        let is_covered = |namespace: &Namespace| only.as_ref().is_none_or(|only| only == namespace);
-        let objects =
-            self.objects.iter().filter(|(namespace, _)| is_covered(namespace)).flat_map(|(_, all)| all.keys());
-        let known = objects.chain(self.records.keys().filter(|id| is_covered(&id.key.namespace)));
+        let known = ids_in(&self.objects, only.as_ref()).chain(ids_in(&self.records, only.as_ref()));
         known.filter(|id| id.kind == *kind && !ids.contains(id)).cloned().map(Observation::deleted).collect()
     }
 
@@ -155,19 +176,33 @@ impl Cache {
                     None => self.remove(&id),
                 }
                 self.sync_namespace(&id.key.namespace);
-                match record {
-                    Some(record) => self.records.insert(id, record),
-                    None => self.records.remove(&id),
-                };
+                self.set_record(id, record);
             }
             Observation::Namespace { name, is_selected } => {
                 if is_selected && self.matching.insert(name.clone()) {
                     info!("the namespace {name} matches the selector");
+                    self.mark_namespace_changed(&name);
                 } else if !is_selected && self.matching.remove(&name) {
                     info!("the namespace {name} no longer matches the selector");
+                    self.mark_namespace_changed(&name);
                 }
                 self.sync_namespace(&name);
             }
+        }
+    }
+
+    fn set_record(&mut self, id: Id, record: Option<Arc<StoredMetadata>>) {
+        let namespace = &id.key.namespace;
+        if let Some(record) = record {
+            self.records.entry(namespace.clone()).or_default().insert(id.clone(), record);
+            self.changed.insert(id);
+        } else if let Some(records) = self.records.get_mut(namespace)
+            && records.remove(&id).is_some()
+        {
+            if records.is_empty() {
+                self.records.remove(namespace);
+            }
+            self.changed.insert(id);
         }
     }
 
@@ -236,4 +271,16 @@ impl Cache {
             }
         }
     }
+}
+
+/// The ids in one namespace or, given `None`, in all.
+fn ids_in<'a, T>(
+    all: &'a HashMap<Namespace, HashMap<Id, T>>,
+    only: Option<&Namespace>,
+) -> impl Iterator<Item = &'a Id> {
+    let namespaces: Vec<_> = match only {
+        Some(namespace) => all.get(namespace).into_iter().collect(),
+        None => all.values().collect(),
+    };
+    namespaces.into_iter().flat_map(HashMap::keys)
 }

@@ -6,9 +6,10 @@
 mod cache;
 mod check;
 mod document;
+mod literal;
 mod publisher;
-mod snapshot;
 mod source;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod updates;
@@ -23,10 +24,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{cache::Cache, publisher::Publisher};
+use self::{cache::Cache, publisher::Publisher, updates::Watches};
 pub(crate) use self::{
     check::check_cluster,
-    snapshot::{ClusterSnapshot, Condition, IngressConfig, StoredMetadata, StoredObject},
+    literal::{LiteralError, read_literal},
+    stored::{Condition, IngressConfig, StoredChanges, StoredMetadata, StoredObject},
 };
 use super::{Change, Scope};
 use crate::supervisor;
@@ -40,40 +42,41 @@ const FETCH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Follows the cluster until the receiver is dropped. The first batch comes once every namespace has been either read
 /// or refused, however long that takes, and ends with `Change::UnlistedNamespaces`.
 ///
-/// From then on a snapshot is sent whenever something has changed and the last one has been taken.
+/// From then on the second receiver gets the stored objects that have changed, whenever it has taken the last ones.
 pub(crate) fn watch_cluster(
     client: Client,
     scope: Scope,
-) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<ClusterSnapshot>) {
-    let (snapshots, snapshot_receiver) = mpsc::channel(1);
+) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<StoredChanges>) {
+    let (stored, stored_receiver) = mpsc::channel(1);
     let (batches, receiver) = mpsc::channel(1);
     supervisor::spawn("cluster catalog", async move {
         tokio::select! {
-            () = run(client, Arc::new(scope), &batches, &snapshots) => {}
+            () = run(client, Arc::new(scope), &batches, &stored) => {}
             () = batches.closed() => {}
         }
     });
-    (receiver, snapshot_receiver)
+    (receiver, stored_receiver)
 }
 
 async fn run(
     client: Client,
     scope: Arc<Scope>,
     batches: &mpsc::Sender<Vec<Change>>,
-    snapshots: &mpsc::Sender<ClusterSnapshot>,
+    stored: &mpsc::Sender<StoredChanges>,
 ) {
     let (sender, mut updates) = mpsc::channel(QUEUED_UPDATES);
+    let shared = Watches::new(client.clone(), scope.clone(), sender);
     let mut watches = JoinSet::new();
     for source in source::sources(&scope.namespaces) {
         if source.is_metadata_only() {
-            watches.spawn(updates::watch::<true>(source, client.clone(), scope.clone(), sender.clone()));
+            watches.spawn(updates::watch::<true>(source, shared.clone()));
         } else {
-            watches.spawn(updates::watch::<false>(source, client.clone(), scope.clone(), sender.clone()));
+            watches.spawn(updates::watch::<false>(source, shared.clone()));
         }
     }
     let mut cache = Cache::new(&scope);
     let mut publisher = Publisher::new();
-    let mut is_snapshot_due = false;
+    let mut has_stored_changes = false;
     loop {
         let wait = if cache.store.data_to_fetch().is_empty() { Duration::MAX } else { FETCH_RETRY_INTERVAL };
         tokio::select! {
@@ -83,11 +86,11 @@ async fn run(
                     continue;
                 }
             }
-            Ok(permit) = snapshots.reserve(), if is_snapshot_due => {
+            Ok(permit) = stored.reserve(), if has_stored_changes => {
                 if let Some(unlisted) = &publisher.unlisted {
-                    permit.send(cache.snapshot(unlisted));
+                    permit.send(cache.take_stored_changes(unlisted));
                 }
-                is_snapshot_due = false;
+                has_stored_changes = false;
                 continue;
             }
             // Only a panic ends a watch. The catalog then ends too, rather than go on serving stale objects.
@@ -98,7 +101,7 @@ async fn run(
             cache.apply(update);
         }
         let batch = publisher.next_batch(&mut cache, |id| Box::pin(source::fetch(client.clone(), id))).await;
-        is_snapshot_due = true;
+        has_stored_changes = true;
         for change in &batch {
             if let Change::Function(function) = change
                 && let Some(cause) = function.fault()

@@ -4,10 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use super::{cache::Cache, source::Fetched};
@@ -18,6 +15,7 @@ use crate::{
         store::Store,
     },
     contract::Namespace,
+    kubernetes::FairSemaphore,
 };
 
 const FETCHES_AT_ONCE: usize = 16;
@@ -36,7 +34,7 @@ pub(super) struct Publisher {
     /// The running fetches. Pass each result to `finish_fetch`.
     pub fetches: FuturesUnordered<BoxFuture<'static, FetchResult>>,
     running_ids: BTreeSet<Id>,
-    permits: Arc<Semaphore>,
+    permits: Arc<FairSemaphore>,
     /// The objects whose failed fetch has been logged already.
     failing: BTreeSet<Id>,
 }
@@ -53,7 +51,7 @@ impl Publisher {
             unlisted: None,
             fetches: FuturesUnordered::new(),
             running_ids: BTreeSet::new(),
-            permits: Arc::new(Semaphore::new(FETCHES_AT_ONCE)),
+            permits: Arc::new(FairSemaphore::new(FETCHES_AT_ONCE)),
             failing: BTreeSet::new(),
         }
     }
@@ -82,6 +80,7 @@ impl Publisher {
             self.unlisted = Some(unlisted.clone());
             batch.push(Change::UnlistedNamespaces(unlisted));
         }
+        cache.mark_changed(&batch);
         batch
     }
 
@@ -95,8 +94,8 @@ impl Publisher {
             let permits = self.permits.clone();
             let is_retry = self.failing.contains(&id);
             let read = async move {
-                let _permit = permits.acquire().await;
-                let fetched = if is_retry { request.await } else { log_if_slow(&id, request).await };
+                let request = async { if is_retry { request.await } else { log_if_slow(&id, request).await } };
+                let fetched = permits.run(&id.key.namespace, request).await;
                 FetchResult { id, asked, fetched }
             };
             self.fetches.push(read.boxed());

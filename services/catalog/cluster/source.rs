@@ -20,7 +20,7 @@ const KINDS: [Kind; 6] =
 /// Leaves out the types of Secret that are many or large, and that no function should read.
 const SECRET_SELECTOR: &str =
     "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=bootstrap.kubernetes.io/token";
-/// Pages are small, since a Package can hold a megabyte and a page is in memory all at once.
+/// A page is in memory all at once, and takes about ten times the room of its text.
 const PAGE_SIZE: u32 = 100;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 

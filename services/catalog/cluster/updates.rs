@@ -5,17 +5,23 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use kube::Client;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
-use super::{document::Document, snapshot::StoredMetadata, source::Source};
+use super::{document::Document, literal, source::Source, stored::StoredMetadata};
 use crate::{
     catalog::{
         Scope,
+        literals::LiteralCache,
         objects::{FAILED_BUILD, Id, Kind, Object, Package, Parsed, Version, unsupported},
     },
     contract::Namespace,
     kubernetes::{self, WatchEvent},
 };
+
+/// How much of the Packages' literals is kept in memory.
+const MAX_LITERAL_BYTES: usize = 16 << 20;
+/// Each list has a page in memory, and a fixed list of namespaces has six lists for each.
+const LISTS_AT_ONCE: usize = 8;
 
 pub(super) enum Update {
     /// A complete list of a source's objects.
@@ -68,6 +74,15 @@ impl Observation {
         Some(Self::Object { id, spec: Some(Box::new(ParsedObject { version, object, warnings })), record })
     }
 
+    pub fn with_literal_in(mut self, cache: &Arc<LiteralCache>) -> Self {
+        if let Self::Object { id, spec: Some(parsed), .. } = &mut self
+            && let Ok(object) = &mut parsed.object
+        {
+            literal::move_to_cache(id, &parsed.version, object, cache);
+        }
+        self
+    }
+
     pub fn deleted(id: Id) -> Self {
         Self::Object { id, spec: None, record: None }
     }
@@ -84,16 +99,32 @@ impl Observation {
     }
 }
 
-/// Sends updates until nobody receives them.
-pub(super) async fn watch<const METADATA_ONLY: bool>(
-    source: Source,
+/// What all the watches of a catalog have in common.
+#[derive(Clone)]
+pub(super) struct Watches {
     client: Client,
     scope: Arc<Scope>,
+    literals: Arc<LiteralCache>,
+    lists: Arc<Semaphore>,
     updates: mpsc::Sender<Update>,
-) {
+}
+
+impl Watches {
+    pub fn new(client: Client, scope: Arc<Scope>, updates: mpsc::Sender<Update>) -> Self {
+        let literals = LiteralCache::new(MAX_LITERAL_BYTES);
+        Self { client, scope, literals, lists: Arc::new(Semaphore::new(LISTS_AT_ONCE)), updates }
+    }
+}
+
+/// Sends updates until nobody receives them.
+pub(super) async fn watch<const METADATA_ONLY: bool>(source: Source, watches: Watches) {
+    let Watches { client, scope, literals, lists, updates } = watches;
     let watched = source.clone();
-    let parse = move |document: Document<METADATA_ONLY>| Observation::of(&watched, &document.body, &scope);
-    let mut events = kubernetes::watch(source.api(&client), source.config(), source.to_string(), parse);
+    let parse = move |document: Document<METADATA_ONLY>| {
+        Some(Observation::of(&watched, &document.body, &scope)?.with_literal_in(&literals))
+    };
+    let mut events =
+        kubernetes::watch_with_list_limit(source.api(&client), source.config(), source.to_string(), lists, parse);
     while let Some(event) = events.next().await {
         let update = match event {
             WatchEvent::ListStarted => None,

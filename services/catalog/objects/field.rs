@@ -160,6 +160,10 @@ impl<'a> Field<'a> {
     }
 
     pub fn base64(&self) -> Parsed<Bytes> {
+        // Most text has no white space to remove, and a literal is long enough for that to matter.
+        if let Some(Ok(bytes)) = self.value.as_str().map(|text| BASE64.decode(text)) {
+            return Ok(bytes.into());
+        }
         let mut text = self.text()?;
         text.retain(|c| !c.is_ascii_whitespace());
         // The decoder's own error would quote a byte of the value.

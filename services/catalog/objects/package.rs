@@ -1,5 +1,7 @@
 //! Parses a Package, and the `ArchiveUploadSpec` with which a spec folder gives it local files.
 
+use serde_json::Value;
+
 use super::{Field, Id, Parsed};
 use crate::catalog::{
     Archive,
@@ -44,10 +46,7 @@ impl Package {
         let status = root.get("status.buildstatus")?;
         let deployment = root.get("spec.deployment")?;
         let has_source = root.get("spec.source.literal")?.is_set() || root.get("spec.source.url")?.is_set();
-        let earlier = || match Self::deployed(&deployment) {
-            Ok(Self::Ready(content)) => Some(content),
-            _ => None,
-        };
+        let earlier = || Self::deployment_archive(root.value());
         match status.text()?.as_str() {
             "succeeded" | "none" => Self::deployed(&deployment),
             // `pending` is the CRD's default. Without Fission's webhook nothing changes it.
@@ -57,6 +56,14 @@ impl Package {
             "pending" | "running" => Ok(Self::Building(earlier())),
             "failed" => Ok(Self::Failed(earlier())),
             _ => Err(status.error("must be pending, running, succeeded, failed or none")),
+        }
+    }
+
+    /// The archive in a cluster's Package, whatever the status of its build.
+    pub fn deployment_archive(document: &Value) -> Option<Content> {
+        match Self::deployed(&Field::root(document).get("spec.deployment").ok()?) {
+            Ok(Self::Ready(content)) => Some(content),
+            _ => None,
         }
     }
 

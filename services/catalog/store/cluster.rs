@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem,
     sync::Arc,
 };
 
@@ -13,12 +14,6 @@ use crate::{
     catalog::objects::{Content, FunctionSpec, Id, Kind, Object, Package, Version},
     contract::Namespace,
 };
-
-pub(super) struct Fetched {
-    version: Version,
-    /// The object changed while it was being read, so it must be read again.
-    is_outdated: bool,
-}
 
 #[derive(Clone)]
 pub(super) struct LastGood {
@@ -49,11 +44,11 @@ impl Store {
 
     /// Like `upsert`, but keeps the data of a Secret or ConfigMap if it was fetched at this version.
     pub fn upsert_from_cluster(&mut self, id: Id, version: Version, object: Object) {
-        if let Some(fetched) = self.fetched.get_mut(&id).filter(|fetched| fetched.version == version)
+        self.outdated.remove(&id);
+        if self.fetched.get(&id) == Some(&version)
             && let Some((watched, _)) = self.objects.get_mut(&id)
         {
             *watched = version;
-            fetched.is_outdated = false;
         } else {
             self.fetched.remove(&id);
             self.upsert(id, version, object);
@@ -64,8 +59,8 @@ impl Store {
     pub fn data_to_fetch(&self) -> BTreeMap<Id, Version> {
         let needed = self.incomplete_functions.iter().flat_map(|key| self.index.reads(&Kind::Function.id(key)));
         let unfetched = needed.filter(|id| matches!(self.objects.get(id), Some((_, Object::Unfetched))));
-        let outdated = self.fetched.iter().filter(|(_, fetched)| fetched.is_outdated).map(|(id, _)| id);
-        unfetched.chain(outdated).filter_map(|id| Some((id.clone(), self.objects.get(id)?.0.clone()))).collect()
+        let ids = unfetched.chain(&self.outdated);
+        ids.filter_map(|id| Some((id.clone(), self.objects.get(id)?.0.clone()))).collect()
     }
 
     /// Supplies data that was asked for at the version `asked`, and found at the version `read`.
@@ -75,16 +70,25 @@ impl Store {
     pub fn set_data(&mut self, id: Id, asked: &Version, read: Version, data: Object) {
         let Some((watched, object)) = self.objects.get_mut(&id) else { return };
         *object = data;
-        let is_outdated = watched != asked && *watched != read;
-        self.fetched.insert(id.clone(), Fetched { version: read, is_outdated });
+        if watched != asked && *watched != read {
+            self.outdated.insert(id.clone());
+        } else {
+            self.outdated.remove(&id);
+        }
+        self.fetched.insert(id.clone(), read);
+        // Its last reader may have gone while it was being fetched.
+        self.maybe_unused.insert(id.clone());
         self.edited.insert(id);
     }
 
     /// Drops the data that no function reads any more.
     pub fn drop_unused_data(&mut self) {
-        for (id, _) in self.fetched.extract_if(.., |id, _| self.index.readers(id).next().is_none()) {
-            if let Some((_, object)) = self.objects.get_mut(&id) {
-                *object = Object::Unfetched;
+        for id in mem::take(&mut self.maybe_unused) {
+            if self.index.readers(&id).next().is_none() && self.fetched.remove(&id).is_some() {
+                self.outdated.remove(&id);
+                if let Some((_, object)) = self.objects.get_mut(&id) {
+                    *object = Object::Unfetched;
+                }
             }
         }
     }

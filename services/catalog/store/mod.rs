@@ -11,16 +11,12 @@ mod tests;
 mod variables;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     mem,
     sync::Arc,
 };
 
-use self::{
-    cluster::{Fetched, LastGood},
-    index::ReverseIndex,
-    resolve::Resolver,
-};
+use self::{cluster::LastGood, index::ReverseIndex, resolve::Resolver};
 use super::{
     Change, Environment, Function, Severity,
     objects::{FunctionSpec, Id, Kind, Object, Version},
@@ -44,8 +40,12 @@ pub(super) struct Store {
     shared: BTreeSet<Namespace>,
     /// The served namespaces whose objects are not in the store yet.
     pub unlisted: BTreeSet<Namespace>,
-    /// The Secrets and ConfigMaps of a cluster whose data is held.
-    fetched: BTreeMap<Id, Fetched>,
+    /// The Secrets and ConfigMaps of a cluster whose data is held, with the version at which it was read.
+    fetched: HashMap<Id, Version>,
+    /// Those of them that changed while they were being read, and so must be read again.
+    outdated: BTreeSet<Id>,
+    /// Those of them that may have lost their last reader.
+    maybe_unused: BTreeSet<Id>,
     objects: HashMap<Id, (Version, Object)>,
     edited: BTreeSet<Id>,
     index: ReverseIndex,
@@ -162,6 +162,7 @@ impl Store {
     }
 
     fn record(&mut self, id: Id, reads: Vec<Id>, fault: Option<ResolveError>) {
+        self.maybe_unused.extend(self.index.reads(&id).iter().filter(|read| self.fetched.contains_key(read)).cloned());
         self.index.replace(&id, reads);
         match fault {
             Some(fault) => self.faults.insert(id, fault),

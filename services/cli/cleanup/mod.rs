@@ -45,7 +45,7 @@ pub(super) struct Cleanup {
 
 impl Cleanup {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let client = Client::try_default().await.context("cannot find a cluster (set KUBECONFIG)")?;
+        let client = crate::kubernetes::connect().await.context("cannot find a cluster (set KUBECONFIG)")?;
         let installation =
             Installation { instance: self.instance.clone(), namespace: Namespace::new(&self.own_namespace)? };
         if let Some(executor) = with_timeout(executor::find(&client, &installation, self.namespace.as_deref())).await? {

@@ -19,5 +19,6 @@ mod pod_spec;
 mod replicas;
 mod restart;
 mod runbook;
+mod scale;
 mod traces;
 mod upgrade;

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     catalog::{
         Namespaces, Scope, Severity,
+        literals::LiteralCache,
         objects::{Id, Kind, Object},
         store::Store,
     },
@@ -105,8 +106,11 @@ pub(crate) async fn check_cluster(
 async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<Vec<(Id, ParsedObject)>> {
     let mut objects = Vec::new();
     let mut selected = BTreeSet::new();
+    // No pod will need a literal, so none is kept.
+    let literals = LiteralCache::new(0);
     for source in source::sources(&scope.namespaces) {
-        let each = |document: Value| match Observation::of(&source, &document, scope) {
+        let observe = |document: &Value| Some(Observation::of(&source, document, scope)?.with_literal_in(&literals));
+        let each = |document: Value| match observe(&document) {
             Some(Observation::Namespace { name, .. }) => drop(selected.insert(name)),
             Some(Observation::Object { id, spec: Some(mut parsed), .. }) => {
                 parsed.warnings.extend(differences::of(id.kind, &document));

@@ -2,6 +2,7 @@ mod api_server;
 mod namespaces;
 mod outages;
 mod revisions;
+mod scale;
 
 use std::{
     cell::RefCell,
@@ -17,7 +18,7 @@ use super::{
     cache::Cache,
     publisher::Publisher,
     source::{Source, sources},
-    updates::{Observation, Update},
+    updates::{Observation, Update, Watches},
 };
 use crate::{
     catalog::{

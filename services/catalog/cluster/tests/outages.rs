@@ -46,12 +46,8 @@ async fn a_broken_watch_resumes_an_expired_one_lists_again_and_half_a_list_count
     });
     let (sender, mut updates) = mpsc::channel(1);
     let source = Source::Objects(Kind::ConfigMap, None);
-    tokio::spawn(super::super::updates::watch::<true>(
-        source,
-        kube::Client::new(server, "default"),
-        Arc::default(),
-        sender,
-    ));
+    let watches = Watches::new(kube::Client::new(server, "default"), Arc::default(), sender);
+    tokio::spawn(super::super::updates::watch::<true>(source, watches));
 
     for count in [3, 2] {
         let update = timeout(Duration::from_secs(30), updates.recv()).await.unwrap();

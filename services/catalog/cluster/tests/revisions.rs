@@ -136,8 +136,8 @@ fn a_trigger_that_comes_to_name_an_alias_or_a_version_loses_its_route() {
         let mut fixture = Fixture::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
         let batch = fixture.set("HTTPTrigger a/f", path, json!("async"));
         assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{path}: {batch:?}");
-        let snapshot = fixture.cache.snapshot(&names(&[]));
-        assert!(snapshot.triggers[0].problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
+        let (_, stored) = fixture.cache.take_stored_changes(&names(&[])).triggers.remove(0);
+        assert!(stored.unwrap().problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeSet,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,11 +29,16 @@ use crate::{
     contract::{Namespace, RouterId},
     executor::backend::Crash,
     fetcher::Loader,
+    kubernetes::FairSemaphore,
     supervisor,
 };
 
 /// How many background calls may be in flight. A cold start's own calls do not queue behind them.
 const MAX_BACKGROUND_CALLS: usize = 16;
+/// The same for the calls that a cold start waits for. The API server would refuse many more from one account.
+const MAX_START_CALLS: usize = 64;
+/// The same for the lists with which watches begin. A fixed list of namespaces has several for each.
+const MAX_LISTS: usize = 8;
 /// How many crashes may wait for the executor to read them. One more drops the oldest.
 const MAX_QUEUED_CRASHES: usize = 1024;
 /// Tasks that wait for a namespace to change also wake this often, since some conditions depend on the time.
@@ -56,8 +64,10 @@ pub(super) struct Context {
     pub crashes: broadcast::Sender<Crash>,
     pub writes: TaskTracker,
     pub stop: CancellationToken,
+    pub lists: Arc<Semaphore>,
+    pub start_calls: FairSemaphore,
     serial: AtomicU64,
-    background_calls: Semaphore,
+    background_calls: FairSemaphore,
     runtime: Handle,
 }
 
@@ -84,7 +94,9 @@ impl Context {
             writes: TaskTracker::new(),
             stop: CancellationToken::new(),
             serial: AtomicU64::new(0),
-            background_calls: Semaphore::new(MAX_BACKGROUND_CALLS),
+            lists: Arc::new(Semaphore::new(MAX_LISTS)),
+            start_calls: FairSemaphore::new(MAX_START_CALLS),
+            background_calls: FairSemaphore::new(MAX_BACKGROUND_CALLS),
             runtime: Handle::try_current()?,
         })
     }
@@ -158,9 +170,9 @@ impl Context {
         self.spawn(self.writes.track_future(task));
     }
 
-    /// Runs a background call once fewer than `MAX_BACKGROUND_CALLS` are in flight.
-    pub async fn throttled<T>(&self, call: impl Future<Output = T>) -> T {
-        let _permit = self.background_calls.acquire().await;
-        call.await
+    /// Runs a background call once fewer than `MAX_BACKGROUND_CALLS` are in flight. Namespaces take turns.
+    pub fn throttled<F: Future>(&self, namespace: &Namespace, call: F) -> impl Future<Output = F::Output> {
+        // Each future that wraps the call would hold a copy of it, and thousands of them may be waiting.
+        self.background_calls.run(namespace, Box::pin(call))
     }
 }

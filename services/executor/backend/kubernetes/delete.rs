@@ -41,7 +41,7 @@ pub(super) fn delete_pod(ctx: &Arc<Context>, namespace: &Namespace, name: &str, 
         let capped = ctx.wait_for(&deletion.namespace, |state| (!state.are_caps_pending(Instant::now())).then_some(()));
         timeout(POOL_CAP_TIMEOUT, capped).await.ok();
         deletion.send(grace).await;
-        ctx.pending_deletions.send_modify(|pending| pending.retain(|other| Some(*other) != serial));
+        ctx.pending_deletions.send_if_modified(|pending| serial.is_some_and(|serial| pending.remove(&serial)));
         ctx.spawn(deletion.enforce(grace));
     });
 }
@@ -61,7 +61,7 @@ impl Deletion {
         let params = DeleteParams::default().grace_period(grace).preconditions(same_pod);
         let pods = ctx.api::<Pod>(namespace);
         let warning = format!("cannot delete pod {namespace}/{name}, and will keep trying");
-        let delete = || ctx.throttled(api::call(pods.delete(name, &params)));
+        let delete = || ctx.throttled(namespace, api::call(pods.delete(name, &params)));
         api::retry(&warning, delete, |error| !error.is_gone()).await.ok();
     }
 

@@ -1,6 +1,6 @@
 //! Records warnings as Kubernetes Events, where the owner of a function can see them.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{Event, EventSource, ObjectReference},
@@ -23,7 +23,7 @@ const HEAD_BYTES: usize = 1 << 10;
 const TAIL_BYTES: usize = 3 << 10;
 
 /// Records an Event on the Function, unless this revision had the same warning within the last minute.
-pub(super) fn warn(ctx: &Context, function: &FunctionConfig, warning: Warning, message: &str) {
+pub(super) fn warn(ctx: &Arc<Context>, function: &FunctionConfig, warning: Warning, message: &str) {
     let now = Instant::now();
     let kind = (function.meta.key().clone(), function.revision.clone(), warning);
     {
@@ -44,7 +44,12 @@ pub(super) fn warn(ctx: &Context, function: &FunctionConfig, warning: Warning, m
 }
 
 /// Logs that a quota left a function without a pod, and records an Event in the quota's namespace.
-pub(super) fn quota_exceeded(ctx: &Context, namespace: &Namespace, function: &FunctionMeta, refusal: &QuotaRefusal) {
+pub(super) fn quota_exceeded(
+    ctx: &Arc<Context>,
+    namespace: &Namespace,
+    function: &FunctionMeta,
+    refusal: &QuotaRefusal,
+) {
     let message = format!("function {function} has no pod: {}", refusal.describe(namespace));
     tracing::warn!("{message}");
     let quota = ObjectReference {
@@ -69,7 +74,7 @@ fn reference_to(function: &FunctionMeta) -> ObjectReference {
 }
 
 /// Records a warning about an object of the namespace, in the background.
-fn record(ctx: &Context, namespace: &Namespace, subject: ObjectReference, reason: &str, message: &str) {
+fn record(ctx: &Arc<Context>, namespace: &Namespace, subject: ObjectReference, reason: &str, message: &str) {
     let now = Time(Timestamp::now());
     let event = Event {
         metadata: ObjectMeta { generate_name: Some("tapline-".into()), ..ObjectMeta::default() },
@@ -85,8 +90,10 @@ fn record(ctx: &Context, namespace: &Namespace, subject: ObjectReference, reason
     };
     let events = ctx.api::<Event>(namespace);
     let namespace = namespace.clone();
+    let shared = ctx.clone();
     ctx.spawn_write(async move {
-        if let Err(error) = api::call(events.create(&PostParams::default(), &event)).await {
+        if let Err(error) = shared.throttled(&namespace, api::call(events.create(&PostParams::default(), &event))).await
+        {
             tracing::warn!("cannot record an Event in namespace {namespace}: {error}");
         }
     });

@@ -13,6 +13,7 @@ mod context;
 mod controllers;
 mod delete;
 mod events;
+mod literal;
 mod manifests;
 mod reconcile;
 mod replicas;
@@ -163,16 +164,15 @@ impl Backend for KubernetesBackend {
     fn scale(&self, function: &Key, is_awake: bool) {
         let name = self.0.config.installation.replicas_name(function);
         let Some(namespace) = self.0.state.lock().deployment_namespaces.get(&name).cloned() else { return };
-        self.0.update(&namespace, |state| state.replicated.get_mut(&name).map(|function| function.scale(is_awake)));
+        self.0.update(&namespace, |state| state.edit_replicated(&name).map(|function| function.scale(is_awake)));
     }
 
     fn remove_replicas(&self, function: &Key) {
         self.remove_deployment(self.0.config.installation.replicas_name(function));
     }
 
-    /// Each kind has a watch of its own, and one that broke is retried after this long at most.
     fn catalog_lag(&self) -> Duration {
-        Duration::from_secs(3)
+        literal::CATALOG_LAG
     }
 
     fn waiting_for(&self) -> Option<String> {
@@ -226,7 +226,7 @@ async fn create_builder_account(ctx: Arc<Context>, pool: String, namespace: Name
     let account = ServiceAccount { metadata, ..ServiceAccount::default() };
     let params = PostParams::default();
     let warning = format!("cannot create ServiceAccount {namespace}/{BUILDER_ACCOUNT}, which builds need");
-    let create = || ctx.throttled(api::call(accounts.create(&params, &account)));
+    let create = || ctx.throttled(&namespace, api::call(accounts.create(&params, &account)));
     let is_needed = || ctx.state.lock().deployment_namespaces.contains_key(&pool);
     api::retry(&warning, create, |error| !error.already_exists() && is_needed()).await.ok();
 }

@@ -58,8 +58,11 @@ fn reconcile(ctx: &Arc<Context>, rollouts: &mut Rollouts, is_resync: bool) {
             state.cap_pools(Instant::now());
             if lists.check(WatchedKind::Deployment, namespace).is_ok() {
                 apply_pools(ctx, namespace, state, rollouts);
-                replicas::reconcile(ctx, namespace, state);
-                delete_unused_deployments(ctx, namespace, state, unlisted.as_ref());
+                replicas::reconcile(ctx, namespace, state, lists);
+                // This looks at every Deployment, which an edit to one function must not cost.
+                if is_resync || !state.removed.is_empty() {
+                    delete_unused_deployments(ctx, namespace, state, unlisted.as_ref());
+                }
             }
         }
     }
@@ -109,7 +112,7 @@ fn has_rolled_out(state: &NamespaceState, name: &str) -> bool {
 }
 
 async fn apply_pool(ctx: Arc<Context>, namespace: Namespace, name: String, deployment: serde_json::Value) {
-    let applied = ctx.throttled(api::apply(&ctx.api::<Deployment>(&namespace), &name, deployment)).await;
+    let applied = ctx.throttled(&namespace, api::apply(&ctx.api::<Deployment>(&namespace), &name, deployment)).await;
     let error = applied.as_ref().err().map(ToString::to_string);
     let written = applied.ok().and_then(ObservedDeployment::new);
     let is_first_failure = ctx.update(&namespace, |state| {
@@ -146,7 +149,7 @@ fn delete_unused_deployments(
 
 async fn delete_deployment(ctx: Arc<Context>, namespace: Namespace, name: String, uid: String) {
     let params = DeleteParams::background().preconditions(Preconditions { uid: Some(uid), resource_version: None });
-    let deleted = ctx.throttled(api::call(ctx.api::<Deployment>(&namespace).delete(&name, &params))).await;
+    let deleted = ctx.throttled(&namespace, api::call(ctx.api::<Deployment>(&namespace).delete(&name, &params))).await;
     if let Some(error) = deleted.err().filter(|error| !error.is_gone()) {
         tracing::warn!("cannot delete Deployment {namespace}/{name}: {error}");
     }

@@ -23,6 +23,10 @@ use crate::{
 const RUNTIME_SILENT: &str = "the runtime did not answer";
 const RUNTIME_REFUSED: &str = "the runtime could not load";
 
+/// In a burst of cold starts the claims go first, since callers wait for them. A pod that is not marked by the time of
+/// a fail-over is replaced, so the delay is short.
+const MAX_MARK_DELAY: Duration = Duration::from_secs(1);
+const MARK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a kubelet may take to report a container's exit.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// A container's output reaches its log a little after it was written.
@@ -80,9 +84,16 @@ impl LoadingPod<'_> {
         let pods = ctx.api::<Pod>(self.namespace);
         let name = self.name.to_owned();
         let warning = format!("cannot mark pod {}/{name} as loaded, and will keep trying", self.namespace);
+        let namespace = self.namespace.clone();
         self.ctx.spawn_write(async move {
+            let after_other_starts = async {
+                while !ctx.start_calls.is_idle() {
+                    sleep(MARK_POLL_INTERVAL).await;
+                }
+            };
+            timeout(MAX_MARK_DELAY, after_other_starts).await.ok();
             let params = PatchParams::default();
-            let send = || ctx.throttled(api::call(pods.patch_metadata(&name, &params, &patch)));
+            let send = || ctx.throttled(&namespace, api::call(pods.patch_metadata(&name, &params, &patch)));
             // If another pod has taken the name, the patch would change its UID, which is invalid.
             api::retry(&warning, send, |error| !error.is_gone() && error.code() != Some(api::INVALID)).await.ok();
         });

@@ -1,20 +1,26 @@
-//! Watches our pods and Deployments and all ResourceQuotas, and copies what it learns into the state.
+//! Watches our pods, Deployments, Services and autoscalers and all ResourceQuotas, and copies what it learns into the state.
 
 use std::{collections::HashMap, fmt::Debug, sync::Arc};
 
 use futures_util::StreamExt;
-use k8s_openapi::{NamespaceResourceScope, api::core::v1::ResourceQuota};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{ResourceQuota, Service},
+    },
+};
 use kube::{Resource, api::ObjectMeta, runtime::watcher};
 use serde::de::DeserializeOwned;
 
 use super::{
     context::Context,
-    state::{Observed, ObservedDeployment, ObservedPod, WatchId, WatchedKind},
+    state::{Observed, ObservedDeployment, ObservedPod, WatchId, WatchedKind, fingerprint},
 };
 use crate::{
     contract::Namespace,
     executor::backend::StartError,
-    kubernetes::{WatchEvent, watch},
+    kubernetes::{WatchEvent, watch_with_list_limit},
 };
 
 /// Starts all watches, and returns once each watch of pods has had its first list or was forbidden it.
@@ -33,6 +39,17 @@ pub(super) async fn start_all(ctx: &Arc<Context>) {
     }
 }
 
+/// Starts to watch the Services and autoscalers of the namespace, unless that has begun.
+pub(super) fn start_for_replicas(ctx: &Arc<Context>, namespace: &Namespace) {
+    let scope = ctx.config.namespaces.is_some().then(|| namespace.clone());
+    if ctx.state.lock().lists.replicated_scopes.insert(scope.clone()) {
+        let service = |it: Service| Some(Observed::Service(fingerprint(&it.metadata, &it.spec)));
+        let autoscaler = |it: HorizontalPodAutoscaler| Some(Observed::Autoscaler(fingerprint(&it.metadata, &it.spec)));
+        ctx.spawn(run(ctx.clone(), (WatchedKind::Service, scope.clone()), service));
+        ctx.spawn(run(ctx.clone(), (WatchedKind::Autoscaler, scope), autoscaler));
+    }
+}
+
 async fn run<K>(ctx: Arc<Context>, id: WatchId, trim: fn(K) -> Option<Observed>)
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -45,11 +62,11 @@ where
     let place = scope.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
     let what = format!("{} in {place}", K::plural(&()));
     let trim = move |object: K| key_of(object.meta()).zip(trim(object));
-    let mut events = watch(ctx.api(scope.as_ref()), config, what.clone(), trim);
+    let mut events = watch_with_list_limit(ctx.api(scope.as_ref()), config, what.clone(), ctx.lists.clone(), trim);
     while let Some(event) = events.next().await {
         match event {
-            // Functions can be served without the quotas, so a leader that waits for them has not stalled.
-            WatchEvent::ListStarted if *kind == WatchedKind::Quota => {}
+            // Functions can be served without the other kinds, so a leader that waits for those has not stalled.
+            WatchEvent::ListStarted if !matches!(kind, WatchedKind::Pod | WatchedKind::Deployment) => {}
             WatchEvent::ListStarted => drop(ctx.state.lock().lists.pending.insert(id.clone(), what.clone())),
             WatchEvent::Listed(objects) => replace(&ctx, &id, objects.into_iter().collect()),
             WatchEvent::Applied(((namespace, name), object)) => ctx.update(&namespace, |it| it.observe(name, object)),
@@ -88,7 +105,11 @@ pub(super) fn replace(ctx: &Context, id: &WatchId, listed: HashMap<(Namespace, S
         }
     }
     for ((namespace, name), object) in listed {
-        state.namespace(&namespace).observe(name, object);
+        let state = state.namespace(&namespace);
+        // What comes from a list need not be compared with another.
+        let needs_audit = state.needs_audit;
+        state.observe(name, object);
+        state.needs_audit = needs_audit;
     }
     state.lists.pending.remove(id);
     state.lists.finished.insert(id.clone(), Ok(()));

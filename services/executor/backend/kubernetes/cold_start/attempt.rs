@@ -128,7 +128,8 @@ impl<'a> Attempt<'a> {
 
     /// Writes the claim on a reserved pod. Returns false if the pod has changed since it was observed.
     pub async fn write_claim(&self, pod: &ReservedPod) -> Result<bool, ApiError> {
-        let patch = || self.patch_pod(pod);
+        let patch =
+            || self.start.ctx.start_calls.run(self.start.function.meta.namespace(), Box::pin(self.patch_pod(pod)));
         let is_ours = patch.retry(backoff::API.with_max_times(MAX_CLAIM_RETRIES)).await?;
         self.start.ctx.update(&self.start.namespace, |state| {
             self.set_has_pod(state, is_ours);
@@ -179,6 +180,7 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         self.start.ctx.update(&self.start.namespace, |state| {
             state.quota.dequeue(&self.claim);
+            state.needs_audit = true;
             if state.starts.remove(&self.claim.id).is_some_and(|start| start.has_pod) {
                 for pod in state.pods.values_mut() {
                     pod.reservation.take_if(|it| !it.is_in_ledger && it.claim.id == self.claim.id);

@@ -60,7 +60,10 @@ pub(super) async fn create_pod(attempt: &Attempt<'_>) -> Result<Option<ReservedP
             Step::Create { quota_epoch } => quota_epoch,
         };
         let pod = template.claimed_pod(&attempt.claim, function.meta.uid());
-        let created = api::call(ctx.api::<Pod>(namespace).create(&PostParams::default(), &pod)).await;
+        let pods = ctx.api::<Pod>(namespace);
+        let params = PostParams::default();
+        let create = Box::pin(api::call(pods.create(&params, &pod)));
+        let created = ctx.start_calls.run(function.meta.namespace(), create).await;
         let Some(error) = created.err().filter(|error| !error.already_exists()) else {
             ctx.update(namespace, |state| attempt.set_has_pod(state, true));
             return Ok(None);

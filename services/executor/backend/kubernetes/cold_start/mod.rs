@@ -5,13 +5,15 @@
 mod attempt;
 mod create;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, timeout};
+use humantime::format_duration;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::attempt::{Attempt, ColdStart};
 use super::{
     context::Context,
+    literal::with_literal,
     manifests::{PoolTemplate, workload},
     specialize::LoadingPod,
     state::{ReservedPod, WatchedKind},
@@ -38,6 +40,8 @@ pub(super) async fn start(
     let (namespace, template) = find_template(&ctx, &code.environment)?;
     let start = ColdStart { ctx, namespace, template, function, hooks, waiting_for: Default::default() };
     let ColdStart { ctx, namespace, function, .. } = &start;
+    // A literal that cannot be read must cost no pod. It is not kept, since very many starts may be waiting for pods.
+    read_code(ctx, &code, began, limit).await?;
     let mut pods_tried = 0;
     loop {
         let attempt = Attempt::new(&start);
@@ -45,13 +49,14 @@ pub(super) async fn start(
         let pod =
             timeout(time_left, step(tracing::info_span!("claim pod"), claim_pod(&attempt))).await.map_err(|_| {
                 let environment = &code.environment.key;
-                let limit = humantime::format_duration(limit);
+                let limit = format_duration(limit);
                 let cause = start.waiting_for.lock().take().map(|cause| format!(": {cause}")).unwrap_or_default();
                 StartError::NoPod(format!("no pod of environment {environment} was ready within {limit}{cause}"))
             })??;
         pods_tried += 1;
 
         let loading = LoadingPod { ctx, namespace, name: pod.name.as_str(), restarts: pod.restarts };
+        let code = read_code(ctx, &code, began, limit).await?;
         let load = ctx.loader.load(&pod.fetcher, &function.meta, &code);
         let cause = match loading.specialize(load, pod.lost(), began, limit).await {
             Ok(()) => {
@@ -69,6 +74,11 @@ pub(super) async fn start(
         }
         tracing::warn!(function = %function.meta, "trying another pod after {cause}");
     }
+}
+
+async fn read_code(ctx: &Context, code: &Code, began: Instant, limit: Duration) -> Result<Code, StartError> {
+    let timed_out = |_| StartError::NoPod(format!("the package was not read within {}", format_duration(limit)));
+    timeout_at(began + limit, with_literal(ctx, code)).await.map_err(timed_out)?
 }
 
 /// Returns a ready pod that carries the attempt's claim.

@@ -3,21 +3,23 @@
 //! Each change is written once. If someone then overwrites it, as a running Fission may, their conditions stand until
 //! the desired ones change again, so that the two do not fight.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use kube::Client;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
+use tokio::task::coop::consume_budget;
 use tracing::{info, warn};
 
 use super::{
     desired_conditions::{Desired, DesiredCondition},
-    writes::{Backoffs, WRITES_PER_PASS, patch},
+    queue::WorkQueue,
+    writes::patch,
 };
 use crate::{
-    catalog::{Condition, StoredMetadata},
-    contract::{Generation, Uid},
+    catalog::{Condition, StoredMetadata, StoredObject},
+    contract::{Generation, Key, Uid},
     kubernetes::api::{CONFLICT, NOT_FOUND},
 };
 
@@ -25,10 +27,13 @@ pub(super) struct ConditionController {
     kind: &'static str,
     /// False once the API server has dropped what was written, as it does with Fission v1.22's CRDs.
     can_be_stored: bool,
-    /// The conditions that need no more writing, with the generation that they are about.
-    written: HashMap<Uid, (Generation, Vec<DesiredCondition>)>,
-    backoffs: Backoffs<Uid>,
+    /// The conditions that need no more writing.
+    written: HashMap<Key, Target>,
+    queue: WorkQueue<Uid>,
 }
+
+/// Conditions, with the object and the generation that they are about.
+type Target = (Uid, Generation, Vec<DesiredCondition>);
 
 /// The part of the answer to a write that shows whether the conditions were stored.
 #[derive(Deserialize)]
@@ -43,41 +48,49 @@ struct Status {
 
 impl ConditionController {
     pub fn new(kind: &'static str) -> Self {
-        Self { kind, can_be_stored: true, written: HashMap::new(), backoffs: Backoffs::default() }
+        Self { kind, can_be_stored: true, written: HashMap::new(), queue: WorkQueue::default() }
     }
 
-    /// Returns whether there is more to do.
-    pub async fn reconcile(&mut self, client: &Client, objects: Desired<'_>) -> bool {
-        // An object that has conditions shows that the CRD has been upgraded.
-        self.can_be_stored |= objects.iter().any(|(record, _)| !record.conditions.is_empty());
-        let present: HashSet<_> = objects.iter().map(|(record, _)| &record.uid).collect();
-        self.written.retain(|uid, _| present.contains(uid));
-        let mut due = Vec::new();
-        for (record, desired) in objects {
-            let target = (record.generation, desired);
-            if self.written.get(&record.uid) == Some(&target) {
+    pub fn enqueue<T>(&mut self, keys: impl IntoIterator<Item = Key>, all: &HashMap<Key, StoredObject<T>>) {
+        for key in keys {
+            // An object that has conditions shows that the CRD has been upgraded.
+            if !self.can_be_stored && all.get(&key).is_some_and(|object| !object.record.conditions.is_empty()) {
+                self.can_be_stored = true;
+                all.keys().for_each(|key| self.queue.push(key.clone()));
+            }
+            self.queue.push(key);
+        }
+    }
+
+    /// Returns whether there is more to do at once.
+    pub async fn reconcile<'a>(&mut self, client: &Client, desired: impl Fn(&Key) -> Desired<'a>) -> bool {
+        self.queue.begin_pass();
+        while let Some(key) = self.queue.pop() {
+            // The first pass looks at every object, in the task that also runs the ledger's timers.
+            consume_budget().await;
+            let Some((record, conditions)) = desired(&key) else {
+                self.written.remove(&key);
+                self.queue.finish(&key);
                 continue;
-            }
-            if merge(record, &target.1) == record.conditions {
-                self.written.insert(record.uid.clone(), target);
-            } else if self.can_be_stored && self.backoffs.is_due(&record.uid) {
-                due.push((record, target));
-            }
-        }
-        let has_more = due.len() > WRITES_PER_PASS;
-        for (record, target) in due.into_iter().take(WRITES_PER_PASS) {
-            if self.can_be_stored && self.write(client, record, &target.1).await {
-                self.written.insert(record.uid.clone(), target);
+            };
+            let target = (record.uid.clone(), record.generation, conditions);
+            let is_done = self.written.get(&key) == Some(&target) || merge(record, &target.2) == record.conditions;
+            let may_write = self.can_be_stored && self.queue.is_due(&key, &record.uid);
+            if is_done || (may_write && self.write(client, record, &target.2).await) {
+                self.queue.finish(&key);
+                self.written.insert(key, target);
             }
         }
-        self.backoffs.end_pass() || has_more
+        self.queue.has_backlog()
     }
 
     /// Returns false if the conditions may have to be written again.
     async fn write(&mut self, client: &Client, record: &StoredMetadata, desired: &[DesiredCondition]) -> bool {
         let kind = self.kind;
         let change = json!({"status": {"conditions": merge(record, desired)}});
-        match patch(client, kind, record, Some("status"), change).await {
+        let outcome = patch(client, kind, record, Some("status"), change).await;
+        let is_first = self.queue.record_attempt(&record.key, record.uid.clone(), outcome.as_ref().err());
+        match outcome {
             Ok(Stored { status: Some(Status { conditions: Some(_) }) }) => return true,
             Ok(_) => {
                 info!("the definition of {kind} has no status conditions, so none are written");
@@ -85,11 +98,10 @@ impl ConditionController {
             }
             // The object is gone, or its CRD has no status at all.
             Err(error) if error.code() == Some(NOT_FOUND) => return true,
-            Err(error) => {
-                if self.backoffs.record_attempt(record.uid.clone()) && error.code() != Some(CONFLICT) {
-                    warn!(cause = error.to_string(), "cannot write the status of {kind} {}", record.key);
-                }
+            Err(error) if is_first && error.code() != Some(CONFLICT) => {
+                warn!(cause = error.to_string(), "cannot write the status of {kind} {}", record.key);
             }
+            Err(_) => {}
         }
         false
     }

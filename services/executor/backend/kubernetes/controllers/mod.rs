@@ -1,23 +1,31 @@
 //! Small controllers for what Fission's router and executor do besides serving requests: they keep Ingresses, write
 //! status conditions, and remove a finalizer.
 //!
-//! Each pass compares a snapshot of the catalog with what is stored, and makes a few writes, one at a time.
+//! The catalog's changes go into `objects`, which says what they affect. Each controller has a `queue` of those objects,
+//! and in each pass makes a few writes, one at a time.
 
 mod conditions;
 mod desired_conditions;
 mod desired_ingress;
 mod finalizer;
 mod ingresses;
+mod objects;
+mod queue;
+mod routes;
+#[cfg(test)]
+mod tests;
 mod writes;
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use kube::Client;
 use tokio::{sync::mpsc, time::sleep};
 
 pub(crate) use self::desired_ingress::IngressSettings;
-use self::{conditions::ConditionController, ingresses::IngressController, writes::Backoffs};
-use crate::catalog::ClusterSnapshot;
+use self::{
+    conditions::ConditionController, finalizer::FinalizerController, ingresses::IngressController, objects::Objects,
+};
+use crate::catalog::StoredChanges;
 
 /// The pause also lets objects that are applied together all arrive before any gets its conditions.
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
@@ -25,32 +33,70 @@ const PASS_INTERVAL: Duration = Duration::from_millis(500);
 /// Runs until the future is dropped. Only the leader may call it.
 pub(crate) async fn run_controllers(
     client: Client,
-    mut snapshots: mpsc::Receiver<ClusterSnapshot>,
+    mut changes: mpsc::Receiver<StoredChanges>,
     ingresses: Option<IngressSettings>,
 ) -> Infallible {
-    // The first snapshot comes once the catalog is complete.
-    let Some(mut snapshot) = snapshots.recv().await else { return std::future::pending().await };
-    let mut ingresses = ingresses.map(|settings| IngressController::new(&client, settings));
-    let mut triggers = ConditionController::new("HTTPTrigger");
-    let mut functions = ConditionController::new("Function");
-    let mut finalizer_backoffs = Backoffs::default();
-    let mut has_work = true;
+    // The first changes come once the catalog is complete.
+    let Some(first) = changes.recv().await else { return std::future::pending().await };
+    let mut controllers = Controllers::new(client, ingresses);
+    controllers.apply(first);
+    let mut has_backlog = false;
     loop {
-        match &mut ingresses {
-            Some(ingresses) => has_work |= ingresses.watch_for(PASS_INTERVAL).await,
-            None => sleep(PASS_INTERVAL).await,
+        let pause = if has_backlog { Duration::ZERO } else { PASS_INTERVAL };
+        match &mut controllers.ingresses {
+            Some(ingresses) => ingresses.watch_for(pause).await,
+            None => sleep(pause).await,
         }
-        if let Ok(newer) = snapshots.try_recv() {
-            snapshot = newer;
-        } else if !has_work {
-            continue;
+        if let Ok(next) = changes.try_recv() {
+            controllers.apply(next);
         }
-        has_work = finalizer::reconcile(&client, &snapshot, &mut finalizer_backoffs).await;
-        let mut ingress_errors = HashMap::new();
-        if let Some(ingresses) = &mut ingresses {
-            has_work |= ingresses.reconcile(&snapshot, &mut ingress_errors).await;
+        has_backlog = controllers.run_pass().await;
+    }
+}
+
+struct Controllers {
+    client: Client,
+    objects: Objects,
+    finalizer: FinalizerController,
+    ingresses: Option<IngressController>,
+    triggers: ConditionController,
+    functions: ConditionController,
+}
+
+impl Controllers {
+    fn new(client: Client, ingresses: Option<IngressSettings>) -> Self {
+        Self {
+            objects: Objects::default(),
+            finalizer: FinalizerController::default(),
+            ingresses: ingresses.map(|settings| IngressController::new(&client, settings)),
+            triggers: ConditionController::new("HTTPTrigger"),
+            functions: ConditionController::new("Function"),
+            client,
         }
-        has_work |= triggers.reconcile(&client, desired_conditions::of_triggers(&snapshot, &ingress_errors)).await;
-        has_work |= functions.reconcile(&client, desired_conditions::of_functions(&snapshot)).await;
+    }
+
+    fn apply(&mut self, changes: StoredChanges) {
+        let affected = self.objects.apply(changes);
+        self.finalizer.enqueue(&affected.functions, &self.objects);
+        if let Some(ingresses) = &mut self.ingresses {
+            ingresses.enqueue(&affected);
+        }
+        self.functions.enqueue(affected.functions, &self.objects.functions);
+        self.triggers.enqueue(affected.triggers, &self.objects.triggers);
+    }
+
+    /// Returns whether there is more to do at once.
+    async fn run_pass(&mut self) -> bool {
+        let Self { client, objects, finalizer, ingresses, triggers, functions } = self;
+        let mut has_backlog = finalizer.reconcile(client, objects).await;
+        if let Some(ingresses) = ingresses {
+            has_backlog |= ingresses.reconcile(objects).await;
+            triggers.enqueue(ingresses.take_changed_errors(), &objects.triggers);
+        }
+        let objects = &*objects;
+        let errors = ingresses.as_ref().map(IngressController::errors);
+        has_backlog |= triggers.reconcile(client, |key| desired_conditions::of_trigger(objects, key, errors)).await;
+        has_backlog |= functions.reconcile(client, |key| desired_conditions::of_function(objects, key)).await;
+        has_backlog
     }
 }

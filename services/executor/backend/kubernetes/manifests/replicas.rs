@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 use super::{Built, ManifestError, environment_pod, replica_pod};
@@ -23,8 +22,9 @@ pub(crate) struct ReplicaManifests {
     labels: Labels,
     annotations: Labels,
     pod_annotations: Labels,
-    pod: PodSpec,
-    autoscaler: Value,
+    /// These two specs are kept as JSON text, which takes a fraction of the memory.
+    pod: String,
+    autoscaler: String,
 }
 
 impl ReplicaManifests {
@@ -80,6 +80,8 @@ impl ReplicaManifests {
             autoscaler["behavior"] = json!(behavior);
         }
         let function = meta.key().to_string();
+        let pod = json!(pod).to_string();
+        let autoscaler = autoscaler.to_string();
         let manifests =
             Self { template_hash, port, name, function, labels, annotations, pod_annotations, pod, autoscaler };
         Ok(Arc::new(manifests))
@@ -97,12 +99,13 @@ impl ReplicaManifests {
         if let Some(version) = version {
             metadata["resourceVersion"] = json!(version);
         }
+        let pod = parse(&self.pod);
         let spec = json!({
             "replicas": replicas,
             "revisionHistoryLimit": 0,
             "selector": {"matchLabels": self.selector()},
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": step, "maxUnavailable": step}},
-            "template": {"metadata": {"labels": self.labels, "annotations": self.pod_annotations}, "spec": self.pod},
+            "template": {"metadata": {"labels": self.labels, "annotations": self.pod_annotations}, "spec": pod},
         });
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
     }
@@ -115,7 +118,7 @@ impl ReplicaManifests {
 
     pub fn autoscaler(&self, deployment_uid: &str) -> Value {
         let metadata = self.owned_by(deployment_uid);
-        let spec = &self.autoscaler;
+        let spec = parse(&self.autoscaler);
         json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": metadata, "spec": spec})
     }
 
@@ -134,4 +137,8 @@ impl ReplicaManifests {
             json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": self.name, "uid": uid}]);
         metadata
     }
+}
+
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).expect("this module wrote the text, from objects of limited depth")
 }

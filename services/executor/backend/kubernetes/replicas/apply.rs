@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{
     super::{
         manifests::ReplicaManifests,
-        state::{ObservedDeployment, Size},
+        state::{ObservedDeployment, Size, Written, fingerprint},
     },
     Target,
 };
@@ -32,22 +32,26 @@ pub(super) struct Write {
 }
 
 impl Write {
-    /// Returns the Deployment as the write left it.
-    pub async fn send(&self, target: &Target) -> Result<Option<ObservedDeployment>, StartError> {
+    pub async fn send(&self, target: &Target) -> Result<Written, StartError> {
         let Target { ctx, namespace, name } = target;
         let failed = |kind: &str, error| StartError::NoPod(format!("cannot apply {kind} {namespace}/{name}: {error}"));
         let write = || self.write_deployment(target);
         let written = write.retry(ON_CONFLICT).when(|error| error.code() == Some(api::CONFLICT)).await;
         let written = written.map_err(|error| failed("Deployment", error))?.and_then(ObservedDeployment::new);
+        let mut fingerprints = None;
         if let (Some(manifests), Some(owner)) = (&self.manifests, &written) {
             // Neither is needed to serve, so each is written even if the other is refused.
             let autoscalers = ctx.api::<HorizontalPodAutoscaler>(namespace);
             let autoscaler = api::apply(&autoscalers, name, manifests.autoscaler(&owner.uid)).await;
             let service = api::apply(&ctx.api::<Service>(namespace), name, manifests.service(&owner.uid)).await;
-            service.map_err(|error| failed("Service", error))?;
-            autoscaler.map_err(|error| failed("HorizontalPodAutoscaler", error))?;
+            let service = service.map_err(|error| failed("Service", error))?;
+            let autoscaler = autoscaler.map_err(|error| failed("HorizontalPodAutoscaler", error))?;
+            fingerprints = Some([
+                fingerprint(&service.metadata, &service.spec),
+                fingerprint(&autoscaler.metadata, &autoscaler.spec),
+            ]);
         }
-        Ok(written)
+        Ok(Written { deployment: written, fingerprints })
     }
 
     async fn write_deployment(&self, target: &Target) -> Result<Option<Deployment>, ApiError> {

@@ -15,6 +15,7 @@ use super::{
     context::Context,
     manifests::ReplicaManifests,
     state::{ReplicatedFunction, WatchedKind},
+    watch,
 };
 use crate::{catalog::Function, contract::Namespace, executor::backend::StartResult};
 
@@ -31,7 +32,7 @@ struct Target {
 
 impl Target {
     fn update(&self, update: impl FnOnce(&mut ReplicatedFunction)) {
-        self.ctx.update(&self.namespace, |state| state.replicated.get_mut(&self.name).map(update));
+        self.ctx.update(&self.namespace, |state| state.edit_replicated(&self.name).map(update));
     }
 }
 
@@ -42,8 +43,10 @@ pub(super) fn replicate(ctx: &Arc<Context>, function: Arc<Function>) -> BoxStrea
     let name = ctx.config.installation.replicas_name(function.config.meta.key());
     let manifests = ReplicaManifests::new(&ctx.config, &function, scaling, workload);
     ctx.state.lock().deployment_namespaces.insert(name.clone(), workload.namespace.clone());
+    watch::start_for_replicas(ctx, &workload.namespace);
     let mut changed = ctx.update(&workload.namespace, |state| {
         state.removed.remove(&name);
+        state.unsettled.insert(name.clone());
         let new = || ReplicatedFunction::new(function.clone(), manifests.clone(), !ctx.config.lazy_pools);
         let replicated = state.replicated.entry(name.clone()).or_insert_with(new);
         replicated.update(function.clone(), scaling.min, manifests);
@@ -51,7 +54,7 @@ pub(super) fn replicate(ctx: &Arc<Context>, function: Arc<Function>) -> BoxStrea
     });
     changed.mark_changed();
     let target = Target { ctx: ctx.clone(), namespace: workload.namespace.clone(), name };
-    let updates = Updates { target, changed, last_serial: None, next_fault_at: Instant::now() };
+    let updates = Updates { target, changed, last_serial: None, has_fault: false, next_fault_at: Instant::now() };
     stream::unfold(updates, |mut updates| async { Some((stream::iter(updates.next().await?), updates)) })
         .flatten()
         .boxed()
@@ -63,13 +66,15 @@ struct Updates {
     changed: tokio::sync::watch::Receiver<()>,
     /// The serial of the newest replica that the ledger was told of.
     last_serial: Option<u64>,
+    has_fault: bool,
     next_fault_at: Instant,
 }
 
 impl Updates {
     /// Returns `None` once the function has been removed.
     async fn next(&mut self) -> Option<Vec<StartResult>> {
-        timeout(FAULT_INTERVAL, self.changed.changed()).await.unwrap_or(Ok(())).ok()?;
+        let wait = if self.has_fault { FAULT_INTERVAL } else { Duration::MAX };
+        timeout(wait, self.changed.changed()).await.unwrap_or(Ok(())).ok()?;
         let Target { ctx, namespace, name } = &self.target;
         let state = ctx.state.lock();
         let function = state.namespaces.get(namespace)?.replicated.get(name)?;
@@ -77,6 +82,7 @@ impl Updates {
         let mut updates: Vec<_> = new.map(|replica| Ok(replica.to_started())).collect();
         self.last_serial = function.ready_replicas().map(|replica| replica.serial).max().max(self.last_serial);
         let fault = state.lists.check(WatchedKind::Pod, namespace).err().or_else(|| function.fault.clone());
+        self.has_fault = fault.is_some();
         if let Some(fault) = fault.filter(|_| Instant::now() >= self.next_fault_at) {
             self.next_fault_at = Instant::now() + FAULT_INTERVAL;
             updates.push(Err(fault));

@@ -3,6 +3,7 @@
 
 use std::{collections::HashMap, mem, net::SocketAddr, sync::Arc, time::Duration};
 
+use backon::Retryable;
 use tokio::{
     net::TcpStream,
     sync::watch,
@@ -15,11 +16,12 @@ use super::{
         claim::Claim,
         context::Context,
         delete::delete_pod,
+        literal::with_literal,
         manifests::ReplicaManifests,
         specialize::LoadingPod,
         state::{
-            Health, MIN_GRACE_SECONDS, NamespaceState, PodLoss, PodState, ReadyReplica, Replica, ReplicatedFunction,
-            Role, Stage,
+            Health, Lists, MIN_GRACE_SECONDS, NamespaceState, PodLoss, PodState, ReadyReplica, Replica,
+            ReplicatedFunction, Role, Stage, Watched,
         },
     },
     Target,
@@ -29,56 +31,83 @@ use crate::{
     catalog::Function,
     contract::{FetcherEndpoint, Namespace, PodName},
     executor::backend::{Endpoint, StartError},
+    fetcher::SpecializeError,
+    kubernetes::backoff,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_INTERVAL: Duration = Duration::from_millis(50);
 
-type Pods<'a> = Vec<(&'a String, &'a mut PodState)>;
-
-pub(in super::super) fn reconcile(ctx: &Arc<Context>, namespace: &Namespace, state: &mut NamespaceState) {
-    let mut by_deployment: HashMap<String, Pods> = HashMap::new();
-    for (name, pod) in &mut state.pods {
-        if let Role::Replica(deployment, _) = &pod.observed.role {
-            by_deployment.entry(deployment.clone()).or_default().push((name, pod));
-        }
+/// Looks only at the functions that are not settled, so that the cost of a change does not grow with the others.
+pub(in super::super) fn reconcile(
+    ctx: &Arc<Context>,
+    namespace: &Namespace,
+    state: &mut NamespaceState,
+    lists: &Lists,
+) {
+    if state.unsettled.is_empty() {
+        return;
     }
-    for (name, function) in &mut state.replicated {
-        let target = Target { ctx: ctx.clone(), namespace: namespace.clone(), name: name.clone() };
-        let deployment = state.deployments.get(name);
-        let mut pods = by_deployment.remove(name).unwrap_or_default();
-        let is_current = |pod: &PodState| Some(&*pod.observed.template_hash) == function.template_hash();
-        let has_outdated_pods = pods.iter().any(|(_, pod)| !is_current(pod) && !pod.is_terminating());
-        pods.retain(|(_, pod)| is_current(pod));
-
-        let refills = deployment.is_some_and(|deployment| deployment.is_refused);
-        let epoch = state.quota.epoch;
-        function.writes.is_due |= refills && function.writes.refill_epoch.replace(epoch) != Some(epoch);
-        function.is_activated |= deployment.is_some();
-        if function.is_activated && function.writes.begin(deployment, Instant::now()) {
-            let manifests = function.manifests.clone().ok();
-            let write = Write { manifests, size: function.size(), has_outdated_pods, refills };
-            ctx.spawn_write(send(target.clone(), write));
-        }
-
-        let mut fault = match function.manifests.clone() {
-            Ok(manifests) => reconcile_replicas(&target, function, &manifests, pods),
-            Err(error) => Some(error.into()),
-        };
-        if fault.is_none() && function.replicas.is_empty() {
-            let refusal = deployment.and_then(|deployment| deployment.refusal.clone());
-            fault = refusal.map(StartError::NoPod).or_else(|| function.writes.error.clone());
-        }
-        fault.take_if(|_| function.ready_replicas().next().is_some());
-        if fault != function.fault {
-            function.fault = fault;
-            function.changed.send_replace(());
+    let has_fingerprints = lists.knows_services_and_autoscalers(namespace);
+    for name in mem::take(&mut state.unsettled) {
+        let target = Target { ctx: ctx.clone(), namespace: namespace.clone(), name };
+        if !reconcile_function(&target, state, has_fingerprints) {
+            state.unsettled.insert(target.name);
         }
     }
 }
 
+/// Returns whether the function is settled: nothing is left to do until it or one of its objects changes.
+fn reconcile_function(target: &Target, state: &mut NamespaceState, has_fingerprints: bool) -> bool {
+    let name = &target.name;
+    let Some(function) = state.replicated.get_mut(name) else { return true };
+    let now = Instant::now();
+    let deployment = state.deployments.get(name);
+    let fingerprints = has_fingerprints.then(|| [state.services.get(name), state.autoscalers.get(name)]);
+    let watched = Watched { deployment, fingerprints };
+    let mut current_pods = Vec::new();
+    let mut has_outdated_pods = false;
+    for (pod_name, pod) in
+        state.replica_pods.get(name).into_iter().flatten().filter_map(|it| state.pods.get_key_value(it))
+    {
+        if Some(&*pod.observed.template_hash) == function.template_hash() {
+            current_pods.push(pod_name.clone());
+        } else {
+            has_outdated_pods |= !pod.is_terminating();
+        }
+    }
+
+    let refills = deployment.is_some_and(|deployment| deployment.is_refused);
+    let epoch = state.quota.epoch;
+    function.writes.is_due |= refills && function.writes.refill_epoch.replace(epoch) != Some(epoch);
+    function.is_activated |= deployment.is_some();
+    if function.is_activated && function.writes.begin(watched, now) {
+        let manifests = function.manifests.clone().ok();
+        let write = Write { manifests, size: function.size(), has_outdated_pods, refills };
+        target.ctx.spawn_write(send(target.clone(), write));
+    }
+
+    let mut fault = match function.manifests.clone() {
+        Ok(manifests) => reconcile_replicas(target, function, &manifests, &current_pods, &mut state.pods),
+        Err(error) => Some(error.into()),
+    };
+    if fault.is_none() && function.replicas.is_empty() {
+        let refusal = deployment.and_then(|deployment| deployment.refusal.clone());
+        fault = refusal.map(StartError::NoPod).or_else(|| function.writes.error.clone());
+    }
+    fault.take_if(|_| function.ready_replicas().next().is_some());
+    if fault != function.fault {
+        function.fault = fault;
+        function.changed.send_replace(());
+    }
+
+    let awaits_write = function.is_activated && function.writes.due_at(watched, now).is_some();
+    let has_failed_replica = function.replicas.values().any(|replica| matches!(replica.stage, Stage::Failed { .. }));
+    !(refills || awaits_write || has_failed_replica)
+}
+
 async fn send(target: Target, write: Write) {
-    let outcome = target.ctx.throttled(write.send(&target)).await;
+    let outcome = target.ctx.throttled(&target.namespace, write.send(&target)).await;
     target.update(|function| {
         function.must_shrink &= outcome.is_err() || function.writes.is_due;
         function.writes.finish(outcome);
@@ -90,7 +119,8 @@ fn reconcile_replicas(
     target: &Target,
     replicated: &mut ReplicatedFunction,
     manifests: &ReplicaManifests,
-    pods: Pods,
+    names: &[String],
+    pods: &mut HashMap<String, PodState>,
 ) -> Option<StartError> {
     let function = &replicated.function;
     // A container function has no code to load, and so no fetcher.
@@ -99,7 +129,8 @@ fn reconcile_replicas(
     let claim = Claim { revision: manifests.template_hash.clone(), ..Claim::new(String::new(), &function.config) };
     let mut known = mem::take(&mut replicated.replicas);
     let mut faults = Vec::new();
-    for (name, pod) in pods {
+    for name in names {
+        let Some(pod) = pods.get_mut(name) else { continue };
         let uid = pod.observed.uid.clone();
         let replica = known.remove(name).filter(|replica| replica.uid == uid);
         let mut replica = replica.unwrap_or(Replica { uid, stage: Stage::New, ready: None });
@@ -191,11 +222,16 @@ async fn load(
         while !matches!(timeout(CONNECT_TIMEOUT, TcpStream::connect(fetcher.address)).await, Ok(Ok(_))) {
             sleep(CONNECT_INTERVAL).await;
         }
-        target.ctx.loader.load(&fetcher, &function.config.meta, code).await
+        // The pod is not at fault while the API server is away, so it waits and is not replaced.
+        let read = || with_literal(&target.ctx, code);
+        let retried = read.retry(backoff::API).when(|error| matches!(error, StartError::NoPod(_)));
+        let code = retried.notify(|error, _| tracing::warn!("replica {name} waits: {error}")).await;
+        let code = code.map_err(|error| SpecializeError::Function(error.to_string()))?;
+        target.ctx.loader.load(&fetcher, &function.config.meta, &code).await
     };
     let pod = LoadingPod { ctx: &target.ctx, namespace: &target.namespace, name: &name, restarts };
     let limit = function.config.limits.specialization_timeout;
-    let outcome = pod.specialize(load, pod.runtime_ended(), Instant::now(), limit).await;
+    let outcome = pod.specialize(Box::pin(load), pod.runtime_ended(), Instant::now(), limit).await;
     if outcome.is_ok() {
         pod.mark_loaded(&claim, &fetcher.pod_uid);
     }

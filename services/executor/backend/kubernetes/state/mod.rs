@@ -10,7 +10,7 @@ mod quota;
 mod quota_policy;
 mod replicas;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use tokio::time::Instant;
 
@@ -51,9 +51,16 @@ pub(super) struct Lists {
     pub finished: HashMap<WatchId, Result<(), StartError>>,
     /// The watches that are waiting for a list, with a description of what they list.
     pub pending: HashMap<WatchId, String>,
+    /// The scopes whose Services and autoscalers are watched, which begins with their first replicated function.
+    pub replicated_scopes: HashSet<Option<Namespace>>,
 }
 
 impl Lists {
+    /// Whether the namespace's Services and autoscalers are known.
+    pub fn knows_services_and_autoscalers(&self, namespace: &Namespace) -> bool {
+        [WatchedKind::Service, WatchedKind::Autoscaler].into_iter().all(|kind| self.check(kind, namespace).is_ok())
+    }
+
     /// Fails unless the namespace's objects of this kind are known.
     pub fn check(&self, kind: WatchedKind, namespace: &Namespace) -> Result<(), StartError> {
         let list = self.finished.get(&(kind, None)).or_else(|| self.finished.get(&(kind, Some(namespace.clone()))));

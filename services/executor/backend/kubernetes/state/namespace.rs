@@ -1,7 +1,7 @@
 //! The pods, Deployments, pools and cold starts of one namespace.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -23,6 +23,13 @@ pub(crate) struct NamespaceState {
     /// Pools and replicated functions are keyed by the name of their Deployment.
     pub pools: HashMap<String, Pool>,
     pub replicated: HashMap<String, ReplicatedFunction>,
+    /// The fingerprints of the replicated functions' Services and autoscalers, which have their Deployments' names.
+    pub services: HashMap<String, String>,
+    pub autoscalers: HashMap<String, String>,
+    /// The names of each Deployment's replicas.
+    pub replica_pods: HashMap<String, HashSet<String>>,
+    /// The replicated functions that have changed, or that wait for a time or for quota. A pass looks at no others.
+    pub unsettled: HashSet<String>,
     /// The Deployments that still exist although their Environment or Function was removed.
     pub removed: BTreeSet<String>,
     /// When the deletion of each Deployment was last requested.
@@ -35,6 +42,8 @@ pub(crate) struct NamespaceState {
     pub changed: Arc<Notify>,
     /// Something has changed since the reconciler's last pass.
     pub is_dirty: bool,
+    /// A claimed pod may have changed since a list of the pods last agreed with the watch.
+    pub needs_audit: bool,
 }
 
 pub(crate) struct PendingStart {
@@ -53,10 +62,20 @@ impl NamespaceState {
             && self.deployments.is_empty()
             && self.pools.is_empty()
             && self.replicated.is_empty()
+            && self.services.is_empty()
+            && self.autoscalers.is_empty()
+            && !self.needs_audit
             && self.starts.is_empty()
             && self.removed.is_empty()
             && self.quota.names.is_empty()
             && Arc::strong_count(&self.changed) == 1
+    }
+
+    /// Returns a replicated function, and has the reconciler look at it.
+    pub fn edit_replicated(&mut self, name: &str) -> Option<&mut ReplicatedFunction> {
+        let function = self.replicated.get_mut(name)?;
+        self.unsettled.insert(name.to_owned());
+        Some(function)
     }
 
     pub fn names(&self, kind: WatchedKind) -> Vec<String> {
@@ -64,6 +83,8 @@ impl NamespaceState {
             WatchedKind::Pod => self.pods.keys().cloned().collect(),
             WatchedKind::Deployment => self.deployments.keys().cloned().collect(),
             WatchedKind::Quota => self.quota.names.iter().cloned().collect(),
+            WatchedKind::Service => self.services.keys().cloned().collect(),
+            WatchedKind::Autoscaler => self.autoscalers.keys().cloned().collect(),
         }
     }
 
@@ -71,7 +92,18 @@ impl NamespaceState {
     pub fn observe(&mut self, name: String, object: Observed) {
         match object {
             Observed::Pod(pod) => self.observe_pod(name, *pod),
-            Observed::Deployment(deployment) => drop(self.deployments.insert(name, *deployment)),
+            Observed::Deployment(deployment) => {
+                self.edit_replicated(&name);
+                self.deployments.insert(name, *deployment);
+            }
+            Observed::Service(fingerprint) => {
+                self.edit_replicated(&name);
+                self.services.insert(name, fingerprint);
+            }
+            Observed::Autoscaler(fingerprint) => {
+                self.edit_replicated(&name);
+                self.autoscalers.insert(name, fingerprint);
+            }
             Observed::Quota => {
                 self.quota.names.insert(name);
                 self.quota.epoch += 1;
@@ -83,11 +115,24 @@ impl NamespaceState {
     pub fn forget(&mut self, kind: WatchedKind, name: &str) {
         match kind {
             WatchedKind::Pod => {
-                if self.pods.remove(name).is_some() {
+                if let Some(pod) = self.pods.remove(name) {
                     self.quota.pod_removed(Instant::now());
+                    self.needs_audit |= pod.observed.claim().is_some();
+                    self.remove_replica_pod(name, &pod.observed.role);
                 }
             }
-            WatchedKind::Deployment => drop(self.deployments.remove(name)),
+            WatchedKind::Deployment => {
+                self.edit_replicated(name);
+                self.deployments.remove(name);
+            }
+            WatchedKind::Service => {
+                self.edit_replicated(name);
+                self.services.remove(name);
+            }
+            WatchedKind::Autoscaler => {
+                self.edit_replicated(name);
+                self.autoscalers.remove(name);
+            }
             WatchedKind::Quota => {
                 self.quota.names.remove(name);
                 self.quota.epoch += 1;
@@ -100,11 +145,30 @@ impl NamespaceState {
             self.forget(WatchedKind::Pod, &name);
         }
         self.crashes.extend(self.new_crash(&name, &observed));
+        self.needs_audit |= observed.claim().is_some();
+        if let Some(role) = self.pods.get(&name).map(|pod| pod.observed.role.clone()) {
+            self.remove_replica_pod(&name, &role);
+        }
+        if let Role::Replica(deployment, _) = &observed.role {
+            self.edit_replicated(deployment);
+            self.replica_pods.entry(deployment.clone()).or_default().insert(name.clone());
+        }
         match self.pods.get_mut(&name) {
             Some(pod) => pod.update(observed, Instant::now()),
             None => {
                 self.quota.pod_added(observed.claim());
                 self.pods.insert(name, PodState::new(observed, Instant::now()));
+            }
+        }
+    }
+
+    fn remove_replica_pod(&mut self, name: &str, role: &Role) {
+        let Role::Replica(deployment, _) = role else { return };
+        self.edit_replicated(deployment);
+        if let Some(pods) = self.replica_pods.get_mut(deployment) {
+            pods.remove(name);
+            if pods.is_empty() {
+                self.replica_pods.remove(deployment);
             }
         }
     }

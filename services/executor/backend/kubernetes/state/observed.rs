@@ -10,8 +10,10 @@ use k8s_openapi::{
         apps::v1::Deployment,
         core::v1::{ContainerStatus, Pod, PodSpec, PodStatus},
     },
-    apimachinery::pkg::apis::meta::v1::Time,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
+use serde::Serialize;
+use serde_json::json;
 
 use crate::{
     contract::{FetcherEndpoint, Key, Uid},
@@ -37,6 +39,8 @@ pub(crate) enum WatchedKind {
     Pod,
     Deployment,
     Quota,
+    Service,
+    Autoscaler,
 }
 
 pub(crate) enum Observed {
@@ -44,6 +48,15 @@ pub(crate) enum Observed {
     Deployment(Box<ObservedDeployment>),
     /// All that matters of a ResourceQuota is that it has changed.
     Quota,
+    /// A replicated function's Service or autoscaler, by its [`fingerprint`].
+    Service(String),
+    Autoscaler(String),
+}
+
+/// Changes when the object is replaced or edited, but not when only its status is. Neither kind has a generation.
+pub(crate) fn fingerprint(metadata: &ObjectMeta, spec: &impl Serialize) -> String {
+    let ObjectMeta { uid, labels, annotations, owner_references, .. } = metadata;
+    labels::digest(&json!([uid, labels, annotations, owner_references, spec]).to_string())
 }
 
 #[derive(Clone, Debug)]

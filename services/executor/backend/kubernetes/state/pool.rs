@@ -1,10 +1,6 @@
 //! One Environment's pool of generic pods: when its Deployment must be written, and which cold start claims next.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::{
@@ -14,9 +10,9 @@ use tokio::{
 
 use super::observed::ObservedDeployment;
 use crate::{
-    contract::Key,
+    contract::{Key, Namespace},
     executor::backend::{StartError, kubernetes::manifests::PoolTemplate},
-    kubernetes::{RetryTimer, backoff},
+    kubernetes::{Queues, RetryTimer, backoff},
 };
 
 /// How long the watch may take to show a Deployment that was just written.
@@ -120,23 +116,25 @@ impl Pool {
     }
 }
 
-/// Round robin between functions: each has one cold start in the pool's queue, and its others queue behind that one.
+/// Round robin between namespaces, which can share a pool, and between the functions of each. A function has one cold
+/// start in its namespace's queue, and a namespace has one in the pool's.
 #[derive(Default)]
 pub(crate) struct FairQueue {
     pool: Arc<Mutex<()>>,
-    functions: HashMap<Key, Weak<Mutex<()>>>,
+    namespaces: Queues<Namespace>,
+    functions: Queues<Key>,
 }
 
 impl FairQueue {
     /// Resolves when it is the caller's turn, which lasts until the guards are dropped.
-    pub fn wait(&mut self, function: &Key) -> impl Future<Output = [OwnedMutexGuard<()>; 2]> + use<> {
-        self.functions.retain(|_, queue| queue.strong_count() > 0);
-        let own = self.functions.get(function).and_then(Weak::upgrade).unwrap_or_default();
-        self.functions.insert(function.clone(), Arc::downgrade(&own));
+    pub fn wait(&mut self, function: &Key) -> impl Future<Output = [OwnedMutexGuard<()>; 3]> + use<> {
+        let own = self.functions.of(function);
+        let namespace = self.namespaces.of(&function.namespace);
         let pool = self.pool.clone();
         async move {
             let own = own.lock_owned().await;
-            [pool.lock_owned().await, own]
+            let namespace = namespace.lock_owned().await;
+            [pool.lock_owned().await, namespace, own]
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::{
     kubernetes::{RetryTimer, backoff},
 };
 
-/// The Service and the autoscaler are not watched, so one that was deleted or edited is restored after this long.
+/// Where Services and autoscalers cannot be watched, one that was deleted or edited is restored after this long.
 const REWRITE_PERIOD: Duration = Duration::from_secs(300);
 /// How long a replica that failed to load stays before it is replaced.
 const LOAD_BACKOFF: ExponentialBuilder = backoff::unlimited(Duration::from_secs(5), Duration::from_secs(320));
@@ -185,6 +185,22 @@ impl ReplicatedFunction {
     }
 }
 
+/// A function's objects as a write has left them.
+pub(crate) struct Written {
+    /// `None` if a broken function has no Deployment.
+    pub deployment: Option<ObservedDeployment>,
+    /// Those of the Service and the autoscaler, if they were written.
+    pub fingerprints: Option<[String; 2]>,
+}
+
+/// A function's objects as the watches show them.
+#[derive(Clone, Copy)]
+pub(crate) struct Watched<'a> {
+    pub deployment: Option<&'a ObservedDeployment>,
+    /// Those of the Service and the autoscaler, if they are watched.
+    pub fingerprints: Option<[Option<&'a String>; 2]>,
+}
+
 /// Tracks the writes of a function's Deployment, Service and autoscaler.
 #[derive(Default)]
 pub(crate) struct ReplicaWrites {
@@ -194,30 +210,43 @@ pub(crate) struct ReplicaWrites {
     /// The quota epoch in which the ReplicaSet was last asked to retry the pods that it was refused.
     pub refill_epoch: Option<u64>,
     is_in_flight: bool,
-    /// The Deployment as the last successful write left it, if there was one to write, and when.
-    last: Option<(Option<ObservedDeployment>, Instant)>,
+    /// The last successful write, and when it was.
+    last: Option<(Written, Instant)>,
     retry: RetryTimer,
 }
 
 impl ReplicaWrites {
     /// Returns whether to write now. If so, the caller must report the outcome to [`Self::finish`].
-    pub fn begin(&mut self, observed: Option<&ObservedDeployment>, now: Instant) -> bool {
-        let is_needed = match (&self.last, observed) {
-            _ if self.is_in_flight || !self.retry.is_due(now) => false,
-            (None, _) => true,
-            (Some((_, at)), _) if self.is_due || now >= *at + REWRITE_PERIOD => true,
-            (Some((Some(last), _)), Some(observed)) if observed.uid == last.uid => {
-                observed.generation > last.generation
-            }
-            (Some((None, _)), None) => false,
-            (Some((_, at)), _) => now >= *at + WATCH_LAG,
-        };
+    pub fn begin(&mut self, watched: Watched, now: Instant) -> bool {
+        let is_needed = self.retry.is_due(now) && self.due_at(watched, now).is_some_and(|at| at <= now);
         self.is_in_flight |= is_needed;
         self.is_due &= !is_needed;
         is_needed
     }
 
-    pub fn finish(&mut self, outcome: Result<Option<ObservedDeployment>, StartError>) {
+    /// When the next write is due, apart from any back-off. `None` if only a change can make one necessary.
+    pub fn due_at(&self, watched: Watched, now: Instant) -> Option<Instant> {
+        if self.is_in_flight {
+            return None;
+        }
+        let Some((last, at)) = self.last.as_ref().filter(|_| !self.is_due) else { return Some(now) };
+        let after_lag = Some(*at + WATCH_LAG);
+        let deployment = match (&last.deployment, watched.deployment) {
+            (Some(last), Some(watched)) if watched.uid == last.uid => {
+                (watched.generation > last.generation).then_some(now)
+            }
+            (None, None) => None,
+            _ => after_lag,
+        };
+        let others = match (&last.fingerprints, watched.fingerprints) {
+            (None, _) => None,
+            (Some(last), Some(watched)) => after_lag.filter(|_| last.each_ref().map(Some) != watched),
+            (Some(_), None) => Some(*at + REWRITE_PERIOD),
+        };
+        deployment.into_iter().chain(others).min()
+    }
+
+    pub fn finish(&mut self, outcome: Result<Written, StartError>) {
         self.is_in_flight = false;
         self.error = None;
         match outcome {

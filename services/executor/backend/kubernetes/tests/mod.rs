@@ -7,6 +7,7 @@ mod quotas;
 mod restart;
 mod rules;
 mod running_pods;
+mod scale;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{Api, ResourceExt, api::ListParams};

@@ -34,21 +34,28 @@ fn ready_pod(uid: &str, ip: &str) -> ObservedPod {
     ObservedPod::new(pod).unwrap()
 }
 
-#[tokio::test]
-async fn functions_take_turns_at_a_pool() {
+/// Each start is for a function whose name is one letter. Those in capitals are in a second namespace.
+async fn order_at_a_pool(starts: &str) -> String {
     let mut turns = FairQueue::default();
     let served = Mutex::new(String::new());
-    let starts = ["a", "a", "a", "a", "b", "b", "c"].map(|function| {
-        let turn = turns.wait(&testing::key(function));
+    let starts = starts.chars().map(|function| {
+        let namespace = if function.is_uppercase() { "second" } else { "first" };
+        let turn = turns.wait(&Key::new(namespace, &function.to_string()).unwrap());
         let served = &served;
         async move {
             let _turn = turn.await;
             tokio::task::yield_now().await;
-            served.lock().push_str(function);
+            served.lock().push(function);
         }
     });
     join_all(starts).await;
-    assert_eq!(*served.lock(), "abcabaa");
+    served.into_inner()
+}
+
+#[tokio::test]
+async fn namespaces_and_their_functions_take_turns_at_a_pool() {
+    assert_eq!(order_at_a_pool("aaaabbc").await, "abcabaa");
+    assert_eq!(order_at_a_pool("abcdXX").await, "aXbXcd");
 }
 
 #[test]

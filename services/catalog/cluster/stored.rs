@@ -1,4 +1,4 @@
-//! A snapshot of the Functions and triggers as the API server stores them, for the controllers that write to them.
+//! The Functions and triggers as the API server stores them, for the controllers that write to them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,12 +16,13 @@ use crate::{
     contract::{Generation, Key, Namespace, ResourceVersion, Trigger, Uid},
 };
 
-/// Everything in the served namespaces, at one moment.
+/// The objects of the served namespaces that have changed. The first of these has them all.
 #[derive(Default)]
-pub(crate) struct ClusterSnapshot {
-    pub functions: Vec<StoredObject<Function>>,
-    pub triggers: Vec<StoredObject<Trigger>>,
-    /// The namespaces that could not be read, so an object may exist there although it is missing here.
+pub(crate) struct StoredChanges {
+    /// `None` for an object that is gone, or whose namespace is not served.
+    pub functions: Vec<(Key, Option<StoredObject<Function>>)>,
+    pub triggers: Vec<(Key, Option<StoredObject<Trigger>>)>,
+    /// The namespaces that could not be read, so an object may exist there although it was not reported.
     pub unlisted: BTreeSet<Namespace>,
 }
 
