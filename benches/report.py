@@ -8,24 +8,32 @@ from html import escape
 from pathlib import Path
 
 import side_by_side
+from cluster_scale import cluster
 from cold import cold, kubernetes
 from compare import Result
 from measures import bodies, contention, exclusive, memory, options, scale, warm
 from rig import Rig
 
-MEASURES = (warm, exclusive, bodies, options, contention, cold, kubernetes, scale, memory)
+MEASURES = (warm, exclusive, bodies, options, contention, cold, kubernetes, scale, memory, cluster)
 PAGE, PLOT = Path("docs/performance.md"), Path("docs/performance.svg")
 
 
 def misses(result: Result) -> bool:
-    return not (result.at_least or 0) <= result.value <= (result.at_most or float("inf"))
+    return result.value < (result.at_least or 0) or (result.at_most is not None and result.value > result.at_most)
 
 
 def row(result: Result) -> str:
-    value = f"{result.value:,.{2 if result.unit == 'x' else 1 if result.value < 100 else 0}f}{result.unit}"
+    decimals = 2 if result.unit == "x" else 1 if result.unit and result.value < 100 else 0
+    value = f"{result.value:,.{decimals}f}{result.unit}"
     bounds = (("at least", result.at_least), ("at most", result.at_most))
-    target = "".join(f"{words} {bound:g}{result.unit}" for words, bound in bounds if bound)
+    target = "".join(f"{words} {bound:g}{result.unit}" for words, bound in bounds if bound is not None)
     return f"| {result.name} | {f'**{value}, missed**' if misses(result) else value} | {target} | {result.detail} |"
+
+
+def write_table(heading: str, results: list[Result]) -> None:
+    """Replaces the table whose first column has this heading."""
+    table = "\n".join([f"| {heading} | Result | Target | Figures |", "|---|---|---|---|", *map(row, results), ""])
+    PAGE.write_text(re.sub(rf"^\| {heading} \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text(), flags=re.M))
 
 
 def plot(results: list[Result]) -> str:
@@ -53,16 +61,18 @@ def main(names: list[str]) -> None:
         sys.exit(f"there is no measure {', '.join(sorted(unknown))}; there are {', '.join(known)} and fission")
     if not {0, 1} <= os.sched_getaffinity(0):
         sys.exit("cores 0 and 1 are needed")
-    results = []
+    results: dict[str, list[Result]] = {}
     for name in filter(known.__contains__, names or known):
         with closing(Rig()) as rig:
             for result in known[name](rig):
                 print(row(result), flush=True)
-                results.append(result)
+                results.setdefault(name, []).append(result)
+    if (on_cluster := results.pop("cluster", None)) and "TAPLINE_BENCH_FUNCTIONS" not in os.environ:
+        write_table("At 10,000 functions", on_cluster)
     if not names:
-        table = "\n".join(["| Measure | Result | Target | Figures |", "|---|---|---|---|", *map(row, results), ""])
-        PAGE.write_text(re.sub(r"^\| Measure \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text(), flags=re.M))
-        PLOT.write_text(plot(results))
+        others = [result for measure in results.values() for result in measure]
+        write_table("Measure", others)
+        PLOT.write_text(plot(others))
     if not names or "fission" in names:
         side_by_side.write_table(PAGE)
 

@@ -76,6 +76,8 @@ class StandIns:
             return [sys.executable, "-ISB", str(PROBE_RUNTIME), str(self._probe_folder)]
         if "fission-router" in image:
             return [sys.executable, "-ISB", str(Path(__file__).with_name("fission_router.py"))]
+        if "empty" in image:
+            return [sys.executable, "-ISB", str(Path(__file__).with_name("empty_runtime.py"))]
         if "pause" in image:
             return [sys.executable, "-ISc", "import signal; signal.signal(15, signal.SIG_DFL); signal.pause()"]
         for language in LANGUAGES:
