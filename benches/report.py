@@ -11,10 +11,11 @@ import side_by_side
 from cluster_scale import cluster
 from cold import cold, kubernetes
 from compare import Result
+from greedy import greedy
 from measures import bodies, contention, exclusive, memory, options, scale, warm
 from rig import Rig
 
-MEASURES = (warm, exclusive, bodies, options, contention, cold, kubernetes, scale, memory, cluster)
+MEASURES = (warm, exclusive, bodies, options, contention, cold, kubernetes, scale, memory, cluster, greedy)
 PAGE, PLOT = Path("docs/performance.md"), Path("docs/performance.svg")
 
 
@@ -69,6 +70,8 @@ def main(names: list[str]) -> None:
                 results.setdefault(name, []).append(result)
     if (on_cluster := results.pop("cluster", None)) and "TAPLINE_BENCH_FUNCTIONS" not in os.environ:
         write_table("At 10,000 functions", on_cluster)
+    if beside_greedy := results.pop("greedy", None):
+        write_table("A quiet function", beside_greedy)
     if not names:
         others = [result for measure in results.values() for result in measure]
         write_table("Measure", others)

@@ -7,6 +7,7 @@ pub mod cli;
 pub mod contract;
 mod crypto;
 mod executor;
+mod fair;
 mod fetcher;
 mod kubernetes;
 mod net;

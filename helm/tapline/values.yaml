@@ -249,6 +249,10 @@ executor:
   disruptionBudget:
     enabled: true
     maxUnavailable: 1
+  # The most pods for the functions of one namespace, and of one Environment: a number for all, names with their own, or
+  # both, as in "50,team-a=200" and "shared/gpu=4". Empty: no limit.
+  maxNamespacePods: ""
+  maxEnvironmentPods: ""
   # Fission's HTTP API on port 8888, for a stock Fission router.
   fissionApi:
     enabled: false

@@ -55,7 +55,8 @@ impl Candidate<'_> {
             let renewal = hold_lease(election.clone(), term.clone(), watchdog.clone());
             let _renewal = AbortOnDropHandle::new(supervisor::spawn("Lease renewal", renewal));
             info!("leading");
-            result = self.lead(term.fence(client.clone()), &term, watchdog, &gate, stop).await;
+            let client = term.fence(watchdog.count_pages(client.clone()));
+            result = self.lead(client, &term, watchdog, &gate, stop).await;
             term.end();
             self.reset_metrics();
         }

@@ -39,7 +39,8 @@ impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let runtimes = &self.shared.runtimes;
         let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
-        let executor = Executor::new(Arc::new(ProcessBackend::showing_errors(runtimes.commands())?));
+        let backend = Arc::new(ProcessBackend::showing_errors(runtimes.commands())?);
+        let executor = Executor::new(backend).with_pod_limits(self.shared.pod_limits.get());
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;

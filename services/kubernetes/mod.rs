@@ -5,7 +5,6 @@ pub(crate) mod backoff;
 mod client;
 mod connections;
 pub(crate) mod deadline;
-mod fair;
 pub(crate) mod fission_variables;
 pub(crate) mod labels;
 mod pages;
@@ -15,7 +14,6 @@ pub(crate) use self::{
     api::ApiError,
     backoff::RetryTimer,
     client::connect,
-    fair::{FairSemaphore, Queues},
     labels::{Installation, Labels},
     watch::{WatchEvent, watch, watch_with_list_limit},
 };

@@ -39,6 +39,9 @@ pub(crate) enum InvocationError {
     /// `wait` is the time until a request would pass, or zero if that is not known.
     #[error("the request is past the limit of --{}", limit.name())]
     Limited { limit: Limit, wait: Duration },
+    /// The executor's limit on pods or leases, which the text names.
+    #[error("{0}")]
+    ExecutorLimit(Arc<str>),
     #[error("waiting requests take all the memory that --max-buffered-mib allows them")]
     BuffersFull,
     #[error("every slot stayed busy for the whole queue timeout")]
@@ -100,7 +103,9 @@ impl InvocationError {
     fn classify(&self) -> (u16, &'static str, &'static str) {
         match self {
             Self::NotFound => (404, "router", "function_not_found"),
-            Self::QueueFull | Self::BuffersFull | Self::QueueTimeout => (429, "executor", "capacity_exceeded"),
+            Self::QueueFull | Self::ExecutorLimit(_) | Self::BuffersFull | Self::QueueTimeout => {
+                (429, "executor", "capacity_exceeded")
+            }
             Self::Limited { limit: Limit::CallerRate, .. } => (429, "router", "caller_rate_limit"),
             Self::Limited { limit: Limit::CallerInFlight, .. } => (429, "router", "caller_in_flight_limit"),
             Self::Limited { limit: Limit::NamespaceRate, .. } => (429, "router", "namespace_rate_limit"),

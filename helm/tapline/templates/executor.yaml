@@ -77,6 +77,12 @@ spec:
             - {{ print "--ingress-annotations=" (join "," .Values.ingresses.annotations) | quote }}
             - {{ print "--ingress-tls-secrets=" (join "," .Values.ingresses.tlsSecrets) | quote }}
             {{- end }}
+            {{- with .Values.executor.maxNamespacePods }}
+            - {{ print "--max-namespace-pods=" . | quote }}
+            {{- end }}
+            {{- with .Values.executor.maxEnvironmentPods }}
+            - {{ print "--max-environment-pods=" . | quote }}
+            {{- end }}
             {{- if $fissionApi }}
             - --fission-api=:8888
             {{- end }}

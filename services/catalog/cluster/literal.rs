@@ -16,7 +16,8 @@ use crate::{
         objects::{Content, Id, Kind, Object, Package, Version},
     },
     contract::Key,
-    kubernetes::{ApiError, FairSemaphore, api},
+    fair::FairSemaphore,
+    kubernetes::{ApiError, api},
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use crate::{
         store::Store,
     },
     contract::Namespace,
-    kubernetes::FairSemaphore,
+    fair::FairSemaphore,
 };
 
 const FETCHES_AT_ONCE: usize = 16;

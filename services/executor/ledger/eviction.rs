@@ -1,4 +1,4 @@
-//! Evicts another function's idle pod when a quota is full and a function has no pod at all.
+//! Evicts another function's idle pod when a quota or a limit on pods is reached, and a function has no pod at all.
 
 use std::time::Instant;
 
@@ -6,6 +6,7 @@ use super::{
     Ledger,
     command::{RetireReason, StartId},
     function::{Function, Scaler},
+    pod_limits::Group,
 };
 use crate::contract::{Key, PodName};
 
@@ -40,5 +41,36 @@ impl Ledger {
         let Some((_, _, key, name)) = idle.into_iter().min() else { return is_one_draining };
         self.drain(now, key, name, RetireReason::Evicted(for_function.clone()));
         true
+    }
+
+    /// Drains the group's pod that has been idle longest, and lets the function have its place. Pods that `retainPods`
+    /// keeps are chosen last.
+    pub(super) fn evict_from(&mut self, now: Instant, group: &Group, for_function: &Key) {
+        let members = self.pod_counts.members(group);
+        let functions = members.filter_map(|key| self.functions.get(key)).filter(|function| function.may_lose_a_pod());
+        let idle = functions.flat_map(|Function { state, .. }| {
+            let is_retained = state.serving_pods() <= state.config.limits.kind.pool_limits().retain_pods as usize;
+            let serving = state.pods.iter().filter(|(_, pod)| pod.is_serving());
+            let cx = &self.cx;
+            serving.filter_map(move |(name, pod)| Some((is_retained, state.idle_since(cx, pod)?, state.key(), name)))
+        });
+        let idle: Vec<_> = idle.collect();
+        if self.pod_counts.total(group) >= group.limit() + idle.len() {
+            // Evicting them all would still leave no room.
+            return;
+        }
+        let oldest: Option<(Key, PodName)> =
+            idle.into_iter().min().map(|(_, _, key, name)| (key.clone(), name.clone()));
+        if let Some((key, name)) = oldest {
+            self.drain(now, &key, &name, RetireReason::EvictedAtLimit(for_function.clone()));
+            self.update(now, for_function, |_, _| ());
+        }
+    }
+}
+
+impl Function {
+    /// A replica is never evicted, since its Deployment would only replace it.
+    fn may_lose_a_pod(&self) -> bool {
+        self.slots_per_pod().is_some() && !self.state.is_recovering && self.state.queue.is_empty()
     }
 }

@@ -7,6 +7,7 @@
 //! emits [`Command::Start`]. [`Ledger::pod_started`] adds the pod, and `pooled` grants its slot to the oldest waiter.
 //! A fail-over is described in `recovery`, and an outage of the API server in `expired_term`.
 
+mod blocked;
 mod command;
 mod context;
 mod demand;
@@ -79,6 +80,11 @@ impl Ledger {
             pod_counts: PodCounts::default(),
             cx: Context::new(now),
         }
+    }
+
+    /// Must be called before any function is set.
+    pub fn set_pod_limits(&mut self, limits: PodLimits) {
+        self.pod_counts.limits = limits;
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {

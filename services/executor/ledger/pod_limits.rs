@@ -3,10 +3,9 @@
 //! They count as `concurrency` does: pods that are starting or serving. A function that has a pod and may not have
 //! another keeps its waiters queued. One that has none takes the place of an idle pod, or else refuses them.
 
-use std::{collections::BTreeMap, fmt, time::Instant};
+use std::{collections::BTreeMap, fmt};
 
-use super::{Ledger, command::RetireReason, function::Function};
-use crate::contract::{Key, Namespace, PodName};
+use crate::contract::{Key, Namespace};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PodLimits {
@@ -41,7 +40,7 @@ pub(super) enum Group {
 }
 
 impl Group {
-    fn limit(&self) -> usize {
+    pub fn limit(&self) -> usize {
         match self {
             Self::Namespace(_, limit) | Self::Environment(_, limit) => *limit,
         }
@@ -96,7 +95,12 @@ impl PodCounts {
         }
     }
 
-    fn total(&self, group: &Group) -> usize {
+    /// The group's functions that have pods.
+    pub fn members(&self, group: &Group) -> impl Iterator<Item = &Key> {
+        self.groups.get(group).into_iter().flat_map(|members| members.pods.keys())
+    }
+
+    pub fn total(&self, group: &Group) -> usize {
         self.groups.get(group).map_or(0, |members| members.total)
     }
 
@@ -106,43 +110,5 @@ impl PodCounts {
         let allowance = |group: &Group| group.limit().saturating_sub(self.groups.get(group).map_or(0, others));
         // Of two that allow as few, the Environment is named. Evicting one of its pods usually makes room in both.
         groups.iter().rev().map(|group| (allowance(group), group.clone())).min_by_key(|(pods, _)| *pods)
-    }
-}
-
-impl Ledger {
-    /// Must be called before any function is set.
-    pub fn set_pod_limits(&mut self, limits: PodLimits) {
-        self.pod_counts.limits = limits;
-    }
-
-    /// Drains the group's pod that has been idle longest, and lets the function have its place. Pods that `retainPods`
-    /// keeps are chosen last.
-    pub(super) fn evict_from(&mut self, now: Instant, group: &Group, for_function: &Key) {
-        let members = self.pod_counts.groups.get(group).into_iter().flat_map(|members| members.pods.keys());
-        let functions = members.filter_map(|key| self.functions.get(key)).filter(|function| function.may_lose_a_pod());
-        let idle = functions.flat_map(|Function { state, .. }| {
-            let is_retained = state.serving_pods() <= state.config.limits.kind.pool_limits().retain_pods as usize;
-            let serving = state.pods.iter().filter(|(_, pod)| pod.is_serving());
-            let cx = &self.cx;
-            serving.filter_map(move |(name, pod)| Some((is_retained, state.idle_since(cx, pod)?, state.key(), name)))
-        });
-        let idle: Vec<_> = idle.collect();
-        if self.pod_counts.total(group) >= group.limit() + idle.len() {
-            // Evicting them all would still leave no room.
-            return;
-        }
-        let oldest: Option<(Key, PodName)> =
-            idle.into_iter().min().map(|(_, _, key, name)| (key.clone(), name.clone()));
-        if let Some((key, name)) = oldest {
-            self.drain(now, &key, &name, RetireReason::EvictedAtLimit(for_function.clone()));
-            self.update(now, for_function, |_, _| ());
-        }
-    }
-}
-
-impl Function {
-    /// A replica is never evicted, since its Deployment would only replace it.
-    fn may_lose_a_pod(&self) -> bool {
-        self.slots_per_pod().is_some() && !self.state.is_recovering && self.state.queue.is_empty()
     }
 }

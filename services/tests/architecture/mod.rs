@@ -22,6 +22,7 @@ const CRATE_ORDER: &[&str] = &[
     "net",
     "signature",
     "crypto",
+    "fair",
     "supervisor",
     "contract",
 ];

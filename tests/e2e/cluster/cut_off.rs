@@ -4,7 +4,7 @@ use std::{fs, time::Instant};
 
 use serde_json::Value;
 
-use super::harness::{Load, TestCluster};
+use super::harness::{Load, Pod, TestCluster};
 use crate::{
     faults::relay::Relay,
     harness::{Function, Service, tapline, until},
@@ -40,6 +40,8 @@ async fn a_leader_that_is_cut_off_lends_its_pods_until_the_routers_move_to_the_n
     let holder = new.add_router(&[]).await;
     let other = new.add_router(&[]).await;
     let pod = holder.call(&function.path()).await.pod;
+    let is_adoptable = |pod: &Pod| pod.0["metadata"]["annotations"]["tapline.io/loaded"].is_string();
+    cluster.api.until_pods("default", "functionName=f", "marked as loaded", |pods| pods.iter().any(is_adoptable)).await;
 
     // Packets are dropped, so no call to the API server fails before its time limit.
     old_relay.silence();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::*;
 use crate::{
     catalog::{Archive, LiteralError, StoredChanges, literals::LiteralCache, read_literal},
-    kubernetes::FairSemaphore,
+    fair::FairSemaphore,
 };
 
 /// The objects that the controllers are told of, each with whether it still exists.

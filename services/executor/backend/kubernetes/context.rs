@@ -28,8 +28,8 @@ use super::{
 use crate::{
     contract::{Namespace, RouterId},
     executor::backend::Crash,
+    fair::FairSemaphore,
     fetcher::Loader,
-    kubernetes::FairSemaphore,
     supervisor,
 };
 

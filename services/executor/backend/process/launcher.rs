@@ -4,7 +4,6 @@ use std::{io, num::NonZeroUsize, path::PathBuf, pin::pin, time::Duration};
 
 use tokio::{
     net::TcpStream,
-    sync::Semaphore,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -16,7 +15,7 @@ use super::{
     scratch::WorkerFolder,
     worker::Worker,
 };
-use crate::{catalog::Environment, contract::PodName, executor::backend::StartError, supervisor};
+use crate::{catalog::Environment, contract::PodName, executor::backend::StartError, fair::FairSemaphore, supervisor};
 
 /// A runtime that does not listen within this time is killed.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -40,8 +39,8 @@ pub(super) enum Priority {
 pub(super) struct Launcher {
     scratch: PathBuf,
     /// Each priority has its own permits, so filling every pool at start-up delays no request.
-    awaited_permits: Semaphore,
-    spare_permits: Semaphore,
+    awaited_permits: FairSemaphore,
+    spare_permits: FairSemaphore,
     workers: TaskTracker,
     shutdown: CancellationToken,
 }
@@ -52,8 +51,8 @@ impl Launcher {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
             scratch,
-            awaited_permits: Semaphore::new((2 * cores).clamp(4, 32)),
-            spare_permits: Semaphore::new((cores / 2).clamp(2, 8)),
+            awaited_permits: FairSemaphore::new((2 * cores).clamp(4, 32)),
+            spare_permits: FairSemaphore::new((cores / 2).clamp(2, 8)),
             workers: TaskTracker::new(),
             shutdown: CancellationToken::new(),
         }
@@ -62,7 +61,7 @@ impl Launcher {
     pub async fn launch(&self, spec: &WorkerSpec, priority: Priority) -> Result<Worker, StartError> {
         let permits = if priority == Priority::Awaited { &self.awaited_permits } else { &self.spare_permits };
         let limited = async {
-            let permit = permits.acquire().await;
+            let permit = permits.acquire(&spec.environment.key.namespace).await;
             let mut launch = pin!(self.launch_on_any_port(spec));
             if let Ok(launched) = timeout(MAX_PERMIT_TIME, &mut launch).await {
                 return launched;

@@ -62,7 +62,9 @@ impl Slots {
                 self.refuse_all(&InvocationError::LoadFailed(cause.into()))
             }
             Some(Error::NoPod(cause)) if fails_all_waiters => self.refuse_all(&InvocationError::NoPod(cause.into())),
-            Some(Error::LimitReached(_)) if fails_all_waiters => self.refuse_all(&InvocationError::QueueFull),
+            Some(Error::LimitReached(cause)) if fails_all_waiters => {
+                self.refuse_all(&InvocationError::ExecutorLimit(cause.into()))
+            }
             Some(Error::QueueFull) => {
                 if let Some((waiter, _)) = self.waiters.pop_last() {
                     self.effects.push_back(Effect::Refuse { waiter, error: InvocationError::QueueFull });

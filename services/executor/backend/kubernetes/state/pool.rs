@@ -12,7 +12,8 @@ use super::observed::ObservedDeployment;
 use crate::{
     contract::{Key, Namespace},
     executor::backend::{StartError, kubernetes::manifests::PoolTemplate},
-    kubernetes::{Queues, RetryTimer, backoff},
+    fair::Queues,
+    kubernetes::{RetryTimer, backoff},
 };
 
 /// How long the watch may take to show a Deployment that was just written.

@@ -1,4 +1,4 @@
-//! Limits how many calls to the API server are in flight, so that no namespace's calls wait for all of another's.
+//! Limits how much of some work is under way at once, so that no namespace waits for all of another's.
 
 use std::{
     collections::HashMap,
@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::contract::Namespace;
 
@@ -24,12 +24,15 @@ impl FairSemaphore {
 
     /// Runs the call once it is the namespace's turn, and fewer calls than the limit are in flight.
     pub async fn run<T>(&self, namespace: &Namespace, call: impl Future<Output = T>) -> T {
-        let queue = self.queues.lock().of(namespace);
-        let _permit = {
-            let _first_in_namespace = queue.lock_owned().await;
-            self.permits.acquire().await
-        };
+        let _permit = self.acquire(namespace).await;
         call.await
+    }
+
+    /// It is always `Some`, since the semaphore is never closed.
+    pub async fn acquire(&self, namespace: &Namespace) -> Option<SemaphorePermit<'_>> {
+        let queue = self.queues.lock().of(namespace);
+        let _first_in_namespace = queue.lock_owned().await;
+        self.permits.acquire().await.ok()
     }
 
     pub fn is_idle(&self) -> bool {
