@@ -1,5 +1,5 @@
 {{- $secret := include "tapline.publicTlsSecret" . }}
-{{- if and $secret (.Values.router.tls.certManager).issuerRef }}
+{{- if and $secret ((.Values.router.tls).certManager).issuerRef }}
 {{- with .Values.router.tls.certManager }}
 apiVersion: cert-manager.io/v1
 kind: Certificate

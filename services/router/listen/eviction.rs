@@ -19,7 +19,7 @@ use crate::router::{
 
 /// The time that a new connection has for its TLS handshake and its first request.
 const GRACE: Duration = Duration::from_secs(1);
-/// The same, for an address that has recently had a connection evicted. A caller that reopens each one would otherwise
+/// The same, for an address that has recently had a new connection evicted. A caller that reopens each one would otherwise
 /// make everyone else wait in the listen backlog for [`GRACE`], or for several times that.
 const SHORT_GRACE: Duration = Duration::from_millis(25);
 /// The time that a connection which is kept alive has for its next request.
@@ -78,10 +78,13 @@ impl EvictionQueue {
                 continue;
             }
             entry.task.abort();
-            if self.last_evictions.len() >= MAX_EVICTED_ADDRESSES {
-                self.last_evictions.clear();
+            // Well-behaved callers leave kept connections idle too, and many callers share a proxy's address.
+            if caller.activity.state().phase == Phase::New && !caller.peer.is_trusted_proxy {
+                if self.last_evictions.len() >= MAX_EVICTED_ADDRESSES {
+                    self.last_evictions.clear();
+                }
+                self.last_evictions.insert(CallerId::of_address(caller.peer.ip), now);
             }
-            self.last_evictions.insert(CallerId::of_address(caller.peer.ip), now);
             return true;
         }
         false
@@ -94,7 +97,13 @@ impl Entry {
         if state.requests > 0 {
             return now + GRACE;
         }
-        let deadline = state.idle_since + if state.phase == Phase::KeptAlive { KEEP_ALIVE_GRACE } else { self.grace };
+        let grace = match state.phase {
+            Phase::New => self.grace,
+            Phase::KeptAlive => KEEP_ALIVE_GRACE,
+            // The end of a response may still be on its way.
+            Phase::Closing | Phase::Closed => GRACE,
+        };
+        let deadline = state.idle_since + grace;
         // The request may be here already, and it is the router that is behind. A caller can also keep bytes unread on
         // purpose, by reading no response, so this counts only once.
         if deadline <= self.deadline && self.spared != Some(state.idle_since) && caller.unread() == Unread::Bytes {
@@ -157,6 +166,17 @@ mod tests {
         let again = open(&mut queue, Some(now), ADDRESS).await;
         assert!(queue.evict(now + SHORT_GRACE, Duration::ZERO) && !queue.evict(now + SHORT_GRACE, Duration::ZERO));
         assert_eq!([other, again].map(|open| open.task.is_aborted()), [false, true]);
+    }
+
+    #[tokio::test]
+    async fn an_address_that_only_lost_a_kept_connection_keeps_its_time() {
+        let mut queue = EvictionQueue::default();
+        let kept = open(&mut queue, None, ADDRESS).await;
+        kept.caller.activity.keep_alive();
+        let now = Instant::now() + HOUR;
+        assert!(queue.evict(now, Duration::ZERO));
+        let _again = open(&mut queue, Some(now), ADDRESS).await;
+        assert!(!queue.evict(now + SHORT_GRACE, Duration::ZERO));
     }
 
     #[tokio::test]

@@ -140,12 +140,27 @@ async fn plain_http_reaches_only_the_probes_and_the_internal_port() {
 }
 
 #[tokio::test]
+async fn a_large_first_request_may_arrive_together_with_the_end_of_the_handshake() {
+    let (_fixture, authority, _folder, tapline) = serve(Function::new("f"), &[]).await;
+    let socket = connect(tapline.router_address()).await;
+    // The kernel then holds the client's last handshake message back, and sends it with the request.
+    socket2::SockRef::from(&socket).set_tcp_cork(true).unwrap();
+    let connector = TlsConnector::from(Arc::new(authority.client().with_no_client_auth()));
+    let mut connection = RawConnection::over(connector.connect("localhost".try_into().unwrap(), socket).await.unwrap());
+    let body = "a".repeat(40_000);
+    connection
+        .send(format!("POST /fission-function/f HTTP/1.1\r\nHost: a\r\nContent-Length: 40000\r\n\r\n{body}"))
+        .await;
+    assert!(connection.head().await.starts_with("HTTP/1.1 200"));
+}
+
+#[tokio::test]
 async fn unfinished_handshakes_make_room_and_a_large_one_is_ended() {
     let (_fixture, authority, _folder, tapline) = serve(Function::new("f"), &["--max-connections=8"]).await;
-    // A record of 16 KiB, which begins a ClientHello of 60 KiB.
+    // Two records of 16 KiB, which begin a ClientHello of 60 KiB.
     let start = [22, 3, 1, 0x40, 0, 1, 0, 0xf0, 0];
     let mut large = connect(tapline.router_address()).await;
-    large.write_all(&[&start[..], &[0; 0x4000 - 4]].concat()).await.unwrap();
+    large.write_all(&[&start[..], &[0; 0x4000 - 4], &start[..5], &[0; 0x4000]].concat()).await.unwrap();
     until("the failure", async || tapline.gauge("tapline_tls_handshake_failures_total").await == 1).await;
 
     let mut unfinished = Vec::new();

@@ -102,7 +102,9 @@ pub(super) async fn list(ctx: Arc<Context>) -> RunningPods {
 
 /// Whether the scope must be listed. Changes from now on count towards the next list.
 fn take_audit(state: &mut State, scope: &Option<Namespace>) -> bool {
-    let is_watched = matches!(state.lists.finished.get(&(WatchedKind::Pod, scope.clone())), Some(Ok(())));
+    let watch = (WatchedKind::Pod, scope.clone());
+    let is_watched =
+        matches!(state.lists.finished.get(&watch), Some(Ok(()))) && !state.lists.pending.contains_key(&watch);
     let mut is_due = !is_watched;
     match scope {
         Some(namespace) => is_due |= mem::take(&mut state.namespace(namespace).needs_audit),
