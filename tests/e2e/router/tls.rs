@@ -151,7 +151,7 @@ async fn a_large_first_request_may_arrive_together_with_the_end_of_the_handshake
     connection
         .send(format!("POST /fission-function/f HTTP/1.1\r\nHost: a\r\nContent-Length: 40000\r\n\r\n{body}"))
         .await;
-    assert!(connection.head().await.starts_with("HTTP/1.1 200"));
+    assert!(connection.head().await.starts_with("http/1.1 200"));
 }
 
 #[tokio::test]
