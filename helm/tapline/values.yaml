@@ -253,6 +253,13 @@ executor:
   # both, as in "50,team-a=200" and "shared/gpu=4". Empty: no limit.
   maxNamespacePods: ""
   maxEnvironmentPods: ""
+  # wait: a request waits for a busy slot when that is quicker than a cold start. eager: every waiter gets a pod.
+  startPolicy: wait
+  # fixed or learned. With learned, coldStartCost is how long a pod may stand idle to save one cold start.
+  keepAlive: fixed
+  coldStartCost: 1h
+  # The most pods that provisioned concurrency gives one function.
+  maxProvisionedPods: 20
   # Fission's HTTP API on port 8888, for a stock Fission router.
   fissionApi:
     enabled: false

@@ -54,6 +54,16 @@ pub(crate) struct Function {
     pub code: Result<Code, NoCode>,
     /// `Some` for a replicated function, and `None` for a pooled one.
     pub scaling: Option<Arc<Scaling>>,
+    pub pod_policy: PodPolicy,
+}
+
+/// What a pooled function's author says about when its pods start and stop. `None` leaves a choice to the executor.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PodPolicy {
+    pub waits_for_slots: Option<bool>,
+    pub learns_keep_alive: Option<bool>,
+    pub has_idle_timeout: bool,
+    pub provisioned: Option<Arc<super::provisioned::Provisioned>>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

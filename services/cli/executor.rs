@@ -16,6 +16,7 @@ use super::{
     leading::{Candidate, serve_fission_api},
     pod_limits::PodLimits,
     pods::Pods,
+    policies::Policies,
     scope::Scope,
     tls::Certificates,
 };
@@ -71,6 +72,8 @@ pub(super) struct SharedFlags {
     #[command(flatten)]
     pub pod_limits: PodLimits,
     #[command(flatten)]
+    pub policies: Policies,
+    #[command(flatten)]
     pub runtimes: Runtimes,
 }
 
@@ -101,6 +104,7 @@ impl Executor {
                 scope: self.scope.resolve()?,
                 pods: &self.pods,
                 pod_limits: self.shared.pod_limits.get(),
+                policies: self.shared.policies.get(),
                 ingresses: &self.ingresses,
                 fission_api: self.fission_api,
                 address: Some(address).filter(|address| !address.ip().is_unspecified()),
@@ -112,7 +116,9 @@ impl Executor {
         let runtimes = &self.shared.runtimes;
         let folder = SpecFolder::open(specs, runtimes.environments())?;
         let backend = Arc::new(ProcessBackend::new(runtimes.commands())?);
-        let executor = executor::Executor::new(backend).with_pod_limits(self.shared.pod_limits.get());
+        let executor = executor::Executor::new(backend)
+            .with_pod_limits(self.shared.pod_limits.get())
+            .with_policies(self.shared.policies.get());
         let catalog = folder.watch()?;
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {

@@ -19,6 +19,7 @@ use crate::{
         election::{Election, LeaderGate, STALL_TIMEOUT, Term, Watchdog},
         fission_api::FissionApi,
         ledger::PodLimits,
+        policy::PolicyDefaults,
     },
     kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
     net, supervisor,
@@ -29,6 +30,7 @@ pub(super) struct Candidate<'a> {
     pub scope: Scope,
     pub pods: &'a Pods,
     pub pod_limits: PodLimits,
+    pub policies: PolicyDefaults,
     pub ingresses: &'a Ingresses,
     pub fission_api: Option<SocketAddr>,
     /// Where other machines reach the gRPC port.
@@ -89,7 +91,7 @@ impl Candidate<'_> {
             let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
             let backend = self.pods.backend(client.clone(), &self.scope).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
-            let executor = &*started.insert(executor);
+            let executor = &*started.insert(executor.with_policies(self.policies));
             let installation = self.pods.installation(&client)?;
             let ingresses = self.ingresses.settings(installation.clone());
             let is_leader = self.reset_metrics();
@@ -98,7 +100,7 @@ impl Candidate<'_> {
                 result = gate.lead(executor, term, catalog) => result,
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
-                never = run_controllers(client, snapshots, ingresses) => match never {},
+                never = run_controllers(client, snapshots, ingresses, || executor.provisioned_status()) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };

@@ -12,7 +12,9 @@ mod leading;
 mod limits;
 mod pod_limits;
 mod pods;
+mod policies;
 mod process;
+mod replay;
 mod router;
 mod run;
 mod scope;
@@ -106,6 +108,9 @@ enum Command {
     /// Run a generic runtime with a built-in host
     #[command(hide = true)]
     Host { language: Language },
+    /// Replay a trace of calls through the ledger, and print its cold starts and idle time
+    #[command(hide = true)]
+    Replay(replay::Replay),
 }
 
 /// Runs the command that the process's arguments name.
@@ -135,6 +140,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "tapline", &mut script);
             process::print(script).map(drop)
         }
+        Command::Replay(replay) => replay.execute(),
         Command::Host { language } => process::block_on(run_host(language)),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -40,7 +40,9 @@ impl Run {
         let runtimes = &self.shared.runtimes;
         let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
         let backend = Arc::new(ProcessBackend::showing_errors(runtimes.commands())?);
-        let executor = Executor::new(backend).with_pod_limits(self.shared.pod_limits.get());
+        let executor = Executor::new(backend)
+            .with_pod_limits(self.shared.pod_limits.get())
+            .with_policies(self.shared.policies.get());
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;

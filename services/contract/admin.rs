@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::SystemTime};
 
-use super::{Event, EventKind, FunctionMeta, Key, Reason, TraceId};
+use super::{Event, EventKind, FunctionMeta, Key, PolicyInfo, Reason, TraceId};
 
 /// A function's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct FunctionInfo {
     pub cold_starts: u64,
     /// Why the last start failed, until one succeeds or the function changes.
     pub last_error: Option<String>,
+    /// `None` for a function that runs as replicas.
+    pub policy: Option<PolicyInfo>,
 }
 
 /// A slot that is taken.

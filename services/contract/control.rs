@@ -42,7 +42,15 @@ pub(crate) struct FunctionUsage {
     pub waiters: u32,
     pub longest_wait: Option<(Duration, Option<TraceId>)>,
     pub requests: u64,
+    pub finished: Finished,
     pub leases: Vec<LeaseUsage>,
+}
+
+/// The requests that have ended since the last report, and how long they had their slots in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Finished {
+    pub requests: u64,
+    pub time: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

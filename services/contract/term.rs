@@ -18,7 +18,8 @@ pub(crate) enum ExpiredTerms {
 }
 
 impl ExpiredTerms {
-    /// Those that are left to a router once it says hello to an executor, which has no term if it is of an older release.
+    /// Those that are left to a router once it says hello to an executor, which has no term if it is of an older
+    /// release.
     ///
     /// That executor will count on knowing all of the router's leases, so an earlier one must lend it no more.
     pub fn after_hello_to(term: Option<TermStatus>) -> Self {

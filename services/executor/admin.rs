@@ -22,7 +22,7 @@ const WARMING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl AdminApi for Executor {
     async fn functions(&self, query: Query) -> Page<FunctionInfo> {
-        let mut page = self.list(&query, |ledger, query, _| ledger.functions(query)).await;
+        let mut page = self.list(&query, Ledger::functions).await;
         let state = self.driver.state.lock();
         for info in page.rows.iter_mut().filter(|info| info.last_error.is_none()) {
             info.last_error = state.functions.get(info.meta.key()).and_then(|entry| entry.last_crash.clone());

@@ -8,6 +8,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -19,12 +20,13 @@ use super::{
     election::Term,
     events::EventLog,
     ledger::{Command, Ledger, StartId},
+    policy::PolicyDefaults,
     route_watch::RouteWatchers,
     stopping,
     trace::AcquireTraces,
 };
 use crate::{
-    catalog::{Change, Function},
+    catalog::{Change, Function, Provisioned},
     contract::{
         Error, Event, EventKind, FunctionConfig, Key, LeaseEvent, LeaseId, Namespace, RouteChange, RouterId, Session,
         TermId, ToRouter,
@@ -51,6 +53,7 @@ pub(super) struct Driver {
     /// Notified when a router has answered `ReportUsage`, or has disconnected and never will.
     pub usage_reported: Notify,
     pub repairs: LabelledCounter,
+    pub windows_changed: Notify,
     deadline_moved: Notify,
 }
 
@@ -59,6 +62,8 @@ pub(super) struct State {
     pub route_watchers: RouteWatchers,
     pub events: EventLog,
     pub functions: HashMap<Key, FunctionEntry>,
+    pub policy_defaults: PolicyDefaults,
+    pub provisioning: HashMap<Key, Provisioning>,
     /// These channels need no bound: a lease has at most one of each kind of `LeaseEvent` to send.
     pub lease_streams: HashMap<LeaseId, mpsc::UnboundedSender<LeaseEvent>>,
     pub control_streams: HashMap<RouterId, ControlStream>,
@@ -88,6 +93,14 @@ pub(super) struct FunctionEntry {
     pub changed_at: Instant,
 }
 
+/// A function that has provisioned concurrency.
+pub(super) struct Provisioning {
+    pub spec: Arc<Provisioned>,
+    /// What the spec asks for now, before any cap.
+    pub target: u32,
+    pub next_change: Option<Timestamp>,
+}
+
 pub(super) struct ControlStream {
     pub session: Session,
     pub messages: mpsc::Sender<ToRouter>,
@@ -111,6 +124,8 @@ impl Driver {
             route_watchers: RouteWatchers::default(),
             events: EventLog::default(),
             functions: HashMap::new(),
+            policy_defaults: PolicyDefaults::default(),
+            provisioning: HashMap::new(),
             lease_streams: HashMap::new(),
             control_streams: HashMap::new(),
             traces: AcquireTraces::default(),
@@ -132,6 +147,7 @@ impl Driver {
             router_connected: Notify::new(),
             usage_reported: Notify::new(),
             repairs: LabelledCounter::new("kind", &["missing", "untracked"]),
+            windows_changed: Notify::new(),
             deadline_moved: Notify::new(),
         })
     }
@@ -252,15 +268,16 @@ impl Driver {
                 // A write to the function's status or labels arrives here too, and says nothing about the crash.
                 let last_crash =
                     old.filter(|old| old.function.config.revision == config.revision).and_then(|old| old.last_crash);
-                let environment = function.code.as_ref().ok().map(|code| code.environment.key.clone());
+                let settings = self.settings_of(state, &function);
                 let entry = FunctionEntry { function, counters, last_failure: None, last_crash, changed_at: now };
                 state.functions.insert(key.clone(), entry);
-                state.ledger.set_function(now, config.clone(), environment.as_ref());
+                state.ledger.set_function(now, config.clone(), settings);
                 self.restart_replica_watch(state, key);
                 return Some(RouteChange::Function(config));
             }
             Change::FunctionRemoved(key) => {
                 state.functions.remove(&key);
+                state.provisioning.remove(&key);
                 state.ledger.remove_function(now, &key);
                 self.restart_replica_watch(state, &key);
                 return Some(RouteChange::FunctionRemoved(key));

@@ -20,6 +20,9 @@ pub(crate) mod ledger;
 mod metrics;
 mod own_pods;
 mod pod_lifecycle;
+pub(crate) mod policy;
+mod provisioning;
+pub(crate) mod replay;
 mod replicas;
 mod route_watch;
 #[cfg(test)]
@@ -38,6 +41,7 @@ use self::{
     driver::Driver,
     election::{Term, Watchdog},
     ledger::PodLimits,
+    policy::PolicyDefaults,
 };
 use crate::{
     catalog::Change,
@@ -68,6 +72,12 @@ impl Executor {
         self
     }
 
+    /// Must be called before the executor runs.
+    pub fn with_policies(self, defaults: PolicyDefaults) -> Self {
+        self.driver.state.lock().policy_defaults = defaults;
+        self
+    }
+
     pub fn register_metrics(&self, registry: &mut Registry) {
         let help = "Differences between the ledger and the real pods";
         self.driver.repairs.register(registry, "tapline_reconciler_repairs", help);
@@ -91,7 +101,9 @@ impl Executor {
         let inherited = driver.backend.inherit().await.context("cannot read what an earlier executor left")?;
         let stored_routers = inherited.routers.clone();
         // The first batch is the whole catalog. Serving before it would tell routers that every function is gone.
-        driver.apply(catalog.recv().await.context("the catalog could not be read")?).await;
+        let functions = catalog.recv().await.context("the catalog could not be read")?;
+        driver.state.lock().ledger.expect_recovery();
+        driver.apply(functions).await;
         driver.adopt(inherited);
         driver.is_ready.send_replace(true);
         let follow_catalog = async {
@@ -104,6 +116,7 @@ impl Executor {
             result = server => result,
             result = follow_catalog => result,
             never = driver.run_timers() => match never {},
+            never = driver.follow_windows() => match never {},
             never = driver.store_routers(stored_routers) => match never {},
             never = driver.audit(audit::INTERVAL) => match never {},
             never = driver.report_crashes() => match never {},

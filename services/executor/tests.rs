@@ -119,7 +119,12 @@ fn open_gate<Api: Clone + Send + Sync + 'static>(api: &Api) -> server::Gate<Api>
 async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let pods = Arc::new(Pods::default());
     let executor = Executor::new(pods.clone());
-    let function = Function { config: config("f", 1, limits(concurrency, 1)), code: Ok(code()), scaling: None };
+    let function = Function {
+        config: config("f", 1, limits(concurrency, 1)),
+        code: Ok(code()),
+        scaling: None,
+        pod_policy: Default::default(),
+    };
     executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -156,7 +161,12 @@ async fn a_panic_in_the_back_end_fails_the_start_and_frees_its_place() {
 async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
     let (client, _, faulty) = serve(1).await;
     let set = async |generation, code| {
-        let function = Function { config: config("f", generation, limits(1, 1)), code, scaling: None };
+        let function = Function {
+            config: config("f", generation, limits(1, 1)),
+            code,
+            scaling: None,
+            pod_policy: Default::default(),
+        };
         faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
     set(2, Err(NoCode::Broken("Environment default/python does not exist".into()))).await;
@@ -191,7 +201,12 @@ async fn a_router_that_could_not_be_dropped_from_the_stored_list_is_dropped_late
 async fn a_crash_is_remembered_until_the_next_revision() {
     let driver = Executor::new(Arc::new(Pods::default())).driver;
     let apply = async |generation| {
-        let function = Function { config: config("f", generation, limits(1, 1)), code: Ok(code()), scaling: None };
+        let function = Function {
+            config: config("f", generation, limits(1, 1)),
+            code: Ok(code()),
+            scaling: None,
+            pod_policy: Default::default(),
+        };
         driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
     let key = meta("f", 1).key().clone();

@@ -32,7 +32,6 @@ pub(crate) const IGNORED_BY_ROUTER: &[Variable] = &[
 
 /// Only the cluster check reports these.
 pub(crate) const IGNORED_ELSEWHERE: &[Variable] = &[
-    ("EXECUTOR_PROVISIONED_CONCURRENCY_ENABLED", &["false"], "no pod is started ahead of a call"),
     ("EXECUTOR_SPECIALIZATION_CONCURRENCY", &["0"], STARTS),
     ("EXECUTOR_MAX_PENDING_SPECIALIZATIONS_PER_FUNCTION", &["0"], STARTS),
     ("STATESVC_URL", &[], "pods are not told of the state service"),

@@ -142,8 +142,8 @@ impl<K, T> Watch<K, T> {
             WatchError(status) => ApiError::Refused(status),
             NoResourceVersion => ApiError::Undecodable,
         };
-        // kube would repeat a refused watch from the same version for ever, so it is restarted with a list. After a broken
-        // connection or a sign of overload it just resumes, since a list would add to the load.
+        // kube would repeat a refused watch from the same version for ever, so it is restarted with a list. After a
+        // broken connection or a sign of overload it just resumes, since a list would add to the load.
         if error.code().is_some_and(|code| !(is_watch_request && matches!(code, 429 | 500 | 502 | 503))) {
             self.events = (self.start)();
         }

@@ -1,8 +1,8 @@
 //! The connection that a request came on, for the things that Fission's Go server does and hyper does not.
 //!
-//! Over HTTP/1, hyper sends no interim response but `100 Continue`, drops trailers unless both sides asked for them, and
-//! does not notice a hang-up behind an unread body. [`Caller`] is shared between the requests above hyper and the socket
-//! below it, so that they can do these things together.
+//! Over HTTP/1, hyper sends no interim response but `100 Continue`, drops trailers unless both sides asked for them,
+//! and does not notice a hang-up behind an unread body. [`Caller`] is shared between the requests above hyper and the
+//! socket below it, so that they can do these things together.
 
 use std::{
     io::ErrorKind,

@@ -8,8 +8,8 @@
 //! 4. `upstream` sends the request to a pod, and streams the response back.
 //! 5. `leases` holds the slots that the executor has granted, and keeps the session with it.
 //!
-//! `routes` is the route table, which the executor fills, and `admission` counts requests against their limits. The other
-//! modules are types that several of these share.
+//! `routes` is the route table, which the executor fills, and `admission` counts requests against their limits. The
+//! other modules are types that several of these share.
 
 mod activity;
 mod admission;

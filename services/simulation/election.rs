@@ -37,6 +37,7 @@ impl World {
         let mut limits = PodLimits::default();
         limits.namespaces.default = self.pod_limit.map(|pods| pods + usize::from(self.bug == Some(Bug::LimitTooHigh)));
         ledger.set_pod_limits(limits);
+        ledger.expect_recovery();
         self.executors.push(Executor::new(self.now, ledger, self.stored_routers.clone()));
         self.pods.values_mut().for_each(|pod| pod.may_be_draining = true);
 

@@ -10,7 +10,7 @@ use super::{
     Bug,
     network::{FromExecutor, ToExecutor},
     plan::{FUNCTIONS, LONGEST_START},
-    pods::{Pod, endpoint},
+    pods::endpoint,
     world::{Event, World, millis},
 };
 use crate::{
@@ -126,10 +126,10 @@ impl World {
                 self.send_to_router(connection, FromExecutor::Closed);
             }
             Command::Admit(router) => self.admit(executor, router),
-            Command::Start(Start { id, config: function, .. }) => {
+            Command::Start(Start { id, config: function, cause, .. }) => {
                 let real = self.executors[executor].routes[index_of(function.meta.key())].clone().unwrap();
                 assert_eq!(real.revision, function.revision, "fresh: old code is started");
-                self.check_start(executor, &real);
+                self.check_start(executor, &real, cause.is_some());
                 self.executors[executor].starts.insert(id, real);
                 let duration = self.start_time();
                 let queued_for = self.pick([Duration::ZERO, duration / 2]);
@@ -145,7 +145,9 @@ impl World {
 
     pub fn start_time(&mut self) -> Duration {
         let longest = self.pick([20, 300, LONGEST_START.as_millis() as u64]);
-        millis(self.rng.u64(1..longest)).max(self.shortest_start)
+        let time = millis(self.rng.u64(1..longest)).max(self.shortest_start);
+        self.longest_start = self.longest_start.max(time);
+        time
     }
 
     pub fn admit(&mut self, executor: usize, router: RouterId) {
@@ -226,6 +228,7 @@ impl World {
     pub fn read_catalog(&mut self, executor: usize, function: usize) {
         let config = self.catalog[function].config.clone();
         self.executors[executor].routes[function].clone_from(&config);
+        let settings = self.catalog[function].settings.clone();
         let mut given_to_ledger = config.clone();
         if let Some(FunctionKind::Pooled(limits)) =
             given_to_ledger.as_mut().map(|config| &mut Arc::make_mut(config).limits.kind)
@@ -237,7 +240,7 @@ impl World {
             }
         }
         self.ledger(executor, |ledger, now| match given_to_ledger {
-            Some(config) => ledger.set_function(now, config, None),
+            Some(config) => ledger.set_function(now, config, settings),
             None => ledger.remove_function(now, &key(FUNCTIONS[function])),
         });
         self.apply_deployment(executor, function);
@@ -261,12 +264,12 @@ impl World {
         let failure = if self.is_broken(&config) {
             Some(StartError::Load("it does not load".into()))
         } else {
-            (!self.is_fault_free && self.rng.u8(..20) == 0).then(|| StartError::NoPod("the pool is empty".into()))
+            (self.can_pool_be_empty && self.rng.u8(..20) == 0).then(|| StartError::NoPod("the pool is empty".into()))
         };
         if let Some(error) = failure {
             self.ledger(executor, |ledger, now| ledger.start_failed(now, function, start, error));
         } else {
-            let name = self.add_pod(Pod::new(config.clone()));
+            let name = self.add_pod(config.clone());
             self.ledger(executor, |ledger, now| ledger.pod_started(now, function, start, name, endpoint()));
         }
     }

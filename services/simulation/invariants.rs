@@ -2,7 +2,7 @@
 //!
 //! Each failure message begins with the name of its invariant, as `docs/` lists them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
     executor::{Executor, index_of},
@@ -12,7 +12,7 @@ use super::{
     world::{World, millis},
 };
 use crate::{
-    contract::{FunctionConfig, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId},
+    contract::{FunctionConfig, FunctionKind, LeaseEvent, LeaseId, LeaseNumber, PodName, RouterId},
     router::InvocationError,
     testing::key,
 };
@@ -68,7 +68,7 @@ impl World {
         assert_eq!(cut, None, "safe: {name} is removed under a request");
     }
 
-    pub fn check_start(&self, executor: usize, config: &FunctionConfig) {
+    pub fn check_start(&self, executor: usize, config: &FunctionConfig, is_for_a_waiter: bool) {
         assert_eq!(self.leader(), Some(executor), "exact: an expired term starts a pod");
         self.check_pod_limit(executor);
         let function = index_of(config.meta.key());
@@ -83,7 +83,7 @@ impl World {
             "exact: function {function} gets a pod too many"
         );
 
-        if self.is_fault_free {
+        if self.is_fault_free && is_for_a_waiter {
             let unspent = pods().filter(|pod| !limits.once_only || pod.leases.is_empty()).count();
             let supply = (unspent + starting) * limits.requests_per_pod.get() as usize;
             let is_recent =
@@ -136,6 +136,26 @@ impl World {
         }
     }
 
+    /// Below its `concurrency`, a function whose queue stands still gets another pod, whatever the start policy
+    /// expected.
+    pub fn check_progress(&self, router: usize, function: usize) {
+        let Some(waiters) = self.routers[router].functions[function].as_ref().map(|it| &it.waiters) else { return };
+        let Some(oldest) = waiters.values().next().filter(|_| self.is_fault_free) else { return };
+        let Some(FunctionKind::Pooled(limits)) = self.catalog[function].config.as_ref().map(|it| it.limits.kind) else {
+            return;
+        };
+        let pods = self.pods.values().filter(|pod| pod.is_running() && index_of(pod.config.meta.key()) == function);
+        let last_progress =
+            pods.clone().map(|pod| pod.last_progress).fold(self.requests[*oldest].waiting_since, Instant::max);
+        let is_starting = self.executors[0].starts.values().any(|start| index_of(start.meta.key()) == function);
+        let has_room = pods.count() < limits.concurrency.get() as usize && !is_starting;
+        let limit = self.longest_start.max(millis(20)) * 3 / 2 + millis(100);
+        assert!(
+            !has_room || self.now - last_progress <= limit,
+            "bounded: the queue of function {function} stands still"
+        );
+    }
+
     pub fn check_refusal(&self, request: usize, refusal: &InvocationError) {
         let is_overdue = self.now - self.requests[request].waiting_since >= QUEUE_TIMEOUT;
         let is_timeout = matches!(refusal, InvocationError::QueueTimeout | InvocationError::NoExecutor);
@@ -169,10 +189,17 @@ impl World {
             let pods =
                 self.pods.values().filter(|pod| !pod.is_dead && *pod.config.meta.key() == key(name)).count() as u32;
             let retained = entry.config.as_ref().map_or(0, |config| config.limits.kind.pool_limits().retain_pods);
+            let provisioned = entry.config.as_ref().map_or(0, |config| match config.limits.kind {
+                FunctionKind::Pooled(limits) => limits.concurrency.get().min(entry.settings.provisioned as u32),
+                FunctionKind::Replicated { .. } => 0,
+            });
+            let is_broken = entry.config.as_ref().is_some_and(|config| self.is_broken(config));
+            let has_its_pods = pods >= provisioned || is_broken || self.pod_limit.is_some();
             let recorded = ledger
                 .function(&key(name))
                 .map(|it| [it.pods, it.starting_pods, it.draining_pods, it.leases, it.waiters]);
-            let is_clean = pods <= retained && recorded.unwrap_or_default() == [pods, 0, 0, 0, 0];
+            let is_clean =
+                has_its_pods && pods <= retained.max(provisioned) && recorded.unwrap_or_default() == [pods, 0, 0, 0, 0];
             (!is_clean).then(|| format!("{name} has {pods} pods, and the ledger says {recorded:?}"))
         })
     }

@@ -128,8 +128,9 @@ fn a_seed_replays() {
 fn through_five_minutes_without_the_api_server_every_router_is_served_by_the_pod_that_exists() {
     for seed in 0..10 {
         let mut world = World::without_plan(seed, None, false);
-        let kind = if seed % 2 == 0 { limits(3, 1).kind } else { FunctionKind::Replicated { min_scale: 0 } };
-        world.catalog[0].config = Some(config("f", 1, Limits { kind, ..limits(3, 1) }));
+        let kind = if seed % 2 == 0 { limits(1, 1).kind } else { FunctionKind::Replicated { min_scale: 0 } };
+        world.catalog[0].config = Some(config("f", 1, Limits { kind, ..limits(1, 1) }));
+        world.catalog[0].settings.provisioned = 0;
         let arrive = |router| Event::Arrive { router, function: 0, work: millis(100), cancel_after: None };
         world.after(millis(500), arrive(0));
         world.after(millis(5000), Event::Fault(Fault::ApiOutage(300_000)));

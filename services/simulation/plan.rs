@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::world::{Event, World, millis};
 use crate::{
-    contract::{FunctionKind, Limits, PoolLimits},
+    contract::{FunctionKind, KeepAliveMode, Limits, PoolLimits},
+    executor::{ledger::FunctionSettings, policy::Policies},
     testing::{pool, pooled},
 };
 
@@ -68,6 +69,15 @@ impl World {
         limits
     }
 
+    pub fn random_settings(&mut self) -> FunctionSettings {
+        let policies = Policies {
+            waits_for_slots: self.rng.u8(..3) > 0,
+            keep_alive: if self.rng.u8(..4) == 0 { KeepAliveMode::Learned } else { KeepAliveMode::Fixed },
+            cold_start_cost: millis(self.pick([0, 200_000])),
+        };
+        FunctionSettings { environment: None, policies, provisioned: self.pick([0, 0, 0, 0, 0, 0, 1, 2]) }
+    }
+
     pub fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
         choices[self.rng.usize(..N)]
     }
@@ -89,6 +99,7 @@ impl World {
         let faults = self.pick([0, 0, 1, 2, 4, 10]);
         self.pod_limit = (self.rng.u8(..6) == 0).then(|| self.rng.usize(1..4));
         self.is_fault_free = faults == 0 && self.pod_limit.is_none();
+        self.can_pool_be_empty = faults > 0;
         if faults > 0 && self.rng.u8(..3) == 0 {
             return self.plan_expired_term(faults);
         }

@@ -23,6 +23,8 @@ pub struct Pod {
     /// Every lease that it has been granted to.
     pub leases: Vec<LeaseId>,
     pub served: u32,
+    /// When it became ready, or last began a request.
+    pub last_progress: Instant,
     /// One of its leases was recalled, or a holder was disconnected, so it may be on its way out.
     pub may_be_draining: bool,
     /// It has been deleted, and is in its grace period or past it.
@@ -34,12 +36,13 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub fn new(config: Arc<FunctionConfig>) -> Self {
+    fn new(config: Arc<FunctionConfig>, now: Instant) -> Self {
         Self {
             config,
             running: BTreeMap::new(),
             leases: Vec::new(),
             served: 0,
+            last_progress: now,
             may_be_draining: false,
             is_retired: false,
             is_drained: false,
@@ -62,9 +65,9 @@ pub fn endpoint() -> Endpoint {
 }
 
 impl World {
-    pub fn add_pod(&mut self, pod: Pod) -> PodName {
+    pub fn add_pod(&mut self, config: Arc<FunctionConfig>) -> PodName {
         let name = PodName::new(format!("pod-{}", self.pods.len())).unwrap();
-        self.pods.insert(name.clone(), pod);
+        self.pods.insert(name.clone(), Pod::new(config, self.now));
         name
     }
 
@@ -82,6 +85,7 @@ impl World {
         let pod = self.pods.get_mut(name).unwrap();
         pod.running.insert(request, self.now + pod.config.limits.function_timeout);
         pod.served += 1;
+        pod.last_progress = self.now;
         self.requests[request].has_run = true;
         if !pod.is_hung {
             self.after(self.requests[request].work, Event::Done(request));

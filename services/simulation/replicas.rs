@@ -99,7 +99,7 @@ impl World {
         deployment.starting -= 1;
         let config = deployment.config.clone();
         if running < deployment.size && !self.is_broken(&config) {
-            self.add_pod(Pod::new(config));
+            self.add_pod(config);
         }
         self.after(Duration::ZERO, Event::WatchReplicas(function));
     }

@@ -297,6 +297,7 @@ impl World {
             if self.routers[router].functions[function].as_ref().is_some_and(|it| !it.slots.is_at_rest()) {
                 self.slots(router, function, Slots::tick);
                 self.check_wait_times(router, function);
+                self.check_progress(router, function);
                 functions.extend(is_heartbeat.then(|| self.slots(router, function, Slots::usage)).flatten().flatten());
             }
         }

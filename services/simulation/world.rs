@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     contract::{FunctionConfig, FunctionMeta, PodName, ResourceVersion, RouterId},
-    executor::ledger::StartId,
+    executor::ledger::{FunctionSettings, StartId},
     testing::config,
 };
 
@@ -64,6 +64,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct CatalogEntry {
     pub config: Option<Arc<FunctionConfig>>,
+    pub settings: FunctionSettings,
     pub generation: i64,
     pub broken_generations: Vec<i64>,
 }
@@ -75,8 +76,11 @@ pub struct World {
     pub steps: u64,
     /// A run without faults is held to stricter checks.
     pub is_fault_free: bool,
+    pub can_pool_be_empty: bool,
     pub congested_until: Instant,
     pub shortest_start: Duration,
+    /// The longest so far.
+    pub longest_start: Duration,
     pub catalog: [CatalogEntry; FUNCTIONS.len()],
     pub deployments: [Option<Deployment>; FUNCTIONS.len()],
     pub has_replicas: bool,
@@ -110,8 +114,10 @@ impl World {
             now,
             steps: 0,
             is_fault_free: false,
+            can_pool_be_empty: false,
             congested_until: now,
             shortest_start: Duration::ZERO,
+            longest_start: Duration::ZERO,
             catalog: Default::default(),
             deployments: Default::default(),
             has_replicas: false,
@@ -240,7 +246,9 @@ impl World {
 
     pub fn update_function(&mut self, function: usize, loads: bool) {
         let limits = self.random_limits();
+        let settings = self.random_settings();
         let entry = &mut self.catalog[function];
+        entry.settings = settings;
         entry.generation += 1;
         entry.config = Some(config(FUNCTIONS[function], entry.generation, limits));
         entry.broken_generations.extend((!loads).then_some(entry.generation));

@@ -83,6 +83,18 @@ spec:
             {{- with .Values.executor.maxEnvironmentPods }}
             - {{ print "--max-environment-pods=" . | quote }}
             {{- end }}
+            {{- with .Values.executor.startPolicy }}
+            - --start-policy={{ . }}
+            {{- end }}
+            {{- with .Values.executor.keepAlive }}
+            - --keep-alive={{ . }}
+            {{- end }}
+            {{- with .Values.executor.coldStartCost }}
+            - --cold-start-cost={{ . }}
+            {{- end }}
+            {{- if hasKey .Values.executor "maxProvisionedPods" }}
+            - --max-provisioned-pods={{ int .Values.executor.maxProvisionedPods }}
+            {{- end }}
             {{- if $fissionApi }}
             - --fission-api=:8888
             {{- end }}

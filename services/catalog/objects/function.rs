@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
-use super::field::{Field, FieldError, Parsed};
+use super::{
+    field::{Field, FieldError, Parsed},
+    pod_policy,
+};
 use crate::{
-    catalog::Scaling,
+    catalog::{PodPolicy, Scaling},
     contract::{FunctionKind, Key, Limits, PoolLimits, Streaming},
 };
 
@@ -25,6 +28,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub config_maps: BTreeSet<Key>,
     pub limits: Limits,
     pub scaling: Option<Arc<Scaling>>,
+    pub pod_policy: PodPolicy,
     /// A field that Tapline does not implement, and without which the function's code would not work.
     pub unimplemented: Option<FieldError>,
 }
@@ -35,7 +39,8 @@ impl FunctionSpec {
         Self::parse(key, &Field::root(&serde_json::Value::Null)).ok()
     }
 
-    pub(super) fn parse(key: &Key, spec: &Field) -> Parsed<Self> {
+    pub(super) fn parse(key: &Key, function: &Field) -> Parsed<Self> {
+        let spec = &function.get("spec")?;
         let namespace = key.namespace.as_str();
         let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
         let executor = strategy.get("ExecutorType")?;
@@ -58,6 +63,7 @@ impl FunctionSpec {
             secrets: references(&spec.get("secrets")?, namespace)?,
             config_maps: references(&spec.get("configmaps")?, namespace)?,
             limits,
+            pod_policy: if scaling.is_none() { pod_policy::parse(function)? } else { PodPolicy::default() },
             scaling: scaling.map(Arc::new),
             unimplemented: unimplemented(spec)?,
         })

@@ -6,6 +6,7 @@ mod environment;
 mod field;
 mod function;
 mod package;
+mod pod_policy;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -151,7 +152,7 @@ impl Object {
                 Self::Environment(EnvironmentSpec { workload: Some(workload.into()), ..spec }.into())
             }
             Kind::Function => {
-                let mut spec = FunctionSpec::parse(&id.key, &root.get("spec")?)?;
+                let mut spec = FunctionSpec::parse(&id.key, &root)?;
                 if let Some(error) = spec.unimplemented {
                     return Err(error);
                 }
@@ -173,7 +174,7 @@ impl Object {
         Ok(match id.kind {
             Kind::Environment => Self::Environment(EnvironmentSpec::parse(&id.key, &spec)?.into()),
             Kind::Package => Self::Package(Package::parse(&spec)?),
-            Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &spec)?.into()),
+            Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &root)?.into()),
             Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),
             Kind::Secret => Self::Data(Data::parse(&id.key, &root, "data", "stringData")?),
             Kind::ConfigMap => Self::Data(Data::parse(&id.key, &root, "binaryData", "data")?),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Kind};
+use super::{Field, Kind, pod_policy::parse_provisioned};
 
 /// The fields that any Fission since v1.22 knows, by the path of their mapping or list. Fields inside Kubernetes' own
 /// types are not checked, because those are passed on whole.
@@ -25,6 +25,8 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Function, "spec.package.packageref", "name namespace resourceversion"),
     (Kind::Function, "spec.secrets", "mountPath name namespace"),
     (Kind::Function, "spec.configmaps", "mountPath name namespace"),
+    (Kind::Function, "spec.provisionedConcurrency", "target windows"),
+    (Kind::Function, "spec.provisionedConcurrency.windows", "duration name start target"),
     (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
     (
         Kind::Environment,
@@ -74,7 +76,7 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
                 note(path, true, "is ignored: set variables in the Environment's runtime.container, or in a podspec");
             }
             note("spec.invocation", true, "is ignored: every call is synchronous");
-            note("spec.provisionedConcurrency", true, "is ignored: no pod is started ahead of a call; see retainPods");
+            note("spec.provisionedConcurrency", !is_pooled, "is ignored: only a poolmgr function has it; see MinScale");
             note("spec.state", true, "is ignored: pods get no state service, and no routing is sticky");
             note("spec.versioning", true, "is ignored: only the function's current code is served");
             note("spec.podspec", executor != "container", "is ignored: only a container function has its own");
@@ -99,6 +101,11 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             note("spec.routeConfig", true, outcome);
         }
         Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+    }
+    if kind == Kind::Function
+        && let Err(error) = parse_provisioned(&root)
+    {
+        found.push(format!("{error}, so the function has no provisioned concurrency"));
     }
     for (_, path, names) in KNOWN.iter().filter(|(of, ..)| *of == kind) {
         let Ok(field) = root.get(path) else { continue };

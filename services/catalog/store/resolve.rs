@@ -116,7 +116,7 @@ impl<'a> Resolver<'a> {
             limits: spec.limits,
         };
         let code = code.map_err(|fault| NoCode::Broken(fault.message)).and_then(|code| code.ok_or(NoCode::Container));
-        (Function { config: Arc::new(config), code, scaling }, fault)
+        (Function { config: Arc::new(config), code, scaling, pod_policy: spec.pod_policy.clone() }, fault)
     }
 
     /// Like `code`, but returns `None` for a container function on a cluster, which has only Secrets and ConfigMaps.

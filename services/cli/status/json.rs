@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use super::{
+    policy,
     report::{Function, Report, event_kind, lease_state, pod_state},
     table::is_terminal_control,
 };
@@ -57,6 +58,7 @@ fn function(function: &Function, is_detailed: bool) -> Value {
         "coldStarts": info.cold_starts,
         "reuse": function.reuse(),
         "lastError": info.last_error,
+        "policy": info.policy.as_ref().map(policy::json),
     });
     if is_detailed {
         value["pods"] = function.pods.iter().map(pod).collect();

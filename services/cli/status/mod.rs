@@ -1,6 +1,7 @@
 //! `tapline status`: shows what the executor's `Admin` service knows of each function.
 
 mod json;
+mod policy;
 mod report;
 mod table;
 mod text;

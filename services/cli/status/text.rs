@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use super::{
+    policy,
     report::{Function, Report, event_kind, lease_state, pod_state},
     table::{sanitize, table},
 };
@@ -16,7 +17,7 @@ pub(super) fn page(report: &Report) -> String {
     } else if report.is_detailed {
         report.functions.iter().map(|function| details(function, report.time)).collect::<Vec<_>>().join("\n")
     } else {
-        overview(&report.functions)
+        overview(&report.functions) + &policy::summary(report.functions.iter().filter_map(|it| it.info.policy.as_ref()))
     }
 }
 
@@ -82,6 +83,7 @@ fn details(function: &Function, now: SystemTime) -> String {
         table(["POD", "STATE", "AGE", "BUSY", "WHY IT EXISTS"], pods),
         table(["HOLDER", "POD", "STATE", "FOR", "REQUESTS", "TRACE"], leases),
         table(["WAITING AT", "REQUESTS", "FOR", "TRACE", "WHY"], waiters),
+        function.info.policy.as_ref().map(policy::details).unwrap_or_default(),
         table(["AGO", "EVENT", "POD", "WHY"], events),
         last_error.unwrap_or_default(),
     ];

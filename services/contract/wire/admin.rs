@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
-use super::{address, decode_meta, decode_trace, duration, encode_meta, encode_trace, millis, pb, status::abridged};
+use super::{
+    address, decode_meta, decode_trace, duration, encode_meta, encode_trace, millis, pb, policy, status::abridged,
+};
 use crate::contract::{
     Event, EventKind, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState, Query, Reason,
     WaiterInfo,
@@ -72,11 +74,13 @@ pub fn encode_function(info: FunctionInfo) -> pb::FunctionInfo {
         requests: Some(info.requests),
         cold_starts: Some(info.cold_starts),
         last_error: info.last_error.as_deref().map(abridged),
+        policy: info.policy.map(policy::encode),
     }
 }
 
 pub fn decode_function(info: pb::FunctionInfo) -> Result<FunctionInfo, InvalidField> {
     Ok(FunctionInfo {
+        policy: info.policy.as_ref().map(policy::decode),
         pods: info.pods(),
         starting_pods: info.starting_pods(),
         draining_pods: info.draining_pods(),

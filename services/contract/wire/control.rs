@@ -1,15 +1,17 @@
 //! Converts the messages of a `Control` stream to and from their protobuf types.
 
+use std::time::Duration;
+
 use super::{
-    decode_key, decode_trace, duration, encode_key, encode_trace,
+    MAX_DURATION, decode_key, decode_trace, duration, encode_key, encode_trace,
     lease::session,
-    millis,
+    micros, millis,
     pb::{self, control_request::Kind as Request, control_response::Kind as Response},
     positive,
 };
 use crate::contract::{
-    Answer, Demand, Fault, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage, MAX_REMEMBERED_ROUTERS,
-    PodName, RouterId, ToRouter,
+    Answer, Demand, Fault, Finished, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage,
+    MAX_REMEMBERED_ROUTERS, PodName, RouterId, ToRouter,
 };
 
 pub fn encode_hello(hello: Hello) -> pb::ControlRequest {
@@ -129,6 +131,8 @@ fn encode_usage(usage: FunctionUsage) -> pb::FunctionUsage {
         longest_wait_millis: usage.longest_wait.map(|(lasted, _)| millis(lasted)),
         longest_wait_trace_id: encode_trace(usage.longest_wait.and_then(|(_, trace)| trace)),
         requests: Some(usage.requests),
+        finished: Some(usage.finished.requests),
+        finished_micros: Some(micros(usage.finished.time)),
         leases: leases.collect(),
     }
 }
@@ -147,6 +151,10 @@ fn decode_usage(usage: pb::FunctionUsage) -> Result<FunctionUsage, InvalidField>
         waiters: usage.waiters(),
         longest_wait: usage.longest_wait_millis.map(|millis| (duration(millis), trace)),
         requests: usage.requests(),
+        finished: Finished {
+            requests: usage.finished(),
+            time: Duration::from_micros(usage.finished_micros()).min(MAX_DURATION),
+        },
         function: decode_key(usage.function)?,
     })
 }

@@ -4,6 +4,7 @@
 pub(super) mod admin;
 pub(super) mod control;
 pub(super) mod lease;
+mod policy;
 pub(super) mod routes;
 mod status;
 
@@ -52,6 +53,10 @@ impl<Out: Message + 'static, In: Message + Default + 'static> Codec for SmallBuf
 
 fn buffers() -> BufferSettings {
     BufferSettings::new(256, 32 << 10)
+}
+
+fn micros(duration: Duration) -> u64 {
+    duration.min(MAX_DURATION).as_micros() as u64
 }
 
 fn millis(duration: Duration) -> u64 {

@@ -26,6 +26,7 @@ fn function(generation: i64, limits: Limits) -> Function {
         config: config("f", generation, limits),
         code: Ok(code(&environment("python"), &answering("f"))),
         scaling: None,
+        pod_policy: Default::default(),
     }
 }
 

@@ -121,8 +121,8 @@ pub(crate) struct RunningPod {
 
 /// Asks the ledger to evict one of these specialized pods, so that a start fits into a full quota.
 ///
-/// Returns true if one is on its way out, or routers have yet to say which are idle: the start should ask again later. Returns false if the
-/// function already has a pod that its callers can queue for, or if no pod can be evicted.
+/// Returns true if one is on its way out, or routers have yet to say which are idle: the start should ask again later.
+/// Returns false if the function already has a pod that its callers can queue for, or if no pod can be evicted.
 pub(crate) type EvictPod = Box<dyn Fn(&[(Key, PodName)]) -> bool + Send + Sync>;
 
 /// A start's callbacks into the ledger. Both take the ledger's lock, so the back end must not hold any of its own.

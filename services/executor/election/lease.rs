@@ -146,7 +146,8 @@ impl Election {
         Some(has_ended)
     }
 
-    /// Renews the Lease until another executor has taken it. It stops early, with an error, if the leader makes no progress.
+    /// Renews the Lease until another executor has taken it. It stops early, with an error, if the leader makes no
+    /// progress.
     pub async fn hold(&self, term: &Term, watchdog: &Watchdog) -> Result<(), Stalled> {
         tokio::select! {
             () = self.keep_renewing(term) => Ok(()),

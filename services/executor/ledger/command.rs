@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::contract::{FunctionConfig, Key, LeaseEvent, LeaseId, PodName, Reason, RouterId, ToRouter, TraceId};
+use crate::{
+    contract::{FunctionConfig, Key, LeaseEvent, LeaseId, PodName, Reason, RouterId, ToRouter, TraceId},
+    executor::policy::{Forecast, rounded},
+};
 
 pub(crate) type StartId = u64;
 
@@ -41,6 +44,15 @@ pub(crate) enum StartReason {
     FirstCall,
     /// Lists how many slots each holder had.
     AllBusy(Vec<(String, u32)>),
+    /// The same, and why waiting for those slots would not do.
+    QueueTooSlow(Vec<(String, u32)>, Box<Forecast>),
+    /// Holds the target.
+    Provisioned(usize),
+    /// Holds how long ago the pod was last needed, and how many earlier gaps the prediction rests on.
+    Predicted {
+        idle: Duration,
+        gaps: usize,
+    },
     Changed,
     PodLost,
     Reaped,
@@ -54,6 +66,11 @@ pub(crate) enum StartReason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RetireReason {
     Idle,
+    /// See `StartReason::Predicted`.
+    NoCallExpected {
+        idle: Duration,
+        gaps: usize,
+    },
     Changed,
     Deleted,
     OnceOnly,
@@ -63,14 +80,31 @@ pub(crate) enum RetireReason {
     TimedOut,
     RouterLost(RouterId),
     Overbooked,
-    /// Names the function that needed the pod's share of the quota.
-    Evicted(Key),
-    /// Names the function that needed the pod's place under a limit on pods.
-    EvictedAtLimit(Key),
+    /// For another function, at a full quota.
+    Evicted(Eviction),
+    /// For another function, at a limit on pods.
+    EvictedAtLimit(Eviction),
     /// The executor adopted more pods than the function's `concurrency` allows.
     Surplus,
     /// Names who asked for the drain.
     Drained(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Eviction {
+    pub for_function: Key,
+    /// The chance that the evicted pod would have been needed within five minutes.
+    pub percent: u8,
+}
+
+impl fmt::Display for Eviction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} has no pod; this one had a {}% chance of a call within 5 minutes",
+            self.for_function, self.percent
+        )
+    }
 }
 
 impl StartReason {
@@ -83,6 +117,16 @@ impl StartReason {
                 let holders: Vec<_> = by.iter().map(|(holder, slots)| format!("{slots} by {holder}")).collect();
                 return ("all_busy", format!("all slots busy ({})", holders.join(", ")));
             }
+            Self::QueueTooSlow(by, forecast) => {
+                return ("all_busy", format!("{}: {forecast}", Self::AllBusy(by.clone())));
+            }
+            Self::Provisioned(pods) => return ("provisioned", format!("its provisioned concurrency is {pods}")),
+            Self::Predicted { idle, gaps } => {
+                return (
+                    "predicted",
+                    format!("a call is likely after {} idle, by {gaps} earlier gaps", rounded(*idle)),
+                );
+            }
             Self::Changed => ("changed", "the function changed"),
             Self::PodLost => ("pod_lost", "its pod was lost"),
             Self::Reaped => ("reaped", "its pod was reaped earlier"),
@@ -93,6 +137,10 @@ impl StartReason {
             Self::OnceOnly => ("once_only", "the function is once-only"),
         };
         (code, text.to_owned())
+    }
+
+    pub(super) fn is_for_a_waiter(&self) -> bool {
+        !matches!(self, Self::Warmed | Self::Provisioned(_) | Self::Predicted { .. })
     }
 
     pub fn code(&self) -> &'static str {
@@ -117,6 +165,9 @@ impl RetireReason {
     pub fn describe(&self) -> (&'static str, String) {
         match self {
             Self::Idle => ("idle", "idle".into()),
+            Self::NoCallExpected { idle, gaps } => {
+                ("idle", format!("a call is unlikely after {} idle, by {gaps} earlier gaps", rounded(*idle)))
+            }
             Self::Changed => ("changed", "the function changed".into()),
             Self::Deleted => ("deleted", "the function was deleted".into()),
             Self::OnceOnly => ("once_only", "it served its one request".into()),
@@ -125,10 +176,8 @@ impl RetireReason {
             Self::TimedOut => ("timed_out", "a request passed the function's timeout".into()),
             Self::RouterLost(router) => ("router_lost", format!("router {router} was lost while it held a slot")),
             Self::Overbooked => ("overbooked", "routers claim more slots than it has".into()),
-            Self::Evicted(function) => ("evicted", format!("the quota is full, and {function} has no pod")),
-            Self::EvictedAtLimit(function) => {
-                ("evicted", format!("a limit on pods is reached, and {function} has none"))
-            }
+            Self::Evicted(eviction) => ("evicted", format!("the quota is full, and {eviction}")),
+            Self::EvictedAtLimit(eviction) => ("evicted", format!("a limit on pods is reached, and {eviction}")),
             Self::Surplus => ("overbooked", "the function has more pods than its concurrency".into()),
             Self::Drained(requester) => ("drained", format!("drained by {requester}")),
         }
@@ -142,7 +191,7 @@ impl RetireReason {
     /// The reason to give for the next cold start, if the function's last pod was retired for this reason.
     pub(super) fn next_start_reason(&self) -> StartReason {
         match self {
-            Self::Idle => StartReason::Reaped,
+            Self::Idle | Self::NoCallExpected { .. } => StartReason::Reaped,
             Self::Evicted(_) | Self::EvictedAtLimit(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,

@@ -21,6 +21,8 @@ pub(super) struct Context {
     pub routers: BTreeMap<RouterId, Router>,
     /// Starts, polls and the leases of direct clients all take their ids from this counter.
     pub last_serial: u64,
+    /// The previous executor's pods have yet to be adopted, so none is started ahead of a call.
+    pub expects_recovery: bool,
     /// See `expired_term`.
     pub is_term_expired: bool,
 }
@@ -49,6 +51,7 @@ impl Context {
             function_of_lease: BTreeMap::new(),
             routers: BTreeMap::new(),
             last_serial: 0,
+            expects_recovery: false,
             is_term_expired: false,
         }
     }

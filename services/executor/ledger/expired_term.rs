@@ -1,9 +1,9 @@
 //! What the ledger does while its executor cannot renew the election's Lease, as in an outage of the API server.
 //!
 //! It goes on lending the pods that it has, but starts none and lets none go for being idle. Another executor may be
-//! elected meanwhile. That one lends no free slot until every router has moved to it (see `recovery`), and a router that
-//! has moved never comes back (see `ExpiredTerms`), so the two never lend the same slot. Direct clients and routers of
-//! older releases keep no such rule, and are turned away.
+//! elected meanwhile. That one lends no free slot until every router has moved to it (see `recovery`), and a router
+//! that has moved never comes back (see `ExpiredTerms`), so the two never lend the same slot. Direct clients and
+//! routers of older releases keep no such rule, and are turned away.
 
 use std::time::Instant;
 

@@ -1,12 +1,15 @@
 //! One function in the ledger: its state, and the scaler for its kind.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     command::RetireReason, context::Context, obstacle::Blocked, pod_limits::Group, pooled::PooledScaler,
     replicated::ReplicatedScaler, state::FunctionState,
 };
-use crate::contract::{Error, FunctionConfig, FunctionKind};
+use crate::contract::{Error, FunctionConfig, FunctionKind, LeaseId};
 
 pub(super) struct Function {
     pub state: FunctionState,
@@ -80,6 +83,14 @@ impl Function {
         }
         self.state.drain_matching(cx, reason, |_| true);
         self.scaler = Scaler::new(kind, &self.state);
+    }
+
+    /// Ends a lease or withdraws a waiter. The lease of a direct client is taken to have carried one request.
+    pub fn release(&mut self, cx: &mut Context, id: &LeaseId, idle: Duration) {
+        if let (Scaler::Pooled(scaler), None, Some(lease)) = (&mut self.scaler, &id.router, self.state.leases.get(id)) {
+            scaler.start_policy.requests_finished(1, (cx.now - lease.since).saturating_sub(idle));
+        }
+        self.state.release(cx, id, idle);
     }
 
     /// Makes all the grants, starts and retirements that are due. Returns when more will be due without an event.

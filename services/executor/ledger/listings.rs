@@ -15,7 +15,8 @@ use super::{
     pod::{Origin, Phase, Pod, holder_name},
 };
 use crate::contract::{
-    FunctionInfo, Key, LeaseId, LeaseInfo, LeaseState, Page, PodInfo, PodName, PodState, Query, Reason, WaiterInfo,
+    FunctionInfo, Key, LeaseId, LeaseInfo, LeaseState, Page, PodInfo, PodName, PodState, PolicyInfo, Query, Reason,
+    WaiterInfo,
 };
 
 /// The current time on both the monotonic and the wall clock, to show the ledger's instants as dates.
@@ -33,12 +34,12 @@ impl Clock {
 
 impl Ledger {
     pub fn function(&self, key: &Key) -> Option<FunctionInfo> {
-        self.functions.get(key)?.info(&self.cx)
+        self.functions.get(key)?.info(&self.cx, self.cx.now)
     }
 
-    pub fn functions(&self, query: &Query) -> Page<FunctionInfo> {
+    pub fn functions(&self, query: &Query, clock: Clock) -> Page<FunctionInfo> {
         let functions = self.resume_listing(query).filter(|(_, last_row)| last_row.is_none());
-        let rows = functions.filter_map(|(function, _)| function.info(&self.cx));
+        let rows = functions.filter_map(|(function, _)| function.info(&self.cx, clock.instant));
         query.page(rows, |info| (info.meta.key().clone(), String::new()))
     }
 
@@ -124,7 +125,7 @@ impl Ledger {
 
 impl Function {
     /// `None` for a deleted function.
-    fn info(&self, cx: &Context) -> Option<FunctionInfo> {
+    fn info(&self, cx: &Context, now: Instant) -> Option<FunctionInfo> {
         let stats = self.stats(cx);
         let last_error = match &self.scaler {
             Scaler::Pooled(scaler) => scaler.starts.last_failure().map(|failure| &failure.error),
@@ -141,6 +142,24 @@ impl Function {
             requests: stats.requests,
             cold_starts: self.state.cold_starts,
             last_error: self.last_refusal.as_ref().map(ToString::to_string).or(last_error.map(ToString::to_string)),
+            policy: self.policy_info(now),
+        })
+    }
+
+    fn policy_info(&self, now: Instant) -> Option<PolicyInfo> {
+        let Scaler::Pooled(scaler) = &self.scaler else { return None };
+        let idle_timeout = self.state.config.limits.idle_timeout;
+        let (learned_cost, fixed_cost) = scaler.keep_alive.costs(now, idle_timeout);
+        Some(PolicyInfo {
+            waits_for_slots: self.state.policies.waits_for_slots,
+            run_time: scaler.start_policy.run_time,
+            start_time: scaler.start_policy.start_time,
+            provisioned_pods: saturating_u32(self.state.provisioned_pods()),
+            keep_alive: self.state.policies.keep_alive,
+            idle_timeout,
+            warm_ranges: scaler.keep_alive.warm_ranges(),
+            learned_cost,
+            fixed_cost,
         })
     }
 
@@ -209,6 +228,8 @@ impl Function {
             Reason::new("at_limit", format!("every slot is taken, at concurrency {pods} and requestsPerPod {slots}"))
         } else if let Some(error) = scaler.starts.last_failure().map(|failure| &failure.error) {
             Reason::new("start_failed", format!("every slot is taken, and another pod cannot be started: {error}"))
+        } else if scaler.is_holding_back(&self.state) {
+            Reason::new("slot_is_sooner", scaler.start_policy.estimate(scaler.load(&self.state)))
         } else {
             Reason::new("asking", "the holders are being asked for an idle slot, before a pod is started")
         }

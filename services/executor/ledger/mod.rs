@@ -54,8 +54,20 @@ use self::{
     recovery::Recovery,
     stored_routers::UnstoredRouters,
 };
-use super::backend::{Endpoint, StartError};
+use super::{
+    backend::{Endpoint, StartError},
+    policy::Policies,
+};
 use crate::contract::{Acquire, Error, FunctionConfig, Key, LeaseId, PodName};
+
+/// What the ledger needs to know about a function, beyond what routers do.
+#[derive(Clone, Default)]
+pub(crate) struct FunctionSettings {
+    pub environment: Option<Key>,
+    pub policies: Policies,
+    /// The current target of its provisioned concurrency.
+    pub provisioned: usize,
+}
 
 pub(crate) struct Ledger {
     functions: BTreeMap<Key, Function>,
@@ -104,12 +116,19 @@ impl Ledger {
         }
     }
 
-    pub fn set_function(&mut self, now: Instant, config: Arc<FunctionConfig>, environment: Option<&Key>) {
+    pub fn set_function(&mut self, now: Instant, config: Arc<FunctionConfig>, settings: FunctionSettings) {
         let key = config.meta.key().clone();
         let function = self.functions.entry(key.clone()).or_insert_with(|| Function::new(config.clone()));
         self.pod_counts.set(&key, &function.groups, 0);
-        function.groups = self.pod_counts.groups_of(&key, environment);
+        function.groups = self.pod_counts.groups_of(&key, settings.environment.as_ref());
+        function.state.policies = settings.policies;
+        function.state.provisioned = settings.provisioned;
         self.update(now, &key, |function, cx| function.set_config(cx, config));
+    }
+
+    /// Changes the target of a function's provisioned concurrency, as when a window opens or closes.
+    pub fn set_provisioned(&mut self, now: Instant, key: &Key, pods: usize) {
+        self.update(now, key, |function, _| function.state.provisioned = pods);
     }
 
     pub fn remove_function(&mut self, now: Instant, key: &Key) {
@@ -136,7 +155,7 @@ impl Ledger {
     /// Frees a slot whose last request ended `idle` ago, or withdraws a waiter. Releasing twice does nothing.
     pub fn release(&mut self, now: Instant, id: &LeaseId, idle: Duration) {
         if let Some(key) = self.cx.function_of_lease.get(id).cloned() {
-            self.update(now, &key, |function, cx| function.state.release(cx, id, idle));
+            self.update(now, &key, |function, cx| function.release(cx, id, idle));
         }
     }
 

@@ -34,8 +34,8 @@ pub(super) struct Pod {
     pub leases: BTreeSet<LeaseId>,
     /// When its last request ended, as far as released leases have reported.
     pub last_used: Instant,
-    /// Until this is set, the next grant is reported as a cold start. It is preset for an adopted pod, and for a replica
-    /// that nobody waited for.
+    /// Until this is set, the next grant is reported as a cold start. It is preset for an adopted pod, and for a
+    /// replica that nobody waited for.
     pub was_granted: bool,
     /// The grace period with which it will be deleted.
     pub grace: Duration,
@@ -114,7 +114,7 @@ pub(super) struct Lease {
     pub has_stream: bool,
     /// Its request passed the function's timeout, and may still be running.
     pub has_timed_out: bool,
-    // The rest is what its router last reported. Listings and `eviction` read it, but no grant depends on it.
+    // The rest is what its router last reported. Listings and policies read it, but no grant depends on it.
     pub busy: bool,
     pub since: Instant,
     pub requests: u64,

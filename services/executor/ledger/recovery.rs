@@ -42,6 +42,11 @@ pub(crate) struct AdoptedPod {
 }
 
 impl Ledger {
+    /// Must be called before the functions are set, if [`Self::begin_recovery`] will follow.
+    pub fn expect_recovery(&mut self) {
+        self.cx.expects_recovery = true;
+    }
+
     /// Must be called after the functions have been set, and before any hello.
     pub fn begin_recovery(&mut self, now: Instant, routers: BTreeSet<RouterId>, pods: Vec<AdoptedPod>) {
         self.last_heartbeat_check = now;
@@ -58,6 +63,11 @@ impl Ledger {
                 let AdoptedPod { function, name: pod, function_timeout: grace, .. } = pod;
                 self.cx.commands.push(Command::Retire { function, pod, grace, reason: RetireReason::Deleted });
             }
+        }
+        self.cx.expects_recovery = false;
+        let provisioned = self.functions.iter().filter(|(_, function)| function.state.provisioned > 0);
+        for key in provisioned.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.update(now, &key, |_, _| ());
         }
         self.end_recovery_if_due(now);
     }

@@ -196,7 +196,11 @@ impl Function {
     }
 
     fn record_usage(&mut self, cx: &Context, router: &RouterId, usage: &FunctionUsage) {
+        if let Scaler::Pooled(scaler) = &mut self.scaler {
+            scaler.start_policy.requests_finished(usage.finished.requests, usage.finished.time);
+        }
         let state = &mut self.state;
+        state.has_been_called |= usage.requests > 0;
         state.requests = state.requests.saturating_add(usage.requests);
         let (waited, trace) = usage.longest_wait.unwrap_or_default();
         let waiting =

@@ -16,9 +16,19 @@ use super::{
 use crate::contract::{
     Error, FunctionConfig, FunctionKind, Grant, Key, LeaseEvent, LeaseId, LeaseState, MAX_WAITERS, PodName, ToRouter,
 };
+use crate::executor::policy::Policies;
 
 pub(super) struct FunctionState {
     pub config: Arc<FunctionConfig>,
+    pub policies: Policies,
+    /// The target of its provisioned concurrency.
+    pub provisioned: usize,
+    /// Whether this executor has granted a lease on it, or heard of a request.
+    pub has_been_called: bool,
+    /// Set when a pod is evicted, until the scaler has taken note.
+    pub was_evicted: bool,
+    /// The same, when a pod fails.
+    pub has_lost_pod: bool,
     /// A deleted function stays in the ledger until its pods have drained.
     pub is_deleted: bool,
     /// It has adopted pods whose leases are not all known yet, so nothing is granted, started or retired.
@@ -41,6 +51,11 @@ impl FunctionState {
     pub fn new(config: Arc<FunctionConfig>) -> Self {
         Self {
             config,
+            policies: Policies::default(),
+            provisioned: 0,
+            has_been_called: false,
+            was_evicted: false,
+            has_lost_pod: false,
             is_deleted: false,
             is_recovering: false,
             max_pods: usize::MAX,
@@ -63,6 +78,12 @@ impl FunctionState {
     /// Whether `config` is still the function's current revision.
     pub fn is_at(&self, config: &FunctionConfig) -> bool {
         !self.is_deleted && self.config.revision == config.revision
+    }
+
+    /// How many pods it has even if nobody calls it.
+    pub fn provisioned_pods(&self) -> usize {
+        let concurrency = self.config.limits.kind.pool_limits().concurrency.get() as usize;
+        if self.is_deleted { 0 } else { self.provisioned.min(concurrency) }
     }
 
     pub fn serving_pods(&self) -> usize {
@@ -122,6 +143,7 @@ impl FunctionState {
             cold_start: !pod.was_granted,
         };
         pod.was_granted = true;
+        self.has_been_called = true;
         if grant.once && pod.is_serving() {
             pod.phase = Phase::Spent;
             self.next_start_reason = StartReason::OnceOnly;
@@ -178,6 +200,8 @@ impl FunctionState {
     pub fn drain(&mut self, cx: &mut Context, name: &PodName, reason: RetireReason) {
         let Some(pod) = self.pods.get_mut(name).filter(|pod| !matches!(pod.phase, Phase::Draining(_))) else { return };
         self.next_start_reason = reason.next_start_reason();
+        self.has_lost_pod |= reason.is_failure();
+        self.was_evicted |= self.next_start_reason == StartReason::Evicted;
         pod.phase = Phase::Draining(reason);
         self.recalls += pod.leases.len() as u64;
         for id in pod.leases.clone() {

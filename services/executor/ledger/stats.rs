@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Ledger,
-    context::Context,
+    context::{Context, saturating_u32},
     function::{Function, Scaler},
 };
 use crate::contract::{Key, LeaseState, PodName};
@@ -35,6 +35,13 @@ impl Ledger {
     pub fn stats(&self, after: Option<&Key>) -> impl Iterator<Item = (&Key, FunctionStats)> {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         self.functions.range::<Key, _>(range).map(|(key, function)| (key, function.stats(&self.cx)))
+    }
+
+    /// How many of the pods that provisioned concurrency asks for are ready, and how many that is.
+    pub fn provisioned_pods(&self, key: &Key) -> Option<(u32, u32)> {
+        let state = &self.functions.get(key)?.state;
+        let target = state.provisioned_pods();
+        Some((saturating_u32(state.serving_pods().min(target)), saturating_u32(target)))
     }
 
     /// Every pod with its function, and whether the back end must list it. It lists no draining pod and no replica.

@@ -1,7 +1,8 @@
 //! Decides which routers the next executor must wait for, and tells it of them even if that list cannot be stored.
 //!
-//! A router gets no lease before the next executor is sure to learn of it. Normally it is stored for that. While the API
-//! server is away, the other routers remember it instead: the next executor waits for those, and their hellos name it.
+//! A router gets no lease before the next executor is sure to learn of it. Normally it is stored for that. While the
+//! API server is away, the other routers remember it instead: the next executor waits for those, and their hellos name
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

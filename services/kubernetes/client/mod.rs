@@ -1,4 +1,5 @@
-//! Builds the client for the API server. It is kube's usual stack, but speaks HTTP/2, so that watches share connections.
+//! Builds the client for the API server. It is kube's usual stack, but speaks HTTP/2, so that watches share
+//! connections.
 
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,5 @@
-//! Decides whether a request may go on to a function: by the limits of its caller and its namespace, if any are set, and
-//! by its function's share of the router.
+//! Decides whether a request may go on to a function: by the limits of its caller and its namespace, if any are set,
+//! and by its function's share of the router.
 
 mod identity;
 mod in_flight;
@@ -46,8 +46,8 @@ pub(crate) struct Admission {
     stats: Arc<RouterStats>,
 }
 
-/// Counts a request as in flight until it is dropped. It stays with the request's slot, so a WebSocket or a stream counts
-/// to its end, and a caller gains nothing by hanging up on a function that then runs on.
+/// Counts a request as in flight until it is dropped. It stays with the request's slot, so a WebSocket or a stream
+/// counts to its end, and a caller gains nothing by hanging up on a function that then runs on.
 #[derive(Default)]
 #[must_use = "dropping this ends the request's count"]
 pub(crate) struct Permit {

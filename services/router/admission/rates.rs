@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 /// A key is remembered until at least this many others have been seen since its last request.
 const GENERATION_SIZE: usize = 50_000;
 
-/// governor's own keyed limiter keeps every key that has used any of its quota, so callers with many addresses could fill
-/// the memory. This forgets the least recently seen keys, which then start afresh.
+/// governor's own keyed limiter keeps every key that has used any of its quota, so callers with many addresses could
+/// fill the memory. This forgets the least recently seen keys, which then start afresh.
 pub(super) struct Rates<K>(Mutex<Generations<K>>);
 
 struct Generations<K> {

@@ -1,7 +1,7 @@
 //! Divides the router's room for requests among functions, so that flooded ones leave some for the others.
 //!
-//! A function may have as many requests as there is room left. Alone it gets half of the router, and two that are flooded
-//! get a third each. Network switches share their buffers by the same rule, and call it a dynamic threshold.
+//! A function may have as many requests as there is room left. Alone it gets half of the router, and two that are
+//! flooded get a third each. Network switches share their buffers by the same rule, and call it a dynamic threshold.
 
 use std::sync::{
     Arc,
@@ -34,7 +34,8 @@ impl Shares {
         let room = self.capacity.saturating_sub(self.total.fetch_add(1, Relaxed));
         let eighth = self.capacity / 8;
         let share = Share { is_function_flooded: earlier > eighth, own: own.clone(), total: self.total.clone() };
-        // If the last eighth were shared too, a dozen functions that each took half of what was left would fill the router.
+        // If the last eighth were shared too, a dozen functions that each took half of what was left would fill the
+        // router.
         (earlier < self.guaranteed || (earlier < room && room > eighth)).then_some(share)
     }
 }

@@ -129,7 +129,8 @@ impl ExecutorSession {
         }
     }
 
-    /// An executor whose term has expired may be cut off from the API server alone, and never learn that it was replaced.
+    /// An executor whose term has expired may be cut off from the API server alone, and never learn that it was
+    /// replaced.
     async fn until_replaced(&self, term: Option<TermId>, redial: &Redial, mut is_expired: watch::Receiver<bool>) {
         loop {
             let _ = is_expired.wait_for(|is_expired| *is_expired).await;
@@ -227,8 +228,8 @@ impl ExecutorSession {
         connection.send(FromRouter::Usage { functions, reply_to });
     }
 
-    /// At shutdown, says goodbye, which frees all leases. If a request still runs, it releases only the idle ones, and the
-    /// executor retires the others' pods once this router counts as lost.
+    /// At shutdown, says goodbye, which frees all leases. If a request still runs, it releases only the idle ones, and
+    /// the executor retires the others' pods once this router counts as lost.
     pub async fn close(&self) {
         // An upgrade replaces routers and executors together. Without this router's goodbye, the next leader would lend
         // none of the pods that it adopts for 10 s, and would then retire them.

@@ -1,7 +1,7 @@
 //! The new connections of one listener, in the order in which they are to be given room.
 //!
-//! Near the connection limit, one that has sent nothing yet waits here, where it costs little more than its file. Inside
-//! the limit, it would hold up the connections behind it for as long as its caller is slow.
+//! Near the connection limit, one that has sent nothing yet waits here, where it costs little more than its file.
+//! Inside the limit, it would hold up the connections behind it for as long as its caller is slow.
 
 use std::{mem::MaybeUninit, net::IpAddr, sync::atomic::Ordering::Relaxed, time::Duration};
 

@@ -46,8 +46,8 @@ use crate::router::{
 /// Leaves room for large cookies. Over HTTP/1.1 hyper also allows only 100 headers.
 const MAX_HEAD_BYTES: u32 = 128 << 10;
 const MAX_HTTP2_STREAMS: u32 = 200;
-/// Leaves room for every stream, so that uploads which wait for one function hold up none for another. A proxy puts many
-/// callers' requests on one connection.
+/// Leaves room for every stream, so that uploads which wait for one function hold up none for another. A proxy puts
+/// many callers' requests on one connection.
 const HTTP2_CONNECTION_WINDOW: u32 = MAX_HTTP2_STREAMS * HTTP2_STREAM_WINDOW;
 /// How long a connection that is refused has to send its request and read the response.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);

@@ -19,8 +19,8 @@ use crate::router::{
 
 /// The time that a new connection has for its TLS handshake and its first request.
 const GRACE: Duration = Duration::from_secs(1);
-/// The same, for an address that has recently had a new connection evicted. A caller that reopens each one would otherwise
-/// make everyone else wait in the listen backlog for [`GRACE`], or for several times that.
+/// The same, for an address that has recently had a new connection evicted. A caller that reopens each one would
+/// otherwise make everyone else wait in the listen backlog for [`GRACE`], or for several times that.
 const SHORT_GRACE: Duration = Duration::from_millis(25);
 /// The time that a connection which is kept alive has for its next request.
 pub(super) const KEEP_ALIVE_GRACE: Duration = Duration::from_secs(2);

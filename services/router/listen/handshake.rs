@@ -12,8 +12,8 @@ use super::{scanner::HTTP2_FIRST_LINE, tcp::Tcp};
 use crate::{contract::tls::PublicAcceptor, router::stats::RouterStats};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A browser sends about 2 KiB, but a first record of data, of over 16 KiB, may be read together with the handshake's end.
-/// rustls alone would buffer 64 KiB for each connection.
+/// A browser sends about 2 KiB, but a first record of data, of over 16 KiB, may be read together with the handshake's
+/// end. rustls alone would buffer 64 KiB for each connection.
 const MAX_HANDSHAKE_BYTES: usize = 32 << 10;
 
 pub(super) type Transport = Either<Tcp, Box<TlsStream<Tcp>>>;

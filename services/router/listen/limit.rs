@@ -120,8 +120,8 @@ impl ConnectionLimit {
         (Registration { activity, queue: self.queue.clone(), id, _permit: room.permit }, eviction)
     }
 
-    /// Near the limit a connection is kept alive only in place of one that has long been idle. Otherwise callers that make
-    /// a request now and then could hold every connection for ever. A flood's go first, which is usually enough.
+    /// Near the limit a connection is kept alive only in place of one that has long been idle. Otherwise callers that
+    /// make a request now and then could hold every connection for ever. A flood's go first, which is usually enough.
     pub(super) fn allows_keep_alive(&self, is_from_flood: bool) -> bool {
         let in_use = self.counts.in_use();
         if is_from_flood {

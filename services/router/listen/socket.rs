@@ -1,5 +1,5 @@
-//! The socket that hyper reads from and writes to, above TLS if there is any. It limits buffer memory, feeds the scanner,
-//! and writes what [`Caller`] has queued.
+//! The socket that hyper reads from and writes to, above TLS if there is any. It limits buffer memory, feeds the
+//! scanner, and writes what [`Caller`] has queued.
 
 use std::{
     io::{self, ErrorKind, IoSlice},

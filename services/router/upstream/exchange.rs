@@ -87,8 +87,8 @@ impl Exchange {
         self.connection.last_wait_for_upload().is_some_and(|wait| wait.elapsed() < half)
     }
 
-    /// The time that went into waiting for the caller does not count against the pod. Otherwise any caller could retire a
-    /// healthy pod by sending its body, or the last byte of it, late.
+    /// The time that went into waiting for the caller does not count against the pod. Otherwise any caller could retire
+    /// a healthy pod by sending its body, or the last byte of it, late.
     fn time_out(self) -> InvocationError {
         let Some(last_wait) = self.connection.last_wait_for_upload() else {
             self.slot.report(Fault::TimedOut);
@@ -100,7 +100,8 @@ impl Exchange {
     }
 
     /// Nobody waits for the response any more, but the function may be running. This closes its input if the upload is
-    /// unfinished, and holds the slot until the function reacts. It has `functionTimeout` for that, counted from `since`.
+    /// unfinished, and holds the slot until the function reacts. It has `functionTimeout` for that, counted from
+    /// `since`.
     async fn await_reaction(self, since: Instant) {
         let Self { connection, slot, permit: _permit, .. } = self;
         let deadline = since + slot.config().limits.function_timeout;

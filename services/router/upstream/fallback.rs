@@ -24,8 +24,8 @@ use crate::router::{
     message::{Body, Request, RequestBody, Response, headers},
 };
 
-/// Detects a fallback that leads back to us. Its value describes the request, so that a function which copies the header
-/// into another call is not mistaken for a loop.
+/// Detects a fallback that leads back to us. Its value describes the request, so that a function which copies the
+/// header into another call is not mistaken for a loop.
 const PASSED: HeaderName = HeaderName::from_static("x-tapline-passed");
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);

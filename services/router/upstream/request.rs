@@ -40,8 +40,8 @@ pub(crate) struct PodRequest {
     pub trace_parent: TraceParent,
     /// The caller's end of the WebSocket that it asked for.
     pub(super) websocket: Option<OnUpgrade>,
-    /// Whether it may be sent again if a kept-alive connection closes without a response. That is allowed once, and only
-    /// for a GET or HEAD without a body.
+    /// Whether it may be sent again if a kept-alive connection closes without a response. That is allowed once, and
+    /// only for a GET or HEAD without a body.
     pub(super) may_replay: bool,
     /// Whether writing it to a pod has been tried.
     pub was_sent: bool,

@@ -26,7 +26,8 @@ const CRATE_ORDER: &[&str] = &[
     "supervisor",
     "contract",
 ];
-/// The same for the router's main parts, in the order in which a request meets them. `routes` imports none of the others.
+/// The same for the router's main parts, in the order in which a request meets them. `routes` imports none of the
+/// others.
 const ROUTER_ORDER: &[&str] = &["listen", "stack", "layers", "upstream", "leases", "routes"];
 
 /// The imports among the children of one module, by importing and imported child, with one example of each.

@@ -66,7 +66,8 @@ async fn every_start_and_retirement_has_its_reason_live_and_later() {
     tapline.call(&path).await;
     let holder = client.leases().await.unwrap().remove(0).holder;
     let second = client.pods(&own).await.unwrap().into_iter().max_by_key(|pod| pod.since).unwrap();
-    assert_eq!(second.reason.text, format!("all slots busy (1 by {holder})"));
+    let numbers = format!("all slots busy (1 by {holder}): 1 waiting for 1 slot");
+    assert!(second.reason.text.starts_with(&numbers), "{}", second.reason.text);
     fixture.probe.open("gate");
     held.reply().await.ok();
 

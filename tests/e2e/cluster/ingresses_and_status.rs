@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{SYSTEM, TestCluster, path_of};
+use super::harness::{Pod, SYSTEM, TestCluster, path_of};
 use crate::harness::{Function, Trigger, until};
 
 const FINALIZER: &str = "fission.io/function-cleanup";
@@ -184,5 +184,49 @@ async fn only_fissions_finalizer_is_removed() {
     };
     let is_done = |list: &Value| finalizers(list) == [json!(["a.test/b"]), json!([FINALIZER])];
     cluster.api.until("/apis/fission.io/v1/namespaces/default/functions", "two functions left", is_done).await;
+    cluster.assert_nothing_was_forbidden();
+}
+
+#[tokio::test]
+#[ignore = "needs a Kubernetes control plane and helm"]
+async fn provisioned_pods_show_in_the_status_and_are_kept_by_the_next_leader() {
+    let cluster = TestCluster::start().await;
+    let values = json!({"router": {"replicas": 1}, "executor": {"maxProvisionedPods": 2}});
+    let tapline = cluster.install(values).await;
+    let provisioned = |target: u32| {
+        Function::new("f").with("idletimeout", 0).with("provisionedConcurrency", json!({"target": target}))
+    };
+    let counts = |stored: Value| {
+        ["Ready", "Target", "SpecTarget"].map(|it| stored["status"][format!("provisioned{it}")].clone())
+    };
+
+    let function = cluster.apply(&provisioned(5)).await;
+    assert_eq!(
+        counts(until_condition(&cluster, &function, "Provisioned", "False", "ProvisionedClamped").await),
+        [2, 2, 5]
+    );
+    let pods = cluster.api.until_ready_pods("default", "functionName=f", 2).await;
+    let is_adoptable = |pod: &Pod| pod.0["metadata"]["annotations"]["tapline.io/loaded"].is_string();
+    cluster.api.until_pods("default", "functionName=f", "marked as loaded", |pods| pods.iter().all(is_adoptable)).await;
+    let leader = tapline.leader_after(None).await;
+    cluster.api.delete(&leader.path()).await;
+    tapline.leader_after(Some(&leader)).await;
+    tapline.call(&provisioned(5)).await.ok();
+    assert_eq!(
+        (cluster.api.until_ready_pods("default", "functionName=f", 2).await, cluster.probe.pods("f").len()),
+        (pods, 2)
+    );
+
+    cluster.apply(&provisioned(1)).await;
+    assert_eq!(
+        counts(until_condition(&cluster, &function, "Provisioned", "True", "ProvisionedSatisfied").await),
+        [1; 3]
+    );
+    cluster.apply(&Function::new("f")).await;
+    assert_eq!(
+        counts(until_condition(&cluster, &function, "Provisioned", "False", "ProvisionedDisabled").await),
+        [0; 3]
+    );
+    cluster.api.until_ready_pods("default", "functionName=f", 0).await;
     cluster.assert_nothing_was_forbidden();
 }

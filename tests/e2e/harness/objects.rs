@@ -16,6 +16,7 @@ pub struct Function {
     source: Option<String>,
     probe_code: Value,
     labels: Value,
+    annotations: Value,
     spec: Value,
 }
 
@@ -29,6 +30,7 @@ impl Function {
             source: None,
             probe_code: json!({"function": name, "version": 1}),
             labels: json!({}),
+            annotations: json!({}),
             spec: json!({"InvokeStrategy": strategy}),
         }
     }
@@ -59,6 +61,11 @@ impl Function {
 
     pub fn label(mut self, name: &str, value: &str) -> Self {
         self.labels[name] = value.into();
+        self
+    }
+
+    pub fn annotation(mut self, name: &str, value: &str) -> Self {
+        self.annotations[name] = value.into();
         self
     }
 
@@ -94,6 +101,7 @@ impl Function {
     pub fn function_object(&self) -> Value {
         let mut function = object("Function", &self.namespace, &self.name, self.spec.clone());
         function["metadata"]["labels"] = self.labels.clone();
+        function["metadata"]["annotations"] = self.annotations.clone();
         function["spec"]["environment"] = self.reference(&self.environment);
         function["spec"]["package"]["packageref"] = self.reference(&self.name);
         function

@@ -6,6 +6,7 @@ The code that it loads is a JSON object:
 
     function, version   reported with every request
     load_gate           loading waits for this gate
+    load_seconds        loading takes this long
     load_error          loading fails with this text
     reports_in_header   what was seen, with the body's SHA-256 and the trailer, goes in the header X-Seen
 
@@ -110,6 +111,7 @@ class Handler(BaseHTTPRequestHandler):
         record("load", function=code["function"])
         if "load_gate" in code:
             wait_at(code["load_gate"])
+        time.sleep(code.get("load_seconds", 0))
         error = code.get("load_error")
         if error is not None:
             code.clear()

@@ -106,7 +106,7 @@ async fn functions_take_turns_at_scarce_workers_in_a_burst_of_cold_starts() {
     let permit = fixture.probe.folder().join("permit");
     let wait = format!("until rmdir '{}' 2>/dev/null; do sleep 0.1; done", permit.display());
     let runtime = format!("--runtime=probe={wait}; {}", fixture.probe.command());
-    let tapline = Service::start(fixture.run_command().arg(runtime)).await;
+    let tapline = Service::start(fixture.run_command().args([&runtime, "--start-policy=eager"])).await;
     let loaded = || ["greedy", "cold", "warm"].iter().map(|name| fixture.probe.pods(name).len()).sum::<usize>();
     let allow_one_worker = async || {
         let before = loaded();

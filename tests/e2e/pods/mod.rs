@@ -4,5 +4,6 @@ mod fetcher;
 mod hosts;
 mod lifecycle;
 mod loading;
+mod policies;
 mod replicas;
 mod updates;

@@ -1,4 +1,5 @@
-//! Watches our pods, Deployments, Services and autoscalers and all ResourceQuotas, and copies what it learns into the state.
+//! Watches our pods, Deployments, Services and autoscalers and all ResourceQuotas, and copies what it learns into the
+//! state.
 
 use std::{collections::HashMap, fmt::Debug, sync::Arc};
 

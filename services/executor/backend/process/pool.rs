@@ -75,7 +75,8 @@ impl Pool {
         let _ = self.requests.send(Request::Resize(size));
     }
 
-    /// Asks for a worker. Namespaces and their functions are served round-robin, each with whichever worker is ready first.
+    /// Asks for a worker. Namespaces and their functions are served round-robin, each with whichever worker is ready
+    /// first.
     pub fn take(&self, function: &Key) -> oneshot::Receiver<Launched> {
         let (reply, worker) = oneshot::channel();
         let _ = self.requests.send(Request::Take(function.clone(), reply));

@@ -1,5 +1,6 @@
 //! Scales a pooled (poolmgr) function: grants free slots, starts pods for the other waiters, and retires idle pods.
 
+mod idle_pods;
 mod idle_poll;
 mod outdated;
 mod starts;
@@ -16,7 +17,10 @@ use super::{
 };
 use crate::{
     contract::{Answer, PodName, PoolLimits, RouterId},
-    executor::backend::{Endpoint, StartError},
+    executor::{
+        backend::{Endpoint, StartError},
+        policy::{Forecast, KeepAlive, Load, StartPolicy},
+    },
 };
 
 /// The most holders that the reason for a start names.
@@ -27,13 +31,27 @@ pub(super) struct PooledScaler {
     pub starts: Starts,
     /// How many pods an operator asked for. It returns to 0 when they all serve, or a start fails.
     pub pods_to_warm: usize,
+    pub start_policy: StartPolicy,
+    pub keep_alive: KeepAlive,
+    last_start_ended: Option<Instant>,
+    early_losses: usize,
     poll: Option<IdlePoll>,
     outdated: OutdatedStart,
 }
 
 impl PooledScaler {
     pub fn new(limits: PoolLimits, queue: &Queue) -> Self {
-        Self { limits, starts: Starts::default(), pods_to_warm: 0, poll: None, outdated: OutdatedStart::new(queue) }
+        Self {
+            limits,
+            starts: Starts::default(),
+            pods_to_warm: 0,
+            start_policy: StartPolicy::default(),
+            keep_alive: KeepAlive::default(),
+            last_start_ended: None,
+            early_losses: 0,
+            poll: None,
+            outdated: OutdatedStart::new(queue),
+        }
     }
 
     pub fn slots_per_pod(&self) -> usize {
@@ -59,14 +77,19 @@ impl PooledScaler {
         // Waiters are served first, so that a pod which one of them could use is never retired as idle.
         self.grant_free_slots(state, cx);
         self.outdated.grant_to_earlier_waiters(state, cx);
-        let next_idle_timeout = if cx.is_term_expired { None } else { self.drain_idle_pods(state, cx) };
+        let (predicted, next_prediction) = self.predict(state, cx).unzip();
+        let next_idle_timeout = if cx.is_term_expired { None } else { self.drain_idle_pods(state, cx, predicted) };
         state.retire_drained_pods(cx);
-        self.cancel_surplus_starts(state, cx);
+        let pods_ahead = self.pods_ahead(state, predicted);
+        self.cancel_surplus_starts(state, cx, pods_ahead);
         self.start_for_warming(state, cx);
+        let next_start_ahead = self.start_ahead(state, cx, pods_ahead);
         let next_start = self.start_for_waiters(state, cx);
+        // A request that is held back will get a pod if it needs one, so it must not time out as if at the cap.
+        let coming_slots = if self.is_holding_back(state) { usize::MAX } else { self.starting_slots() };
         let round_for = |router: &RouterId| self.poll.as_ref()?.round_for(router);
-        state.routers.send(cx, state.config.meta.key(), state.queue.len(), self.starting_slots(), round_for);
-        next_idle_timeout.into_iter().chain(next_start).min()
+        state.routers.send(cx, state.config.meta.key(), state.queue.len(), coming_slots, round_for);
+        [next_idle_timeout, next_prediction.flatten(), next_start_ahead, next_start].into_iter().flatten().min()
     }
 
     /// Adds the pod of a finished start. Returns false if that start had been cancelled.
@@ -80,6 +103,9 @@ impl PooledScaler {
     ) -> bool {
         let pod = if let Some(origin) = self.starts.remove(start) {
             self.starts.record_success();
+            self.keep_alive.is_suspended &= !origin.reason.is_for_a_waiter();
+            self.start_policy.pod_started(cx.now - origin.since);
+            self.last_start_ended = Some(cx.now);
             Pod::new(origin, endpoint, state.config.limits.function_timeout, cx.now)
         } else if let Some((origin, revision)) = self.outdated.remove(start) {
             let mut pod = Pod::new(origin, endpoint, revision.config.limits.function_timeout, cx.now);
@@ -99,9 +125,14 @@ impl PooledScaler {
     }
 
     pub fn start_failed(&mut self, cx: &Context, start: StartId, error: StartError) {
-        if self.starts.remove(start).is_some() {
+        if let Some(origin) = self.starts.remove(start) {
             self.pods_to_warm = 0;
-            self.starts.record_failure(cx, start, error);
+            self.keep_alive.is_suspended = true;
+            self.last_start_ended = Some(cx.now);
+            // Such a start may not evict at a full quota, so its failure says nothing about that of a real call.
+            if !matches!((origin.reason, &error), (StartReason::Predicted { .. }, StartError::NoPod(_))) {
+                self.starts.record_failure(cx, start, error);
+            }
         } else {
             self.outdated.remove(start);
         }
@@ -126,6 +157,7 @@ impl PooledScaler {
         self.outdated.keep_one_of(&mut self.starts, state, self.limits);
         self.starts.cancel_all(cx);
         self.pods_to_warm = 0;
+        self.early_losses = 0;
         self.poll = None;
         state.drain_matching(cx, &RetireReason::Changed, |pod| !pod.is_draining());
     }
@@ -157,29 +189,12 @@ impl PooledScaler {
         free.max_by_key(|(_, pod)| (pod.leases.len(), pod.last_used)).map(|(name, _)| name.clone())
     }
 
-    /// Drains the pods that have passed the idle timeout, and returns when the next one will.
-    fn drain_idle_pods(&self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
-        let timeout = state.config.limits.idle_timeout;
-        let idle = state.pods.iter().filter(|(_, pod)| pod.is_serving() && pod.leases.is_empty());
-        let mut idle: Vec<_> = idle.map(|(name, pod)| (pod.last_used + timeout, name.clone())).collect();
-        idle.sort_unstable();
-        // Pods are also kept while warming. With a short timeout they could otherwise go as fast as they are started.
-        let kept = self.pods_to_warm.max(self.limits.retain_pods as usize);
-        idle.truncate(state.serving_pods().saturating_sub(kept));
-        for (at, name) in idle {
-            if cx.now < at {
-                return Some(at);
-            }
-            state.drain(cx, &name, RetireReason::Idle);
-        }
-        None
-    }
-
     /// Cancels the starts that nobody waits for and that have no pod yet, newest first.
-    fn cancel_surplus_starts(&mut self, state: &FunctionState, cx: &mut Context) {
+    fn cancel_surplus_starts(&mut self, state: &FunctionState, cx: &mut Context, pods_ahead: usize) {
         if self.starts.has_any_without_pod() {
             let for_waiters = state.queue.len().div_ceil(self.slots_per_pod());
             let for_warming = self.pods_to_warm.saturating_sub(state.active_pods());
+            let for_warming = for_warming.max(pods_ahead.saturating_sub(state.serving_pods()));
             // Without this, a function whose callers always give up before a pod is ready would never get one.
             let for_next_caller = usize::from(state.serving_pods() == 0);
             self.starts.cancel_podless_above(cx, for_waiters.max(for_warming).max(for_next_caller));
@@ -195,10 +210,13 @@ impl PooledScaler {
         }
     }
 
-    /// Starts pods for the waiters that no starting pod will serve. If it must first wait for a back-off or a poll, it
-    /// returns when that ends.
+    /// Starts pods for the waiters that no starting pod will serve. If it must first wait for a back-off, a poll or the
+    /// start policy, it returns when that ends.
     fn start_for_waiters(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
         let poll = self.poll.take().filter(|poll| !poll.was_interrupted(cx.now));
+        if state.queue.is_empty() {
+            self.start_policy.queue_emptied();
+        }
         if state.queue.len() <= self.starting_slots() || self.allowed_starts(state) == 0 {
             return None;
         }
@@ -208,9 +226,15 @@ impl PooledScaler {
             }
             return (!state.queue.is_empty()).then_some(failure.retry_at);
         }
+        let has_policy = self.has_start_policy(state);
         if state.serving_pods() == 0 {
-            self.start_enough_for(state, cx, state.queue.len());
+            let forecast = has_policy.then(|| self.start_policy.estimate(self.load(state)));
+            self.start_enough_for(state, cx, state.queue.len(), forecast);
             return None;
+        }
+        let next_decision = has_policy.then(|| self.start_policy.next_decision(cx.now, self.load(state)));
+        if poll.is_none() && next_decision.is_some_and(|at| cx.now < at) {
+            return next_decision;
         }
         // Every slot is leased, but a router may be keeping one idle. Ask before paying for a cold start.
         let mut poll = poll.unwrap_or_else(|| IdlePoll::open(state, cx));
@@ -219,9 +243,29 @@ impl PooledScaler {
             self.poll = Some(poll);
             return Some(end);
         }
-        self.start_enough_for(state, cx, state.queue.up_to(poll.last_position).count());
+        let forecast = has_policy.then(|| self.start_policy.decide(cx.now, self.load(state)));
+        self.start_enough_for(state, cx, state.queue.up_to(poll.last_position).count(), forecast);
         // Waiters that arrived during the poll need a poll of their own.
         self.start_for_waiters(state, cx)
+    }
+
+    fn has_start_policy(&self, state: &FunctionState) -> bool {
+        state.policies.waits_for_slots && !self.limits.once_only
+    }
+
+    /// Whether requests wait without a pod of their own although the function could have more.
+    pub fn is_holding_back(&self, state: &FunctionState) -> bool {
+        let may_start = self.pod_count(state) < state.max_pods && self.starts.last_failure().is_none();
+        self.has_start_policy(state) && self.needs_pod(state) && may_start
+    }
+
+    pub fn load(&self, state: &FunctionState) -> Load {
+        Load {
+            waiters: state.queue.len() + state.routers.unqueued_requests(),
+            serving_slots: state.serving_pods().saturating_mul(self.slots_per_pod()),
+            starting_slots: self.starting_slots(),
+            slots_per_pod: self.slots_per_pod(),
+        }
     }
 
     fn starting_slots(&self) -> usize {
@@ -233,16 +277,29 @@ impl PooledScaler {
         self.free_concurrency(state).min(within_limits).min(self.starts.allowed_in_parallel())
     }
 
-    fn start_enough_for(&mut self, state: &FunctionState, cx: &mut Context, waiters: usize) {
-        let needed = waiters.saturating_sub(self.starting_slots()).div_ceil(self.slots_per_pod());
-        for _ in 0..needed.min(self.allowed_starts(state)) {
-            self.start_pod(state, cx, self.start_reason(state));
+    fn start_enough_for(
+        &mut self,
+        state: &FunctionState,
+        cx: &mut Context,
+        waiters: usize,
+        forecast: Option<Forecast>,
+    ) {
+        let slots =
+            waiters.saturating_sub(self.starting_slots()).min(forecast.map_or(usize::MAX, |it| it.slots_to_start));
+        for _ in 0..slots.div_ceil(self.slots_per_pod()).min(self.allowed_starts(state)) {
+            let reason = match (self.start_reason(state), forecast) {
+                (StartReason::AllBusy(holders), Some(forecast)) => {
+                    StartReason::QueueTooSlow(holders, Box::new(forecast))
+                }
+                (reason, _) => reason,
+            };
+            self.start_pod(state, cx, reason);
         }
     }
 
     fn start_pod(&mut self, state: &FunctionState, cx: &mut Context, reason: StartReason) {
         // The start is attributed to the first waiter that the earlier starts do not cover.
-        let waiter = state.queue.iter().nth(self.starting_slots()).filter(|_| reason != StartReason::Warmed);
+        let waiter = state.queue.iter().nth(self.starting_slots()).filter(|_| reason.is_for_a_waiter());
         let cause = waiter.map(|waiter| waiter.id.clone());
         let trace = waiter.and_then(|waiter| waiter.trace);
         let id = cx.next_serial();

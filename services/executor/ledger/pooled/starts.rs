@@ -24,6 +24,11 @@ const LOAD_BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
 /// available at any moment.
 const NO_POD_DELAY: Duration = Duration::from_millis(250);
 
+/// `None` if there has been no failure.
+pub(super) fn load_back_off(failures: usize) -> Option<Duration> {
+    LOAD_BACK_OFF.build().take(failures).last()
+}
+
 #[derive(Default)]
 pub(in crate::executor::ledger) struct Starts {
     pub in_progress: BTreeMap<StartId, Origin>,
@@ -103,7 +108,7 @@ impl Starts {
             (StartError::Load(_), Some(last)) => last.failed_loads + usize::from(id > last.last_serial),
             (StartError::Load(_), None) => 1,
         };
-        let retry_at = cx.now + LOAD_BACK_OFF.build().take(failed_loads).last().unwrap_or(NO_POD_DELAY);
+        let retry_at = cx.now + load_back_off(failed_loads).unwrap_or(NO_POD_DELAY);
         self.last_outcome = Some(Err(Failure { error, retry_at, failed_loads, last_serial: cx.last_serial }));
     }
 }

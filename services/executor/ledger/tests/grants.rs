@@ -115,7 +115,7 @@ fn a_new_resource_version_alone_keeps_the_pod_and_the_lease() {
     let mut fixture = Fixture::new(limits(1, 2));
     let (_, pod) = fixture.cold_start(None);
     let relabelled = FunctionConfig { meta: meta_with("uid-f", "99"), ..(*config("f", 1, limits(1, 2))).clone() };
-    fixture.ledger.set_function(fixture.now, Arc::new(relabelled), None);
+    fixture.ledger.set_function(fixture.now, Arc::new(relabelled), FunctionSettings::default());
     assert_eq!(fixture.ledger.take_commands(), []);
     fixture.acquire();
     let (_, grant) = only(fixture.grants());

@@ -16,7 +16,14 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
     fixture.cold_start(Some((&a, 1)));
     fixture.acquire_as(&a, 2);
     let leases = vec![LeaseUsage { trace: None, number: 1, busy: false, lasted: seconds(3), requests: 40 }];
-    let functions = vec![FunctionUsage { longest_wait: None, function: key("f"), waiters: 5, requests: 40, leases }];
+    let functions = vec![FunctionUsage {
+        finished: Default::default(),
+        longest_wait: None,
+        function: key("f"),
+        waiters: 5,
+        requests: 40,
+        leases,
+    }];
     fixture.send(&a, FromRouter::Usage { functions, reply_to: None });
 
     let info = fixture.info();
@@ -45,18 +52,18 @@ fn a_draining_pod_is_counted_apart_and_its_lease_shown_as_recalled() {
 fn a_page_of_functions_follows_the_last_row_even_if_that_is_gone() {
     let mut fixture = Fixture::new(limits(1, 1));
     for name in ["h", "e", "g"] {
-        fixture.ledger.set_function(fixture.now, config(name, 1, limits(1, 1)), None);
+        fixture.ledger.set_function(fixture.now, config(name, 1, limits(1, 1)), FunctionSettings::default());
     }
     let names = |page: &Page<FunctionInfo>| page.rows.iter().map(|row| row.meta.name().as_str()).collect::<String>();
-    let first = fixture.ledger.functions(&Query { size: 2, ..everything() });
+    let first = fixture.ledger.functions(&Query { size: 2, ..everything() }, clock(&fixture));
     assert_eq!(names(&first), "ef");
     fixture.ledger.remove_function(fixture.now, &key("f"));
-    let second = fixture.ledger.functions(&Query { size: 2, after: first.next, ..everything() });
+    let second = fixture.ledger.functions(&Query { size: 2, after: first.next, ..everything() }, clock(&fixture));
     assert_eq!((names(&second), second.next), ("gh".into(), None));
 
     let filtered = |namespace: &str| {
         let filter = Filter { namespace: Some(namespace.into()), name: Some("g".into()), ..Filter::default() };
-        names(&fixture.ledger.functions(&Query { filter, ..everything() }))
+        names(&fixture.ledger.functions(&Query { filter, ..everything() }, clock(&fixture)))
     };
     assert_eq!([filtered("default"), filtered("other")], ["g", ""]);
 }
@@ -67,7 +74,7 @@ fn pages_of_any_size_list_each_lease_once() {
     let a = fixture.hello("zone/a", 1, &[]);
     fixture.cold_start(None);
     (9..=11).for_each(|number| drop(fixture.acquire_as(&a, number)));
-    fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)), None);
+    fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)), FunctionSettings::default());
     fixture
         .ledger
         .acquire(fixture.now, Acquire { trace: None, function: meta("g", 1), router_lease: Some((a, 1)) }, None)

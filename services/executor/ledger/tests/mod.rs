@@ -9,6 +9,7 @@ mod model;
 mod once_only;
 mod outdated;
 mod pod_limits;
+mod policies;
 mod recovery;
 mod replicated;
 mod routers;
@@ -22,7 +23,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use super::{Clock, Command, Ledger, RetireReason, Start, StartId, StartReason, pod::SHORT_GRACE};
+use super::{Clock, Command, FunctionSettings, Ledger, RetireReason, Start, StartId, StartReason, pod::SHORT_GRACE};
 use crate::{
     contract::{
         Acquire, Answer, Demand, Error, Filter, FromRouter, FunctionInfo, Grant, Hello, Holding, LeaseEvent, LeaseId,
@@ -97,7 +98,7 @@ impl Fixture {
 
     fn update(&mut self, limits: Limits) {
         self.generation += 1;
-        self.ledger.set_function(self.now, config("f", self.generation, limits), None);
+        self.ledger.set_function(self.now, config("f", self.generation, limits), FunctionSettings::default());
     }
 
     /// Ticks only when the ledger asks, so that a missing deadline fails a test.
@@ -251,6 +252,6 @@ impl Fixture {
     }
 
     fn info(&self) -> FunctionInfo {
-        only(self.ledger.functions(&everything()).rows)
+        only(self.ledger.functions(&everything(), clock(self)).rows)
     }
 }

@@ -14,7 +14,11 @@ fn limited(namespace: Option<usize>, python: Option<usize>) -> Fixture {
         environments: PodLimit { default: None, named: python.map(|pods| (key("python"), pods)).into_iter().collect() },
     });
     for (function, environment) in [("f", "python"), ("g", "python"), ("h", "node")] {
-        fixture.ledger.set_function(fixture.now, config(function, 1, limits(9, 1)), Some(&key(environment)));
+        fixture.ledger.set_function(
+            fixture.now,
+            config(function, 1, limits(9, 1)),
+            FunctionSettings { environment: Some(key(environment)), ..Default::default() },
+        );
     }
     fixture
 }
@@ -69,12 +73,19 @@ fn a_function_without_pods_takes_the_place_of_one_that_its_router_reports_idle()
     fixture.wait(millis(900));
     assert!(!fixture.has_start());
     let leases = vec![LeaseUsage { trace: None, number: 1, busy: false, lasted: millis(900), requests: 1 }];
-    let usage = FunctionUsage { longest_wait: None, function: key("f"), waiters: 0, requests: 1, leases };
+    let usage = FunctionUsage {
+        finished: Default::default(),
+        longest_wait: None,
+        function: key("f"),
+        waiters: 0,
+        requests: 1,
+        leases,
+    };
     fixture.send(&a, FromRouter::Usage { functions: vec![usage], reply_to: None });
     fixture.wait(millis(250));
     assert_eq!((fixture.recalled(), fixture.starts().len(), fixture.refused()), (vec![held.clone()], 1, vec![]));
     fixture.release(&held);
-    assert_eq!(only(fixture.retired()).2, RetireReason::EvictedAtLimit(key("h")));
+    assert!(matches!(only(fixture.retired()).2, RetireReason::EvictedAtLimit(it) if it.for_function == key("h")));
 }
 
 #[test]
@@ -92,7 +103,7 @@ fn warming_stops_at_the_limit_and_says_so() {
 fn a_replicated_function_is_not_woken_at_the_limit_and_counts_once_it_is() {
     let mut fixture = limited(Some(1), None);
     let replicated = Limits { kind: FunctionKind::Replicated { min_scale: 0 }, ..limits(1, 1) };
-    fixture.ledger.set_function(fixture.now, config("g", 1, replicated), None);
+    fixture.ledger.set_function(fixture.now, config("g", 1, replicated), FunctionSettings::default());
     let wake = Command::Scale { function: key("g"), is_awake: true };
     let (held, _) = fixture.cold_start(None);
     fixture.acquire_of("g");
@@ -112,7 +123,7 @@ fn no_pod_is_evicted_if_that_would_make_no_room() {
     let (held, _) = fixture.cold_start(None);
     fixture.release(&held);
     let replicated = Limits { kind: FunctionKind::Replicated { min_scale: 2 }, ..limits(1, 1) };
-    fixture.ledger.set_function(fixture.now, config("g", 1, replicated), None);
+    fixture.ledger.set_function(fixture.now, config("g", 1, replicated), FunctionSettings::default());
     fixture.acquire_of("h");
     fixture.wait(seconds(2));
     assert_eq!((fixture.refused().len(), fixture.retired()), (1, vec![]));

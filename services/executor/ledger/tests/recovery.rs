@@ -90,6 +90,7 @@ fn the_longest_idle_pod_is_evicted_and_never_a_busy_one() {
     fixture.wait(seconds(9));
     let idle = |number, lasted| LeaseUsage { trace: None, number, busy: false, lasted: seconds(lasted), requests: 1 };
     let usage = FunctionUsage {
+        finished: Default::default(),
         longest_wait: None,
         function: key("f"),
         waiters: 0,

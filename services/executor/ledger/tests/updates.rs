@@ -42,7 +42,7 @@ fn a_delete_refuses_waiters_and_lets_requests_finish() {
     assert_eq!(fixture.refused(), [(waiter, gone.clone())]);
     assert_eq!(fixture.try_acquire(None), Err(gone));
     assert_eq!((fixture.recalled(), fixture.retired()), (vec![held.clone()], vec![]));
-    assert_eq!(fixture.ledger.functions(&everything()).rows, []);
+    assert_eq!(fixture.ledger.functions(&everything(), clock(&fixture)).rows, []);
 
     fixture.release(&held);
     assert_eq!(fixture.retired(), [(pod, SHORT_GRACE, RetireReason::Deleted)]);
@@ -63,7 +63,7 @@ fn a_function_that_returns_while_draining_gets_a_new_pod() {
     let mut fixture = Fixture::new(limits(1, 2));
     let (_, old) = fixture.cold_start(None);
     fixture.ledger.remove_function(fixture.now, &key("f"));
-    fixture.ledger.set_function(fixture.now, config("f", 1, limits(1, 2)), None);
+    fixture.ledger.set_function(fixture.now, config("f", 1, limits(1, 2)), FunctionSettings::default());
     assert_ne!(fixture.cold_start(None).1, old);
 }
 

@@ -19,7 +19,8 @@ use std::{
 };
 
 use crate::contract::{
-    Demand, Fault, FromRouter, FunctionConfig, FunctionKind, Grant, LeaseNumber, MAX_WAITERS, Revision, TraceId,
+    Demand, Fault, Finished, FromRouter, FunctionConfig, FunctionKind, Grant, LeaseNumber, MAX_WAITERS, Revision,
+    TraceId,
 };
 use crate::router::error::InvocationError;
 
@@ -55,8 +56,8 @@ impl Policy {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
-    /// Asks the executor for a lease. `waiter` only says whose trace the call is part of: the lease will go to whichever
-    /// request is first when it is granted.
+    /// Asks the executor for a lease. `waiter` only says whose trace the call is part of: the lease will go to
+    /// whichever request is first when it is granted.
     Acquire {
         number: LeaseNumber,
         waiter: WaiterId,
@@ -86,7 +87,8 @@ pub(crate) struct Slots {
     config: Arc<FunctionConfig>,
     removed: bool,
     connected: bool,
-    /// Set when the executor refused an acquire because its view and ours differ. No new one is sent until the next tick.
+    /// Set when the executor refused an acquire because its view and ours differ. No new one is sent until the next
+    /// tick.
     acquires_paused: bool,
     held: BTreeMap<LeaseNumber, HeldLease>,
     /// The leases that can take a request now. The most recently used is last.
@@ -97,7 +99,8 @@ pub(crate) struct Slots {
     awaiting_route: BTreeSet<LeaseNumber>,
     /// Leases that take no request that arrives from now on, and are released when they are no longer busy.
     draining: BTreeSet<LeaseNumber>,
-    /// Revisions that were replaced while requests waited, each with the number of the last request to arrive before that.
+    /// Revisions that were replaced while requests waited, each with the number of the last request to arrive before
+    /// that.
     replaced: VecDeque<(Revision, WaiterId)>,
     /// Acquires that have had no answer yet, each with the revision that it was sent for.
     pending: BTreeMap<LeaseNumber, Revision>,
@@ -107,6 +110,7 @@ pub(crate) struct Slots {
     /// What the executor last said that other waiters need.
     demand: Demand,
     unreported_requests: u64,
+    unreported_finished: Finished,
     /// Whether the next usage report must include this function.
     usage_changed: bool,
     effects: VecDeque<Effect>,
@@ -164,6 +168,7 @@ impl Slots {
             arrivals: 0,
             demand: Demand::default(),
             unreported_requests: 0,
+            unreported_finished: Finished::default(),
             usage_changed: false,
             effects: VecDeque::new(),
         }
@@ -253,6 +258,10 @@ impl Slots {
     pub fn finish(&mut self, now: Instant, number: LeaseNumber, fault: Option<Fault>) {
         let Some(lease) = self.held.get_mut(&number) else { return };
         lease.in_flight = lease.in_flight.saturating_sub(1);
+        if !lease.grant.shared {
+            self.unreported_finished.requests += 1;
+            self.unreported_finished.time += now.saturating_duration_since(lease.since);
+        }
         if !lease.is_busy() {
             lease.since = now;
         }
@@ -439,7 +448,8 @@ impl Slots {
         if self.connected && !self.acquires_paused {
             let acquires_needed = self.acquires_needed();
             let mut waiters = self.waiters.keys();
-            // This only picks each acquire's trace: the oldest waiter's if some get no acquire, and otherwise the newest's.
+            // This only picks each acquire's trace: the oldest waiter's if some get no acquire, and otherwise the
+            // newest's.
             let is_capped = acquires_needed < waiters.len();
             for _ in self.pending.len()..acquires_needed {
                 let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NO_WAITER);

@@ -92,6 +92,10 @@ impl Slots {
         }
         if let Some(round) = round {
             self.withdraw_surplus();
+            // Whether a pod is started depends on how fast the queue has been moving.
+            if let Some(usage) = self.usage(now) {
+                self.effects.push_back(Effect::Send(FromRouter::Usage { functions: vec![usage], reply_to: None }));
+            }
             self.effects.push_back(Effect::Send(FromRouter::Answer(Answer {
                 function: self.config.meta.key().clone(),
                 round,
@@ -133,6 +137,7 @@ impl Slots {
             waiters: u32::try_from(self.waiters.len()).unwrap_or(u32::MAX),
             longest_wait: self.waiters.values().next().map(|it| (now.saturating_duration_since(it.since), it.trace)),
             requests: std::mem::take(&mut self.unreported_requests),
+            finished: std::mem::take(&mut self.unreported_finished),
             leases: self
                 .held
                 .iter()

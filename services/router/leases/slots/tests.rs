@@ -109,7 +109,12 @@ fn an_answer_lists_no_acquire_that_nobody_waits_on() {
     fixture.wait();
     fixture.finish(1);
     fixture.slots.wanted(fixture.now, Demand::default(), Some(7));
-    let [withdrawn, Effect::Send(FromRouter::Answer(answer))] = &fixture.effects()[..] else { panic!("no answer") };
+    let [withdrawn, Effect::Send(FromRouter::Usage { functions, .. }), Effect::Send(FromRouter::Answer(answer))] =
+        &fixture.effects()[..]
+    else {
+        panic!("no answer")
+    };
+    assert_eq!((functions[0].finished.requests, functions[0].waiters), (1, 1));
     assert_eq!((withdrawn, &answer.numbers[..], answer.last_number), (&release(3), &[1, 2][..], 3));
 }
 

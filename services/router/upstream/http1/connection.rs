@@ -1,7 +1,7 @@
 //! One connection to a pod.
 //!
-//! It has no task of its own: the request's task polls it. That saves a switch between tasks, and lets dropping it close
-//! the socket at once.
+//! It has no task of its own: the request's task polls it. That saves a switch between tasks, and lets dropping it
+//! close the socket at once.
 
 use std::{
     io::{self, ErrorKind},
@@ -109,7 +109,8 @@ impl Connection {
     /// `on_interim` is shown each response such as `103 Early Hints` that comes before the final one.
     pub fn poll_head(&mut self, cx: &mut Context<'_>, on_interim: impl Fn(&Parts)) -> Poll<Result<Parts, Failure>> {
         let head = self.read_head(cx, on_interim);
-        // The timer is exempt from tokio's cooperative budget, which a pod that keeps sending could use up at every poll.
+        // The timer is exempt from tokio's cooperative budget, which a pod that keeps sending could use up at every
+        // poll.
         if head.is_pending() && pin!(unconstrained(self.deadline.as_mut())).poll(cx).is_ready() {
             return Poll::Ready(Err(Failure::TimedOut));
         }
@@ -147,7 +148,8 @@ impl Connection {
             if frame.is_some() || self.has_ended() {
                 return Poll::Ready(Ok(frame));
             }
-            // If a write has met a reset, it consumed the error, and the read then sees what looks like an ordinary end.
+            // If a write has met a reset, it consumed the error, and the read then sees what looks like an ordinary
+            // end.
             let was_reset = !self.is_writing && self.request.as_ref().is_some_and(|request| !request.is_written());
             match ready!(self.poll_read(cx)) {
                 Err(error)
@@ -219,7 +221,8 @@ impl Connection {
     }
 
     /// On a kept connection Linux delays ACKs by 40 ms. A runtime that leaves Nagle's algorithm on holds back the rest
-    /// of its response until the first part is acknowledged. A response that comes whole does not pay for this system call.
+    /// of its response until the first part is acknowledged. A response that comes whole does not pay for this system
+    /// call.
     fn acknowledge(&self) {
         // If this fails, the response is only slower.
         #[cfg(target_os = "linux")]

@@ -74,7 +74,10 @@ impl ConditionController {
                 continue;
             };
             let target = (record.uid.clone(), record.generation, conditions);
-            let is_done = self.written.get(&key) == Some(&target) || merge(record, &target.2) == record.conditions;
+            // The stored counts are not read, so each leader writes them once.
+            let has_counts = target.2.iter().any(|condition| !condition.counts.is_empty());
+            let is_stored = !has_counts && merge(record, &target.2) == record.conditions;
+            let is_done = is_stored || self.written.get(&key) == Some(&target);
             let may_write = self.can_be_stored && self.queue.is_due(&key, &record.uid);
             if is_done || (may_write && self.write(client, record, &target.2).await) {
                 self.queue.finish(&key);
@@ -87,7 +90,10 @@ impl ConditionController {
     /// Returns false if the conditions may have to be written again.
     async fn write(&mut self, client: &Client, record: &StoredMetadata, desired: &[DesiredCondition]) -> bool {
         let kind = self.kind;
-        let change = json!({"status": {"conditions": merge(record, desired)}});
+        let mut change = json!({"status": {"conditions": merge(record, desired)}});
+        for (field, count) in desired.iter().flat_map(|condition| &condition.counts) {
+            change["status"][field] = (*count).into();
+        }
         let outcome = patch(client, kind, record, Some("status"), change).await;
         let is_first = self.queue.record_attempt(&record.key, record.uid.clone(), outcome.as_ref().err());
         match outcome {

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use super::objects::Objects;
 use crate::{
-    catalog::{FAILED_BUILD, StoredMetadata, StoredObject},
+    catalog::{FAILED_BUILD, ProvisionedStatus, StoredMetadata, StoredObject},
     contract::Key,
 };
 
 const READY: &str = "Ready";
 const ADMITTED: &str = "RouteAdmitted";
+const PROVISIONED: &str = "Provisioned";
 const MAX_MESSAGE_BYTES: usize = 1_024;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,11 +19,19 @@ pub(super) struct DesiredCondition {
     pub is_true: bool,
     pub reason: &'static str,
     pub message: String,
+    /// Fields of the status that are written together with the condition.
+    pub counts: Vec<(&'static str, u32)>,
 }
 
 impl DesiredCondition {
     fn new(kind: &'static str, is_true: bool, reason: &'static str, message: &str) -> Self {
-        Self { kind, is_true, reason, message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into() }
+        Self {
+            kind,
+            is_true,
+            reason,
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into(),
+            counts: Vec::new(),
+        }
     }
 }
 
@@ -33,7 +42,7 @@ fn gets_conditions(objects: &Objects, record: &StoredMetadata) -> bool {
     record.deleted_at.is_none() && !objects.unlisted.contains(&record.key.namespace)
 }
 
-pub(super) fn of_function<'a>(objects: &'a Objects, key: &Key) -> Desired<'a> {
+pub(super) fn of_function<'a>(objects: &'a Objects, key: &Key, provisioned: Option<ProvisionedStatus>) -> Desired<'a> {
     let StoredObject { record, served, problem } =
         objects.functions.get(key).filter(|function| gets_conditions(objects, &function.record))?;
     let fault = match problem {
@@ -47,7 +56,26 @@ pub(super) fn of_function<'a>(objects: &'a Objects, key: &Key) -> Desired<'a> {
         Some((reason, message)) => DesiredCondition::new(READY, false, reason, message),
         None => DesiredCondition::new(READY, true, "Available", "the function can be called"),
     };
-    Some((record, vec![ready]))
+    // A function whose provisioned concurrency has been removed must not go on showing the old numbers.
+    let had_one = record.conditions.iter().any(|condition| condition.r#type == PROVISIONED);
+    let provisioned = provisioned.or(had_one.then(ProvisionedStatus::default)).map(of_provisioned);
+    Some((record, [ready].into_iter().chain(provisioned).collect()))
+}
+
+fn of_provisioned(ProvisionedStatus { ready, target, spec_target, wanted }: ProvisionedStatus) -> DesiredCondition {
+    let progress = format!("{ready} of {target} pods are ready");
+    let (is_true, reason, message) = if wanted == 0 {
+        (false, "ProvisionedDisabled", "the target is 0".to_owned())
+    } else if ready < target {
+        (false, "ProvisionedWarming", progress)
+    } else if target < wanted {
+        (false, "ProvisionedClamped", format!("{progress}; {wanted} would pass concurrency or --max-provisioned-pods"))
+    } else {
+        (true, "ProvisionedSatisfied", "all provisioned pods are ready".to_owned())
+    };
+    let counts =
+        vec![("provisionedReady", ready), ("provisionedTarget", target), ("provisionedSpecTarget", spec_target)];
+    DesiredCondition { counts, ..DesiredCondition::new(PROVISIONED, is_true, reason, &message) }
 }
 
 /// `ingress_errors` says why a trigger does not have the Ingress that it asks for.

@@ -1,8 +1,8 @@
 //! Small controllers for what Fission's router and executor do besides serving requests: they keep Ingresses, write
 //! status conditions, and remove a finalizer.
 //!
-//! The catalog's changes go into `objects`, which says what they affect. Each controller has a `queue` of those objects,
-//! and in each pass makes a few writes, one at a time.
+//! The catalog's changes go into `objects`, which says what they affect. Each controller has a `queue` of those
+//! objects, and in each pass makes a few writes, one at a time.
 
 mod conditions;
 mod desired_conditions;
@@ -16,7 +16,7 @@ mod routes;
 mod tests;
 mod writes;
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use kube::Client;
 use tokio::{sync::mpsc, time::sleep};
@@ -25,7 +25,10 @@ pub(crate) use self::desired_ingress::IngressSettings;
 use self::{
     conditions::ConditionController, finalizer::FinalizerController, ingresses::IngressController, objects::Objects,
 };
-use crate::catalog::StoredChanges;
+use crate::{
+    catalog::{ProvisionedStatus, StoredChanges},
+    contract::Key,
+};
 
 /// The pause also lets objects that are applied together all arrive before any gets its conditions.
 const PASS_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,6 +38,7 @@ pub(crate) async fn run_controllers(
     client: Client,
     mut changes: mpsc::Receiver<StoredChanges>,
     ingresses: Option<IngressSettings>,
+    provisioned_status: impl Fn() -> HashMap<Key, ProvisionedStatus>,
 ) -> Infallible {
     // The first changes come once the catalog is complete.
     let Some(first) = changes.recv().await else { return std::future::pending().await };
@@ -50,6 +54,7 @@ pub(crate) async fn run_controllers(
         if let Ok(next) = changes.try_recv() {
             controllers.apply(next);
         }
+        controllers.set_provisioned(provisioned_status());
         has_backlog = controllers.run_pass().await;
     }
 }
@@ -57,6 +62,7 @@ pub(crate) async fn run_controllers(
 struct Controllers {
     client: Client,
     objects: Objects,
+    provisioned: HashMap<Key, ProvisionedStatus>,
     finalizer: FinalizerController,
     ingresses: Option<IngressController>,
     triggers: ConditionController,
@@ -67,6 +73,7 @@ impl Controllers {
     fn new(client: Client, ingresses: Option<IngressSettings>) -> Self {
         Self {
             objects: Objects::default(),
+            provisioned: HashMap::new(),
             finalizer: FinalizerController::default(),
             ingresses: ingresses.map(|settings| IngressController::new(&client, settings)),
             triggers: ConditionController::new("HTTPTrigger"),
@@ -85,9 +92,16 @@ impl Controllers {
         self.triggers.enqueue(affected.triggers, &self.objects.triggers);
     }
 
+    fn set_provisioned(&mut self, provisioned: HashMap<Key, ProvisionedStatus>) {
+        let before = std::mem::replace(&mut self.provisioned, provisioned);
+        let changed =
+            before.keys().chain(self.provisioned.keys()).filter(|key| before.get(key) != self.provisioned.get(key));
+        self.functions.enqueue(changed.cloned(), &self.objects.functions);
+    }
+
     /// Returns whether there is more to do at once.
     async fn run_pass(&mut self) -> bool {
-        let Self { client, objects, finalizer, ingresses, triggers, functions } = self;
+        let Self { client, objects, provisioned, finalizer, ingresses, triggers, functions } = self;
         let mut has_backlog = finalizer.reconcile(client, objects).await;
         if let Some(ingresses) = ingresses {
             has_backlog |= ingresses.reconcile(objects).await;
@@ -96,7 +110,9 @@ impl Controllers {
         let objects = &*objects;
         let errors = ingresses.as_ref().map(IngressController::errors);
         has_backlog |= triggers.reconcile(client, |key| desired_conditions::of_trigger(objects, key, errors)).await;
-        has_backlog |= functions.reconcile(client, |key| desired_conditions::of_function(objects, key)).await;
+        has_backlog |= functions
+            .reconcile(client, |key| desired_conditions::of_function(objects, key, provisioned.get(key).copied()))
+            .await;
         has_backlog
     }
 }

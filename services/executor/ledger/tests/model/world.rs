@@ -135,7 +135,7 @@ impl World {
                 let config = config(FUNCTIONS[function], self.oracle.step.cast_signed(), limits);
                 self.replace_revision(config.meta.key(), |pod| !pod.is_outdated);
                 self.oracle.routes.insert(config.meta.key().clone(), config.clone());
-                self.ledger.set_function(now, config, None);
+                self.ledger.set_function(now, config, FunctionSettings::default());
             }
             Step::Delete(function) => {
                 self.replace_revision(&key(FUNCTIONS[function]), |_| true);
