@@ -73,6 +73,8 @@ def measure(traffic: Traffic, policy: str, concurrency: int) -> Outcome:
         port = free_port()
         metrics = free_port()
         flags = [f"--listen={port}", "--grpc=0", f"--metrics={metrics}", f"--start-policy={policy}"]
+        # With this, `tapline run` prints no URLs.
+        flags.append("--log-format=json")
         rig.spawn("0,1", port, [BINARY, "run", rig.specs(package, spec), *flags])
         until("the routes", lambda: status(port, "/readyz") == 200)
 
