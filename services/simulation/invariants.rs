@@ -144,11 +144,13 @@ impl World {
         let Some(FunctionKind::Pooled(limits)) = self.catalog[function].config.as_ref().map(|it| it.limits.kind) else {
             return;
         };
-        let pods = self.pods.values().filter(|pod| pod.is_running() && index_of(pod.config.meta.key()) == function);
+        // Retired pods count too, since a once-only pod is retired as soon as it has answered.
+        let pods = self.pods.values().filter(|pod| index_of(pod.config.meta.key()) == function);
         let last_progress =
             pods.clone().map(|pod| pod.last_progress).fold(self.requests[*oldest].waiting_since, Instant::max);
         let is_starting = self.executors[0].starts.values().any(|start| index_of(start.meta.key()) == function);
-        let has_room = pods.count() < limits.concurrency.get() as usize && !is_starting;
+        let running = pods.filter(|pod| pod.is_running()).count();
+        let has_room = running < limits.concurrency.get() as usize && !is_starting;
         let limit = self.longest_start.max(millis(20)) * 3 / 2 + millis(100);
         assert!(
             !has_room || self.now - last_progress <= limit,

@@ -110,10 +110,13 @@ impl Function {
         // Draining first sends a recall on each lease's own stream, in case only the control stream is stuck.
         self.drain_pods_of(cx, router);
         for (id, name) in self.leases_with_pods(router) {
-            match (self.state.pods.get_mut(&name), &self.scaler) {
+            match (self.state.pods.get_mut(&name), &mut self.scaler) {
                 (Some(pod), Scaler::Pooled(_)) => pod.mark_used_by_lost_router(router),
                 // A replica's slots are not counted, so the next executor need not wait for this router on its account.
-                (Some(pod), Scaler::Replicated(_)) => pod.extend_grace_period(),
+                (Some(pod), Scaler::Replicated(scaler)) => {
+                    pod.extend_grace_period();
+                    scaler.router_lost(&self.state, cx.now);
+                }
                 (None, _) => {}
             }
             self.state.release(cx, &id, Duration::ZERO);

@@ -42,7 +42,7 @@ pub(super) struct Pod {
     /// The routers that were lost, and may still have a request running on the pod.
     pub lost_routers: BTreeSet<RouterId>,
     /// The timeout of the revision that the pod loaded. The function's may have changed since.
-    function_timeout: Duration,
+    pub function_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

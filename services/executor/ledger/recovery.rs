@@ -53,6 +53,9 @@ impl Ledger {
         for function in self.functions.values_mut() {
             if let Scaler::Replicated(scaler) = &mut function.scaler {
                 scaler.may_inherit_replicas = !routers.is_empty();
+                if scaler.may_inherit_replicas {
+                    scaler.router_lost(&function.state, now + ROUTER_TIMEOUT);
+                }
             }
         }
         self.recovery = Some(Recovery { missing_routers: routers, resumed_routers: BTreeSet::new(), began: now });
@@ -119,9 +122,14 @@ impl Function {
     fn end_recovery(&mut self, cx: &mut Context, missing_routers: &BTreeSet<RouterId>) {
         self.state.is_recovering = false;
         if let Some(first) = missing_routers.first() {
-            // A missing router may have a request on any slot that no other router has claimed.
+            // A missing router may have a request on any slot that no other router has claimed. Replicas stay, since
+            // their slots are not counted and the back end would not report them again.
             let slots = self.slots_per_pod();
-            let may_be_in_use = |pod: &Pod| pod.is_draining() || slots.is_none_or(|slots| pod.leases.len() < slots);
+            let may_be_in_use = |pod: &Pod| pod.is_draining() || slots.is_some_and(|slots| pod.leases.len() < slots);
+            if let Scaler::Replicated(scaler) = &mut self.scaler {
+                scaler.router_lost(&self.state, cx.now);
+                self.state.pods.values_mut().for_each(Pod::extend_grace_period);
+            }
             for pod in self.state.pods.values_mut().filter(|pod| may_be_in_use(pod)) {
                 missing_routers.iter().for_each(|router| pod.mark_used_by_lost_router(router));
             }

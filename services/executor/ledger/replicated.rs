@@ -33,6 +33,8 @@ pub(super) struct ReplicatedScaler {
     pub is_warming: bool,
     /// Its replicas may be the previous executor's, and run requests of which this one knows nothing.
     pub may_inherit_replicas: bool,
+    /// Until then a request that no lease covers may run on any replica, even one that was retired and has come back.
+    unknown_requests_until: Option<Instant>,
     /// Since when someone has been waiting with no replica ready.
     waiting_since: Option<Instant>,
     ejected_until: BTreeMap<PodName, Instant>,
@@ -68,7 +70,7 @@ impl ReplicatedScaler {
         }
         let origin = Origin { reason: StartReason::Scaled, since: cx.now, trace: None };
         let mut pod = Pod::new(origin, endpoint, state.config.limits.function_timeout, cx.now);
-        if self.may_inherit_replicas {
+        if self.may_inherit_replicas || self.unknown_requests_until.is_some_and(|until| cx.now < until) {
             pod.extend_grace_period();
         }
         // A new replica is a cold start only if someone had to wait for it.
@@ -76,6 +78,13 @@ impl ReplicatedScaler {
         state.cold_starts += u64::from(self.waiting_since.is_some());
         state.pods.insert(name, pod);
         true
+    }
+
+    /// Gives the requests of a lost router the time to finish, whenever their replicas are retired.
+    pub fn router_lost(&mut self, state: &FunctionState, now: Instant) {
+        let timeouts = state.pods.values().map(|pod| pod.function_timeout);
+        let until = now + timeouts.fold(state.config.limits.function_timeout, Duration::max);
+        self.unknown_requests_until = self.unknown_requests_until.max(Some(until));
     }
 
     pub fn replicas_failed(&mut self, state: &mut FunctionState, cx: &mut Context, error: StartError) {

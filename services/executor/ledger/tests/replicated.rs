@@ -1,7 +1,10 @@
 //! Replicated functions, and functions that change from one kind to the other.
 
 use super::*;
-use crate::contract::{Fault, FunctionKind};
+use crate::{
+    contract::{Fault, FunctionKind},
+    executor::ledger::AdoptedPod,
+};
 
 fn replicated(min_scale: u32) -> Limits {
     Limits { kind: FunctionKind::Replicated { min_scale }, ..limits(1, 1) }
@@ -99,6 +102,41 @@ fn an_inherited_replica_gets_time_for_requests_that_only_the_previous_executor_k
         fixture.wait(seconds(120));
         assert_eq!(fixture.retired(), [(replica, grace, RetireReason::Idle)]);
     }
+}
+
+#[test]
+fn a_replica_that_comes_back_still_gets_time_for_a_lost_routers_requests() {
+    let mut fixture = Fixture::new(Limits { idle_timeout: seconds(5), ..replicated(0) });
+    let lost = fixture.hello("a", 1, &[]);
+    let replica = fixture.add_replica(1);
+    fixture.acquire_as(&lost, 1);
+    fixture.heartbeating.clear();
+    fixture.wait(seconds(16));
+    assert_eq!(fixture.retired(), [(replica.clone(), seconds(60), RetireReason::Idle)]);
+
+    let waiter = fixture.acquire();
+    fixture.add_replica(1);
+    fixture.release(&waiter);
+    fixture.wait(seconds(5));
+    assert_eq!(fixture.retired(), [(replica, seconds(60), RetireReason::Idle)]);
+}
+
+#[test]
+fn a_replica_stays_when_a_recovery_ends_without_one_of_the_routers() {
+    let mut fixture = Fixture::new(replicated(1));
+    let pooled = AdoptedPod {
+        function: key("f"),
+        name: pod_of(9),
+        endpoint: address(8888).into(),
+        revision: config("f", 99, limits(1, 1)).revision.clone(),
+        function_timeout: seconds(60),
+    };
+    fixture.ledger.begin_recovery(fixture.now, [RouterId::new("gone").unwrap()].into(), vec![pooled]);
+    fixture.add_replica(1);
+    fixture.wait(seconds(11));
+    assert_eq!(fixture.retired(), [(pod_of(9), seconds(60), RetireReason::Changed)]);
+    fixture.acquire();
+    assert_eq!(fixture.granted().len(), 1);
 }
 
 #[test]
