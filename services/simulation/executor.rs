@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     contract::{
-        Acquire, FromRouter, FunctionConfig, FunctionKind, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter,
+        Acquire, Fault, FromRouter, FunctionConfig, FunctionKind, Key, LeaseEvent, LeaseId, PodName, RouterId, ToRouter,
     },
     executor::{
         backend::StartError,
@@ -183,6 +183,10 @@ impl World {
             ToExecutor::Control(FromRouter::Released { .. }) | ToExecutor::Release(..)
                 if self.bug == Some(Bug::ReleaseMisses) => {}
             ToExecutor::Control(message) => {
+                if let FromRouter::PodFault { number, fault: Fault::TimedOut } = message {
+                    // In an expired term, no recall shows that this pod is draining.
+                    self.mark_pods_that_may_drain(|lease| *lease == LeaseId::of(&session.router, number));
+                }
                 self.ledger(executor, |ledger, now| ledger.router_message(now, &session, message));
             }
             ToExecutor::WatchRoutes => {

@@ -42,7 +42,7 @@ impl World {
         self.mark_pods_that_may_drain(|lease| lease.router.as_ref() == Some(router));
     }
 
-    fn mark_pods_that_may_drain(&mut self, which: impl Fn(&LeaseId) -> bool) {
+    pub fn mark_pods_that_may_drain(&mut self, which: impl Fn(&LeaseId) -> bool) {
         self.pods
             .values_mut()
             .filter(|pod| pod.is_running())
