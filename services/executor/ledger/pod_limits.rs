@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::contract::{Key, Namespace};
+use crate::contract::{Key, Namespace, PerName};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PodLimits {
@@ -13,24 +13,7 @@ pub(crate) struct PodLimits {
     pub environments: PodLimit<Key>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct PodLimit<Name> {
-    /// For those that are not named. `None` means no limit.
-    pub default: Option<usize>,
-    pub named: BTreeMap<Name, usize>,
-}
-
-impl<Name> Default for PodLimit<Name> {
-    fn default() -> Self {
-        Self { default: None, named: BTreeMap::new() }
-    }
-}
-
-impl<Name: Ord> PodLimit<Name> {
-    fn of(&self, name: &Name) -> Option<usize> {
-        self.named.get(name).copied().or(self.default)
-    }
-}
+pub(crate) type PodLimit<Name> = PerName<Name, usize>;
 
 /// A namespace or an Environment that has a limit, with that limit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

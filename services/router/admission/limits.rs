@@ -1,10 +1,10 @@
 //! The optional limits for each caller and each namespace, as the operator sets them.
 
-use std::{collections::HashMap, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use governor::Quota;
 
-use crate::contract::Namespace;
+use crate::contract::{Namespace, PerName};
 
 #[derive(Clone, Default)]
 pub(crate) struct Limits {
@@ -14,21 +14,4 @@ pub(crate) struct Limits {
     pub namespace_in_flight: PerNamespace<NonZeroU32>,
 }
 
-/// A limit for each namespace, which some namespaces may have their own value of.
-#[derive(Clone)]
-pub(crate) struct PerNamespace<T> {
-    pub default: Option<T>,
-    pub named: HashMap<Namespace, T>,
-}
-
-impl<T> Default for PerNamespace<T> {
-    fn default() -> Self {
-        Self { default: None, named: HashMap::new() }
-    }
-}
-
-impl<T: Copy> PerNamespace<T> {
-    pub fn of(&self, namespace: &Namespace) -> Option<T> {
-        self.named.get(namespace).copied().or(self.default)
-    }
-}
+pub(crate) type PerNamespace<T> = PerName<Namespace, T>;
