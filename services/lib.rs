@@ -2,6 +2,7 @@
 //!
 //! [`contract`] is the client library, and [`cli`] the `tapline` command.
 
+mod cache;
 mod catalog;
 pub mod cli;
 pub mod contract;
@@ -13,8 +14,10 @@ mod kubernetes;
 mod net;
 mod router;
 mod signature;
+mod subprocess;
 mod supervisor;
 mod telemetry;
+mod toolchain;
 
 #[cfg(test)]
 mod simulation;

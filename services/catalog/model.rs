@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
-use super::literals::StoredLiteral;
+use super::{Language, literals::StoredLiteral};
 use crate::contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid};
 
 /// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
@@ -124,6 +124,24 @@ pub(crate) struct Code {
     pub entry_point: String,
     pub secrets: Vec<Arc<DataSet>>,
     pub config_maps: Vec<Arc<DataSet>>,
+    /// `Some` if `archive` is the `source` of a spec folder's Package, and must be built before a pod loads it.
+    pub build: Option<Arc<Build>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Build {
+    pub package: Key,
+    /// The Package's `buildcmd`, or else the Environment's `builder.command`. It is empty if neither is set.
+    pub command: String,
+    /// A hash of the source, the command and the Environment's builder.
+    pub digest: Revision,
+}
+
+/// An Environment's `builder`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct BuilderSettings {
+    pub command: String,
+    pub variables: Variables,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -140,6 +158,10 @@ pub(crate) struct Environment {
     pub keep_archive: bool,
     /// Empty on Kubernetes, where the kubelet fills them in.
     pub variables: Variables,
+    /// The built-in host that the annotation `tapline.io/host` names. It is not read from a cluster.
+    pub host: Option<Language>,
+    /// Empty on Kubernetes, where Tapline builds nothing.
+    pub builder: BuilderSettings,
     /// `None` if the object comes from a spec folder.
     pub workload: Option<Arc<Workload>>,
 }
@@ -163,7 +185,7 @@ pub(crate) struct Workload {
     pub allows_external_network: bool,
 }
 
-/// The runtime container's variables, which may come from Secrets.
+/// A container's variables, which may come from Secrets.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Variables(pub BTreeMap<String, String>);
 

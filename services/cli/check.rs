@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::{Write, stdout},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -15,7 +15,7 @@ use super::{flags::Runtimes, pods::dns_label, process, scope::Scope};
 use crate::{
     catalog::{Language, Report, Severity, SpecFolder, check_cluster},
     contract::Namespace,
-    executor::backend::process::missing_interpreter,
+    toolchain,
 };
 
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -44,9 +44,11 @@ impl Check {
         if self.cluster {
             return process::block_on(self.check_cluster());
         }
-        let report = SpecFolder::open(&self.dir, self.runtimes.environments())?.check();
+        let folder = SpecFolder::open(&self.dir, self.runtimes.environments())?;
+        let project = folder.project().to_owned();
+        let report = folder.check();
         let mut findings: Vec<_> = report.problems.iter().map(|it| (it.severity, it.to_string())).collect();
-        findings.extend(self.missing_interpreters(&report).into_iter().map(|text| (Severity::Warning, text)));
+        findings.extend(self.missing_interpreters(&report, &project).into_iter().map(|text| (Severity::Warning, text)));
         Self::print(&findings, report.functions.len(), report.triggers)
     }
 
@@ -72,12 +74,14 @@ impl Check {
         Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn missing_interpreters(&self, report: &Report) -> BTreeSet<String> {
+    fn missing_interpreters(&self, report: &Report, project: &Path) -> BTreeSet<String> {
         let custom = self.runtimes.environments();
         let environments = report.functions.iter().filter_map(|it| Some(&it.code.as_ref().ok()?.environment));
         environments
             .filter(|it| !custom.contains(it.key.name.as_str()) && !custom.contains(&it.key.to_string()))
-            .filter_map(|it| Some(format!("Environment {}: {}", it.key, missing_interpreter(Language::of(it)?)?)))
+            .filter_map(|it| {
+                Some(format!("Environment {}: {}", it.key, toolchain::find(Language::of(it)?, Some(project)).err()?))
+            })
             .collect()
     }
 }

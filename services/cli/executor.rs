@@ -17,11 +17,11 @@ use super::{
     pod_limits::PodLimits,
     pods::Pods,
     policies::Policies,
+    project::Project,
     scope::Scope,
     tls::Certificates,
 };
 use crate::{
-    catalog::SpecFolder,
     contract::{
         server::{DEFAULT_MAX_CLIENT_LEASES, Listener},
         tls::Acceptor,
@@ -78,6 +78,11 @@ pub(super) struct SharedFlags {
 }
 
 impl SharedFlags {
+    pub fn executor(&self, backend: ProcessBackend) -> executor::Executor {
+        let executor = executor::Executor::new(Arc::new(backend));
+        executor.with_pod_limits(self.pod_limits.get()).with_policies(self.policies.get())
+    }
+
     pub fn listen(&self) -> anyhow::Result<Listener> {
         let address = self.grpc;
         let tls = self.certificates.tls.as_deref().map(Acceptor::open).transpose()?;
@@ -113,13 +118,8 @@ impl Executor {
             return candidate.serve(listener, &stop).await;
         };
         ensure!(!self.ingresses.are_wanted, "--ingresses needs a cluster, and cannot be used with --specs");
-        let runtimes = &self.shared.runtimes;
-        let folder = SpecFolder::open(specs, runtimes.environments())?;
-        let backend = Arc::new(ProcessBackend::new(runtimes.commands())?);
-        let executor = executor::Executor::new(backend)
-            .with_pod_limits(self.shared.pod_limits.get())
-            .with_policies(self.shared.policies.get());
-        let catalog = folder.watch()?;
+        let (backend, catalog) = Project::open(specs, &self.shared.runtimes)?.start()?;
+        let executor = self.shared.executor(backend);
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {
             result = executor.serve(listener, catalog) => result,

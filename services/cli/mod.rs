@@ -14,6 +14,7 @@ mod pod_limits;
 mod pods;
 mod policies;
 mod process;
+mod project;
 mod replay;
 mod router;
 mod run;

@@ -11,10 +11,8 @@ use std::{
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use super::{executor::SharedFlags, flags::Metrics, router::Routing};
+use super::{executor::SharedFlags, flags::Metrics, project::Project, router::Routing};
 use crate::{
-    catalog::SpecFolder,
-    executor::{Executor, backend::process::ProcessBackend},
     router::{Causes, RouteSummary, Router},
     supervisor,
     telemetry::logs,
@@ -37,12 +35,8 @@ pub(super) struct Run {
 
 impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let runtimes = &self.shared.runtimes;
-        let folder = SpecFolder::open(&self.dir, runtimes.environments())?;
-        let backend = Arc::new(ProcessBackend::showing_errors(runtimes.commands())?);
-        let executor = Executor::new(backend)
-            .with_pod_limits(self.shared.pod_limits.get())
-            .with_policies(self.shared.policies.get());
+        let mut project = Project::open(&self.dir, &self.shared.runtimes)?;
+        project.settings.shows_errors = true;
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;
@@ -51,7 +45,6 @@ impl Run {
         let scheme = if options.tls.is_some() { "https" } else { "http" };
         let router = Router::new(options)?;
         let registry = self.metrics.serve()?;
-        executor.register_metrics(&mut registry.write());
         router.register_metrics(&mut registry.write());
 
         let public = format!("{scheme}://{}", reachable(http.public.local_addr()?));
@@ -59,10 +52,12 @@ impl Run {
             Some(listener) => format!("http://{}", reachable(listener.local_addr()?)),
             None => public.clone(),
         };
+        let (backend, catalog) = project.start()?;
+        let executor = self.shared.executor(backend);
+        executor.register_metrics(&mut registry.write());
         if !logs::is_json() {
             supervisor::spawn("URL list", print_urls(router.clone(), public, internal));
         }
-        let catalog = folder.watch()?;
         let result = tokio::select! {
             result = executor.serve(grpc, catalog) => result,
             () = router.serve(http, &stop) => Ok(()),

@@ -139,6 +139,8 @@ pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, C
         pool_size: 0,
         image: String::new(),
         variables: Variables::default(),
+        host: None,
+        builder: Default::default(),
         workload: None,
     };
     let code = Code {
@@ -150,6 +152,7 @@ pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, C
         entry_point: request.entry_point,
         secrets: request.secrets.into_iter().map(data_set).collect::<Result<_, _>>()?,
         config_maps: request.config_maps.into_iter().map(data_set).collect::<Result<_, _>>()?,
+        build: None,
     };
     Ok((function, code))
 }

@@ -26,6 +26,8 @@ pub(crate) fn environment(name: &str) -> Environment {
         keep_archive: false,
         workload: None,
         variables: Variables::default(),
+        host: None,
+        builder: Default::default(),
     }
 }
 
@@ -36,6 +38,7 @@ pub(crate) fn literal(environment: Environment, content: impl Into<Bytes>) -> Co
         entry_point: String::new(),
         secrets: Vec::new(),
         config_maps: Vec::new(),
+        build: None,
     }
 }
 

@@ -62,7 +62,7 @@ impl NameIndex<'_> {
 }
 
 fn unset_variables(declaration: &Declaration, spec: &EnvironmentSpec) -> Option<Problem> {
-    let from_pod = spec.variables.iter().filter(|(_, source)| matches!(source, VariableSource::Pod));
+    let from_pod = spec.variables.env.iter().filter(|(_, source)| matches!(source, VariableSource::Pod));
     let names = from_pod.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
     let message = format!("variables that come from a pod's fields are not set locally: {names}");
     (!names.is_empty()).then(|| declaration.problem(Severity::Warning, message))

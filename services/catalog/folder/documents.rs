@@ -32,6 +32,8 @@ pub(super) struct Declaration {
     pub file: Arc<Path>,
     pub line: usize,
     pub object: Object,
+    /// The upload that a Package names as its `source`.
+    pub source: Option<Id>,
     /// The digest of the whole document. `spec_digest` covers only its `spec`.
     pub digest: Digest,
     pub spec_digest: Digest,
@@ -42,7 +44,8 @@ impl Declaration {
         let object = Object::parse(id, document)?;
         let digest = Digest::of(document.to_string());
         let spec_digest = Digest::of(Field::root(document).get("spec")?.value().to_string());
-        Ok(Self { id: id.clone(), file: file.clone(), line, object, digest, spec_digest })
+        let source = Package::source_upload(document).filter(|_| id.kind == Kind::Package);
+        Ok(Self { id: id.clone(), file: file.clone(), line, object, source, digest, spec_digest })
     }
 
     /// A Function's Environment, or the upload that a Package runs from.
@@ -51,7 +54,7 @@ impl Declaration {
             Object::Function(function) if !function.is_container => {
                 function.environment.as_ref().map(|key| Kind::Environment.id(key))
             }
-            Object::Package(Package::Upload(id)) => Some(id.clone()),
+            Object::Package(package) => package.upload().cloned(),
             _ => None,
         }
     }

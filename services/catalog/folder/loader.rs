@@ -54,6 +54,11 @@ impl SpecFolder {
         Ok(Self { layout: Layout::find(dir)?, store: Store::new(custom_runtimes), ..Self::default() })
     }
 
+    /// The folder above the specs.
+    pub fn project(&self) -> &Path {
+        &self.layout.project
+    }
+
     /// Reads the folder once.
     pub fn check(mut self) -> Report {
         self.reload(&ChangedPaths::Everything);
@@ -66,7 +71,27 @@ impl SpecFolder {
                 _ => {}
             }
         }
-        Report { functions, triggers, problems: self.problems() }
+        let mut problems = self.problems();
+        problems.extend(self.missing_sources(&problems));
+        problems.sort();
+        Report { functions, triggers, problems }
+    }
+
+    /// Finds the missing sources that no function runs from. They stop only `fission spec apply`.
+    fn missing_sources(&self, reported: &[Problem]) -> Vec<Problem> {
+        let missing = self.declared.values().filter_map(|package| {
+            let id = package.source.as_ref()?;
+            let cause = match self.declared.get(id).map(|upload| &upload.object) {
+                Some(Object::UploadSpec(spec)) => {
+                    let scanned = Upload::default().scan(spec, &self.layout.project, &ChangedPaths::Everything);
+                    format!("{id}: {}", scanned.err()?)
+                }
+                _ => format!("{id}, which does not exist"),
+            };
+            let is_new = !reported.iter().any(|problem| problem.message.ends_with(&cause));
+            is_new.then(|| package.problem(Severity::Warning, format_args!("spec.source names {cause}")))
+        });
+        missing.collect()
     }
 
     pub(super) fn reload(&mut self, changed_paths: &ChangedPaths) {

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use super::{Field, Id, Kind, Parsed};
-use crate::{catalog::Workload, contract::Key};
+use crate::{
+    catalog::{Language, Workload},
+    contract::Key,
+};
 
 /// The Fission CLI's default.
 const DEFAULT_VERSION: u8 = 3;
 /// The Fission CLI's default, and the fixed size of every pool below version 3.
 const DEFAULT_POOL_SIZE: u32 = 3;
 const MAX_POOL_SIZE: u32 = 1_000;
+/// Names the built-in host, for an image whose name does not give its language away.
+const HOST: &str = "tapline.io/host";
 
 #[derive(Debug, Default)]
 pub(in crate::catalog) struct EnvironmentSpec {
@@ -17,12 +22,36 @@ pub(in crate::catalog) struct EnvironmentSpec {
     pub pool_size: u32,
     pub image: String,
     pub keep_archive: bool,
-    /// `envFrom`, in order. `variables` override them.
-    pub env_from: Vec<EnvFrom>,
-    /// `env`, in order. Of two with one name the later wins.
-    pub variables: Vec<(String, VariableSource)>,
+    pub variables: VariablesSpec,
+    pub host: Option<Language>,
+    pub build_command: String,
+    pub build_variables: VariablesSpec,
     /// `None` if the Environment comes from a spec folder.
     pub workload: Option<Arc<Workload>>,
+}
+
+/// The variables of a container.
+#[derive(Debug, Default)]
+pub(in crate::catalog) struct VariablesSpec {
+    /// In order. `env` overrides them.
+    pub env_from: Vec<EnvFrom>,
+    /// In order. Of two with one name the later wins.
+    pub env: Vec<(String, VariableSource)>,
+}
+
+impl VariablesSpec {
+    fn parse(containers: &[Field], namespace: &str) -> Parsed<Self> {
+        let mut spec = Self::default();
+        for container in containers {
+            for item in container.get("envFrom")?.items()? {
+                spec.env_from.push(parse_env_from(&item, namespace)?);
+            }
+            for item in container.get("env")?.items()? {
+                spec.env.push((item.get("name")?.required_text()?, source(&item, namespace)?));
+            }
+        }
+        Ok(spec)
+    }
 }
 
 #[derive(Debug)]
@@ -58,26 +87,34 @@ impl EnvironmentSpec {
             Some(_) => return Err(version.error("must be 1, 2 or 3")),
         };
         let pool_size = spec.get("poolsize")?.count()?.unwrap_or(0).min(MAX_POOL_SIZE);
-        let mut env_from = Vec::new();
-        let mut variables = Vec::new();
-        for container in runtime_containers(key, &spec.get("runtime")?)? {
-            for item in container.get("envFrom")?.items()? {
-                env_from.push(parse_env_from(&item, key.namespace.as_str())?);
-            }
-            for item in container.get("env")?.items()? {
-                variables.push((item.get("name")?.required_text()?, source(&item, key.namespace.as_str())?));
-            }
-        }
+        let containers = runtime_containers(key, &spec.get("runtime")?)?;
         Ok(Self {
             version,
             pool_size: if version < 3 { DEFAULT_POOL_SIZE } else { pool_size },
             image: spec.get("runtime.image")?.text()?,
             keep_archive: spec.get("keeparchive")?.flag()?,
-            env_from,
-            variables,
-            workload: None,
+            variables: VariablesSpec::parse(&containers, key.namespace.as_str())?,
+            ..Self::default()
         })
     }
+
+    /// Like `parse`, with the settings that only matter on the user's own machine.
+    pub(super) fn parse_from_folder(key: &Key, root: &Field) -> Parsed<Self> {
+        let builder = root.get("spec.builder")?;
+        Ok(Self {
+            host: parse_host(root)?,
+            build_command: builder.get("command")?.text()?,
+            build_variables: VariablesSpec::parse(&[builder.get("container")?], key.namespace.as_str())?,
+            ..Self::parse(key, &root.get("spec")?)?
+        })
+    }
+}
+
+fn parse_host(root: &Field) -> Parsed<Option<Language>> {
+    let annotations = root.get("metadata.annotations")?.entries()?;
+    let Some((_, field)) = annotations.iter().find(|(name, _)| *name == HOST) else { return Ok(None) };
+    let language = Language::from_word(&field.text()?.to_ascii_lowercase());
+    language.map(Some).ok_or_else(|| field.error("must be python, fastapi, node, go, php or binary"))
 }
 
 /// `runtime.container`, then the container of `runtime.podspec` that is merged into it. The others are sidecars.

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub(super) use self::{
     data::Data,
-    environment::{EnvFrom, EnvironmentSpec, VariableSource},
+    environment::{EnvFrom, EnvironmentSpec, VariableSource, VariablesSpec},
     field::{Field, Parsed},
     function::FunctionSpec,
     package::{Content, Package, UploadSpec},
@@ -172,7 +172,7 @@ impl Object {
         let root = Field::root(document);
         let spec = root.get("spec")?;
         Ok(match id.kind {
-            Kind::Environment => Self::Environment(EnvironmentSpec::parse(&id.key, &spec)?.into()),
+            Kind::Environment => Self::Environment(EnvironmentSpec::parse_from_folder(&id.key, &root)?.into()),
             Kind::Package => Self::Package(Package::parse(&spec)?),
             Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &root)?.into()),
             Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),

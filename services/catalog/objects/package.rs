@@ -18,6 +18,8 @@ pub(in crate::catalog) enum Package {
     Ready(Content),
     /// `archive://name`, in a spec folder.
     Upload(Id),
+    /// A `source` in a spec folder, which is `Ready` or an `Upload`, with its `buildcmd`.
+    Source(Box<Package>, String),
     /// Holds the archive of an earlier build, if any. A builder replaces `spec.deployment` only when it succeeds.
     Building(Option<Content>),
     /// Holds the archive of an earlier build, if any.
@@ -34,11 +36,27 @@ pub(in crate::catalog) struct Content {
 }
 
 impl Package {
-    /// In a spec folder the source archive will do: no built-in host needs a build, and a custom runtime decides for
-    /// itself what it loads.
+    /// In a spec folder, a source is built unless there is a deployment archive.
     pub(super) fn parse(spec: &Field) -> Parsed<Self> {
-        let archive = parse_archive(&spec.get("deployment")?)?.or(parse_archive(&spec.get("source")?)?);
-        Ok(archive.unwrap_or(Self::Unusable("has neither a deployment nor a source archive")))
+        Ok(match (parse_archive(&spec.get("deployment")?)?, parse_archive(&spec.get("source")?)?) {
+            (Some(deployment), _) => deployment,
+            (None, Some(source)) => Self::Source(Box::new(source), spec.get("buildcmd")?.text()?),
+            (None, None) => Self::Unusable("has neither a deployment nor a source archive"),
+        })
+    }
+
+    /// The upload that the Package runs or is built from.
+    pub fn upload(&self) -> Option<&Id> {
+        match self {
+            Self::Upload(id) => Some(id),
+            Self::Source(source, _) => source.upload(),
+            _ => None,
+        }
+    }
+
+    /// The upload that a Package's `source` names, even if it has a deployment archive too.
+    pub fn source_upload(document: &Value) -> Option<Id> {
+        parse_archive(&Field::root(document).get("spec.source").ok()?).ok()??.upload().cloned()
     }
 
     /// On a cluster, only an archive that a builder has finished can run.

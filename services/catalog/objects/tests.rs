@@ -106,7 +106,7 @@ fn the_pool_size_counts_only_from_version_3() {
 fn a_sidecars_variables_are_not_the_runtimes() {
     let containers = "[{name: e, env: [{name: OWN}]}, {name: sidecar, env: [{name: OTHER}]}]";
     let spec = parsed!(Environment, environment("e", &format!("runtime: {{podspec: {{containers: {containers}}}}}")));
-    assert_eq!(Vec::from_iter(spec.variables.iter().map(|(name, _)| name)), ["OWN"]);
+    assert_eq!(Vec::from_iter(spec.variables.env.iter().map(|(name, _)| name)), ["OWN"]);
 }
 
 #[test]
@@ -117,7 +117,8 @@ fn a_package_runs_from_its_literal_then_its_url_then_its_source() {
     };
     let literal = Some(Archive::Literal("hi".into()));
     assert_eq!(archive("deployment: {literal: aGk, url: 'http://a/b'}"), literal);
-    assert_eq!(archive("deployment: {checksum: {}}, source: {literal: aGk=}"), literal);
+    let source = parsed!(Package, with_spec("Package", "p", "deployment: {checksum: {}}, source: {literal: aGk=}"));
+    assert!(matches!(source, Package::Source(source, _) if matches!(*source, Package::Ready(_))));
     assert_eq!(
         archive(&format!("deployment: {{url: 'http://a/b', checksum: {{sum: {}}}}}", "AB".repeat(32))),
         Some(Archive::Url { url: "http://a/b".into(), sha256: Some("ab".repeat(32)) })

@@ -32,7 +32,7 @@ impl LastGood {
                 *content == self.content
                     && (spec.entry_point != self.spec.entry_point || spec.environment != self.spec.environment)
             }
-            Package::Ready(_) | Package::Upload(_) | Package::Unusable(_) => false,
+            Package::Ready(_) | Package::Upload(_) | Package::Source(..) | Package::Unusable(_) => false,
         }
     }
 }

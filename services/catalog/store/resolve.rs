@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{ResolveError, Store, variables};
 use crate::{
     catalog::{
-        Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
+        Build, BuilderSettings, Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
         digest::Hasher,
         objects::{Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, Version},
     },
@@ -56,15 +56,20 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn environment(&mut self, key: &Key, spec: &EnvironmentSpec) -> Result<Environment, ResolveError> {
-        let variables = match spec.workload {
-            Some(_) => Variables::default(),
-            None => variables::resolve(spec, |id| self.find_data(id).map(|data| &*data.set))
-                .map_err(ResolveError::broken)?,
+        let mut resolve = |variables| match spec.workload {
+            Some(_) => Ok(Variables::default()),
+            None => variables::resolve(variables, |id| self.find_data(id).map(|data| &*data.set)),
         };
+        let variables = resolve(&spec.variables).map_err(ResolveError::broken)?;
+        // A builder's Secret, such as a registry's token, is often only in the cluster. That must not stop functions.
+        let build_variables = resolve(&spec.build_variables).unwrap_or_default();
         let mut hasher = Hasher::default();
         hasher.add(key.to_string()).add([spec.version, spec.keep_archive.into()]).add(&spec.image);
         for (name, value) in &variables.0 {
             hasher.add(name).add(value);
+        }
+        if let Some(host) = spec.host {
+            hasher.add(format!("{host:?}"));
         }
         if let Some(workload) = &spec.workload {
             add_workload(&mut hasher, workload);
@@ -77,6 +82,8 @@ impl<'a> Resolver<'a> {
             image: spec.image.clone(),
             keep_archive: spec.keep_archive,
             variables,
+            host: spec.host,
+            builder: BuilderSettings { command: spec.build_command.clone(), variables: build_variables },
             workload: spec.workload.clone(),
         };
         let custom = &self.store.custom_runtimes;
@@ -89,8 +96,8 @@ impl<'a> Resolver<'a> {
         }
         let basis = if spec.image.is_empty() { "its name".to_owned() } else { format!("the image {}", spec.image) };
         Err(ResolveError::not_local(format!(
-            "cannot run locally: {basis} matches no built-in host (Python, Node.js, PHP, binary); \
-             pass --runtime {}=COMMAND to use a server of your own",
+            "cannot run locally: {basis} matches no built-in host (Python, FastAPI, Node.js, Go, PHP, binary); \
+             name one in the annotation tapline.io/host, or pass --runtime {}=COMMAND to use a server of your own",
             key.name
         )))
     }
@@ -156,6 +163,13 @@ impl<'a> Resolver<'a> {
         self.content = Some(content);
         // The generation does not cover the entry point, because a spec folder's generations restart with the process.
         hasher.add(environment.revision.as_str()).add(content.digest).add(&spec.entry_point);
+        let build = match self.package {
+            Some(Package::Source(_, command)) => Some(Arc::new(build(package, command, content, &environment))),
+            _ => None,
+        };
+        if let Some(build) = &build {
+            hasher.add(build.digest.as_str());
+        }
         // Both are looked for even if one fails, so that all the missing data is fetched at once.
         let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
         let config_maps = self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher);
@@ -165,6 +179,7 @@ impl<'a> Resolver<'a> {
             entry_point: spec.entry_point.clone(),
             secrets: secrets?,
             config_maps: config_maps?,
+            build,
         })
     }
 
@@ -205,7 +220,12 @@ impl<'a> Resolver<'a> {
     fn content(&mut self, id: &Id) -> Result<&'a Content, ResolveError> {
         let Some(Object::Package(package)) = self.find(id) else { return Err(self.unavailable(id)) };
         self.package = Some(package);
+        self.content_of(id, package)
+    }
+
+    fn content_of(&mut self, id: &Id, package: &'a Package) -> Result<&'a Content, ResolveError> {
         match package {
+            Package::Source(source, _) => self.content_of(id, source),
             Package::Ready(content) | Package::Building(Some(content)) | Package::Failed(Some(content)) => Ok(content),
             Package::Building(None) => Err(ResolveError::broken(format!("{id} has not been built yet"))),
             Package::Failed(None) => Err(ResolveError::broken(format!("{id} {FAILED_BUILD}"))),
@@ -234,6 +254,16 @@ impl<'a> Resolver<'a> {
         let sets: Vec<_> = keys.iter().map(look_up).collect();
         sets.into_iter().collect()
     }
+}
+
+fn build(package: &Key, command: &str, source: &Content, environment: &Environment) -> Build {
+    let command = if command.trim().is_empty() { &environment.builder.command } else { command };
+    let mut hasher = Hasher::default();
+    hasher.add(package.to_string()).add(source.digest).add(command).add(format!("{:?}", Language::of(environment)));
+    for (name, value) in &environment.builder.variables.0 {
+        hasher.add(name).add(value);
+    }
+    Build { package: package.clone(), command: command.to_owned(), digest: hasher.finish().revision() }
 }
 
 /// Hashes the settings that change a pod. Their JSON has a fixed field order, so it is the same in every process.

@@ -127,12 +127,12 @@ fn users_are_removed_before_what_they_used_and_nothing_is_left() {
 
 #[test]
 fn a_language_without_a_host_gets_no_pool_unless_it_has_a_runtime() {
-    let go = [environment("go", "runtime: {image: fission/go-env}")];
+    let ruby = [environment("ruby", "runtime: {image: fission/ruby-env}")];
     let mut store = Store::default();
-    assert_eq!(apply(&mut store, &go), [""; 0]);
-    assert_eq!(store.faults[&Kind::Environment.id(&key("go"))].severity, Some(Severity::Warning));
-    for runtime in ["go", "default/go"] {
-        assert_eq!(apply(&mut Store::new([runtime.to_owned()].into()), &go), ["+environment go"]);
+    assert_eq!(apply(&mut store, &ruby), [""; 0]);
+    assert_eq!(store.faults[&Kind::Environment.id(&key("ruby"))].severity, Some(Severity::Warning));
+    for runtime in ["ruby", "default/ruby"] {
+        assert_eq!(apply(&mut Store::new([runtime.to_owned()].into()), &ruby), ["+environment ruby"]);
     }
 }
 

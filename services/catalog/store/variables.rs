@@ -1,10 +1,10 @@
-//! Computes a runtime container's environment variables for a local worker, as a kubelet would for a pod.
+//! Computes a container's environment variables for a local process, as a kubelet would for a pod.
 
 use std::collections::BTreeMap;
 
 use crate::catalog::{
     DataSet, Variables,
-    objects::{EnvFrom, EnvironmentSpec, Id, VariableSource},
+    objects::{EnvFrom, Id, VariableSource, VariablesSpec},
 };
 
 /// Linux starts no process with a longer `NAME=value`.
@@ -31,7 +31,7 @@ pub(super) enum VariableError {
 }
 
 pub(super) fn resolve<'a>(
-    spec: &EnvironmentSpec,
+    spec: &VariablesSpec,
     mut find: impl FnMut(&Id) -> Option<&'a DataSet>,
 ) -> Result<Variables, VariableError> {
     let mut variables = Builder::default();
@@ -44,7 +44,7 @@ pub(super) fn resolve<'a>(
             None => return Err(VariableError::MissingEnvFrom(from.clone())),
         }
     }
-    for (name, source) in &spec.variables {
+    for (name, source) in &spec.env {
         match source {
             VariableSource::Text(text) => variables.set(name, variables.expand(text).as_bytes())?,
             VariableSource::Entry { from, entry, optional } => match find(from).map(|set| set.entries.get(entry)) {

@@ -31,7 +31,7 @@ fn function(generation: i64, limits: Limits) -> Function {
 }
 
 async fn executor(limits: Limits) -> Executor {
-    let executor = Executor::new(Arc::new(ProcessBackend::new(BTreeMap::new()).unwrap()));
+    let executor = Executor::new(Arc::new(ProcessBackend::new(Default::default()).unwrap()));
     executor.driver.apply(vec![Change::Function(Arc::new(function(1, limits)))]).await;
     executor
 }

@@ -19,6 +19,7 @@ pub fn tapline_at(binary: impl AsRef<OsStr>) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)) {
         command.env_remove(name);
     }
+    command.env("TAPLINE_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
     command
 }
 

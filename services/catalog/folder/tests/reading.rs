@@ -127,13 +127,13 @@ fn a_broken_secret_is_not_quoted() {
 #[test]
 fn what_cannot_run_locally_gets_one_warning_and_stops_nothing_else() {
     let project = Project::new();
-    let in_go = |name| function(name, "").replace("python", "go");
+    let in_ruby = |name| function(name, "").replace("python", "ruby");
     let documents = [
         with_spec("TimeTrigger", "nightly", "cron: '@daily'"),
-        environment("go", "runtime: {image: fission/go-env}"),
+        environment("ruby", "runtime: {image: fission/ruby-env}"),
         with_spec("Function", "image", "InvokeStrategy: {ExecutionStrategy: {ExecutorType: container}}"),
-        in_go("a"),
-        in_go("b"),
+        in_ruby("a"),
+        in_ruby("b"),
         inline_function("hello", ""),
     ];
     project.write("specs/all.yaml", joined(&documents));
@@ -141,8 +141,9 @@ fn what_cannot_run_locally_gets_one_warning_and_stops_nothing_else() {
         project.problems(),
         [
             "Warning specs/all.yaml:1: TimeTrigger default/nightly: skipped: this kind needs a cluster",
-            "Warning specs/all.yaml:6: Environment default/go: cannot run locally: the image fission/go-env matches no \
-             built-in host (Python, Node.js, PHP, binary); pass --runtime go=COMMAND to use a server of your own",
+            "Warning specs/all.yaml:6: Environment default/ruby: cannot run locally: the image fission/ruby-env matches no \
+             built-in host (Python, FastAPI, Node.js, Go, PHP, binary); name one in the annotation tapline.io/host, \
+             or pass --runtime ruby=COMMAND to use a server of your own",
             "Warning specs/all.yaml:11: Function default/image: cannot run locally: \
              a container function needs a cluster",
         ]

@@ -1,10 +1,8 @@
 //! The built-in hosts, which stand in for Fission's runtime images: their embedded files, and how each is started.
 
 use std::{
-    env,
-    ffi::OsStr,
-    fs, io,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    env, fs, io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +10,7 @@ use anyhow::Context;
 use tokio::process::Command;
 
 use super::scratch::Scratch;
-use crate::catalog::Language;
+use crate::{catalog::Language, toolchain};
 
 /// Where a host listens, if not on 127.0.0.1.
 pub(super) const ADDRESS_VARIABLE: &str = "TAPLINE_HOST_ADDRESS";
@@ -50,49 +48,6 @@ const FILES: &[(&str, &str)] = embed![
     "python/host.py"
 ];
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("`{}` is not on PATH: install {}", .0.interpreter, .0.to_install)]
-pub(crate) struct MissingInterpreter(Script);
-
-/// A host that is run by an interpreter.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Script {
-    interpreter: &'static str,
-    flags: &'static [&'static str],
-    entry_point: &'static str,
-    to_install: &'static str,
-}
-
-impl Script {
-    fn of(language: Language) -> Option<Self> {
-        let (interpreter, flags, entry_point, to_install): (_, &[_], _, _) = match language {
-            Language::Python => {
-                ("python3", &["-u", "-B"], "python/host.py", "Python 3 (on Debian: apt install python3)")
-            }
-            Language::Node => ("node", &[], "node/host.cjs", "Node.js (on Debian: apt install nodejs)"),
-            Language::Php => ("php", &[], "php/host.php", "PHP (on Debian: apt install php-cli)"),
-            Language::Binary => return None,
-        };
-        Some(Self { interpreter, flags, entry_point, to_install })
-    }
-
-    /// Searches Tapline's own `PATH`. A `PATH` that an Environment sets describes its image, not this machine.
-    fn find_interpreter(&self) -> Result<PathBuf, MissingInterpreter> {
-        self.find_interpreter_on(&env::var_os("PATH").unwrap_or_default())
-    }
-
-    fn find_interpreter_on(&self, search_path: &OsStr) -> Result<PathBuf, MissingInterpreter> {
-        env::split_paths(search_path)
-            .filter_map(|folder| std::path::absolute(folder.join(self.interpreter)).ok())
-            .find(|path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0))
-            .ok_or(MissingInterpreter(*self))
-    }
-}
-
-pub(crate) fn missing_interpreter(language: Language) -> Option<MissingInterpreter> {
-    Script::of(language)?.find_interpreter().err()
-}
-
 pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
     FILES.iter().try_for_each(|(relative, content)| {
         let path = folder.join(relative);
@@ -102,14 +57,20 @@ pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
 }
 
 /// The command that starts the language's host. `hosts` is the folder that was given to [`write_hosts`].
-pub(super) fn command(language: Language, hosts: &Path) -> anyhow::Result<Command> {
-    let Some(script) = Script::of(language) else {
-        let mut command = Command::new(own_executable().context("cannot find Tapline's own executable")?);
-        command.arg0("tapline").args(["host", "binary"]);
-        return Ok(command);
+pub(super) fn command(language: Language, hosts: &Path, project: Option<&Path>) -> anyhow::Result<Command> {
+    let (flags, entry_point): (&[&str], _) = match language {
+        Language::Python | Language::FastApi => (&["-u", "-B"], "python/host.py"),
+        Language::Node => (&[], "node/host.cjs"),
+        Language::Php => (&[], "php/host.php"),
+        Language::Go => anyhow::bail!("there is no built-in host for Go"),
+        Language::Binary => {
+            let mut command = Command::new(own_executable().context("cannot find Tapline's own executable")?);
+            command.arg0("tapline").args(["host", "binary"]);
+            return Ok(command);
+        }
     };
-    let mut command = Command::new(script.find_interpreter()?);
-    command.args(script.flags).arg(hosts.join(script.entry_point));
+    let mut command = Command::new(toolchain::find(language, project)?);
+    command.args(flags).arg(hosts.join(entry_point));
     Ok(command)
 }
 
@@ -122,7 +83,7 @@ fn own_executable() -> io::Result<PathBuf> {
 pub(super) fn exec(language: Language) -> anyhow::Result<()> {
     let scratch = Scratch::new()?;
     write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
-    let mut command = command(language, &scratch.path)?;
+    let mut command = command(language, &scratch.path, None)?;
     scratch.keep_across_exec()?;
     Err(command.as_std_mut().exec()).context("cannot start the interpreter")
 }
@@ -143,21 +104,5 @@ mod tests {
         }
         found.sort();
         assert_eq!(found, FILES.iter().map(|(path, _)| *path).collect::<Vec<_>>());
-    }
-
-    #[test]
-    fn a_missing_interpreter_is_named_with_what_to_install() {
-        let folder = tempfile::tempdir().unwrap();
-        let php = Script::of(Language::Php).unwrap();
-        let find = || php.find_interpreter_on(folder.path().as_os_str());
-        let interpreter = folder.path().join("php");
-        fs::write(&interpreter, "").unwrap();
-        assert_eq!(
-            find().unwrap_err().to_string(),
-            "`php` is not on PATH: install PHP (on Debian: apt install php-cli)"
-        );
-        fs::set_permissions(&interpreter, fs::Permissions::from_mode(0o755)).unwrap();
-        assert_eq!(find(), Ok(interpreter));
-        assert_eq!(missing_interpreter(Language::Binary), None);
     }
 }

@@ -4,7 +4,6 @@
 
 mod binary;
 mod builtin;
-mod group;
 mod launcher;
 mod output;
 mod pool;
@@ -13,15 +12,12 @@ mod port_owner;
 mod replicas;
 mod runtime;
 mod scratch;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod worker;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures_util::{future::BoxFuture, stream::BoxStream};
@@ -29,7 +25,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tracing::info_span;
 
-pub(crate) use self::builtin::missing_interpreter;
+pub(crate) use self::settings::Settings;
 use self::{
     launcher::{Launcher, Priority},
     pool::Pool,
@@ -60,9 +56,7 @@ pub(crate) async fn run_host(language: Language) -> anyhow::Result<()> {
 pub(crate) struct ProcessBackend(Arc<Shared>);
 
 struct Shared {
-    /// The `--runtime` commands, by an environment's `name` or `namespace/name`.
-    runtimes: BTreeMap<String, String>,
-    shows_errors: bool,
+    settings: Arc<Settings>,
     scratch: Scratch,
     fetcher: Fetcher,
     launcher: Arc<Launcher>,
@@ -72,22 +66,12 @@ struct Shared {
 }
 
 impl ProcessBackend {
-    /// `runtimes` holds the `--runtime ENVIRONMENT=COMMAND` flags. Must be called inside tokio.
-    pub fn new(runtimes: BTreeMap<String, String>) -> anyhow::Result<Self> {
-        Self::build(runtimes, false)
-    }
-
-    /// As `new`, for a function's author: when a handler throws, the built-in hosts send the caller its traceback.
-    pub fn showing_errors(runtimes: BTreeMap<String, String>) -> anyhow::Result<Self> {
-        Self::build(runtimes, true)
-    }
-
-    fn build(runtimes: BTreeMap<String, String>, shows_errors: bool) -> anyhow::Result<Self> {
+    /// Must be called inside tokio.
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
         let scratch = Scratch::new()?;
         builtin::write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
-            runtimes,
-            shows_errors,
+            settings: Arc::new(settings),
             fetcher: Fetcher::new(scratch.path.clone()),
             launcher: Arc::new(Launcher::new(scratch.path.clone())),
             scratch,
@@ -162,8 +146,8 @@ impl Backend for ProcessBackend {
 
 impl Shared {
     fn worker_spec(&self, environment: &Arc<Environment>) -> Result<WorkerSpec, StartError> {
-        let runtime = Runtime::of(environment, &self.runtimes)?;
-        Ok(WorkerSpec { runtime, environment: environment.clone(), shows_errors: self.shows_errors })
+        let runtime = Runtime::of(environment, &self.settings.runtimes)?;
+        Ok(WorkerSpec { runtime, environment: environment.clone(), settings: self.settings.clone() })
     }
 
     async fn specialize(

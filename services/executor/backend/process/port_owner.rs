@@ -69,7 +69,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_listener_belongs_to_the_group_that_holds_it() {
-        let other = super::super::group::Group::new().await.unwrap();
+        let other = crate::subprocess::Group::new().await.unwrap();
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let own_group = rustix::process::getpgrp();

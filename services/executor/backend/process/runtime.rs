@@ -1,18 +1,15 @@
 //! Chooses the program that serves an environment, and builds the command that starts it.
 
-use std::{collections::BTreeMap, ffi::OsStr, path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use tokio::process::Command;
 
-use super::{builtin, scratch::WorkerFolder};
+use super::{Settings, builtin, scratch::WorkerFolder};
 use crate::{
     catalog::{Environment, Language},
     executor::backend::StartError,
+    subprocess,
 };
-
-/// Variables with these prefixes configure Tapline and may hold its keys, so a worker does not inherit them.
-const OWN_VARIABLES: [&str; 5] =
-    ["TAPLINE_", "OTEL_EXPORTER_OTLP_", "FISSION_INTERNAL_AUTH_", "JWT_SIGNING_KEY", "AUTH_PASSWORD"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Runtime {
@@ -27,8 +24,8 @@ impl Runtime {
         command.cloned().map(Self::Command).or_else(|| Language::of(environment).map(Self::BuiltIn)).ok_or_else(|| {
             let image = if image.is_empty() { String::new() } else { format!(" ({image})") };
             StartError::Load(format!(
-                "environment {key}{image} cannot run locally: there are built-in hosts only for Python, Node.js, PHP \
-                 and binaries; give it a server of its own with --runtime {}=COMMAND",
+                "environment {key}{image} cannot run locally: there are built-in hosts only for Python, FastAPI, \
+                 Node.js, Go, PHP and binaries; give it a server of its own with --runtime {}=COMMAND",
                 key.name
             ))
         })
@@ -39,7 +36,7 @@ impl Runtime {
 pub(super) struct WorkerSpec {
     pub environment: Arc<Environment>,
     pub runtime: Runtime,
-    pub shows_errors: bool,
+    pub settings: Arc<Settings>,
 }
 
 impl WorkerSpec {
@@ -47,8 +44,8 @@ impl WorkerSpec {
     pub fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
-                let mut command =
-                    builtin::command(*language, hosts).map_err(|error| StartError::Load(format!("{error:#}")))?;
+                let mut command = builtin::command(*language, hosts, self.settings.project.as_deref())
+                    .map_err(|error| StartError::Load(format!("{error:#}")))?;
                 command.current_dir(&folder.path);
                 command
             }
@@ -59,10 +56,9 @@ impl WorkerSpec {
                 command
             }
         };
-        for (name, _) in std::env::vars_os().filter(|(name, _)| is_own(name)) {
-            command.env_remove(name);
-        }
+        subprocess::hide_own_variables(&mut command);
         command
+            .envs(&self.settings.variables.0)
             .envs(&self.environment.variables.0)
             .env_remove(builtin::ADDRESS_VARIABLE)
             .env("PORT", port.to_string())
@@ -70,15 +66,11 @@ impl WorkerSpec {
             .env("USERFUNCVOL", &folder.folders.userfunc)
             .env(builtin::SECRETS_VARIABLE, &folder.folders.secrets)
             .env(builtin::CONFIGS_VARIABLE, &folder.folders.configs);
-        if self.shows_errors {
+        if self.settings.shows_errors {
             command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
         }
         Ok(command)
     }
-}
-
-fn is_own(variable: &OsStr) -> bool {
-    OWN_VARIABLES.iter().any(|prefix| variable.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 #[cfg(test)]

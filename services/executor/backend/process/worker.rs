@@ -11,8 +11,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{group::Group, output::Output, port::Port, scratch::WorkerFolder};
-use crate::{contract::PodName, executor::backend::StartedPod, fetcher::Folders};
+use super::{output::Output, port::Port, scratch::WorkerFolder};
+use crate::{contract::PodName, executor::backend::StartedPod, fetcher::Folders, subprocess::Group};
 
 /// The time that a worker has between SIGTERM and SIGKILL when Tapline stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);

@@ -19,9 +19,9 @@ use tokio::{
 };
 
 use super::MAX_BODY_BYTES;
-use crate::executor::backend::process::{
-    builtin::{CONFIGS_VARIABLE, SECRETS_VARIABLE},
-    group::Group,
+use crate::{
+    executor::backend::process::builtin::{CONFIGS_VARIABLE, SECRETS_VARIABLE},
+    subprocess::Group,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

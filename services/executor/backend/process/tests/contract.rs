@@ -11,7 +11,7 @@ fn packages(folder: &Path) -> usize {
 
 #[tokio::test]
 async fn processes_keep_the_contract() {
-    let backend = ProcessBackend::new(BTreeMap::new()).unwrap();
+    let backend = ProcessBackend::new(Default::default()).unwrap();
     assert!(backend.inherit().await.unwrap().pods.is_empty());
     let specialized = || -> BoxFuture<'_, usize> { Box::pin(async { packages(&backend.0.scratch.path) }) };
     contract::check(Subject { backend: &backend, environment: environment("python"), specialized: &specialized }).await;

@@ -39,7 +39,9 @@ impl Fixture {
         let mut environment = Environment { pool_size, ..environment("test") };
         let variables = [("NOTES", notes.path().to_str().unwrap()), ("RUNTIME_SOURCE", include_str!("runtime.py"))];
         environment.variables.0.extend(variables.map(|(name, value)| (name.into(), value.into())));
-        let backend = ProcessBackend::new([("test".into(), command.into())].into()).unwrap();
+        let backend =
+            ProcessBackend::new(Settings { runtimes: [("test".into(), command.into())].into(), ..Settings::default() })
+                .unwrap();
         backend.set_environment(Arc::new(environment.clone()));
         Self { backend, environment, notes }
     }

@@ -29,7 +29,7 @@ main = lambda: ' '.join([os.environ['GREETING'], os.environ['RUNTIME_PORT'],
 
 #[tokio::test]
 async fn the_built_in_python_host_serves_both_protocols() {
-    let backend = ProcessBackend::new(BTreeMap::new()).unwrap();
+    let backend = ProcessBackend::new(Default::default()).unwrap();
     for version in [1, 3] {
         let code = literal(Environment { version, ..environment("python") }, "def main(): return 'hello'");
         assert_eq!(call(&backend.start(config(TIMEOUT), code, Default::default()).await.unwrap()).await, "hello");
@@ -47,13 +47,13 @@ async fn a_workers_folder_is_private() {
 
 #[tokio::test]
 async fn an_environment_without_a_host_has_no_pool_and_says_what_to_do() {
-    let backend = ProcessBackend::new(BTreeMap::new()).unwrap();
-    let go = Environment { pool_size: 3, image: "fission/go-env".into(), ..environment("go") };
-    backend.set_environment(Arc::new(go.clone()));
+    let backend = ProcessBackend::new(Default::default()).unwrap();
+    let ruby = Environment { pool_size: 3, image: "fission/ruby-env".into(), ..environment("ruby") };
+    backend.set_environment(Arc::new(ruby.clone()));
     assert!(backend.0.pools.lock().is_empty());
-    let reason = load_error(backend.start(config(TIMEOUT), literal(go, ""), Default::default()).await);
-    assert!(reason.starts_with("environment default/go (fission/go-env) cannot run locally"), "{reason}");
-    assert!(reason.ends_with("--runtime go=COMMAND"), "{reason}");
+    let reason = load_error(backend.start(config(TIMEOUT), literal(ruby, ""), Default::default()).await);
+    assert!(reason.starts_with("environment default/ruby (fission/ruby-env) cannot run locally"), "{reason}");
+    assert!(reason.ends_with("--runtime ruby=COMMAND"), "{reason}");
 }
 
 #[tokio::test]

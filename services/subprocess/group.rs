@@ -19,7 +19,7 @@ const WATCHDOG: &str = r#"trap '' HUP INT QUIT TERM PIPE; echo; read -r other; r
 ///
 /// The group's leader is a watchdog shell that reads a pipe which only this process can write to. That works on every
 /// Unix, and covers the members' children, which a parent-death signal would not.
-pub(super) struct Group {
+pub(crate) struct Group {
     id: Pid,
     /// The main process's id, which is also that of its own group if it leaves this one, as `timeout` does.
     main_pid: Option<Pid>,

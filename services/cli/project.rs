@@ -1,0 +1,29 @@
+//! Sets up a spec folder to be served by local processes, for `tapline run` and `tapline executor --specs`.
+
+use std::path::Path;
+
+use tokio::sync::mpsc;
+
+use super::flags::Runtimes;
+use crate::{
+    catalog::{Change, SpecFolder},
+    executor::backend::process::{ProcessBackend, Settings},
+};
+
+pub(super) struct Project {
+    folder: SpecFolder,
+    pub settings: Settings,
+}
+
+impl Project {
+    pub fn open(dir: &Path, runtimes: &Runtimes) -> anyhow::Result<Self> {
+        let folder = SpecFolder::open(dir, runtimes.environments())?;
+        let project = Some(folder.project().to_owned());
+        Ok(Self { folder, settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() } })
+    }
+
+    /// Returns the back end, and the changes to the folder for the executor to serve.
+    pub fn start(self) -> anyhow::Result<(ProcessBackend, mpsc::Receiver<Vec<Change>>)> {
+        Ok((ProcessBackend::new(self.settings)?, self.folder.watch()?))
+    }
+}

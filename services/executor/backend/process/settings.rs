@@ -1,0 +1,17 @@
+//! What the command line tells the process back end.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use crate::catalog::Variables;
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    /// The `--runtime` commands, by an environment's `name` or `namespace/name`.
+    pub runtimes: BTreeMap<String, String>,
+    /// Whether the built-in hosts send the caller the traceback when a handler throws.
+    pub shows_errors: bool,
+    /// The folder above the specs, which may have a `.venv` or `node_modules`.
+    pub project: Option<PathBuf>,
+    /// Every worker gets these, unless its Environment sets them.
+    pub variables: Variables,
+}
