@@ -2,6 +2,7 @@
 //!
 //! [`contract`] is the client library, and [`cli`] the `tapline` command.
 
+mod build;
 mod cache;
 mod catalog;
 pub mod cli;

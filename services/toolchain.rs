@@ -18,7 +18,7 @@ pub(crate) struct MissingProgram {
 pub(crate) fn find(language: Language, project: Option<&Path>) -> Result<PathBuf, MissingProgram> {
     match language {
         Language::Python | Language::FastApi => {
-            let own = project.map(|project| project.join(PROJECT_PYTHON)).filter(|python| python.is_file());
+            let own = project.and_then(project_python);
             own.map_or_else(|| on_path("python3", "Python 3 (on Debian: apt install python3)"), Ok)
         }
         Language::Node => on_path("node", "Node.js (on Debian: apt install nodejs)"),
@@ -26,6 +26,10 @@ pub(crate) fn find(language: Language, project: Option<&Path>) -> Result<PathBuf
         Language::Go => on_path("go", "Go and a C compiler (on Debian: apt install golang-go gcc)"),
         Language::Binary => Ok("/bin/sh".into()),
     }
+}
+
+pub(crate) fn project_python(project: &Path) -> Option<PathBuf> {
+    Some(project.join(PROJECT_PYTHON)).filter(|python| python.is_file())
 }
 
 /// Searches Tapline's own `PATH`. A `PATH` that an Environment sets describes its image, not this machine.

@@ -24,6 +24,8 @@ impl Project {
 
     /// Returns the back end, and the changes to the folder for the executor to serve.
     pub fn start(self) -> anyhow::Result<(ProcessBackend, mpsc::Receiver<Vec<Change>>)> {
-        Ok((ProcessBackend::new(self.settings)?, self.folder.watch()?))
+        let backend = ProcessBackend::new(self.settings)?;
+        let catalog = backend.build_updates(self.folder.watch()?);
+        Ok((backend, catalog))
     }
 }

@@ -52,6 +52,7 @@ impl Run {
             Some(listener) => format!("http://{}", reachable(listener.local_addr()?)),
             None => public.clone(),
         };
+        project.settings.variables.0.insert("FISSION_ROUTER_URL".into(), public.clone());
         let (backend, catalog) = project.start()?;
         let executor = self.shared.executor(backend);
         executor.register_metrics(&mut registry.write());

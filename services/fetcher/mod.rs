@@ -91,6 +91,17 @@ impl Fetcher {
         self.fetch_signed(code, &HeaderMap::new(), folders).await
     }
 
+    /// Writes only an archive, as the file or folder `name` in `folder`. A zip is unpacked.
+    pub async fn unpack(&self, archive: &Archive, folder: &Path, name: &'static str) -> anyhow::Result<()> {
+        let download = match archive {
+            Archive::Url { url, sha256 } => Some(self.downloads.get(url, sha256.as_deref(), &HeaderMap::new()).await?),
+            _ => None,
+        };
+        let archive = download.as_ref().map_or_else(|| archive.clone(), |file| Archive::File(file.to_path_buf()));
+        let mut writer = Writer::new(folder, Quota::DEFAULT)?;
+        tokio::task::spawn_blocking(move || package::write(&archive, &mut writer, Path::new(name), false)).await?
+    }
+
     /// Like `fetch`, and sends the `signature` headers with the download if the package has to be downloaded.
     async fn fetch_signed<F>(&self, code: &Code, signature: &HeaderMap, folders: F) -> anyhow::Result<F>
     where

@@ -1,12 +1,16 @@
 //! What every program that Tapline starts for a user has in common: a process group, and none of Tapline's variables.
 
 mod group;
+mod run;
 
 use std::ffi::OsStr;
 
 use tokio::process::Command;
 
-pub(crate) use self::group::Group;
+pub(crate) use self::{
+    group::Group,
+    run::{Finished, run},
+};
 
 /// Variables with these prefixes configure Tapline and may hold its keys.
 const OWN_VARIABLES: [&str; 5] =

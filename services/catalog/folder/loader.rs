@@ -9,6 +9,7 @@ use std::{
 use super::{
     diagnose,
     documents::{Declaration, Declarations},
+    dotenv::DotEnv,
     files::{Scan, SpecFiles},
     locate::Layout,
     upload::Upload,
@@ -43,6 +44,7 @@ pub(crate) struct SpecFolder {
     /// The archives that a Package runs from, each with the digest of the declaration that it was scanned for.
     uploads: BTreeMap<Id, (Option<Digest>, Upload)>,
     versions: Versions,
+    dotenv: DotEnv,
     pub(super) store: Store,
 }
 
@@ -108,11 +110,16 @@ impl SpecFolder {
             }
         }
         self.write_uploads(changed_paths);
+        if changed_paths.affects(&self.dotenv.watch_set) {
+            self.dotenv = DotEnv::read(&self.layout.project);
+            self.store.set_project_variables(self.dotenv.variables.clone());
+        }
     }
 
     /// Every path whose change must cause a reload.
     pub(super) fn watch_set(&self) -> WatchSet {
         let mut all = self.specs.watch_set.clone();
+        all.merge(&self.dotenv.watch_set);
         self.uploads.values().for_each(|(_, upload)| all.merge(&upload.watch_set));
         all
     }
@@ -121,6 +128,7 @@ impl SpecFolder {
     pub(super) fn problems(&self) -> Vec<Problem> {
         let of_files = self.specs.files.values().flat_map(|file| &file.problems);
         let mut problems: Vec<_> = of_files.chain(&self.specs.problems).chain(&self.duplicates).cloned().collect();
+        problems.extend(self.dotenv.problems.iter().cloned());
         problems.extend(diagnose::objects(&self.declared, &self.inferred, &self.store.faults));
         for (id, (_, upload)) in &self.uploads {
             if let Some(declaration) = self.declared.get(id) {

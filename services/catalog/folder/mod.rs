@@ -2,6 +2,7 @@
 
 mod diagnose;
 mod documents;
+mod dotenv;
 mod files;
 mod loader;
 mod locate;

@@ -18,7 +18,7 @@ use std::{
 
 use self::{cluster::LastGood, index::ReverseIndex, resolve::Resolver};
 use super::{
-    Change, Environment, Function, Severity,
+    Change, Environment, Function, Severity, Variables,
     objects::{FunctionSpec, Id, Kind, Object, Version},
 };
 use crate::contract::{Key, Namespace, Trigger};
@@ -35,6 +35,8 @@ pub(super) struct ResolveError {
 pub(super) struct Store {
     /// The Environments, as `name` or `namespace/name`, for which `--runtime` gives a command.
     custom_runtimes: BTreeSet<String>,
+    /// Those of a project's `.env`, which override each Environment's.
+    project_variables: Variables,
     is_cluster: bool,
     /// The namespaces of a cluster whose Environments any function may use.
     shared: BTreeSet<Namespace>,
@@ -63,6 +65,11 @@ pub(super) struct Store {
 impl Store {
     pub fn new(custom_runtimes: BTreeSet<String>) -> Self {
         Self { custom_runtimes, ..Self::default() }
+    }
+
+    pub fn set_project_variables(&mut self, variables: Variables) {
+        self.project_variables = variables;
+        self.edited.extend(self.objects.keys().filter(|id| id.kind == Kind::Environment).cloned());
     }
 
     pub fn upsert(&mut self, id: Id, version: Version, object: Object) {

@@ -60,9 +60,10 @@ impl<'a> Resolver<'a> {
             Some(_) => Ok(Variables::default()),
             None => variables::resolve(variables, |id| self.find_data(id).map(|data| &*data.set)),
         };
-        let variables = resolve(&spec.variables).map_err(ResolveError::broken)?;
+        let mut variables = resolve(&spec.variables).map_err(ResolveError::broken)?;
         // A builder's Secret, such as a registry's token, is often only in the cluster. That must not stop functions.
         let build_variables = resolve(&spec.build_variables).unwrap_or_default();
+        variables.0.extend(self.store.project_variables.0.clone());
         let mut hasher = Hasher::default();
         hasher.add(key.to_string()).add([spec.version, spec.keep_archive.into()]).add(&spec.image);
         for (name, value) in &variables.0 {

@@ -33,5 +33,5 @@ pub use self::{
     raw_connection::RawConnection,
     service::{Service, tapline, tapline_at},
     sockets::{connect, http2, reserved_port, until_not_listening},
-    wait::{eventually, until, with_timeout},
+    wait::{eventually, until, until_within, with_timeout},
 };

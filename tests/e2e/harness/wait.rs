@@ -28,3 +28,13 @@ pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>)
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     eventually(what, async || holds().await.then_some(())).await;
 }
+
+/// Like `until`, for something that takes long even on an idle machine.
+pub async fn until_within(limit: Duration, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let polling = async {
+        while !holds().await {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    timeout(limit, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
+}

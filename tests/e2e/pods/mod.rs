@@ -1,5 +1,6 @@
 //! How pods are loaded, updated and retired, and the programs that run in them.
 
+mod builds;
 mod fetcher;
 mod hosts;
 mod lifecycle;

@@ -57,12 +57,12 @@ pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
 }
 
 /// The command that starts the language's host. `hosts` is the folder that was given to [`write_hosts`].
-pub(super) fn command(language: Language, hosts: &Path, project: Option<&Path>) -> anyhow::Result<Command> {
+pub(super) async fn command(language: Language, hosts: &Path, project: Option<&Path>) -> anyhow::Result<Command> {
     let (flags, entry_point): (&[&str], _) = match language {
         Language::Python | Language::FastApi => (&["-u", "-B"], "python/host.py"),
         Language::Node => (&[], "node/host.cjs"),
         Language::Php => (&[], "php/host.php"),
-        Language::Go => anyhow::bail!("there is no built-in host for Go"),
+        Language::Go => return super::go::command().await,
         Language::Binary => {
             let mut command = Command::new(own_executable().context("cannot find Tapline's own executable")?);
             command.arg0("tapline").args(["host", "binary"]);
@@ -80,10 +80,10 @@ fn own_executable() -> io::Result<PathBuf> {
 }
 
 /// Replaces this process with the language's host. It returns only on failure.
-pub(super) fn exec(language: Language) -> anyhow::Result<()> {
+pub(super) async fn exec(language: Language) -> anyhow::Result<()> {
     let scratch = Scratch::new()?;
     write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
-    let mut command = command(language, &scratch.path, None)?;
+    let mut command = command(language, &scratch.path, None).await?;
     scratch.keep_across_exec()?;
     Err(command.as_std_mut().exec()).context("cannot start the interpreter")
 }

@@ -111,7 +111,7 @@ impl Launcher {
         let cannot_start = |error: io::Error| StartError::NoPod(format!("cannot start a worker: {error}"));
         let folder = WorkerFolder::create(&self.scratch).await?;
         let port = Port::reserve().map_err(cannot_start)?;
-        let command = spec.command(&self.scratch, &folder, port.address().port())?;
+        let command = spec.command(&self.scratch, &folder, port.address().port()).await?;
         let name = pod_name(&spec.environment).map_err(cannot_start)?;
         let (worker, task) =
             Worker::spawn(name, command, folder, port, self.shutdown.clone()).await.map_err(cannot_start)?;

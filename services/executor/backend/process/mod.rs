@@ -3,7 +3,9 @@
 //! Workers are not sandboxes: a worker can do whatever Tapline's user can.
 
 mod binary;
+mod builds;
 mod builtin;
+mod go;
 mod launcher;
 mod output;
 mod pool;
@@ -20,13 +22,17 @@ mod worker;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use futures_util::{future::BoxFuture, stream::BoxStream};
+use futures_util::{TryFutureExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout_at},
+};
 use tracing::info_span;
 
 pub(crate) use self::settings::Settings;
 use self::{
+    builds::Builds,
     launcher::{Launcher, Priority},
     pool::Pool,
     replicas::ReplicaSet,
@@ -36,7 +42,8 @@ use self::{
 };
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
-    catalog::{Code, Environment, Function, Language},
+    build::Artifact,
+    catalog::{Change, Code, Environment, Function, Language},
     contract::{FunctionConfig, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
     supervisor,
@@ -50,7 +57,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// `tapline host`: makes this process a generic runtime, set up by `PORT`, `TAPLINE_HOST_ADDRESS` and `USERFUNCVOL`.
 pub(crate) async fn run_host(language: Language) -> anyhow::Result<()> {
-    if language == Language::Binary { binary::run().await } else { builtin::exec(language) }
+    if language == Language::Binary { binary::run().await } else { builtin::exec(language).await }
 }
 
 pub(crate) struct ProcessBackend(Arc<Shared>);
@@ -59,6 +66,7 @@ struct Shared {
     settings: Arc<Settings>,
     scratch: Scratch,
     fetcher: Fetcher,
+    builds: Builds,
     launcher: Arc<Launcher>,
     pools: Mutex<HashMap<Key, Pool>>,
     specialized: Mutex<HashMap<PodName, (Worker, RunningPod)>>,
@@ -71,6 +79,7 @@ impl ProcessBackend {
         let scratch = Scratch::new()?;
         builtin::write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
+            builds: Builds::new(&settings, scratch.path.clone()),
             settings: Arc::new(settings),
             fetcher: Fetcher::new(scratch.path.clone()),
             launcher: Arc::new(Launcher::new(scratch.path.clone())),
@@ -79,6 +88,14 @@ impl ProcessBackend {
             specialized: Mutex::default(),
             replicas: Mutex::default(),
         })))
+    }
+
+    /// Builds the sources of the catalog's functions, and returns its changes for the executor.
+    pub fn build_updates(&self, catalog: mpsc::Receiver<Vec<Change>>) -> mpsc::Receiver<Vec<Change>> {
+        let (sender, built) = mpsc::channel(1);
+        let shared = self.0.clone();
+        supervisor::spawn("builds", async move { shared.builds.hold_updates(catalog, sender).await });
+        built
     }
 }
 
@@ -161,10 +178,17 @@ impl Shared {
         let deadline = Instant::now() + limit;
         let timed_out = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
         let no_runtime = format!("no runtime of environment {} listened", code.environment.key);
+        let artifact = match self.builds.get(code) {
+            Some(build) => {
+                let built = timeout_at(deadline, step(info_span!("build"), build.map_err(StartError::Load))).await;
+                Some(built.map_err(|_| StartError::Load(timed_out("the package was not built")))??)
+            }
+            None => None,
+        };
         let mut tried = 0;
         loop {
             // Fetch first, so that a package which cannot be fetched does not use up a worker.
-            let staged = timeout_at(deadline, step(info_span!("fetch"), self.stage(code)))
+            let staged = timeout_at(deadline, step(info_span!("fetch"), self.stage(code, artifact.as_deref())))
                 .await
                 .map_err(|_| StartError::Load(timed_out("the package was not fetched")))??;
             let worker =
@@ -177,16 +201,20 @@ impl Shared {
                 .await
                 .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
             match loaded {
-                Ok(()) => return Ok(worker),
+                Ok(()) => return Ok(worker.using(artifact)),
                 Err(StartError::NoPod(_)) if tried < MAX_WORKERS_PER_START => {}
                 Err(error) => return Err(error),
             }
         }
     }
 
-    async fn stage(&self, code: &Code) -> Result<WorkerFolder, StartError> {
+    async fn stage(&self, code: &Code, artifact: Option<&Artifact>) -> Result<WorkerFolder, StartError> {
         let folder = WorkerFolder::create(&self.scratch.path).await?;
-        self.fetcher.fetch(code, folder).await.map_err(|error| StartError::Load(format!("{error:#}")))
+        let code = Code { archive: artifact.map_or_else(|| code.archive.clone(), Artifact::code), ..code.clone() };
+        let folder = self.fetcher.fetch(&code, folder).await.map_err(|error| StartError::Load(format!("{error:#}")))?;
+        let linked = artifact.map_or(Ok(()), |it| it.link_dependencies(&folder.folders.target(&code.environment)));
+        linked.map_err(|error| StartError::NoPod(format!("cannot link the package's dependencies: {error}")))?;
+        Ok(folder)
     }
 
     async fn generic_worker(&self, spec: &WorkerSpec, function: &Key) -> Result<Worker, StartError> {

@@ -41,10 +41,11 @@ pub(super) struct WorkerSpec {
 
 impl WorkerSpec {
     /// `hosts` is the folder that the built-in hosts were written to.
-    pub fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
+    pub async fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
                 let mut command = builtin::command(*language, hosts, self.settings.project.as_deref())
+                    .await
                     .map_err(|error| StartError::Load(format!("{error:#}")))?;
                 command.current_dir(&folder.path);
                 command

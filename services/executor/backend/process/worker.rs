@@ -12,7 +12,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{output::Output, port::Port, scratch::WorkerFolder};
-use crate::{contract::PodName, executor::backend::StartedPod, fetcher::Folders, subprocess::Group};
+use crate::{build::Artifact, contract::PodName, executor::backend::StartedPod, fetcher::Folders, subprocess::Group};
 
 /// The time that a worker has between SIGTERM and SIGKILL when Tapline stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -32,6 +32,8 @@ pub(super) struct Worker {
     /// The time for SIGKILL, once the worker has been told to stop.
     kill_at: watch::Sender<Option<Instant>>,
     exit_cause: watch::Receiver<Option<String>>,
+    /// Keeps the dependencies that the worker's folder links to in the cache.
+    _artifact: Option<Arc<Artifact>>,
 }
 
 impl Worker {
@@ -59,6 +61,7 @@ impl Worker {
             spawned: Instant::now(),
             kill_at,
             exit_cause,
+            _artifact: None,
         };
         let task = async move {
             let cause = wait_for_exit(child, group, output.relay(&name, stdout, stderr), stop_requests, shutdown).await;
@@ -67,6 +70,10 @@ impl Worker {
             drop((folder, port));
         };
         Ok((worker, task))
+    }
+
+    pub fn using(self, artifact: Option<Arc<Artifact>>) -> Self {
+        Self { _artifact: artifact, ..self }
     }
 
     pub fn to_started(&self) -> StartedPod {
