@@ -58,13 +58,24 @@ need_python_libraries() {
   PATH=$prefix/bin:$PATH
 }
 
-# What tests/interop runs, apart from Fission.
+# Go, the C compiler that its plugins need, and its debugger.
+need_go_tools() {
+  local prefix=$tools/delve
+  need_from_apt gcc gcc
+  need_from_conda go go
+  ! command -v dlv >/dev/null || return 0
+  [[ -x $prefix/dlv ]] || GOBIN=$prefix go install github.com/go-delve/delve/cmd/dlv@v1.27.2
+  PATH=$PATH:$prefix
+}
+
+# What tests/interop runs, apart from Fission and the cluster.
 need_interop_tools() {
   PATH=$PATH:/usr/sbin
   need_from_apt ip iproute2
   need_from_apt nft nftables
   need_from_apt node nodejs
+  need_from_apt npm npm
+  need_from_apt gcc gcc
   need_from_conda go go
   need_python_libraries
-  need_cluster_tools
 }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::flags::Runtimes;
 use crate::{
     catalog::{Change, SpecFolder},
-    executor::backend::process::{ProcessBackend, Settings},
+    executor::backend::process::{Libraries, ProcessBackend, Settings},
 };
 
 pub(super) struct Project {
@@ -24,7 +24,7 @@ impl Project {
 
     /// Returns the back end, and the changes to the folder for the executor to serve.
     pub fn start(self) -> anyhow::Result<(ProcessBackend, mpsc::Receiver<Vec<Change>>)> {
-        let backend = ProcessBackend::new(self.settings)?;
+        let backend = ProcessBackend::new(Settings { libraries: Libraries::in_cache(), ..self.settings })?;
         let catalog = backend.build_updates(self.folder.watch()?);
         Ok((backend, catalog))
     }

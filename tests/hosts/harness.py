@@ -15,6 +15,9 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 HOSTS = REPOSITORY / "services/executor/backend/process/hosts"
 EXAMPLE = REPOSITORY / "examples/hello"
 PATIENCE_SECONDS = 20
+# The end-to-end tests have the same cache, so each library is installed once.
+LIBRARIES = str(Path(os.environ.get("TAPLINE_CACHE_DIR", REPOSITORY / "target/tmp/cache"), "libraries"))
+OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "", "PIP_CONFIG_FILE": os.devnull, "UV_OFFLINE": "1"}
 
 
 def until(condition, what):
@@ -25,9 +28,26 @@ def until(condition, what):
         time.sleep(0.005)
 
 
+def install(*installer):
+    """Puts libraries in the cache as Tapline does before it starts a host, and returns their folders."""
+    variables = {**os.environ, "TAPLINE_HOST_LIBRARIES": LIBRARIES}
+    return subprocess.check_output(installer, env=variables, text=True).splitlines()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def write_files(folder, files):
+    """Each file is given as its text, or as the path that it is a link to."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            (folder / name).symlink_to(content)
+        else:
+            (folder / name).write_text(content)
+    return folder
 
 
 class Answer(NamedTuple):
@@ -109,19 +129,25 @@ class Host:
         return self.call("/", "POST", body, {"Content-Type": content_type})
 
     def load(self, package, entry_point=""):
-        """The package is the text of its only file, or a dict of texts by path."""
+        """The package is the text of its only file, or a dict for `write_files`."""
         target = Path(tempfile.mkdtemp(dir=self.volume)) / "deployarchive"
-        for name, text in package.items() if isinstance(package, dict) else [("", package)]:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            (target / name).write_text(text)
+        return self.load_path(write_files(target, package if isinstance(package, dict) else {"": package}), entry_point)
+
+    def load_path(self, target, entry_point=""):
         return self.call("/v2/specialize", "POST", json.dumps({"filepath": str(target), "functionName": entry_point}))
 
 
 class HostTest(unittest.TestCase):
     command = ()
+    variables = ()
 
     def start(self, **variables):
-        return Host(self, self.command, variables)
+        return Host(self, self.command, {**dict(self.variables), **variables})
+
+    def new_folder(self, files=()):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        return write_files(Path(scratch.name).resolve(), dict(files))
 
     def serve(self, package, entry_point="", **variables):
         host = self.start(**variables)

@@ -16,6 +16,7 @@ class ProtocolTests:
     """
 
     entry_point = ""
+    entry_point_in_main = ""
     echo = None
 
     def test_a_generic_host_is_healthy_and_serves_nothing(self):
@@ -72,7 +73,7 @@ class ProtocolTests:
     def test_head_has_the_length_and_no_body(self):
         raw = self.serve(self.greeting, self.entry_point).connect().sock
         raw.sendall(b"HEAD / HTTP/1.1\r\nHost: x\r\n\r\nGET / HTTP/1.1\r\nHost: x\r\n\r\n")
-        self.assertIn(b"Content-Length: 5\r\n", receive_until(raw, b"\r\n\r\n"))
+        self.assertIn(b"content-length: 5\r\n", receive_until(raw, b"\r\n\r\n").lower())
         self.assertTrue(receive_until(raw, b"hello").startswith(b"HTTP/1.1 200"))
 
     def test_a_chunked_body_is_asked_for_and_read_to_its_end(self):
@@ -122,6 +123,15 @@ class ProtocolTests:
         self.assertEqual((answer.status, answer.headers.get_content_type()), (500, "text/plain"))
         self.assertIn("boom", answer.text)
         self.assertRegex(answer.text, r'deployarchive(\.cjs)?(:|", line )2')
+
+    def test_the_authors_own_file_is_loaded_in_place_and_nothing_is_written_there(self):
+        name = f"main{self.extension}"
+        for target, entry_point in [(name, self.entry_point), ("", self.entry_point_in_main)]:
+            project = self.new_folder({name: self.failing})
+            host = self.start(TAPLINE_HOST_SHOW_ERRORS="1")
+            self.assertLess(host.load_path(project / target, entry_point).status, 300)
+            self.assertIn(str(project / name), host.call().text)
+            self.assertEqual([file.name for file in project.iterdir()], [name])
 
     def test_sigterm_finishes_the_request_in_flight(self):
         host = self.serve(self.gated, self.entry_point)

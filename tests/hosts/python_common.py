@@ -15,6 +15,7 @@ def wait():
 
 
 class PythonTests(ProtocolTests):
+    extension = ".py"
     greeting = "def main(): return 'hello'"
     gated = WAIT + "def main(): wait(); return 'done'"
     failing = "def main():\n    raise ValueError('boom')"
@@ -112,6 +113,31 @@ class PythonTests(ProtocolTests):
         answer = self.start().load("import left_pad.core")
         self.assertIn("Add 'left_pad' to the function's files", answer.text)
         self.assertNotIn("pip install", answer.text)
+
+    def test_the_root_logger_takes_every_level(self):
+        host = self.serve("import logging\ndef main(): logging.info('visible'); return ''")
+        host.call()
+        self.assertEqual(host.log, "INFO:root:visible\n")
+
+    def test_a_path_that_exists_only_in_a_pod_is_explained(self):
+        host = self.serve("def main(): return open('/userfunc/deployarchive/absent.txt').read()")
+        self.assertEqual(host.call().status, 500)
+        self.assertIn(f'is {host.volume} here. This names it in both places: os.environ.get("USERFUNCVOL"', host.log)
+
+    def test_dependencies_may_be_links(self):
+        built = self.new_folder(
+            {"dependency/__init__.py": "from .part import WORD", "dependency/part.py": "WORD = 'a'"}
+        )
+        package = {
+            "main.py": "import dependency\ndef main(): return dependency.WORD",
+            "dependency": built / "dependency",
+        }
+        self.assertEqual(self.serve(package).call().text, "a")
+
+    def test_a_websocket_is_told_what_it_needs(self):
+        answer = self.serve(self.greeting).call(headers={"Connection": "Upgrade", "Upgrade": "websocket"})
+        self.assertEqual(answer.status, 400)
+        self.assertIn("WSGI_FRAMEWORK=GEVENT", answer.text)
 
     def test_a_body_over_256_mib_is_refused(self):
         self.assert_body_limit(256 << 20)

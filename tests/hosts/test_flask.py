@@ -55,6 +55,10 @@ class WithFlask(PythonTests, HostTest):
         host.open_gate()
         self.assertEqual(receive_until(raw, b"\r\n\r\n"), b"5\r\n/late\r\n0\r\n\r\n")
 
+    def test_a_packages_own_flask_does_not_replace_the_hosts(self):
+        package = {"main.py": self.echo, "flask/__init__.py": "1 / 0", "werkzeug/__init__.py": "1 / 0"}
+        self.assertEqual(self.serve(package).call().text, "GET / ")
+
     def test_flask_is_imported_before_the_function(self):
         host = self.serve("import sys\nwarm = 'flask' in sys.modules\ndef main(): return [warm]")
         self.assertEqual(host.call().json, [True])

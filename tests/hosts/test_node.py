@@ -2,11 +2,16 @@
 
 import gzip
 import http.client
+import json
+import os
+import subprocess
 import unittest
+from pathlib import Path
 
-from harness import EXAMPLE, HOSTS, HostTest, receive_until
+from harness import EXAMPLE, HOSTS, LIBRARIES, HostTest, install, receive_until
 from protocol import ProtocolTests
 
+INSTALLER = ("node", HOSTS / "node/libraries.cjs", "express", "ws")
 WAIT = """
 async function wait() {
   console.log("waiting");
@@ -25,11 +30,78 @@ def commonjs(body):
 
 class Node(ProtocolTests, HostTest):
     command = ("node", HOSTS / "node/host.cjs")
+    variables = (("TAPLINE_HOST_LIBRARIES", LIBRARIES),)
+    extension = ".js"
     greeting = "setInterval(() => {}, 1000); module.exports = () => ({ status: 200, body: 'hello' });"
     echo = commonjs("`${request.method} ${request.path} ${request.body}`")
     gated = WAIT + commonjs("(await wait(), 'done')")
     failing = "module.exports = async () => {\n  throw new Error('boom'); };"
     large = commonjs("Buffer.alloc(8 << 20, 'x')")
+
+    @classmethod
+    def setUpClass(cls):
+        cls.express, cls.ws = map(Path, install(*INSTALLER))
+
+    def find_libraries(self, project):
+        """Runs the installer with an empty cache and no network."""
+        variables = {"TAPLINE_HOST_PROJECT": str(project), "TAPLINE_HOST_LIBRARIES": str(project / "cache")}
+        variables |= {"npm_config_offline": "true", "npm_config_cache": str(project / "npm")}
+        return subprocess.run(INSTALLER, env={**os.environ, **variables}, capture_output=True, text=True, check=False)
+
+    def test_the_projects_own_libraries_come_first(self):
+        project = self.new_folder({"node_modules/express": self.express, "node_modules/ws": self.ws})
+        self.assertEqual(
+            self.find_libraries(project).stdout.split(),
+            [f"{project}/node_modules/{name}" for name in ("express", "ws")],
+        )
+        self.assertFalse((project / "cache").exists())
+
+    def test_offline_with_only_another_major_version_one_line_says_what_to_install(self):
+        project = self.new_folder({"node_modules/express/package.json": '{"version": "4.21.0"}'})
+        installer = self.find_libraries(project)
+        self.assertEqual(installer.returncode, 1)
+        self.assertRegex(installer.stdout, r"\Aexpress is missing .*: npm install express@5 ws@8\n\Z")
+        self.assertEqual(list(project.glob("cache/*/*")), [])
+
+    def test_modules_are_found_as_from_the_authors_file(self):
+        def module(name, word):
+            return {f"{name}/index.js": f"module.exports = '{word}'", f"{name}/package.json": '{"main": "index.js"}'}
+
+        files = (
+            module("node_modules/@s/a", "far") | module("node_modules/@s/b", "b") | module("f/node_modules/@s/a", "a")
+        )
+        project = self.new_folder(files)
+        host = self.start(TAPLINE_HOST_PROJECT=str(project), TAPLINE_HOST_ORIGINALS=str(project / "originals"))
+        copy = host.volume / "deployarchive"
+        (project / "originals").write_text(json.dumps([[str(copy), str(project / "f/f.js")]]))
+        copy.write_text(f"import a from '@s/a'; import b from '@s/b'; export default {answering('a + b')};")
+        self.assertEqual(host.load_path(copy).text, "")
+        self.assertEqual(host.call().text, "ab")
+
+    def test_a_packages_own_modules_may_be_a_link_and_may_have_another_express(self):
+        built = self.new_folder({"node_modules/express/index.js": "module.exports = 'own'"})
+        package = {"a.js": commonjs("require('express') + request.path"), "node_modules": built / "node_modules"}
+        self.assertEqual(self.serve(package).call().text, "own/")
+
+    def test_version_1_may_import_the_servers_libraries(self):
+        host = self.start()
+        (host.volume / "user").write_text(commonjs("[typeof require('express').Router, typeof require('ws').Server]"))
+        host.call("/specialize", "POST")
+        self.assertEqual(host.call().json, ["function", "function"])
+
+    def test_an_attachment_may_have_any_name(self):
+        answer = self.serve(commonjs("(response.attachment('é€.csv'), 'a,b')")).call()
+        self.assertEqual((answer.status, answer.text), (200, "a,b"))
+        self.assertIn("filename*=UTF-8''%C3%A9%E2%82%AC.csv", answer.headers["Content-Disposition"])
+
+    def test_an_unchanged_answer_gives_304(self):
+        host = self.serve(self.greeting)
+        self.assertEqual(host.call(headers={"If-None-Match": host.call().headers["ETag"]}).status, 304)
+
+    def test_a_path_that_exists_only_in_a_pod_is_explained(self):
+        host = self.serve(commonjs("require('fs').readFileSync('/userfunc/deployarchive/absent.txt')"))
+        self.assertEqual(host.call().status, 500)
+        host.wait_for_log(f"is {host.volume} here. This names it in both places: process.env.USERFUNCVOL")
 
     def test_the_examples(self):
         self.assertEqual(self.serve((EXAMPLE / "hello.js").read_text()).call().text, "Hello from Node.js!\n")
@@ -84,11 +156,14 @@ class Node(ProtocolTests, HostTest):
         )
         self.assertEqual(host.post("é".encode("latin-1"), "text/csv; charset=iso-8859-1").json, ["é"])
         self.assertEqual(host.post(b"\1", "application/octet-stream").json, [{"type": "Buffer", "data": [1]}])
-        self.assertEqual(host.call().json, [{}])
+        self.assertEqual(host.call().json, [None])
         self.assertEqual(host.post("{", "application/json").status, 400)
         zipped = {"Content-Type": "text/plain", "Content-Encoding": "gzip"}
         self.assertEqual(host.call("/", "POST", gzip.compress(b"small"), zipped).json, ["small"])
         self.assertEqual(host.call("/", "POST", gzip.compress(bytes(2 << 20)), zipped).status, 413)
+        # One uncompressed block of five bytes, and the empty last block.
+        brotli = b"\x0b\x02\x80small\x03"
+        self.assertEqual(host.call("/", "POST", brotli, {**zipped, "Content-Encoding": "br"}).json, ["small"])
 
     def test_other_bodies_are_left_to_the_handler(self):
         host = self.serve(commonjs("await require('stream/consumers').text(request)"))
@@ -100,12 +175,12 @@ class Node(ProtocolTests, HostTest):
             self.assertEqual(host.post("x" * limit, "text/plain").json, limit)
             self.assertEqual(host.post("x" * (limit + 1), "text/plain").status, 413)
 
-    def test_the_request_has_expresss_members(self):
+    def test_the_request_is_that_of_express_5(self):
         members = "path", "query", "hostname", "ip", "get('X-A')", "is('json')", "accepts('html', 'json')"
         host = self.serve(commonjs(f"[{', '.join(f'request.{member}' for member in members)}]"))
         headers = {"x-a": "1", "Content-Type": "application/json", "Accept": "text/*;q=0.5, application/json"}
-        answer = host.call("/p?a=1&a=2&b[c]=3&d[]=4&__proto__[e]=5", "POST", "{}", headers)
-        query = {"a": ["1", "2"], "b": {"c": "3"}, "d": ["4"]}
+        answer = host.call("/p?a=1&a=2&b[c]=3", "POST", "{}", headers)
+        query = {"a": ["1", "2"], "b[c]": "3"}
         self.assertEqual(answer.json, ["/p", query, "127.0.0.1", "127.0.0.1", "1", "json", "json"])
 
     def test_a_handler_may_write_the_response_itself(self):

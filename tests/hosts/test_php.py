@@ -16,6 +16,8 @@ def handler(expression, before="", preamble=""):
 
 
 class Php(ProtocolTests, HostTest):
+    extension = ".php"
+    entry_point_in_main = "main.php::handler"
     # -n leaves out php.ini, and with it the optional extensions.
     command = ("php", "-n", HOSTS / "php/host.php")
     entry_point = ENTRY_POINT

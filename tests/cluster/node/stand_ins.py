@@ -15,7 +15,9 @@ from .services import Services
 from .variables import expand, resolve
 
 PROBE_RUNTIME = Path(__file__).resolve().parents[2] / "e2e/harness/probe_runtime.py"
-LANGUAGES = ("python", "node", "php", "binary")
+LANGUAGES = ("fastapi", "python", "node", "php", "binary")
+LIBRARY_CACHE = Path(__file__).resolve().parents[3] / "target/tmp/cache"
+INSTALLER_SETTING = re.compile(r"TAPLINE_CACHE_DIR|NODE_EXTRA_CA_CERTS|pip_.*|npm_config_.*|.*_proxy", re.IGNORECASE)
 RUNTIME_PORT = 8888
 RUNTIME_FOLDERS = {"USERFUNCVOL": "/userfunc", "FISSION_SECRETS_DIR": "/secrets", "FISSION_CONFIGS_DIR": "/configs"}
 ACCOUNT_MOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -54,6 +56,7 @@ class StandIns:
             command = self._runtime(image)
             port = str(container.get("ports", [{}])[0].get("containerPort", RUNTIME_PORT))
             variables = {"PORT": port, "TAPLINE_HOST_ADDRESS": pod["status"]["podIP"], **RUNTIME_FOLDERS, **variables}
+            variables = installer_variables() | variables
 
         variables = {"HOME": str(folder), "TMPDIR": str(folder), "HOSTNAME": pod["metadata"]["name"]} | {
             name: translate(value) for name, value in variables.items()
@@ -84,6 +87,12 @@ class StandIns:
             if language in image:
                 return [str(self._tapline), "host", language]
         raise CannotStart("ErrImagePull", f"the test node has no stand-in for the image {image}")
+
+
+def installer_variables() -> dict[str, str]:
+    """What a host needs to install its libraries. Each pod has a home of its own, but all share one cache."""
+    settings = {name: value for name, value in os.environ.items() if INSTALLER_SETTING.fullmatch(name)}
+    return {"TAPLINE_CACHE_DIR": str(LIBRARY_CACHE), **settings}
 
 
 def move_paths(text: str, mounts: dict[str, Path]) -> str:

@@ -9,8 +9,11 @@ use std::{
 use anyhow::Context;
 use tokio::process::Command;
 
-use super::scratch::Scratch;
-use crate::{catalog::Language, toolchain};
+use super::{libraries::Libraries, scratch::Scratch, settings::Settings};
+use crate::{
+    catalog::{Language, Variables},
+    subprocess, toolchain,
+};
 
 /// Where a host listens, if not on 127.0.0.1.
 pub(super) const ADDRESS_VARIABLE: &str = "TAPLINE_HOST_ADDRESS";
@@ -20,18 +23,23 @@ pub(super) const SHOW_ERRORS_VARIABLE: &str = "TAPLINE_HOST_SHOW_ERRORS";
 pub(super) const SECRETS_VARIABLE: &str = "FISSION_SECRETS_DIR";
 /// Names the folder that takes the place of a pod's `/configs`.
 pub(super) const CONFIGS_VARIABLE: &str = "FISSION_CONFIGS_DIR";
+/// Names the file that says which of the author's files the package's were copied from.
+pub(super) const ORIGINALS_VARIABLE: &str = "TAPLINE_HOST_ORIGINALS";
+/// Names the folder into which a host installs libraries.
+const LIBRARIES_VARIABLE: &str = "TAPLINE_HOST_LIBRARIES";
+/// Names the project, whose `node_modules` a host may use.
+const PROJECT_VARIABLE: &str = "TAPLINE_HOST_PROJECT";
 
 macro_rules! embed {
     ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("hosts/", $path)))),*] };
 }
 
 const FILES: &[(&str, &str)] = embed![
-    "node/body.cjs",
-    "node/express.cjs",
-    "node/frames.cjs",
+    "node/errors.cjs",
     "node/host.cjs",
+    "node/libraries.cjs",
     "node/loader.cjs",
-    "node/websocket.cjs",
+    "node/modules.cjs",
     "php/host.php",
     "php/tapline_forms.php",
     "php/tapline_function.php",
@@ -41,11 +49,18 @@ const FILES: &[(&str, &str)] = embed![
     "php/tapline_psr7.php",
     "php/tapline_runtime.php",
     "php/tapline_server.php",
+    "python/_tapline_errors.py",
+    "python/_tapline_flask.py",
+    "python/_tapline_gevent.py",
+    "python/_tapline_imports.py",
+    "python/_tapline_libraries.py",
     "python/_tapline_loader.py",
+    "python/_tapline_plain.py",
     "python/_tapline_server.py",
     "python/_tapline_views.py",
     "python/_tapline_wsgi.py",
-    "python/host.py"
+    "python/fastapi_host.py",
+    "python/host.py",
 ];
 
 pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
@@ -56,12 +71,34 @@ pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
     })
 }
 
-/// The command that starts the language's host. `hosts` is the folder that was given to [`write_hosts`].
-pub(super) async fn command(language: Language, hosts: &Path, project: Option<&Path>) -> anyhow::Result<Command> {
-    let (flags, entry_point): (&[&str], _) = match language {
-        Language::Python | Language::FastApi => (&["-u", "-B"], "python/host.py"),
-        Language::Node => (&[], "node/host.cjs"),
-        Language::Php => (&[], "php/host.php"),
+/// The command that starts the language's host, whose libraries are installed first if they are missing.
+///
+/// `hosts` is the folder that was given to [`write_hosts`], and `variables` are the Environment's.
+pub(super) async fn command(
+    language: Language,
+    hosts: &Path,
+    settings: &Settings,
+    variables: &Variables,
+) -> anyhow::Result<Command> {
+    let entry_point = match language {
+        Language::Python => {
+            // Only WebSockets need gevent, so other functions can do without it.
+            if wants_gevent(settings, variables)
+                && let Err(error) = libraries(language, &["gevent_ws"], hosts, settings).await
+            {
+                tracing::warn!("Python functions cannot take WebSockets: {error:#}");
+            }
+            "python/host.py"
+        }
+        Language::FastApi => {
+            libraries(language, &["fastapi", "uvicorn"], hosts, settings).await?;
+            "python/fastapi_host.py"
+        }
+        Language::Node => {
+            libraries(language, &["express", "ws"], hosts, settings).await?;
+            "node/host.cjs"
+        }
+        Language::Php => "php/host.php",
         Language::Go => return super::go::command().await,
         Language::Binary => {
             let mut command = Command::new(own_executable().context("cannot find Tapline's own executable")?);
@@ -69,8 +106,38 @@ pub(super) async fn command(language: Language, hosts: &Path, project: Option<&P
             return Ok(command);
         }
     };
+    script(language, &hosts.join(entry_point), settings)
+}
+
+fn wants_gevent(settings: &Settings, variables: &Variables) -> bool {
+    let name = "WSGI_FRAMEWORK";
+    let given = variables.0.get(name).or_else(|| settings.variables.0.get(name)).cloned();
+    given.or_else(|| env::var(name).ok()).is_some_and(|framework| framework == "GEVENT")
+}
+
+/// Finds or installs libraries that the language's installer knows, such as `debugpy`, and returns a folder for each.
+/// For Python that is the folder to put on the module search path.
+pub(super) async fn libraries(
+    language: Language,
+    names: &[&str],
+    hosts: &Path,
+    settings: &Settings,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let installer = if language == Language::Node { "node/libraries.cjs" } else { "python/_tapline_libraries.py" };
+    let mut installer = script(language, &hosts.join(installer), settings)?;
+    subprocess::hide_own_variables(&mut installer);
+    installer.args(names).envs(&settings.variables.0).current_dir(hosts);
+    Ok(settings.libraries.provide(installer).await?)
+}
+
+fn script(language: Language, file: &Path, settings: &Settings) -> anyhow::Result<Command> {
+    let project = settings.project.as_deref();
     let mut command = Command::new(toolchain::find(language, project)?);
-    command.args(flags).arg(hosts.join(entry_point));
+    if matches!(language, Language::Python | Language::FastApi) {
+        command.args(["-u", "-B"]);
+    }
+    let folders = [(LIBRARIES_VARIABLE, settings.libraries.cache()), (PROJECT_VARIABLE, project)];
+    command.arg(file).envs(folders.into_iter().filter_map(|(name, folder)| Some((name, folder?))));
     Ok(command)
 }
 
@@ -83,7 +150,8 @@ fn own_executable() -> io::Result<PathBuf> {
 pub(super) async fn exec(language: Language) -> anyhow::Result<()> {
     let scratch = Scratch::new()?;
     write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
-    let mut command = command(language, &scratch.path, None).await?;
+    let settings = Settings { libraries: Libraries::in_cache(), ..Settings::default() };
+    let mut command = command(language, &scratch.path, &settings, &Variables::default()).await?;
     scratch.keep_across_exec()?;
     Err(command.as_std_mut().exec()).context("cannot start the interpreter")
 }

@@ -7,6 +7,8 @@ mod builds;
 mod builtin;
 mod go;
 mod launcher;
+mod libraries;
+mod originals;
 mod output;
 mod pool;
 mod port;
@@ -30,16 +32,17 @@ use tokio::{
 };
 use tracing::info_span;
 
-pub(crate) use self::settings::Settings;
 use self::{
     builds::Builds,
     launcher::{Launcher, Priority},
+    originals::Originals,
     pool::Pool,
     replicas::ReplicaSet,
     runtime::{Runtime, WorkerSpec},
     scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
+pub(crate) use self::{libraries::Libraries, settings::Settings};
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     build::Artifact,
@@ -253,12 +256,17 @@ impl Shared {
 /// Loads the function into the worker. `NoPod` means that the worker failed before it saw the function.
 async fn load(staged: WorkerFolder, worker: &Worker, function: &FunctionConfig, code: &Code) -> Result<(), StartError> {
     staged.move_into(worker.folders.clone()).await?;
+    let originals = Originals::of(&code.archive, &worker.folders.target(&code.environment));
+    let cannot_write = |error| StartError::NoPod(format!("cannot prepare a worker's folder: {error}"));
+    originals.write(&worker.folders).await.map_err(cannot_write)?;
     // This comes before the call, since loading runs the function's own code, which may print.
-    worker.output.attribute_to(function.meta.key().clone());
+    worker.output.attribute_to(function.meta.key().clone(), originals);
     match fetcher::load(worker.address, &worker.folders, &function.meta, code).await {
         Ok(()) => Ok(()),
         Err(error @ LoadError::Unreachable(_)) => Err(StartError::NoPod(error.to_string())),
-        Err(error @ LoadError::Refused { .. }) => Err(StartError::Load(error.to_string())),
+        Err(error @ LoadError::Refused { .. }) => {
+            Err(StartError::Load(worker.output.with_original_paths(error.to_string())))
+        }
         Err(error @ LoadError::Unanswered(_)) => {
             let cause = worker.gone_soon().await.map(|cause| format!("{cause} while loading the function"));
             Err(StartError::Load(worker.output.explain(cause.unwrap_or_else(|| error.to_string()))))

@@ -6,6 +6,7 @@ use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
+use super::originals::Originals;
 use crate::contract::{Key, PodName};
 
 /// A longer line is logged in pieces of this size.
@@ -22,12 +23,22 @@ enum Stream {
 #[derive(Default)]
 pub(super) struct Output {
     function: OnceLock<Key>,
+    originals: OnceLock<Originals>,
     tail: Mutex<VecDeque<String>>,
 }
 
 impl Output {
-    pub fn attribute_to(&self, function: Key) {
+    pub fn attribute_to(&self, function: Key, originals: Originals) {
         self.function.get_or_init(|| function);
+        self.originals.get_or_init(|| originals);
+    }
+
+    /// Names the author's files in place of the worker's copies, which are gone by the time that anyone looks.
+    pub fn with_original_paths(&self, text: String) -> String {
+        match self.originals.get() {
+            Some(originals) => originals.restore(text),
+            None => text,
+        }
     }
 
     /// Logs both streams, until every process has closed them.
@@ -40,7 +51,8 @@ impl Output {
         let mut pipe = BufReader::new(pipe);
         let mut bytes = Vec::new();
         while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
-            self.record(pod, stream, &printable(bytes.trim_ascii_end()));
+            let line = self.with_original_paths(String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned());
+            self.record(pod, stream, &printable(&line));
             bytes.clear();
             // Lines that are already buffered would otherwise never let another task run.
             tokio::task::consume_budget().await;
@@ -72,9 +84,9 @@ impl Output {
 }
 
 /// Escapes whatever could move a terminal's cursor or forge a log line.
-fn printable(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for character in String::from_utf8_lossy(bytes).chars() {
+fn printable(line: &str) -> String {
+    let mut text = String::with_capacity(line.len());
+    for character in line.chars() {
         if character.is_control() && character != '\t' {
             text.extend(character.escape_default());
         } else {
@@ -102,7 +114,7 @@ mod tests {
 
         let output = Output::default();
         relay(&output, b"still generic\n").await;
-        output.attribute_to(Key::new("shop", "cart").unwrap());
+        output.attribute_to(Key::new("shop", "cart").unwrap(), Originals::default());
         relay(&output, &[b"a\x1b[2J\rb\xff\r\n\n".as_slice(), &[b'x'; 9000]].concat()).await;
 
         let mut log = String::new();

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use tokio::process::Command;
 
-use super::{Settings, builtin, scratch::WorkerFolder};
+use super::{Settings, builtin, originals::Originals, scratch::WorkerFolder};
 use crate::{
     catalog::{Environment, Language},
     executor::backend::StartError,
@@ -44,10 +44,10 @@ impl WorkerSpec {
     pub async fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
-                let mut command = builtin::command(*language, hosts, self.settings.project.as_deref())
+                let mut command = builtin::command(*language, hosts, &self.settings, &self.environment.variables)
                     .await
                     .map_err(|error| StartError::Load(format!("{error:#}")))?;
-                command.current_dir(&folder.path);
+                command.current_dir(&folder.path).env(builtin::ORIGINALS_VARIABLE, Originals::file(&folder.folders));
                 command
             }
             // A `--runtime` command runs in Tapline's working directory, since it may contain relative paths.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use super::libraries::Libraries;
 use crate::catalog::Variables;
 
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(crate) struct Settings {
     pub shows_errors: bool,
     /// The folder above the specs, which may have a `.venv` or `node_modules`.
     pub project: Option<PathBuf>,
+    pub libraries: Libraries,
     /// Every worker gets these, unless its Environment sets them.
     pub variables: Variables,
 }

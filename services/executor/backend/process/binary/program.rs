@@ -25,6 +25,8 @@ use crate::{
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// How much of a script is searched for paths.
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 enum Kind {
     Compiled,
@@ -37,6 +39,8 @@ pub(super) struct Program {
     kind: Kind,
     /// The environment variables that do not depend on the request.
     variables: Vec<(&'static str, OsString)>,
+    /// Added to the report of a failure.
+    advice: String,
     /// Programs run outside the host's process group, so that a SIGTERM for the host does not cut requests short.
     group: Group,
 }
@@ -66,9 +70,13 @@ impl Program {
         let inherited = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
         let package = is_folder.then(|| target.to_owned());
         let search_path = env::join_paths(env::split_paths(&inherited).chain(package).chain([userfunc.to_owned()]))?;
-        let folders = [SECRETS_VARIABLE, CONFIGS_VARIABLE].map(|name| Some((name, env::var_os(name)?)));
-        let variables = folders.into_iter().flatten().chain([("PATH", search_path)]).collect();
-        Ok(Self { path, kind, variables, group: Group::new().await? })
+        let passed_on =
+            [SECRETS_VARIABLE, CONFIGS_VARIABLE, "FISSION_ROUTER_URL"].map(|name| Some((name, env::var_os(name)?)));
+        let variables =
+            passed_on.into_iter().flatten().chain([("PATH", search_path), ("USERFUNCVOL", userfunc.into())]).collect();
+        let is_script = !matches!(kind, Kind::Compiled);
+        let advice = if is_script { advice_on_paths(&path, userfunc).await? } else { String::new() };
+        Ok(Self { path, kind, variables, advice, group: Group::new().await? })
     }
 
     /// Returns what the program printed, if it succeeded.
@@ -86,7 +94,7 @@ impl Program {
             stdout.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut output).await?;
             ensure!(output.len() <= MAX_BODY_BYTES, "the program printed more than {MAX_BODY_BYTES} bytes");
             let status = child.wait().await?;
-            ensure!(status.success(), "the program failed ({status})");
+            ensure!(status.success(), "the program failed ({status}){}", self.advice);
             Ok(output)
         };
         tokio::select! {
@@ -115,6 +123,19 @@ impl Program {
             Kind::ShellScript => by_shell(),
         }
     }
+}
+
+/// Says how to write the path if the script names the package's folder as it is in a pod.
+async fn advice_on_paths(script: &Path, userfunc: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    fs::File::open(script).await?.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).await?;
+    if userfunc == Path::new("/userfunc") || !String::from_utf8_lossy(&bytes).contains("/userfunc/") {
+        return Ok(String::new());
+    }
+    Ok(format!(
+        "\n/userfunc exists only in a pod, and is {} here. This names it in both places: ${{USERFUNCVOL:-/userfunc}}",
+        userfunc.display()
+    ))
 }
 
 /// Each header's first value, under Fission's name with dashes and under one with underscores, which a shell can read.

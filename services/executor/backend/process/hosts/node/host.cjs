@@ -1,4 +1,4 @@
-// Runs one Node.js function behind Fission's runtime protocol.
+// Runs one Node.js function behind Fission's runtime protocol, as the node-env image does.
 "use strict";
 
 const { AsyncLocalStorage } = require("node:async_hooks");
@@ -7,14 +7,23 @@ const net = require("node:net");
 const path = require("node:path");
 const { Readable, pipeline } = require("node:stream");
 
-const { BadRequest, parseBody, readBody } = require("./body.cjs");
-const { Request, Response } = require("./express.cjs");
-const { describe, loadHandler } = require("./loader.cjs");
-const { serveWebSocket } = require("./websocket.cjs");
+const { describe } = require("./errors.cjs");
+const { provide } = require("./libraries.cjs");
+const { loadHandler } = require("./loader.cjs");
+const { VOLUME } = require("./modules.cjs");
+
+/** @type {typeof import("express")} */
+const express = require(provide("express"));
+/** @type {typeof import("ws")} */
+const { WebSocketServer } = require(provide("ws"));
+
+/** @typedef {import("express").Request} Request */
+/** @typedef {import("express").Response} Response */
 
 const BACKLOG = 4096;
 const MAX_HEAD_BYTES = 1 << 20;
 const MAX_LOAD_REQUEST_BYTES = 4 << 20;
+const BODY_LIMIT = process.env.BODY_PARSER_LIMIT || "1mb";
 // Set by `tapline run`, whose caller is the function's author.
 const SHOW_ERRORS = Boolean(process.env.TAPLINE_HOST_SHOW_ERRORS);
 
@@ -34,12 +43,9 @@ const currentResponse = new AsyncLocalStorage();
  * @param {Request} request
  * @param {Response} response
  */
-async function route(request, response) {
-  if (request.method === "POST" && ["/specialize", "/v2/specialize"].includes(request.path)) {
-    await specialize(request, response);
-  } else if (handler) {
-    request.body = await parseBody(request);
-    await currentResponse.run(response, invoke, handler, request, response);
+function route(request, response) {
+  if (handler) {
+    currentResponse.run(response, invoke, handler, request, response).catch((error) => fail(response, error));
   } else if (request.path === "/healthz") {
     sendText(response, 200, "");
   } else {
@@ -52,11 +58,12 @@ async function route(request, response) {
  * @param {Response} response
  */
 async function specialize(request, response) {
-  const { filepath, functionName } = await readLoadRequest(request);
-  if (handler || loading) throw new BadRequest(400, "Not a generic container");
+  const load = parseLoadRequest(request);
+  if (!load) return sendText(response, 400, "A load request is a JSON object with a filepath");
+  if (handler || loading) return sendText(response, 400, "Not a generic container");
   loading = true;
   try {
-    handler = await loadHandler(filepath, functionName);
+    handler = await loadHandler(load);
     sendText(response, 202, "");
   } catch (error) {
     sendText(response, 500, describe(error));
@@ -65,18 +72,31 @@ async function specialize(request, response) {
   }
 }
 
-/** @param {Request} request */
-async function readLoadRequest(request) {
-  const body = await readBody(request, MAX_LOAD_REQUEST_BYTES);
-  if (request.path === "/specialize") {
-    return { filepath: path.resolve(process.env.USERFUNCVOL || "/userfunc", "user"), functionName: "" };
-  }
+/**
+ * @param {Request} request
+ * @returns {import("./loader.cjs").LoadRequest | undefined}
+ */
+function parseLoadRequest({ path: url, body }) {
+  if (url === "/specialize") return { target: path.join(VOLUME, "user"), entryPoint: "", isVersion1: true };
   try {
-    const { filepath, functionName } = JSON.parse(body.toString());
-    return { filepath: path.resolve(filepath), functionName: String(functionName ?? "") };
+    const { filepath, functionName } = JSON.parse(body);
+    return { target: path.resolve(filepath), entryPoint: String(functionName ?? ""), isVersion1: false };
   } catch {
-    throw new BadRequest(400, "A load request is a JSON object with a filepath");
+    return undefined;
   }
+}
+
+/**
+ * Answers a request whose body a parser has refused. Express knows an error handler by its four parameters.
+ * @param {{ status?: number, message: string }} error
+ * @param {Request} _request
+ * @param {Response} response
+ * @param {import("express").NextFunction} next
+ */
+function refuseBody(error, _request, response, next) {
+  if (!error.status) return next(error);
+  const problem = error.status === 413 ? `it is over ${BODY_LIMIT} (BODY_PARSER_LIMIT)` : error.message;
+  sendText(response, error.status, `The request's body is refused: ${problem}`);
 }
 
 /**
@@ -122,19 +142,42 @@ function reply(response, status, body, headers) {
  * @param {unknown} error
  */
 function fail(response, error) {
-  const refused = error instanceof BadRequest;
-  if (!refused) console.error(describe(error));
+  console.error(describe(error));
   if (!response || response.writableEnded) return;
   if (response.headersSent) {
     // Only a cut connection can tell the client that the body is incomplete.
     response.destroy();
     return;
   }
-  for (const name of response.getHeaderNames()) response.removeHeader(name);
-  if (refused) {
-    sendText(response, error.status, error.message);
-  } else {
-    sendText(response, 500, SHOW_ERRORS ? `${describe(error)}\n` : "Internal server error");
+  // These headers describe the body that the handler meant to send.
+  for (const name of response.getHeaderNames()) if (name.startsWith("content-")) response.removeHeader(name);
+  if (SHOW_ERRORS) sendText(response, 500, `${describe(error)}\n`);
+  else response.status(500).send("Internal server error");
+}
+
+/**
+ * Calls `handler(ws, clients)`. A throw, there or in one of the socket's listeners, closes only that socket.
+ * @param {Function} userFunction
+ * @param {import("ws").WebSocket} ws
+ */
+async function serveWebSocket(userFunction, ws) {
+  const abort = (/** @type {unknown} */ error) => {
+    console.error(describe(error));
+    ws.close(1011);
+    return true;
+  };
+  const emit = ws.emit.bind(ws);
+  ws.emit = (event, ...values) => {
+    try {
+      return emit(event, ...values);
+    } catch (error) {
+      return abort(error);
+    }
+  };
+  try {
+    await userFunction(ws, webSockets.clients);
+  } catch (error) {
+    abort(error);
   }
 }
 
@@ -161,18 +204,26 @@ function countUntilClosed(work) {
   });
 }
 
-/** @type {object} */
-const options = { IncomingMessage: Request, ServerResponse: Response, maxHeaderSize: MAX_HEAD_BYTES, noDelay: true };
-const server = http.createServer(options, (incoming, outgoing) => {
-  const request = /** @type {Request} */ (incoming);
-  const response = /** @type {Response} */ (outgoing);
-  request.res = response;
+const app = express();
+const anyText = express.text({ type: () => true, limit: MAX_LOAD_REQUEST_BYTES });
+app.post(/^(\/v2)?\/specialize$/, anyText, specialize);
+app.use(express.urlencoded({ extended: false, limit: BODY_LIMIT }));
+app.use(express.json({ limit: BODY_LIMIT }));
+app.use(express.raw({ limit: BODY_LIMIT }));
+app.use(express.text({ type: "text/*", limit: BODY_LIMIT }));
+app.use(refuseBody);
+app.use(route);
+
+const webSockets = new WebSocketServer({ noServer: true });
+const server = http.createServer({ maxHeaderSize: MAX_HEAD_BYTES, noDelay: true }, (request, response) => {
   countUntilClosed(response);
-  route(request, response).catch((error) => fail(response, error));
+  app(request, response);
 });
 server.on("upgrade", (request, socket, readAhead) => {
+  const userFunction = handler;
+  if (!userFunction) return socket.destroy();
   countUntilClosed(socket);
-  serveWebSocket(request, socket, readAhead, handler);
+  webSockets.handleUpgrade(request, socket, readAhead, (ws) => serveWebSocket(userFunction, ws));
 });
 // The router owns every time limit, and closing an idle connection would race with its next request.
 server.keepAliveTimeout = server.headersTimeout = server.requestTimeout = 0;

@@ -1,37 +1,53 @@
-// Finds a function's handler, and explains its failures to its author.
+// Finds a function's handler.
 "use strict";
 
 const { spawnSync } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { pathToFileURL } = require("node:url");
-const { inspect } = require("node:util");
 const vm = require("node:vm");
+
+const { LoadError, originals, withoutHostFrames } = require("./errors.cjs");
+const { isCopy, linkModules } = require("./modules.cjs");
 
 const EXTENSIONS = process.env.LOAD_ESM === "false" ? [".js", ".cjs", ".mjs"] : [".js", ".mjs", ".cjs"];
 const USUAL_SCRIPTS = ["index.js", "index.mjs", "index.cjs", "main.js"];
 // The releases that can require() an ES module also tell the two kinds apart by their syntax.
 const NODE_DETECTS_ESM = Boolean(Reflect.get(process.features, "require_module"));
 
-/** A failure that is reported without a stack trace. */
-class LoadError extends Error {}
+/**
+ * @typedef {object} LoadRequest
+ * @property {string} target A package's folder, or its only file.
+ * @property {string} entryPoint `file.export`, `file` or nothing.
+ * @property {boolean} isVersion1
+ */
 
 /**
- * @param {string} target A package's folder, or its only file.
- * @param {string} entryPoint `file.export`, `file` or nothing.
+ * @param {LoadRequest} request
  * @returns {Promise<Function>}
  */
-async function loadHandler(target, entryPoint) {
-  const [fileName, exportName] = entryPoint.split(".");
+async function loadHandler(request) {
+  const { target } = request;
+  const [fileName, exportName] = request.entryPoint.split(".");
   if (!fs.existsSync(target)) throw new LoadError(`${target} does not exist`);
   const isFolder = fs.statSync(target).isDirectory();
-  const script = isFolder ? findScript(target, fileName) : withExtension(target);
-  if (isFolder) settleModuleType(target, script);
+  let script = isFolder ? findScript(target, fileName) : target;
+  if (isCopy(target)) {
+    linkModules(originalOf(script), request.isVersion1);
+    if (isFolder) settleModuleType(target, script);
+    else script = withExtension(target);
+  }
   const exported = await importScript(script);
   const handler = exportName ? (exported[exportName] ?? exported.default?.[exportName]) : exported.default;
   if (typeof handler === "function") return handler;
   const wanted = exportName ? `a function named '${exportName}'` : "a function as its default or as module.exports";
   throw new LoadError(`${script} does not export ${wanted}`);
+}
+
+/** @param {string} file */
+function originalOf(file) {
+  const [copy, original] = originals().find(([copy]) => file.startsWith(copy)) ?? [];
+  return copy && original + file.slice(copy.length);
 }
 
 /**
@@ -130,32 +146,4 @@ async function importScript(script) {
   }
 }
 
-/** @param {string} trace */
-function withoutHostFrames(trace) {
-  const isForeign = (/** @type {string} */ line) =>
-    /^\s*(at|-) /.test(line) && (line.includes(__dirname + path.sep) || /[ (]node:/.test(line));
-  return trace
-    .split("\n")
-    .filter((line) => !isForeign(line))
-    .join("\n")
-    .trimEnd();
-}
-
-/**
- * The trace without the host's frames, and what to install if a module is missing.
- * @param {unknown} error
- */
-function describe(error) {
-  if (error instanceof LoadError) return error.message;
-  if (!(error instanceof Error)) return `The function threw ${inspect(error)}`;
-  const trace = withoutHostFrames(error.stack ?? String(error));
-  const missing = /^Cannot find (?:module|package) '((?:@[^/']+\/)?[^./'#][^/']*)/.exec(error.message);
-  // Suggest no install command: the name may be an alias or a file without its "./", and anyone may publish under it.
-  if (missing) {
-    const advice = `If '${missing[1]}' is a dependency, list it in package.json and put node_modules in the package`;
-    return `${trace}\n${advice}`;
-  }
-  return error.cause instanceof Error ? `${trace}\nCaused by ${withoutHostFrames(error.cause.stack ?? "")}` : trace;
-}
-
-module.exports = { describe, loadHandler };
+module.exports = { loadHandler };

@@ -50,7 +50,13 @@ final class Runtime
     /** The variable is set by `tapline run`, whose caller is the function's author. */
     private static function failure(string $cause): Reply
     {
-        return Reply::text(500, getenv('TAPLINE_HOST_SHOW_ERRORS') ? "$cause\n" : 'Internal Server Error');
+        if (!getenv('TAPLINE_HOST_SHOW_ERRORS')) {
+            return Reply::text(500, 'Internal Server Error');
+        }
+        // The file pairs each path in the worker's copy of the package with the author's path.
+        $originals = (string) getenv('TAPLINE_HOST_ORIGINALS');
+        $pairs = is_file($originals) ? json_decode(file_get_contents($originals), true) : [];
+        return Reply::text(500, strtr("$cause\n", array_column($pairs, 1, 0)));
     }
 
     private function specialize(string $path, string $body): Reply

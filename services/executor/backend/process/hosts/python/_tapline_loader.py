@@ -1,39 +1,41 @@
-"""Finds a function's handler, and explains its failures to its author."""
+"""Reads Fission's load request, and finds the handler that it names."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.machinery
 import importlib.util
+import json
 import os
 import sys
-import traceback
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-Handler = Callable[[], Any]
+from _tapline_errors import LoadError
 
-HOST_FOLDER = os.path.dirname(os.path.realpath(__file__))
-FOREIGN_FRAMES = (HOST_FOLDER + os.sep, "<frozen importlib", os.path.dirname(importlib.__file__) + os.sep)
+Handler = Callable[..., Any]
 
-# Set by `tapline run`, whose caller is the function's author.
-SHOW_ERRORS = bool(os.environ.get("TAPLINE_HOST_SHOW_ERRORS"))
-
-# Anyone may publish a package under a module's name, so only these known packages are suggested for installing.
-DISTRIBUTIONS = {
-    "bs4": "beautifulsoup4",
-    "dateutil": "python-dateutil",
-    "flask": "flask",
-    "PIL": "pillow",
-    "requests": "requests",
-    "sklearn": "scikit-learn",
-    "yaml": "pyyaml",
-}
+LOAD_PATHS = ("/specialize", "/v2/specialize")
 
 
-class LoadError(Exception):
-    """The entry point names something that the package doesn't have."""
+class BadLoadRequest(Exception):
+    pass
+
+
+class LoadRequest(NamedTuple):
+    target: str
+    entry_point: str
+
+
+def parse_load_request(path: str, body: bytes) -> LoadRequest:
+    if path == "/specialize":
+        return LoadRequest(os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user"), "")
+    try:
+        fields = json.loads(body)
+        return LoadRequest(os.path.abspath(fields["filepath"]), str(fields.get("functionName") or ""))
+    except (ValueError, KeyError, TypeError):
+        raise BadLoadRequest("A load request is a JSON object with a filepath") from None
 
 
 def add_to_path(target: str) -> None:
@@ -44,8 +46,10 @@ def add_to_path(target: str) -> None:
     importlib.invalidate_caches()
 
 
-def load_handler(target: str, entry_point: str) -> Handler:
-    module_name, _, attribute = entry_point.rpartition(".")
+def load_handler(request: LoadRequest) -> Handler:
+    target = request.target
+    add_to_path(target)
+    module_name, _, attribute = request.entry_point.rpartition(".")
     module_name, attribute = module_name or "main", attribute or "main"
     if os.path.isdir(target):
         module = import_from_folder(target, module_name)
@@ -83,25 +87,3 @@ def execute(spec: importlib.machinery.ModuleSpec | None) -> ModuleType:
         sys.modules.pop(spec.name, None)
         raise
     return module
-
-
-def describe(error: BaseException) -> str:
-    """The traceback without the host's frames, and what to install if a module is missing."""
-    if isinstance(error, LoadError):
-        return f"{error}\n"
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(FOREIGN_FRAMES)]
-    text = "".join(report.format())
-    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-        text += advice_on_missing(error.name)
-    return text
-
-
-def advice_on_missing(module: str) -> str:
-    if module in DISTRIBUTIONS:
-        return f"Install it with: pip install {DISTRIBUTIONS[module]}\n"
-    return f"Add '{module}' to the function's files, or install the package that provides it, whose name may differ\n"
-
-
-def log_failure(error: BaseException) -> None:
-    sys.stderr.write(describe(error))

@@ -1,137 +1,128 @@
-"""Turns what a handler returns into a response: through Flask if it is installed, by Flask's rules if not."""
+"""Calls a handler: through Flask once that is imported, and directly until then."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import logging
-from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, cast
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
-from _tapline_loader import SHOW_ERRORS, Handler, describe, log_failure
-from _tapline_wsgi import Application, Body, Environ, StartResponse, status_line
+import _tapline_libraries as libraries
+import _tapline_plain as plain
+from _tapline_errors import failure_text, log_failure
+from _tapline_imports import after_each_import, is_fully_imported
+from _tapline_loader import Handler
+from _tapline_wsgi import Application, Body, Environ, StartResponse, plain_text
 
+NO_WEBSOCKETS = "WebSockets need gevent, and WSGI_FRAMEWORK=GEVENT in the env of the Environment's runtime container"
 
-class Views(Protocol):
-    uses_flask: bool
-
-    def loading(self) -> contextlib.AbstractContextManager[object]:
-        """The context in which the function's module is imported."""
-
-    def serve(self, handler: Handler) -> Application:
-        """The application that calls the handler for every method and path."""
-
-
-def best_views() -> Views:
-    try:
-        return FlaskViews()
-    except ImportError:
-        return PlainViews()
+# Gives the running request its Flask context. It is set while that request has none.
+enter_flask: contextvars.ContextVar[Callable[[], None] | None] = contextvars.ContextVar("enter_flask", default=None)
 
 
-class FlaskViews:
-    uses_flask = True
-
+class Views:
     def __init__(self) -> None:
-        import flask
+        self._flask: Any = None
+        self._making_flask = threading.Lock()
+        self._sockets: list[Any] = []
+        if libraries.use_if_present("flask"):
+            # A broken installation should fail only the functions that import it.
+            with contextlib.suppress(ImportError):
+                self._flask_app()
+        if self._flask is None:
+            after_each_import(notice_flask)
 
-        self._app = flask.Flask("function", static_folder=None, root_path=".")
-        self._app.logger.setLevel(logging.DEBUG)
+    def _flask_app(self) -> Any:
+        if self._flask is None:
+            from _tapline_flask import FunctionApp
 
-    def loading(self) -> contextlib.AbstractContextManager[object]:
-        # Fission imports during a request, so modules may use `current_app` at their top level.
-        return self._app.app_context()
+            with self._making_flask:
+                self._flask = self._flask or FunctionApp()
+        return self._flask
 
-    def serve(self, handler: Handler) -> Application:
-        from werkzeug.exceptions import HTTPException, InternalServerError
-        from werkzeug.routing import BaseConverter
+    @contextlib.contextmanager
+    def request_context(self, environ: Environ) -> Iterator[None]:
+        """Provides `flask.request` and `flask.current_app`, from the moment that Flask is imported."""
+        with contextlib.ExitStack() as stack:
 
-        app = self._app
+            def enter() -> None:
+                context = environ["tapline.context"] = self._flask_app().request_context(environ)
+                stack.enter_context(context)
 
-        def view(path: str = "") -> Any:
-            try:
-                return checked(handler())
-            except HTTPException:
-                raise
-            except Exception as error:
-                if any(isinstance(error, kind) for kind in app.error_handler_spec[None][None]):
-                    raise  # the function registered an error handler for it
-                log_failure(error)
-                raise InternalServerError(original_exception=error) from error
+            stack.callback(enter_flask.reset, enter_flask.set(enter))
+            notice_flask()
+            yield
 
-        def show_traceback(error: InternalServerError) -> Any:
-            if error.original_exception is None:
-                return error
-            return describe(error.original_exception), 500, {"Content-Type": "text/plain; charset=utf-8"}
+    def serve(self, handler: Handler, environ: Environ, start_response: StartResponse) -> Body:
+        if "wsgi.websocket" in environ:
+            self._serve_websocket(handler, environ)
+            return []
+        if environ.get("HTTP_UPGRADE", "").lower() == "websocket":
+            return plain_text(start_response, 400, NO_WEBSOCKETS)
+        if is_fully_imported("flask"):
+            return self._through_flask(lambda: checked(handler()), environ, start_response)
+        try:
+            return self._serve_directly(handler, environ, start_response)
+        except BaseException as error:  # sys.exit() in a handler ends its request, not the worker
+            log_failure(error)
+            return plain_text(start_response, 500, failure_text(error))
 
-        handlers = app.error_handler_spec[None]
-        has_own_page = handlers[500] or any(issubclass(InternalServerError, kind) for kind in handlers[None])
-        if SHOW_ERRORS and not has_own_page:
-            app.register_error_handler(500, show_traceback)
+    def _through_flask(self, call: Callable[[], Any], environ: Environ, start_response: StartResponse) -> Body:
+        environ["tapline.call"] = call
+        return cast(Application, self._flask_app())(environ, start_response)
 
-        class AnyPath(BaseConverter):
-            regex = "(?s:.*)"
-            part_isolating = False
+    def _serve_directly(self, handler: Handler, environ: Environ, start_response: StartResponse) -> Body:
+        """If the handler turns out to need Flask, then Flask gets its outcome. It is never called twice."""
+        with self.request_context(environ):
+            outcome = call_now(lambda: checked(handler()))
+            if "tapline.context" not in environ:
+                result = outcome()
+                if callable(result):
+                    return cast(Application, result)(environ, start_response)
+                with contextlib.suppress(plain.NeedsFlask):
+                    return plain.respond(result, start_response)
+                libraries.use("flask")
+                import flask  # noqa: F401 (importing it enters the request's context)
+            return self._through_flask(outcome, environ, start_response)
 
-        app.url_map.converters["anything"] = AnyPath
-        app.url_map.merge_slashes = False
-        # A rule made by hand has no list of methods, and so takes all of them.
-        app.url_map.add(app.url_rule_class("/<anything:path>", endpoint="function"))
-        app.view_functions["function"] = view
-        return cast(Application, app)
+    def _serve_websocket(self, handler: Handler, environ: Environ) -> None:
+        socket = environ["wsgi.websocket"]
+        close_code = 1000
+        self._sockets.append(socket)
+        try:
+            with self.request_context(environ):
+                handler(socket, self._sockets)
+        except BaseException as error:
+            log_failure(error)
+            close_code = 1011
+        self._sockets.remove(socket)
+        if not socket.closed:
+            socket.close(close_code)
 
 
-class PlainViews:
-    uses_flask = False
+def notice_flask() -> None:
+    enter = enter_flask.get()
+    if enter is not None and is_fully_imported("flask"):
+        enter_flask.set(None)
+        enter()
 
-    def loading(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
 
-    def serve(self, handler: Handler) -> Application:
-        def application(environ: Environ, start_response: StartResponse) -> Body:
-            result = checked(handler())
-            if callable(result):
-                return cast(Application, result)(environ, start_response)
-            content, status, headers = unpack(result)
-            body, content_type = encode(content)
-            if not any(name.lower() == "content-type" for name, _ in headers):
-                headers.append(("Content-Type", content_type))
-            if isinstance(body, list):
-                headers.append(("Content-Length", str(len(body[0]))))
-            start_response(status_line(int(status)) if str(status).isdigit() else status, headers)
-            return body
+def call_now(call: Callable[[], Any]) -> Callable[[], Any]:
+    """Returns a function that returns or raises what `call` did."""
+    try:
+        result = call()
+    except Exception as error:
+        failure = error
 
-        return application
+        def raise_again() -> None:
+            raise failure
+
+        return raise_again
+    return lambda: result
 
 
 def checked(result: Any) -> Any:
     if result is None:
         raise TypeError("the function returned None instead of a response")
     return result
-
-
-def unpack(result: Any) -> tuple[Any, Any, list[tuple[str, str]]]:
-    """Fills in `body`, `(body, status)` and `(body, headers)` to `(body, status, headers)`."""
-    if not isinstance(result, tuple):
-        return result, 200, []
-    if len(result) == 2:
-        result = (result[0], 200, result[1]) if isinstance(result[1], (Mapping, list, tuple)) else (*result, None)
-    content, status, given = result
-    pairs = given.items() if isinstance(given, Mapping) else given or ()
-    headers = [(name, str(one)) for name, value in pairs for one in (value if isinstance(value, list) else [value])]
-    return content, status or 200, headers
-
-
-def encode(content: Any) -> tuple[Body, str]:
-    html = "text/html; charset=utf-8"
-    if isinstance(content, (dict, list)):
-        return [json.dumps(content, separators=(",", ":"), sort_keys=True).encode() + b"\n"], "application/json"
-    if isinstance(content, (str, bytes, bytearray)):
-        return [to_bytes(content)], html
-    if isinstance(content, Iterator):
-        return (to_bytes(piece) for piece in content), html
-    raise TypeError(f"the function returned {type(content).__name__}, not a string, bytes, dict, list or generator")
-
-
-def to_bytes(piece: str | bytes | bytearray) -> bytes:
-    return piece.encode() if isinstance(piece, str) else bytes(piece)

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote
 
-from _tapline_loader import SHOW_ERRORS, describe, log_failure
+from _tapline_errors import failure_text, log_failure
 
 Environ = dict[str, Any]
 Body = Iterable[bytes]
@@ -155,7 +155,7 @@ class Reply:
                 # Only a cut connection can tell the client that the body is incomplete.
                 self.keep_alive = False
                 return b""
-            return self.refuse(500, describe(error) if SHOW_ERRORS else "Internal Server Error")
+            return self.refuse(500, failure_text(error))
         return self._unsent
 
     def refuse(self, status: int, text: str) -> bytes:

@@ -1,8 +1,8 @@
-"""Runs one Python function behind Fission's runtime protocol."""
+"""Runs one Python function behind Fission's runtime protocol, as the python-env image does."""
 
 from __future__ import annotations
 
-import json
+import logging
 import os
 import sys
 import threading
@@ -11,12 +11,13 @@ import threading
 HERE = os.path.dirname(os.path.realpath(__file__))
 sys.path[:] = [*(entry for entry in sys.path if entry != HERE), HERE]
 
-from _tapline_loader import add_to_path, describe, load_handler
+import _tapline_libraries as libraries
+from _tapline_errors import describe
+from _tapline_imports import PreinstalledFinder
+from _tapline_loader import LOAD_PATHS, BadLoadRequest, Handler, load_handler, parse_load_request
 from _tapline_server import Server
-from _tapline_views import Views, best_views
-from _tapline_wsgi import Application, Body, Environ, StartResponse, plain_text
-
-LOAD_PATHS = ("/specialize", "/v2/specialize")
+from _tapline_views import Views
+from _tapline_wsgi import Body, Environ, StartResponse, plain_text
 
 
 class Host:
@@ -24,47 +25,49 @@ class Host:
 
     def __init__(self) -> None:
         # Made before the port opens, so that a waiting worker has already paid for importing Flask.
-        self._views: Views = best_views()
-        self._function: Application | None = None
+        self._views = Views()
+        self._handler: Handler | None = None
         self._loading = threading.Lock()
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Body:
         path = environ["PATH_INFO"]
         if environ["REQUEST_METHOD"] == "POST" and path in LOAD_PATHS:
-            with self._loading:
-                return plain_text(start_response, *self._specialize(environ))
-        if self._function is not None:
-            return self._function(environ, start_response)
+            return plain_text(start_response, *self._specialize(environ))
+        if self._handler is not None:
+            return self._views.serve(self._handler, environ, start_response)
         if path == "/healthz":
             return plain_text(start_response, 200, "")
         return plain_text(start_response, 500, "Generic container: no requests supported")
 
     def _specialize(self, environ: Environ) -> tuple[int, str]:
-        if self._function is not None:
+        if self._handler is not None or not self._loading.acquire(blocking=False):
             return 400, "Not a generic container"
         try:
-            target, entry_point = read_load_request(environ)
-        except (ValueError, KeyError, TypeError):
-            return 400, "A load request is a JSON object with a filepath"
-        try:
-            add_to_path(target)
-            # The package may bring the Flask that the interpreter lacks.
-            self._views = self._views if self._views.uses_flask else best_views()
-            with self._views.loading():
-                handler = load_handler(target, entry_point)
+            request = parse_load_request(environ["PATH_INFO"], environ["wsgi.input"].read())
+            sys.meta_path.append(PreinstalledFinder(request.target))
+            # Fission imports during a request, so modules may use `current_app` at their top level.
+            with self._views.request_context(environ):
+                self._handler = load_handler(request)
+        except BadLoadRequest as error:
+            return 400, str(error)
         except BaseException as error:  # sys.exit() during an import is a failed load too
             return 500, describe(error)
-        self._function = self._views.serve(handler)
+        finally:
+            self._loading.release()
         return 200, ""
 
 
-def read_load_request(environ: Environ) -> tuple[str, str]:
-    """Returns where the code is, and its entry point."""
-    if environ["PATH_INFO"] == "/specialize":
-        return os.path.join(os.environ.get("USERFUNCVOL", "/userfunc"), "user"), ""
-    request = json.load(environ["wsgi.input"])
-    return os.path.abspath(request["filepath"]), str(request.get("functionName") or "")
+def main() -> None:
+    logging.getLogger().setLevel(logging.DEBUG)
+    address = os.environ.get("TAPLINE_HOST_ADDRESS") or "127.0.0.1"
+    port = int(os.environ.get("PORT", "8888"))
+    # If gevent could not be installed, Tapline has said so, and only WebSockets are lost.
+    if os.environ.get("WSGI_FRAMEWORK") == "GEVENT" and libraries.use_if_present("gevent_ws"):
+        import _tapline_gevent
+
+        _tapline_gevent.run(Host(), address, port)
+    Server(Host(), address, port).run()
 
 
 if __name__ == "__main__":
-    Server(Host(), os.environ.get("TAPLINE_HOST_ADDRESS") or "127.0.0.1", int(os.environ.get("PORT", "8888"))).run()
+    main()
