@@ -18,21 +18,21 @@ pub(crate) struct Artifact {
     /// A folder whose entries belong beside the code.
     dependencies: Option<PathBuf>,
     _source: Option<TempDir>,
-    _entry: Option<Entry>,
+    entry: Option<Entry>,
 }
 
 impl Artifact {
     /// A source that needs no build. `copy` is the folder that holds its files, unless they are the author's own.
     pub(super) fn unbuilt(source: Files, copy: Option<TempDir>) -> Self {
-        Self { code: source, dependencies: None, _source: copy, _entry: None }
+        Self { code: source, dependencies: None, _source: copy, entry: None }
     }
 
     pub(super) fn with_dependencies(source: Files, copy: TempDir, entry: Entry) -> Self {
-        Self { code: source, dependencies: Some(entry.output()), _source: Some(copy), _entry: Some(entry) }
+        Self { code: source, dependencies: Some(entry.output()), _source: Some(copy), entry: Some(entry) }
     }
 
     pub(super) fn whole(entry: Entry) -> io::Result<Self> {
-        Ok(Self { code: Files::list(&entry.output())?, dependencies: None, _source: None, _entry: Some(entry) })
+        Ok(Self { code: Files::list(&entry.output())?, dependencies: None, _source: None, entry: Some(entry) })
     }
 
     /// All of its files.
@@ -47,6 +47,11 @@ impl Artifact {
     /// Its files without those that `link_dependencies` adds.
     pub fn code(&self) -> Archive {
         self.code.archive()
+    }
+
+    /// Whether its code is the source as it was written.
+    pub fn has_source_unchanged(&self) -> bool {
+        self.dependencies.is_some() || self.entry.is_none()
     }
 
     pub fn dependencies(&self) -> Option<&Path> {

@@ -8,11 +8,18 @@ use std::{
     sync::Arc,
 };
 
+use anyhow::Context;
 use clap::Args;
 use tokio_util::sync::CancellationToken;
 
-use super::{executor::SharedFlags, flags::Metrics, project::Project, router::Routing};
+use super::{
+    executor::SharedFlags,
+    flags::Metrics,
+    project::{Project, find_function},
+    router::Routing,
+};
 use crate::{
+    executor::backend::process::DebugSettings,
     router::{Causes, RouteSummary, Router},
     supervisor,
     telemetry::logs,
@@ -25,6 +32,14 @@ pub(super) struct Run {
     /// A folder of `fission spec` files, or the project that has it as specs/
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Run this function, as NAME or NAMESPACE/NAME, from its real path in one worker, with no timeout, under debugpy,
+    /// Node.js's inspector or Delve
+    #[arg(long, env = "TAPLINE_DEBUG", value_name = "FUNCTION")]
+    debug: Option<String>,
+    /// The debugger's port on 127.0.0.1 [default: 5678 for Python, 9229 for Node.js, 2345 for Go]
+    #[arg(long, env = "TAPLINE_DEBUG_PORT", value_name = "PORT", requires = "debug")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    debug_port: Option<u16>,
     #[command(flatten)]
     routing: Routing,
     #[command(flatten)]
@@ -37,6 +52,11 @@ impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
         let mut project = Project::open(&self.dir, &self.shared.runtimes)?;
         project.settings.shows_errors = true;
+        if let Some(name) = &self.debug {
+            let function = find_function(&self.dir, &self.shared.runtimes, name);
+            let function = function.with_context(|| format!("--debug {name}"))?;
+            project.settings.debug = Some(DebugSettings { function, port: self.debug_port });
+        }
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;

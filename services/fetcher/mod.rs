@@ -36,7 +36,7 @@ pub(crate) use self::{
     identity::{PublicKey, identity_proof},
     loader::Loader,
     protocol::{FETCHER_PORT, HEALTH_PATH, IDENTITY_PATH, LOADED_PATH, PRE_STOP_PATH, RUNTIME_PORT, SpecializeError},
-    runtime::{LoadError, load},
+    runtime::{LoadError, load, load_from},
     sidecar::{Sidecar, SidecarSettings},
 };
 use crate::catalog::{Archive, Code, DataSet, Environment};

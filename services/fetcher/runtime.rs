@@ -1,6 +1,6 @@
 //! Calls a runtime's `/specialize` endpoint, which makes a generic runtime load one function.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
 use http::{StatusCode, header};
 use reqwest::Response;
@@ -36,11 +36,20 @@ pub(crate) async fn load(
     function: &FunctionMeta,
     code: &Code,
 ) -> Result<(), LoadError> {
-    let (path, content_type, body) = if code.environment.version <= 1 {
-        ("/specialize", "text/plain", String::new())
-    } else {
+    let target = (code.environment.version > 1).then(|| folders.target(&code.environment));
+    load_from(runtime, target.as_deref(), function, code).await
+}
+
+/// Like `load`, for code at `target`. Without one, version 1 of the protocol is used, in which the place is fixed.
+pub(crate) async fn load_from(
+    runtime: SocketAddr,
+    target: Option<&Path>,
+    function: &FunctionMeta,
+    code: &Code,
+) -> Result<(), LoadError> {
+    let (path, content_type, body) = if let Some(target) = target {
         let body = json!({
-            "filepath": folders.target(&code.environment).to_string_lossy(),
+            "filepath": target.to_string_lossy(),
             "functionName": code.entry_point,
             "url": "",
             "FunctionMetadata": {
@@ -53,6 +62,8 @@ pub(crate) async fn load(
             "envVersion": code.environment.version,
         });
         ("/v2/specialize", "application/json", body.to_string())
+    } else {
+        ("/specialize", "text/plain", String::new())
     };
     // Small hand-written runtimes often look headers up as Go spells them.
     let client = net::client().http1_title_case_headers().build()?;
@@ -82,8 +93,6 @@ pub(super) async fn leading_text(mut response: Response) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
     use crate::fetcher::testing::{Server, environment, literal, meta};
 

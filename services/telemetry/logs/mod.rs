@@ -66,6 +66,11 @@ pub(crate) fn print(text: &str) {
     QUEUE.push(text.as_bytes());
 }
 
+/// Tells the person at the terminal something, whatever `--log` says.
+pub(crate) fn announce(text: &str) {
+    if is_json() { tracing::info!("{text}") } else { print(&format!("\n{text}\n\n")) }
+}
+
 /// Reports an error that must be seen whatever `--log` says.
 pub(crate) fn report_fatal(message: &str) {
     if is_json() && tracing::enabled!(tracing::Level::ERROR) {

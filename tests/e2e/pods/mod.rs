@@ -1,6 +1,7 @@
 //! How pods are loaded, updated and retired, and the programs that run in them.
 
 mod builds;
+mod debug;
 mod fetcher;
 mod hosts;
 mod lifecycle;

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamMap;
 use tracing::{error, warn};
 
-use super::{Settings, go};
+use super::{DebugSettings, Settings, go};
 use crate::{
     build::{Artifact, Builder, Request},
     catalog::{Change, Code, Function, Language},
@@ -37,7 +37,7 @@ pub(super) struct Builds {
 impl Builds {
     pub fn new(settings: &Settings, scratch: PathBuf) -> Self {
         let builder = Arc::new(Builder::local(settings.project.clone(), scratch));
-        Self { builder, is_debugging: false, builds: Mutex::default() }
+        Self { builder, is_debugging: settings.debug.is_some(), builds: Mutex::default() }
     }
 
     /// Joins the build of `code`, or starts it. One that has failed is tried again, since a download may work now.
@@ -81,13 +81,19 @@ impl Builds {
 
     /// Passes the catalog's changes on. The update of a function that works waits for its build, and is dropped if that
     /// fails, so the last good version keeps serving. Any other function is passed on at once, and its pods wait.
-    pub async fn hold_updates(&self, mut catalog: mpsc::Receiver<Vec<Change>>, executor: mpsc::Sender<Vec<Change>>) {
+    pub async fn hold_updates(
+        &self,
+        mut catalog: mpsc::Receiver<Vec<Change>>,
+        executor: mpsc::Sender<Vec<Change>>,
+        debug: Option<&DebugSettings>,
+    ) {
         let mut updates = Updates::default();
         let mut is_first = true;
+        let adjust = |change| if let Some(debug) = debug { debug.adjust(change) } else { change };
         loop {
             let changes = tokio::select! {
                 batch = catalog.recv() => match batch {
-                    Some(batch) => batch.into_iter().filter(|change| updates.take(change, self)).collect(),
+                    Some(batch) => batch.into_iter().map(adjust).filter(|change| updates.take(change, self)).collect(),
                     None => return,
                 },
                 Some((key, outcome)) = updates.building.next() => Vec::from_iter(updates.built(key, &outcome)),

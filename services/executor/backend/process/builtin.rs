@@ -40,6 +40,7 @@ const FILES: &[(&str, &str)] = embed![
     "node/libraries.cjs",
     "node/loader.cjs",
     "node/modules.cjs",
+    "node/node_path.mjs",
     "php/host.php",
     "php/tapline_forms.php",
     "php/tapline_function.php",

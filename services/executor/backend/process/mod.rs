@@ -5,6 +5,7 @@
 mod binary;
 mod builds;
 mod builtin;
+mod debug;
 mod go;
 mod launcher;
 mod libraries;
@@ -34,6 +35,7 @@ use tracing::info_span;
 
 use self::{
     builds::Builds,
+    debug::Debugger,
     launcher::{Launcher, Priority},
     originals::Originals,
     pool::Pool,
@@ -42,7 +44,7 @@ use self::{
     scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
-pub(crate) use self::{libraries::Libraries, settings::Settings};
+pub(crate) use self::{debug::DebugSettings, libraries::Libraries, settings::Settings};
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     build::Artifact,
@@ -50,7 +52,7 @@ use crate::{
     contract::{FunctionConfig, Key, PodName},
     fetcher::{self, Fetcher, LoadError},
     supervisor,
-    telemetry::traces::step,
+    telemetry::{logs, traces::step},
 };
 
 /// How many workers one start may try, if those that it takes from the pool turn out to be dead.
@@ -97,7 +99,9 @@ impl ProcessBackend {
     pub fn build_updates(&self, catalog: mpsc::Receiver<Vec<Change>>) -> mpsc::Receiver<Vec<Change>> {
         let (sender, built) = mpsc::channel(1);
         let shared = self.0.clone();
-        supervisor::spawn("builds", async move { shared.builds.hold_updates(catalog, sender).await });
+        supervisor::spawn("builds", async move {
+            shared.builds.hold_updates(catalog, sender, shared.settings.debug.as_ref()).await
+        });
         built
     }
 }
@@ -167,7 +171,7 @@ impl Backend for ProcessBackend {
 impl Shared {
     fn worker_spec(&self, environment: &Arc<Environment>) -> Result<WorkerSpec, StartError> {
         let runtime = Runtime::of(environment, &self.settings.runtimes)?;
-        Ok(WorkerSpec { runtime, environment: environment.clone(), settings: self.settings.clone() })
+        Ok(WorkerSpec { runtime, environment: environment.clone(), settings: self.settings.clone(), debugger: None })
     }
 
     async fn specialize(
@@ -176,7 +180,7 @@ impl Shared {
         code: &Code,
         hooks: &StartHooks,
     ) -> Result<Worker, StartError> {
-        let spec = self.worker_spec(&code.environment)?;
+        let mut spec = self.worker_spec(&code.environment)?;
         let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
         let deadline = Instant::now() + limit;
         let timed_out = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
@@ -188,6 +192,13 @@ impl Shared {
             }
             None => None,
         };
+        if let Some(debug) = self.settings.debug.as_ref().filter(|debug| debug.function == *function.meta.key()) {
+            spec.debugger = Some(Debugger::new(debug, spec.runtime.language(), code, artifact.as_deref()));
+            // The worker from before a save holds the debugger's port, and may stand at a breakpoint for ever.
+            let specialized = self.specialized.lock();
+            let earlier = specialized.values().filter(|(_, pod)| pod.function == debug.function);
+            earlier.for_each(|(worker, _)| worker.stop(Duration::ZERO));
+        }
         let mut tried = 0;
         loop {
             // Fetch first, so that a package which cannot be fetched does not use up a worker.
@@ -200,7 +211,7 @@ impl Shared {
                     .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
             (hooks.on_pod_taken)();
             tried += 1;
-            let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, function, code)))
+            let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, &spec, function, code)))
                 .await
                 .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
             match loaded {
@@ -222,14 +233,14 @@ impl Shared {
 
     async fn generic_worker(&self, spec: &WorkerSpec, function: &Key) -> Result<Worker, StartError> {
         let Environment { key, revision, .. } = &*spec.environment;
-        let pooled =
-            self.pools.lock().get(key).filter(|pool| pool.revision == *revision).map(|pool| pool.take(function));
+        let fits = |pool: &&Pool| pool.revision == *revision && spec.debugger.is_none();
+        let pooled = self.pools.lock().get(key).filter(fits).map(|pool| pool.take(function));
         if let Some(pooled) = pooled
             && let Ok(worker) = pooled.await
         {
             return worker;
         }
-        // The environment changed or went away since this start began.
+        // The worker is to be debugged, or the environment changed or went away since this start began.
         self.launcher.launch(spec, Priority::Awaited).await
     }
 
@@ -254,15 +265,29 @@ impl Shared {
 }
 
 /// Loads the function into the worker. `NoPod` means that the worker failed before it saw the function.
-async fn load(staged: WorkerFolder, worker: &Worker, function: &FunctionConfig, code: &Code) -> Result<(), StartError> {
+async fn load(
+    staged: WorkerFolder,
+    worker: &Worker,
+    spec: &WorkerSpec,
+    function: &FunctionConfig,
+    code: &Code,
+) -> Result<(), StartError> {
     staged.move_into(worker.folders.clone()).await?;
-    let originals = Originals::of(&code.archive, &worker.folders.target(&code.environment));
+    let copy = worker.folders.target(&code.environment);
+    let originals = Originals::of(&code.archive, &copy);
     let cannot_write = |error| StartError::NoPod(format!("cannot prepare a worker's folder: {error}"));
     originals.write(&worker.folders).await.map_err(cannot_write)?;
     // This comes before the call, since loading runs the function's own code, which may print.
     worker.output.attribute_to(function.meta.key().clone(), originals);
-    match fetcher::load(worker.address, &worker.folders, &function.meta, code).await {
-        Ok(()) => Ok(()),
+    let loaded = match spec.debugger.as_ref().and_then(|debugger| debugger.real_path.as_deref()) {
+        Some(path) => fetcher::load_from(worker.address, Some(path), &function.meta, code).await,
+        None => fetcher::load(worker.address, &worker.folders, &function.meta, code).await,
+    };
+    match loaded {
+        Ok(()) => {
+            spec.debugger.iter().for_each(|it| logs::announce(&it.instructions(function.meta.key(), &copy)));
+            Ok(())
+        }
         Err(error @ LoadError::Unreachable(_)) => Err(StartError::NoPod(error.to_string())),
         Err(error @ LoadError::Refused { .. }) => {
             Err(StartError::Load(worker.output.with_original_paths(error.to_string())))

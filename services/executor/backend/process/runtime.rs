@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use tokio::process::Command;
 
-use super::{Settings, builtin, originals::Originals, scratch::WorkerFolder};
+use super::{Settings, builtin, debug::Debugger, originals::Originals, scratch::WorkerFolder};
 use crate::{
     catalog::{Environment, Language},
     executor::backend::StartError,
@@ -18,6 +18,10 @@ pub(super) enum Runtime {
 }
 
 impl Runtime {
+    pub fn language(&self) -> Option<Language> {
+        if let Self::BuiltIn(language) = self { Some(*language) } else { None }
+    }
+
     pub fn of(environment: &Environment, commands: &BTreeMap<String, String>) -> Result<Self, StartError> {
         let Environment { key, image, .. } = environment;
         let command = commands.get(&key.to_string()).or_else(|| commands.get(key.name.as_str()));
@@ -37,6 +41,8 @@ pub(super) struct WorkerSpec {
     pub environment: Arc<Environment>,
     pub runtime: Runtime,
     pub settings: Arc<Settings>,
+    /// Set only for the one worker of a function that is debugged.
+    pub debugger: Option<Debugger>,
 }
 
 impl WorkerSpec {
@@ -44,9 +50,8 @@ impl WorkerSpec {
     pub async fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
-                let mut command = builtin::command(*language, hosts, &self.settings, &self.environment.variables)
-                    .await
-                    .map_err(|error| StartError::Load(format!("{error:#}")))?;
+                let host = self.host(*language, hosts).await;
+                let mut command = host.map_err(|error| StartError::Load(format!("{error:#}")))?;
                 command.current_dir(&folder.path).env(builtin::ORIGINALS_VARIABLE, Originals::file(&folder.folders));
                 command
             }
@@ -71,6 +76,14 @@ impl WorkerSpec {
             command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
         }
         Ok(command)
+    }
+
+    async fn host(&self, language: Language, hosts: &Path) -> anyhow::Result<Command> {
+        let host = builtin::command(language, hosts, &self.settings, &self.environment.variables).await?;
+        match &self.debugger {
+            Some(debugger) => debugger.wrap(host, hosts, &self.settings).await,
+            None => Ok(host),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::libraries::Libraries;
+use super::{debug::DebugSettings, libraries::Libraries};
 use crate::catalog::Variables;
 
 #[derive(Default)]
@@ -16,4 +16,5 @@ pub(crate) struct Settings {
     pub libraries: Libraries,
     /// Every worker gets these, unless its Environment sets them.
     pub variables: Variables,
+    pub debug: Option<DebugSettings>,
 }
