@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::builds::{PATH, project};
-use crate::harness::{Fixture, Process, Service, reserved_port, run_to_end, until_within, with_timeout};
+use crate::harness::{Fixture, Process, Service, reserved_port, run_to_end, until, until_within, with_timeout};
 
 /// A client of the Debug Adapter Protocol, which debugpy and Delve speak.
 struct Adapter {
@@ -124,7 +124,12 @@ async fn node_stops_at_a_breakpoint() {
     let fixture = project("node", "index", "", &[("index.js", code), ("package.json", manifest)]);
     let (tapline, address) = start(&fixture).await;
     let mut inspect = Process::spawn(Command::new("node").args(["inspect", &address.to_string()]));
-    inspect.until_logged("ok").await;
+    // It drops what is typed before its prompt appears.
+    until("the prompt", async || {
+        inspect.write_line("6 * 7");
+        inspect.log().contains("42\n")
+    })
+    .await;
     inspect.write_line(&format!("setBreakpoint('{}', 4)", real_path(&fixture, "index.js")));
     inspect.until_logged("> *4 +return").await;
     let call = tapline.get(PATH).start();

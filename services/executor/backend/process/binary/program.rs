@@ -62,7 +62,8 @@ impl Program {
             [b'#', b'!', ..] => Kind::Shebang,
             _ => Kind::ShellScript,
         };
-        if metadata.permissions().mode() & 0o111 == 0 {
+        // A file outside the volume is the author's own, and stays as it is.
+        if metadata.permissions().mode() & 0o111 == 0 && path.starts_with(userfunc) {
             // Zips often lose the execute bit. If it cannot be set, a script can still be run by the shell.
             let _ = fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).await;
         }
