@@ -25,6 +25,18 @@ fn empty_folder(name: &str) -> PathBuf {
     folder
 }
 
+/// Copies the dependencies that were built for the tests, which saves minutes. Tapline itself is left out.
+async fn reuse_dependencies() {
+    let target = build_folder().join("target/debug");
+    if !target.exists() {
+        fs::create_dir_all(&target).unwrap();
+        let copy =
+            r#"tar -c --format=posix --exclude='*tapline*' --exclude='e2e-*' deps build .fingerprint | tar -xC "$0""#;
+        let built = Path::new(env!("CARGO_BIN_EXE_tapline")).with_file_name("");
+        run_ok(Command::new("sh").args(["-c", copy]).arg(target).current_dir(built)).await;
+    }
+}
+
 /// Its target folder is not the tests' own, where it would replace the binary under test.
 async fn cargo(arguments: &[&str]) {
     let mut cargo = Command::new(env!("CARGO"));
@@ -83,6 +95,7 @@ async fn from_a_git_url() {
 #[tokio::test]
 #[ignore = "needs cargo install, git and some minutes"]
 async fn from_the_package_and_from_a_git_url() {
+    reuse_dependencies().await;
     from_the_package().await;
     from_a_git_url().await;
 }
