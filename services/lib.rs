@@ -13,6 +13,8 @@ mod fair;
 mod fetcher;
 mod kubernetes;
 mod net;
+#[allow(dead_code, unused_imports)]
+mod oci;
 mod router;
 mod signature;
 mod subprocess;

@@ -14,7 +14,10 @@ use k8s_openapi::api::{
 };
 
 use super::{Language, literals::StoredLiteral};
-use crate::contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid};
+use crate::{
+    contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid},
+    oci::{Access, Reference},
+};
 
 /// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
 ///
@@ -206,10 +209,23 @@ pub(crate) enum Archive {
         /// Lower-case hex.
         sha256: Option<String>,
     },
+    Oci(Arc<OciPackage>),
     /// The one regular file that an `ArchiveUploadSpec` matched. It may be a zip.
     File(PathBuf),
     /// The files that an `ArchiveUploadSpec` matched, by their relative path in the package.
     Tree(Arc<BTreeMap<PathBuf, PathBuf>>),
+}
+
+/// A package that is an image in a registry.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct OciPackage {
+    pub image: Reference,
+    /// The folder of the image that holds the code. It is empty for the image's root.
+    pub sub_path: PathBuf,
+    /// The names of Secrets in the Package's namespace.
+    pub pull_secrets: Vec<String>,
+    /// In a function's `Code`, it has the logins that those Secrets hold for the image.
+    pub access: Access,
 }
 
 /// A Secret or a ConfigMap.

@@ -18,6 +18,7 @@ use super::{
     pods::Pods,
     policies::Policies,
     project::Project,
+    registries::InsecureRegistries,
     scope::Scope,
     tls::Certificates,
 };
@@ -75,6 +76,8 @@ pub(super) struct SharedFlags {
     pub policies: Policies,
     #[command(flatten)]
     pub runtimes: Runtimes,
+    #[command(flatten)]
+    pub registries: InsecureRegistries,
 }
 
 impl SharedFlags {
@@ -108,6 +111,7 @@ impl Executor {
             let candidate = Candidate {
                 scope: self.scope.resolve()?,
                 pods: &self.pods,
+                insecure_registries: self.shared.registries.get()?,
                 pod_limits: self.shared.pod_limits.get(),
                 policies: self.shared.policies.get(),
                 ingresses: &self.ingresses,
@@ -118,7 +122,9 @@ impl Executor {
             return candidate.serve(listener, &stop).await;
         };
         ensure!(!self.ingresses.are_wanted, "--ingresses needs a cluster, and cannot be used with --specs");
-        let (backend, catalog) = Project::open(specs, &self.shared.runtimes)?.start()?;
+        let mut project = Project::open(specs, &self.shared.runtimes)?;
+        project.settings.insecure_registries = self.shared.registries.get()?;
+        let (backend, catalog) = project.start()?;
         let executor = self.shared.executor(backend);
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {

@@ -29,6 +29,7 @@ use crate::{
 pub(super) struct Candidate<'a> {
     pub scope: Scope,
     pub pods: &'a Pods,
+    pub insecure_registries: Vec<String>,
     pub pod_limits: PodLimits,
     pub policies: PolicyDefaults,
     pub ingresses: &'a Ingresses,
@@ -72,7 +73,7 @@ impl Candidate<'_> {
             client.context("cannot find a cluster (set KUBECONFIG, or give --specs DIR to run without one)")?;
         let client = with_deadline(client, REQUEST_TIMEOUT);
         // This checks the settings. Bad ones must stop a standby too, or a rolling update would make it the leader.
-        self.pods.backend(client.clone(), &self.scope).await?;
+        self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
         Ok(client)
     }
 
@@ -89,7 +90,7 @@ impl Candidate<'_> {
         let mut started = None;
         let serve = async {
             let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
-            let backend = self.pods.backend(client.clone(), &self.scope).await?;
+            let backend = self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
             let executor = &*started.insert(executor.with_policies(self.policies));
             let installation = self.pods.installation(&client)?;

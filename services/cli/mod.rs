@@ -15,6 +15,7 @@ mod pods;
 mod policies;
 mod process;
 mod project;
+mod registries;
 mod replay;
 mod router;
 mod run;
@@ -61,7 +62,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve a spec folder on this machine, and reload it on save
+    /// Make a project: a folder with specs/, as `fission spec init` does
     #[command(after_help = "Examples:
   tapline run my-project
   tapline run my-project --listen 9000 --runtime go=./server")]

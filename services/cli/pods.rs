@@ -81,7 +81,12 @@ impl Pods {
         Ok(Installation { instance: self.instance.clone(), namespace })
     }
 
-    pub async fn backend(&self, client: kube::Client, scope: &Scope) -> anyhow::Result<Arc<dyn Backend>> {
+    pub async fn backend(
+        &self,
+        client: kube::Client,
+        scope: &Scope,
+        insecure_registries: &[String],
+    ) -> anyhow::Result<Arc<dyn Backend>> {
         let storage_secret = env::var_os("FISSION_INTERNAL_AUTH_SECRET").filter(|secret| !secret.is_empty());
         let config = Config {
             installation: self.installation(&client)?,
@@ -91,6 +96,7 @@ impl Pods {
             builder_accounts: self.builder_accounts,
             storage_secret: storage_secret.map(|secret| secret.into_encoded_bytes()),
             storage_namespace: Namespace::new(&self.fission_namespace)?,
+            insecure_registries: insecure_registries.to_vec(),
         };
         Ok(Arc::new(KubernetesBackend::connect(client, config).await?))
     }

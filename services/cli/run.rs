@@ -57,6 +57,7 @@ impl Run {
             let function = function.with_context(|| format!("--debug {name}"))?;
             project.settings.debug = Some(DebugSettings { function, port: self.debug_port });
         }
+        project.settings.insecure_registries = self.shared.registries.get()?;
         let http = self.routing.listen()?;
         let grpc = self.shared.listen()?;
         let url = reachable(grpc.local_addr()?).to_string().parse()?;

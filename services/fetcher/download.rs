@@ -1,4 +1,4 @@
-//! Downloads archives, and caches those that have a checksum.
+//! Downloads archives and the layers of images, and caches those that have a checksum.
 
 use std::{
     collections::VecDeque,
@@ -8,18 +8,22 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use reqwest::{Client, Url, redirect};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempPath};
-use tokio::{io::AsyncWriteExt, sync::OnceCell};
+use tokio::{io::AsyncWriteExt, sync::OnceCell, time::timeout};
 
-use crate::net;
+use crate::{
+    net,
+    oci::{Access, Reference, RemoteImage},
+};
 
 const MAX_DOWNLOAD_BYTES: u64 = 1 << 30;
-/// The least recently used archive beyond these is deleted.
+const MAX_LAYERS: usize = 256;
+/// The least recently used archive or layer beyond these is deleted.
 const MAX_CACHED_ARCHIVES: usize = 32;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -50,6 +54,27 @@ impl Downloads {
             Some(sha256) => self.entry(url, sha256).file.get_or_try_init(fresh).await.cloned(),
             None => fresh().await,
         }
+    }
+
+    /// Returns the image's layers, the lowest first. The manifest is read each time, since a tag may have moved.
+    pub async fn get_layers(&self, image: &Reference, access: &Access) -> anyhow::Result<Vec<Arc<TempPath>>> {
+        let pull = async {
+            let found = RemoteImage::find(image, access, None).await?;
+            ensure!(found.layers().len() <= MAX_LAYERS, "it has more than {MAX_LAYERS} layers");
+            let bytes = found.layers().iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size.unsigned_abs()));
+            ensure!(bytes <= MAX_DOWNLOAD_BYTES, "its layers are larger than {MAX_DOWNLOAD_BYTES} bytes");
+            let mut files = Vec::new();
+            for layer in found.layers() {
+                let fresh = || async {
+                    let (file, path) = NamedTempFile::with_prefix_in("download-", &self.folder)?.into_parts();
+                    found.read_blob(layer, tokio::fs::File::from_std(file)).await.map(|()| Arc::new(path))
+                };
+                files.push(self.entry(image.registry(), &layer.digest).file.get_or_try_init(fresh).await?.clone());
+            }
+            Ok(files)
+        };
+        let pulled = timeout(TOTAL_TIMEOUT, pull).await.unwrap_or_else(|_| Err(anyhow!("it takes too long")));
+        pulled.with_context(|| format!("cannot pull {image}"))
     }
 
     fn entry(&self, url: &str, sha256: &str) -> Arc<CacheEntry> {

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -17,6 +18,7 @@ use super::{
     identity::{self, KeyPair, SEED_BYTES},
     protocol::{
         self, DRAINED_PATH, FETCH_MICROS, FUNCTION_FAILED, SIGNATURE_HEADERS, SPECIALIZE_PATH, SpecializeError,
+        UNREADABLE_REQUEST,
     },
     runtime::leading_text,
 };
@@ -39,6 +41,7 @@ pub(crate) struct Loader {
     /// Signs downloads from Fission's storagesvc.
     signer: Option<Signer>,
     storage_namespace: Namespace,
+    insecure_registries: Vec<String>,
 }
 
 impl Loader {
@@ -55,12 +58,18 @@ impl Loader {
             keys: KeyPair::from_seed(key)?,
             signer: storage_secret.filter(|secret| !secret.is_empty()).map(|secret| Signer::new(&secret, "storagesvc")),
             storage_namespace: Namespace::new("fission")?,
+            insecure_registries: Vec::new(),
         })
     }
 
     /// Sets the namespace in which storagesvc runs. The default is `fission`.
     pub fn with_storage_in(self, storage_namespace: Namespace) -> Self {
         Self { storage_namespace, ..self }
+    }
+
+    /// Sets the registries that fetchers reach by plain HTTP.
+    pub fn with_insecure_registries(self, insecure_registries: Vec<String>) -> Self {
+        Self { insecure_registries, ..self }
     }
 
     /// The value for `tapline fetcher --loader-key`.
@@ -75,13 +84,18 @@ impl Loader {
         function: &FunctionMeta,
         code: &Code,
     ) -> Result<(), SpecializeError> {
-        let request = protocol::encode(&fetcher.pod_uid, function, code)
+        let mut code = code.clone();
+        if let Archive::Oci(package) = &mut code.archive {
+            let package = Arc::make_mut(package);
+            package.access.allow_insecure(&package.image, &self.insecure_registries);
+        }
+        let request = protocol::encode(&fetcher.pod_uid, function, &code)
             .map_err(|error| SpecializeError::Function(format!("{error:#}")))?;
         let send = || self.send(fetcher, request.clone(), &code.archive);
         let problem = match send.retry(RETRIES).await {
             Ok((StatusCode::OK, _)) => return Ok(()),
             Ok((FUNCTION_FAILED, reason)) => return Err(SpecializeError::Function(reason)),
-            Ok((status, reason)) => format!("{reason} ({status})"),
+            Ok((status, reason)) => explain_refusal(status, &reason, &code.archive),
             Err(error) => format!("{error:#}"),
         };
         Err(SpecializeError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
@@ -144,6 +158,14 @@ impl Loader {
     }
 }
 
+fn explain_refusal(status: StatusCode, reason: &str, archive: &Archive) -> String {
+    if matches!(archive, Archive::Oci(_)) && reason.contains(UNREADABLE_REQUEST) {
+        "it is too old to pull an OCI package; give --fetcher-image (pods.fetcher.image) the executor's version".into()
+    } else {
+        format!("{reason} ({status})")
+    }
+}
+
 /// Says at which step a call failed, followed by the root cause.
 fn explain(error: reqwest::Error) -> anyhow::Error {
     let is_connect = error.is_connect();
@@ -187,6 +209,18 @@ mod tests {
     use super::*;
 
     const MASTER: &[u8] = b"0123456789abcdef0123456789abcdef";
+
+    #[test]
+    fn a_fetcher_that_does_not_know_oci_packages_is_named_as_too_old() {
+        let image = crate::oci::Reference::with_tag("r.example".into(), "a".into(), "1".into());
+        let package =
+            crate::catalog::OciPackage { image, sub_path: "".into(), pull_secrets: vec![], access: Default::default() };
+        let archive = Archive::Oci(Arc::new(package));
+        // Fetchers that are already running answer with these very words.
+        let refusal = "the specialize request is not one that this version reads";
+        assert!(explain_refusal(StatusCode::CONFLICT, refusal, &archive).contains("too old"));
+        assert_eq!(explain_refusal(StatusCode::CONFLICT, "busy", &archive), "busy (409 Conflict)");
+    }
 
     #[test]
     fn only_an_archive_of_the_real_storagesvc_is_signed_for() {

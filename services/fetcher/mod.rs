@@ -7,6 +7,7 @@ mod download;
 #[cfg(test)]
 mod fuzz;
 mod identity;
+mod layers;
 mod loader;
 mod package;
 mod protocol;
@@ -26,10 +27,12 @@ use std::{
 
 use anyhow::{Context, ensure};
 use http::HeaderMap;
+use tempfile::TempPath;
 use tokio::sync::Semaphore;
 
 use self::{
     download::Downloads,
+    layers::ReadLimit,
     writer::{Mode, Quota, Writer},
 };
 pub(crate) use self::{
@@ -39,7 +42,7 @@ pub(crate) use self::{
     runtime::{LoadError, load, load_from},
     sidecar::{Sidecar, SidecarSettings},
 };
-use crate::catalog::{Archive, Code, DataSet, Environment};
+use crate::catalog::{Archive, Code, DataSet, Environment, OciPackage};
 
 /// The most packages being written at once, so that a burst of cold starts leaves blocking threads for others.
 const MAX_PARALLEL_WRITES: usize = 8;
@@ -75,12 +78,23 @@ fn target_name(environment: &Environment) -> &'static Path {
 pub(crate) struct Fetcher {
     downloads: Downloads,
     writes: Arc<Semaphore>,
+    /// `Some` outside a pod, with the registries that are reached by plain HTTP. A pod is told of those with its load.
+    local_insecure_registries: Option<Vec<String>>,
 }
 
 impl Fetcher {
     /// Downloads are kept in `download_folder`, which must exist.
     pub fn new(download_folder: PathBuf) -> Self {
-        Self { downloads: Downloads::new(download_folder), writes: Arc::new(Semaphore::new(MAX_PARALLEL_WRITES)) }
+        Self {
+            downloads: Downloads::new(download_folder),
+            writes: Arc::new(Semaphore::new(MAX_PARALLEL_WRITES)),
+            local_insecure_registries: None,
+        }
+    }
+
+    /// For the user's own machine: an image is also tried with Docker's stored login.
+    pub fn with_docker_logins(self, insecure_registries: Vec<String>) -> Self {
+        Self { local_insecure_registries: Some(insecure_registries), ..self }
     }
 
     /// Writes all that `code` names into the folders, whose parents must exist. An earlier package is replaced.
@@ -113,22 +127,39 @@ impl Fetcher {
             let file = download.insert(self.downloads.get(url, sha256.as_deref(), signature).await?);
             code.archive = Archive::File(file.to_path_buf());
         }
+        let layers = if let Archive::Oci(package) = &code.archive { self.pull(package).await? } else { Vec::new() };
         let permit = self.writes.clone().acquire_owned().await?;
         tokio::task::spawn_blocking(move || {
             let _permit = permit;
             // Dropping the download may delete its file.
             let _download = download;
-            write_all(&code, folders.borrow()).map(|()| folders)
+            write_all(&code, &layers, folders.borrow()).map(|()| folders)
         })
         .await?
     }
+
+    async fn pull(&self, package: &OciPackage) -> anyhow::Result<Vec<Arc<TempPath>>> {
+        let mut access = package.access.clone();
+        if let Some(insecure) = &self.local_insecure_registries {
+            access.allow_insecure(&package.image, insecure);
+            access.add_docker_login(&package.image).await?;
+        }
+        self.downloads.get_layers(&package.image, &access).await
+    }
 }
 
-fn write_all(code: &Code, folders: &Folders) -> anyhow::Result<()> {
+/// `layers` are those of an OCI package.
+fn write_all(code: &Code, layers: &[Arc<TempPath>], folders: &Folders) -> anyhow::Result<()> {
     let target = target_name(&code.environment);
     let mut writer = Writer::new(&folders.userfunc, Quota::DEFAULT)?;
     writer.remove(target)?;
-    package::write(&code.archive, &mut writer, target, code.environment.keep_archive)?;
+    if let Archive::Oci(package) = &code.archive {
+        let layers = Vec::from_iter(layers.iter().map(|layer| -> &Path { layer }));
+        layers::write(&layers, &package.sub_path, &mut writer, target, ReadLimit::DEFAULT)
+            .with_context(|| format!("image {}", package.image))?;
+    } else {
+        package::write(&code.archive, &mut writer, target, code.environment.keep_archive)?;
+    }
     write_data_sets("Secret", &code.secrets, &folders.secrets)?;
     write_data_sets("ConfigMap", &code.config_maps, &folders.configs)
 }

@@ -31,7 +31,7 @@ pub(super) fn write(archive: &Archive, writer: &mut Writer, target: &Path, keep_
                 writer.file(&target.join(contained(relative)?), file, mode)
             })
         }
-        Archive::Url { .. } | Archive::Stored(_) => bail!("the archive has not been downloaded"),
+        Archive::Url { .. } | Archive::Oci(_) | Archive::Stored(_) => bail!("the archive has not been downloaded"),
     }
 }
 

@@ -3,7 +3,7 @@
 //! Pods outlive an upgrade, so paths never change, fields are only ever added, and unknown fields are ignored.
 //! A fetcher recognizes a retry by its body, so what differs between attempts, such as a signature, goes in headers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -12,8 +12,9 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalog::{Archive, Code, DataSet, Environment, Variables},
+    catalog::{Archive, Code, DataSet, Environment, OciPackage, Variables},
     contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
+    oci::{Access, Reference},
     signature::{SIGNATURE, TIMESTAMP},
 };
 
@@ -34,6 +35,8 @@ pub(super) const DRAINED_PATH: &str = "/v1/drained";
 pub(super) const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// The status with which a fetcher says that the function is at fault, so that another pod would fail too.
 pub(super) const FUNCTION_FAILED: StatusCode = StatusCode::UNPROCESSABLE_ENTITY;
+/// What a fetcher of any version answers to a request that it cannot parse.
+pub(super) const UNREADABLE_REQUEST: &str = "the specialize request is not one that this version reads";
 /// A response header with the time that fetching and writing the files took. It is absent if that step failed.
 pub(super) const FETCH_MICROS: &str = "tapline-fetch-micros";
 /// The request headers that a fetcher passes on when it downloads the package.
@@ -77,7 +80,25 @@ struct ObjectKey {
 #[serde(rename_all = "snake_case")]
 enum Package {
     Base64(String),
-    Download { url: String, sha256: Option<String> },
+    Download {
+        url: String,
+        sha256: Option<String>,
+    },
+    /// The image's name comes in parts, which spares each pod the time and the memory that parsing it takes.
+    Oci {
+        registry: String,
+        repository: String,
+        version: Version,
+        sub_path: PathBuf,
+        access: Access,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Version {
+    Tag(String),
+    Digest(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,6 +126,16 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
         package: match &code.archive {
             Archive::Literal(bytes) => Package::Base64(BASE64_STANDARD.encode(bytes)),
             Archive::Url { url, sha256 } => Package::Download { url: url.clone(), sha256: sha256.clone() },
+            Archive::Oci(package) => Package::Oci {
+                registry: package.image.registry().into(),
+                repository: package.image.repository().into(),
+                version: match package.image.digest() {
+                    Some(digest) => Version::Digest(digest.into()),
+                    None => Version::Tag(package.image.tag().unwrap_or("latest").into()),
+                },
+                sub_path: package.sub_path.clone(),
+                access: package.access.clone(),
+            },
             Archive::Stored(_) => bail!("the package's literal has not been read"),
             Archive::File(_) | Archive::Tree(_) => bail!("a pod cannot load files of the executor's machine"),
         },
@@ -121,8 +152,7 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
 
 pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, Code)> {
     // The parser's error is dropped, because it could quote a secret.
-    let request: SpecializeRequest =
-        serde_json::from_slice(bytes).ok().context("the specialize request is not one that this version reads")?;
+    let request: SpecializeRequest = serde_json::from_slice(bytes).ok().context(UNREADABLE_REQUEST)?;
     ensure!(request.pod_uid == pod.as_str(), "the specialize request is for another pod");
     let function = FunctionMeta::new(
         Namespace::new(request.function.namespace)?,
@@ -148,6 +178,13 @@ pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, C
         archive: match request.package {
             Package::Base64(text) => Archive::Literal(BASE64_STANDARD.decode(text)?.into()),
             Package::Download { url, sha256 } => Archive::Url { url, sha256 },
+            Package::Oci { registry, repository, version, sub_path, access } => {
+                let image = match version {
+                    Version::Tag(tag) => Reference::with_tag(registry, repository, tag),
+                    Version::Digest(digest) => Reference::with_digest(registry, repository, digest),
+                };
+                Archive::Oci(Arc::new(OciPackage { image, sub_path, pull_secrets: Vec::new(), access }))
+            }
         },
         entry_point: request.entry_point,
         secrets: request.secrets.into_iter().map(data_set).collect::<Result<_, _>>()?,

@@ -1,7 +1,7 @@
 //! Writes files below one folder, and nowhere else.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File, Metadata, Permissions},
     io::{self, ErrorKind, Read},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Component, Path, PathBuf},
@@ -59,15 +59,48 @@ impl Writer {
         Ok(Self { root: root.to_owned(), quota, entries: 0, bytes: 0 })
     }
 
-    /// Removes a file or folder, if it is there.
+    /// Removes a file, a link or a folder, if it is there.
     pub fn remove(&self, relative: &Path) -> anyhow::Result<()> {
         let path = self.root.join(contained(relative)?);
-        match fs::symlink_metadata(&path) {
-            Ok(found) if found.is_dir() => fs::remove_dir_all(&path),
-            Ok(_) => fs::remove_file(&path),
-            Err(_) => Ok(()),
+        match self.metadata(relative) {
+            Some(found) if found.is_dir() => fs::remove_dir_all(&path),
+            Some(_) => fs::remove_file(&path),
+            None => Ok(()),
         }
         .with_context(|| format!("cannot replace {relative:?}"))
+    }
+
+    pub fn is_folder(&self, relative: &Path) -> bool {
+        self.metadata(relative).is_some_and(|found| found.is_dir())
+    }
+
+    /// What is in a folder, by paths that begin with `relative`. Anything else has nothing in it.
+    pub fn children(&self, relative: &Path) -> io::Result<Vec<PathBuf>> {
+        if !self.is_folder(relative) {
+            return Ok(Vec::new());
+        }
+        fs::read_dir(self.root.join(relative))?.map(|entry| Ok(relative.join(entry?.file_name()))).collect()
+    }
+
+    /// Copies a file that has been written.
+    pub fn copy(&mut self, from: &Path, to: &Path) -> anyhow::Result<()> {
+        let original = self.metadata(from).filter(Metadata::is_file).context("its original is not a regular file")?;
+        let content = File::open(self.root.join(from))?;
+        self.file(to, content, Mode::of(original.permissions().mode()))
+    }
+
+    /// `None` if nothing is at this path, or if it can only be reached through a link.
+    fn metadata(&self, relative: &Path) -> Option<Metadata> {
+        let mut path = self.root.clone();
+        let mut found = fs::metadata(&path).ok()?;
+        for part in &contained(relative).ok()? {
+            if !found.is_dir() {
+                return None;
+            }
+            path.push(part);
+            found = fs::symlink_metadata(&path).ok()?;
+        }
+        Some(found)
     }
 
     /// Fails if this much more would pass the quota.

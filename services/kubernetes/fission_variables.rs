@@ -43,7 +43,6 @@ pub(crate) const IGNORED_ELSEWHERE: &[Variable] = &[
     ("DISABLE_OWNER_REFERENCES", &["false"], "Tapline deletes its own objects"),
     ("SERVICEACCOUNT_CHECK_INTERVAL", &["0"], "Tapline makes no fission-fetcher or fission-builder account"),
     ("HTTP_PROXY", &[], "the router dials pods directly"),
-    ("FETCHER_ALLOW_INSECURE_REGISTRIES", &[], "OCI packages are not supported"),
 ];
 
 /// Tapline has these settings too, but they must be set again in its own chart.
@@ -59,6 +58,7 @@ pub(crate) const NOT_CARRIED_OVER: &[Variable] = &[
     ("FETCHER_MINMEM", &["16Mi"], SIDECAR),
     ("FETCHER_MAXCPU", &[], SIDECAR),
     ("FETCHER_MAXMEM", &[], SIDECAR),
+    ("FETCHER_ALLOW_INSECURE_REGISTRIES", &[], "set pods.fetcher.insecureRegistries"),
     ("OTEL_EXPORTER_OTLP_ENDPOINT", &[], "set the values under traces"),
     ("JWT_SIGNING_KEY", &[], "set router.auth, or Tapline serves callers without a token"),
 ];

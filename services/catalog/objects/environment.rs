@@ -22,6 +22,8 @@ pub(in crate::catalog) struct EnvironmentSpec {
     pub pool_size: u32,
     pub image: String,
     pub keep_archive: bool,
+    /// `imagepullsecret`, which may be empty.
+    pub pull_secret: String,
     pub variables: VariablesSpec,
     pub host: Option<Language>,
     pub build_command: String,
@@ -93,6 +95,7 @@ impl EnvironmentSpec {
             pool_size: if version < 3 { DEFAULT_POOL_SIZE } else { pool_size },
             image: spec.get("runtime.image")?.text()?,
             keep_archive: spec.get("keeparchive")?.flag()?,
+            pull_secret: spec.get("imagepullsecret")?.text()?,
             variables: VariablesSpec::parse(&containers, key.namespace.as_str())?,
             ..Self::default()
         })

@@ -5,6 +5,7 @@ mod data;
 mod environment;
 mod field;
 mod function;
+mod oci;
 mod package;
 mod pod_policy;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Id, Parsed};
+use super::{Field, Id, Parsed, oci};
 use crate::catalog::{
     Archive,
     digest::{Digest, Hasher},
@@ -38,6 +38,7 @@ pub(in crate::catalog) struct Content {
 impl Package {
     /// In a spec folder, a source is built unless there is a deployment archive.
     pub(super) fn parse(spec: &Field) -> Parsed<Self> {
+        refuse_oci_source(spec)?;
         Ok(match (parse_archive(&spec.get("deployment")?)?, parse_archive(&spec.get("source")?)?) {
             (Some(deployment), _) => deployment,
             (None, Some(source)) => Self::Source(Box::new(source), spec.get("buildcmd")?.text()?),
@@ -61,6 +62,7 @@ impl Package {
 
     /// On a cluster, only an archive that a builder has finished can run.
     pub(super) fn parse_from_cluster(root: &Field) -> Parsed<Self> {
+        refuse_oci_source(&root.get("spec")?)?;
         let status = root.get("status.buildstatus")?;
         let deployment = root.get("spec.deployment")?;
         let has_source = root.get("spec.source.literal")?.is_set() || root.get("spec.source.url")?.is_set();
@@ -86,10 +88,6 @@ impl Package {
     }
 
     fn deployed(deployment: &Field) -> Parsed<Self> {
-        let is_image = deployment.get("oci")?.entries()?.iter().any(|(_, field)| field.is_set());
-        if is_image || deployment.get("url")?.text()?.starts_with("oci://") {
-            return Ok(Self::Unusable("is an OCI image, which is not supported; use a literal or a URL"));
-        }
         Ok(match parse_archive(deployment)? {
             Some(Self::Upload(_)) => {
                 Self::Unusable("has an archive:// URL, which names local files; upload them with `fission spec apply`")
@@ -99,8 +97,22 @@ impl Package {
     }
 }
 
-/// As in Fission's fetcher, `type` is not consulted and a literal wins.
+fn refuse_oci_source(spec: &Field) -> Parsed<()> {
+    if oci::is_set(&spec.get("source")?)? {
+        return Err(spec.get("source.oci")?.error("is not allowed: only a deployment can be an image"));
+    }
+    Ok(())
+}
+
+/// As in Fission's fetcher, `type` does not choose among the fields, and a literal wins over a URL.
 fn parse_archive(archive: &Field) -> Parsed<Option<Package>> {
+    if oci::is_set(archive)? {
+        let package = oci::parse(archive)?;
+        let sub_path = package.sub_path.as_os_str().as_encoded_bytes();
+        // The pull Secrets are left out, since other credentials do not make other code.
+        let digest = Hasher::default().add("oci").add(package.image.whole()).add(sub_path).finish();
+        return Ok(Some(Package::Ready(Content { archive: Archive::Oci(package.into()), digest })));
+    }
     let literal = archive.get("literal")?;
     let url_field = archive.get("url")?;
     if literal.is_set() {
@@ -110,7 +122,11 @@ fn parse_archive(archive: &Field) -> Parsed<Option<Package>> {
     }
     let url = url_field.text()?.trim().to_owned();
     match url.split_once("://") {
+        None if url.is_empty() && archive.get("type")?.text()? == "oci" => {
+            Err(archive.get("oci.image")?.error("is required"))
+        }
         None if url.is_empty() => Ok(None),
+        Some(("oci", _)) => Err(url_field.error("cannot name an image: put that in oci.image")),
         Some(("archive", name)) => Ok(Some(Package::Upload(Id::upload(name, &url_field)?))),
         Some((scheme, _)) if ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) => {
             let sha256 = sha256(&archive.get("checksum")?)?;

@@ -172,3 +172,35 @@ fn only_a_function_needs_a_generation() {
     assert_eq!(Version::read(Kind::Secret, &document).unwrap().generation.get(), 1);
     assert!(Version::read(Kind::Function, &document).is_err());
 }
+
+#[test]
+fn an_oci_package_is_pulled_by_its_digest_and_only_valid_combinations_are_taken() {
+    let digest = format!("sha256:{}", "ab".repeat(32));
+    let parse = |spec: &str| {
+        let spec: serde_json::Value = serde_saphyr::from_str(&format!("{{{}}}", spec.replace("SUM", &digest))).unwrap();
+        Package::parse(&Field::root(&spec)).map_err(|error| error.to_string())
+    };
+    let valid =
+        "deployment: {oci: {image: 'r.example/a:1', digest: 'SUM', subPath: b/c/, imagePullSecrets: [{name: s}]}}";
+    let Ok(Package::Ready(Content { archive: Archive::Oci(package), .. })) = parse(valid) else { panic!() };
+    assert_eq!(package.image.whole(), format!("r.example/a:1@{digest}"));
+    assert_eq!((package.sub_path.to_str(), &package.pull_secrets[..]), (Some("b/c"), &["s".to_owned()][..]));
+    assert!(matches!(parse("deployment: {literal: aGk, oci: {image: ''}}"), Ok(Package::Ready(_))));
+    for (spec, field) in [
+        ("deployment: {oci: {image: a}, url: 'http://a/b'}", "deployment.url "),
+        ("deployment: {oci: {image: a}, literal: aGk}", "deployment.literal "),
+        ("deployment: {url: 'oci://r.example/a'}", "deployment.url "),
+        ("deployment: {type: oci}", "deployment.oci.image "),
+        ("deployment: {oci: {subPath: a}}", "deployment.oci.image "),
+        ("deployment: {oci: {image: 'https://r.example/a'}}", "deployment.oci.image "),
+        ("deployment: {oci: {image: 'a@SUM', digest: 'SUM'}}", "deployment.oci.digest "),
+        ("deployment: {oci: {image: a, digest: 'sha256:AB'}}", "deployment.oci.digest "),
+        ("deployment: {oci: {image: a, subPath: /b}}", "deployment.oci.subPath "),
+        ("deployment: {oci: {image: a, subPath: b/../..}}", "deployment.oci.subPath "),
+        ("deployment: {oci: {image: a, imagePullSecrets: [{name: b/c}]}}", "deployment.oci.imagePullSecrets[0].name "),
+        ("source: {oci: {image: a}}", "source.oci "),
+    ] {
+        let error = parse(spec).unwrap_err();
+        assert!(error.starts_with(field), "{spec}: {error}");
+    }
+}

@@ -38,6 +38,7 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Package, "spec", "buildcmd deployment environment source"),
     (Kind::Package, "spec.deployment", "checksum literal oci type url"),
     (Kind::Package, "spec.deployment.checksum", "sum type"),
+    (Kind::Package, "spec.deployment.oci", "digest image imagePullSecrets subPath"),
     (Kind::Package, "spec.source", "checksum literal oci type url"),
     (Kind::Package, "spec.source.checksum", "sum type"),
     (
@@ -91,16 +92,11 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             note(sharing, text(sharing) != "single", "is served as single: each function has its own pods");
             note("spec.runtime.podspec.ephemeralContainers", true, "is ignored: no pod can be created with them");
         }
-        Kind::Package => {
-            for path in ["spec.deployment.oci", "spec.source.oci"] {
-                note(path, true, "is not supported: use a literal or a URL");
-            }
-        }
         Kind::Trigger => {
             let outcome = "is not supported: the trigger is served, but no HTTPRoute or Ingress is made for it";
             note("spec.routeConfig", true, outcome);
         }
-        Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+        Kind::Package | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
     if kind == Kind::Function
         && let Err(error) = parse_provisioned(&root)

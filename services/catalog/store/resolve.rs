@@ -5,11 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{ResolveError, Store, variables};
 use crate::{
     catalog::{
-        Build, BuilderSettings, Code, DataSet, Environment, Function, Language, NoCode, Severity, Variables, Workload,
+        Archive, Build, BuilderSettings, Code, DataSet, Environment, Function, Language, NoCode, OciPackage, Severity,
+        Variables, Workload,
         digest::Hasher,
         objects::{Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, Version},
     },
     contract::{FunctionConfig, FunctionMeta, Key},
+    oci::logins_in_pull_secret,
 };
 
 impl ResolveError {
@@ -174,14 +176,44 @@ impl<'a> Resolver<'a> {
         // Both are looked for even if one fails, so that all the missing data is fetched at once.
         let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
         let config_maps = self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher);
+        let archive = match &content.archive {
+            Archive::Oci(package) => Archive::Oci(Arc::new(self.with_logins(package, key, &environment.key))),
+            archive => archive.clone(),
+        };
         Ok(Code {
             environment,
-            archive: content.archive.clone(),
+            archive,
             entry_point: spec.entry_point.clone(),
             secrets: secrets?,
             config_maps: config_maps?,
             build,
         })
+    }
+
+    /// Adds the logins of the package's pull Secrets, and then of the Environment's.
+    ///
+    /// They are not hashed, so a new password replaces no pod. A Secret that cannot be used is no fault either, as for
+    /// a kubelet: the image may be public, and the pods that have it go on serving.
+    fn with_logins(&mut self, package: &OciPackage, function: &Key, environment: &Key) -> OciPackage {
+        let mut names = package.pull_secrets.clone();
+        // A shared Environment's Secret would let every tenant pull all that its owner can.
+        if environment.namespace == function.namespace
+            && let Some(Object::Environment(spec)) = self.find(&Kind::Environment.id(environment))
+            && !names.contains(&spec.pull_secret)
+        {
+            names.push(spec.pull_secret.clone());
+        }
+        let mut package = package.clone();
+        // An empty name is no valid key.
+        for key in names.iter().flat_map(|name| Key::new(function.namespace.as_str(), name)) {
+            let id = Kind::Secret.id(&key);
+            match self.find_data(&id).map(|data| logins_in_pull_secret(&data.set.entries, &package.image)) {
+                Some(Ok(logins)) => package.access.logins.extend(logins),
+                Some(Err(problem)) => package.access.problems.push(format!("{id} {problem}")),
+                None => package.access.problems.push(self.unavailable(&id).message),
+            }
+        }
+        package
     }
 
     fn find_environment(&mut self, function: &Key, environment: &Key) -> Result<Arc<Environment>, ResolveError> {

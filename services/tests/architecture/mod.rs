@@ -19,6 +19,7 @@ const CRATE_ORDER: &[&str] = &[
     "fetcher",
     "toolchain",
     "catalog",
+    "oci",
     "kubernetes",
     "telemetry",
     "net",

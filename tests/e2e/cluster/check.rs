@@ -85,11 +85,11 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
     if has_v1_27_fields(&cluster).await {
         let image = Function::new("image");
         cluster.apply(&image).await;
-        let deployment = json!({"type": "oci", "literal": null, "oci": {"image": "example.com/code:1"}});
+        let deployment = json!({"type": "oci", "literal": null, "oci": {"image": "example.com/Code:1"}});
         cluster.api.patch(&path_of(&image.package_object()), json!({"spec": {"deployment": deployment}})).await;
         let gateway = json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "edge"}]}});
         cluster.api.apply(&Trigger::url("/g/w", &sound).with("routeConfig", gateway).object("gateway")).await;
-        expected.push("error: Function default/image: Package default/image is an OCI image");
+        expected.push("Package default/image: spec.deployment.oci.image is no valid name");
         expected.push("warning: HTTPTrigger default/gateway: spec.routeConfig");
     }
 

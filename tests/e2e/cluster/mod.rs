@@ -14,6 +14,7 @@ mod ingresses_and_status;
 mod migration;
 mod namespaces;
 mod node;
+mod oci;
 mod pod_failures;
 mod pod_spec;
 mod replicas;

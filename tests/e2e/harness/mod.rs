@@ -15,6 +15,7 @@ mod objects;
 mod probe;
 mod process;
 mod raw_connection;
+mod registry;
 mod service;
 mod sockets;
 mod wait;
@@ -31,6 +32,7 @@ pub use self::{
     probe::{Probe, SeenRequest},
     process::{Pid, Process},
     raw_connection::RawConnection,
+    registry::Registry,
     service::{Service, tapline, tapline_at},
     sockets::{connect, http2, reserved_port, until_not_listening},
     wait::{eventually, until, until_within, with_timeout},

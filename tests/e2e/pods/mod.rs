@@ -6,6 +6,7 @@ mod fetcher;
 mod hosts;
 mod lifecycle;
 mod loading;
+mod oci;
 mod policies;
 mod replicas;
 mod updates;

@@ -155,7 +155,7 @@ fn a_package_that_cannot_run_says_why() {
         ("spec: {source: {literal: YQ==}}", "has not been built yet"),
         ("spec: {source: {literal: YQ==}}\nstatus: {buildstatus: none}", "has no deployment archive"),
         ("spec: {source: {literal: YQ==}}\nstatus: {buildstatus: failed}", "failed to build"),
-        ("spec: {deployment: {oci: {image: own/code}}}", "OCI image"),
+        ("spec: {source: {oci: {image: own/code}}}", "only a deployment can be an image"),
         ("spec: {deployment: {url: 'archive://code'}}", "fission spec apply"),
         ("spec: {deployment: {literal: '!'}}", "spec.deployment.literal is not valid base64"),
     ] {

@@ -77,7 +77,8 @@ impl Context {
         let secret = format!("Secret {}/{}-loader", installation.namespace, installation.instance);
         let loader = Loader::new(key, config.storage_secret.take())
             .with_context(|| format!("{secret} holds no usable key"))?
-            .with_storage_in(config.storage_namespace.clone());
+            .with_storage_in(config.storage_namespace.clone())
+            .with_insecure_registries(config.insecure_registries.clone());
         config.settings.loader_key = loader.public_key();
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), SIGNING_KEY_LABEL);
         Ok(Self {

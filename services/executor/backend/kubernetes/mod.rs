@@ -65,6 +65,8 @@ pub(crate) struct Config {
     /// Signs downloads from Fission's storage service.
     pub storage_secret: Option<Vec<u8>>,
     pub storage_namespace: Namespace,
+    /// The registries of OCI packages that fetchers reach by plain HTTP.
+    pub insecure_registries: Vec<String>,
 }
 
 pub(crate) struct KubernetesBackend(Arc<Context>);

@@ -85,8 +85,8 @@ impl ProcessBackend {
         builtin::write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
             builds: Builds::new(&settings, scratch.path.clone()),
+            fetcher: Fetcher::new(scratch.path.clone()).with_docker_logins(settings.insecure_registries.clone()),
             settings: Arc::new(settings),
-            fetcher: Fetcher::new(scratch.path.clone()),
             launcher: Arc::new(Launcher::new(scratch.path.clone())),
             scratch,
             pools: Mutex::default(),

@@ -11,6 +11,8 @@ pub(crate) struct Settings {
     pub runtimes: BTreeMap<String, String>,
     /// Whether the built-in hosts send the caller the traceback when a handler throws.
     pub shows_errors: bool,
+    /// The registries of OCI packages that are reached by plain HTTP.
+    pub insecure_registries: Vec<String>,
     /// The folder above the specs, which may have a `.venv` or `node_modules`.
     pub project: Option<PathBuf>,
     pub libraries: Libraries,

@@ -131,6 +131,7 @@ fn config() -> Config {
         lazy_pools: false,
         builder_accounts: false,
         storage_secret: None,
+        insecure_registries: Vec::new(),
         storage_namespace: Namespace::new("fission").unwrap(),
     }
 }
