@@ -16,6 +16,7 @@ mod net;
 #[allow(dead_code, unused_imports)]
 mod oci;
 mod router;
+mod scaffold;
 mod signature;
 mod subprocess;
 mod supervisor;

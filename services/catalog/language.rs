@@ -16,9 +16,13 @@ pub(crate) enum Language {
 impl Language {
     /// Takes the Environment's annotation, or else looks for a language in its image's name and then in its own.
     pub fn of(environment: &Environment) -> Option<Self> {
-        let repository = environment.image.split('@').next().unwrap_or_default();
+        environment.host.or_else(|| Self::guess(&environment.image, environment.key.name.as_str()))
+    }
+
+    pub(super) fn guess(image: &str, environment: &str) -> Option<Self> {
+        let repository = image.split('@').next().unwrap_or_default();
         let image = repository.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or_default();
-        environment.host.or_else(|| Self::named(image)).or_else(|| Self::named(environment.key.name.as_str()))
+        Self::named(image).or_else(|| Self::named(environment))
     }
 
     /// The first word that is a language decides, except that `python-fastapi` means FastAPI.

@@ -11,6 +11,7 @@ mod folder;
 mod language;
 mod literals;
 mod model;
+mod names;
 mod objects;
 mod problem;
 mod provisioned;
@@ -23,10 +24,11 @@ pub(crate) use cluster::{
     Condition, IngressConfig, LiteralError, StoredChanges, StoredMetadata, StoredObject, check_cluster, read_literal,
     watch_cluster,
 };
-pub(crate) use folder::{Report, SpecFolder};
+pub(crate) use folder::{DEPLOYMENT_CONFIG, Inventory, Report, SPECS, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
-pub(crate) use objects::FAILED_BUILD;
+pub(crate) use names::label_from;
+pub(crate) use objects::{FAILED_BUILD, MAX_PATH_BYTES, METHODS};
 pub(crate) use problem::{Problem, Severity};
 pub(crate) use provisioned::{Provisioned, ProvisionedStatus};
 pub(crate) use scope::{Namespaces, Scope};

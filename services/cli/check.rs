@@ -22,7 +22,7 @@ const CLUSTER_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Args)]
 pub(super) struct Check {
-    /// A folder of `fission spec` files, or the project that has it as specs/
+    /// A folder of `fission spec` files, the project that has it as specs/, or one file of code
     #[arg(default_value = ".")]
     dir: PathBuf,
     #[command(flatten)]

@@ -8,8 +8,10 @@ mod executor;
 mod fetcher;
 mod flags;
 mod ingresses;
+mod init;
 mod leading;
 mod limits;
+mod new;
 mod pod_limits;
 mod pods;
 mod policies;
@@ -64,6 +66,17 @@ struct Cli {
 enum Command {
     /// Make a project: a folder with specs/, as `fission spec init` does
     #[command(after_help = "Examples:
+  tapline init
+  tapline init my-project")]
+    Init(init::Init),
+    /// Add a function to a project, with its code and its specs
+    #[command(after_help = "Examples:
+  tapline new hello --language node
+  tapline new orders --language python --route /orders/{id} --method GET,DELETE")]
+    New(new::New),
+    /// Serve a spec folder or one file of code on this machine, and reload it on save
+    #[command(after_help = "Examples:
+  tapline run hello.py
   tapline run my-project
   tapline run my-project --listen 9000 --runtime go=./server")]
     Run(run::Run),
@@ -129,6 +142,8 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     crate::crypto::install();
     logs::init(&cli.log, cli.log_format)?;
     match cli.command {
+        Command::Init(init) => init.execute(),
+        Command::New(new) => new.execute(),
         Command::Check(check) => return check.execute(),
         Command::Run(run) => process::serve(&[Component::Router, Component::Executor], |stop| run.serve(stop)),
         Command::Executor(executor) => process::serve(&[Component::Executor], |stop| executor.serve(stop)),

@@ -29,7 +29,7 @@ const MAX_PRINTED_URLS: usize = 40;
 
 #[derive(Args)]
 pub(super) struct Run {
-    /// A folder of `fission spec` files, or the project that has it as specs/
+    /// A folder of `fission spec` files, the project that has it as specs/, or one file of code
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// Run this function, as NAME or NAMESPACE/NAME, from its real path in one worker, with no timeout, under debugpy,

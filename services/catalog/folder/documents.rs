@@ -71,6 +71,7 @@ pub(super) struct SpecFile {
     pub problems: Vec<Problem>,
     /// Whether the file has an error. An invalid trigger does not count, since no other object depends on it.
     pub is_broken: bool,
+    pub has_deployment_config: bool,
     invalid_triggers: HashSet<Id>,
 }
 
@@ -88,6 +89,19 @@ impl SpecFile {
         let kept_ids: HashSet<_> = kept.iter().map(|declaration| declaration.id.clone()).collect();
         file.declarations.retain(|declaration| !kept_ids.contains(&declaration.id));
         file.declarations.splice(..0, kept);
+        file
+    }
+
+    /// Holds documents that were not read from YAML. `shown` is the file that messages about them name.
+    pub fn of_documents(documents: &[Value], shown: &Arc<Path>) -> Self {
+        let mut file = Self::default();
+        for document in documents {
+            let Some(kind) = document["kind"].as_str().and_then(Kind::named) else { continue };
+            match Id::read(kind, document).and_then(|id| Declaration::parse(&id, document, shown, 1)) {
+                Ok(declaration) => file.declarations.push(Arc::new(declaration)),
+                Err(error) => file.add_problem(Problem::new(Severity::Error, &**shown, None, error)),
+            }
+        }
         file
     }
 
@@ -110,7 +124,9 @@ impl SpecFile {
     fn add(&mut self, document: &Value, raw: &RawDocument, file: &Arc<Path>) {
         let root = Field::root(document);
         let kind_name = root.get("kind").and_then(|kind| kind.text()).unwrap_or_default();
-        if !root.is_set() || kind_name.eq_ignore_ascii_case("DeploymentConfig") {
+        let is_deployment_config = kind_name.eq_ignore_ascii_case("DeploymentConfig");
+        self.has_deployment_config |= is_deployment_config;
+        if !root.is_set() || is_deployment_config {
             return;
         }
         let Some(kind) = Kind::named(&kind_name) else {

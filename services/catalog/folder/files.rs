@@ -39,6 +39,12 @@ pub(super) struct SpecFiles {
 impl SpecFiles {
     /// Reads the files that changed.
     pub fn rescan(&mut self, layout: &Layout, changed_paths: &ChangedPaths) -> Scan {
+        if let Some(file) = &layout.single_file {
+            self.watch_set.add_path(&file.path);
+            let specs = SpecFile::of_documents(&file.documents(), &layout.as_typed(&file.path).into());
+            self.files.insert(file.path.clone(), specs);
+            return Scan::Restructured;
+        }
         match self.saved_files(changed_paths) {
             Some(saved) => self.reread(layout, saved),
             None if self.relist(layout, changed_paths) => Scan::Restructured,

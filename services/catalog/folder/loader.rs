@@ -49,11 +49,12 @@ pub(crate) struct SpecFolder {
 }
 
 impl SpecFolder {
-    /// Finds the specs in `dir` or in its `specs/`, without reading them yet.
+    /// Finds the specs in `dir` or in its `specs/`, without reading them yet. `dir` may also be one file of code.
     ///
     /// `custom_runtimes` are the Environments, as `name` or `namespace/name`, that run whatever their language.
     pub fn open(dir: &Path, custom_runtimes: BTreeSet<String>) -> anyhow::Result<Self> {
-        Ok(Self { layout: Layout::find(dir)?, store: Store::new(custom_runtimes), ..Self::default() })
+        let layout = if dir.is_file() { Layout::of_file(dir)? } else { Layout::find(dir)? };
+        Ok(Self { layout, store: Store::new(custom_runtimes), ..Self::default() })
     }
 
     /// The folder above the specs.
@@ -74,7 +75,9 @@ impl SpecFolder {
             }
         }
         let mut problems = self.problems();
-        problems.extend(self.missing_sources(&problems));
+        if self.layout.single_file.is_none() {
+            problems.extend(self.missing_sources(&problems));
+        }
         problems.sort();
         Report { functions, triggers, problems }
     }
@@ -214,7 +217,10 @@ impl SpecFolder {
             {
                 continue;
             }
-            let outcome = upload.scan(spec, &self.layout.project, changed_paths);
+            let outcome = match &self.layout.single_file {
+                Some(file) => upload.scan_imports(file, changed_paths),
+                None => upload.scan(spec, &self.layout.project, changed_paths),
+            };
             let digest = match &outcome {
                 // The paths count too: a file that moves keeps its function's revision, but is read from its new place.
                 Ok(content) => Hasher::default().add(content.digest).add(format!("{:?}", content.archive)).finish(),

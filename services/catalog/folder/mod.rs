@@ -4,10 +4,13 @@ mod diagnose;
 mod documents;
 mod dotenv;
 mod files;
+mod imports;
+mod inventory;
 mod loader;
 mod locate;
 mod patterns;
 mod reload;
+mod single_file;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -17,4 +20,8 @@ mod watch_set;
 mod watcher;
 mod yaml;
 
-pub(crate) use self::loader::{Report, SpecFolder};
+pub(crate) use self::{
+    inventory::Inventory,
+    loader::{Report, SpecFolder},
+    locate::{DEPLOYMENT_CONFIG, SPECS},
+};

@@ -16,7 +16,9 @@ use ignore::{
 };
 
 use super::{
+    imports,
     patterns::{self, ArchiveError, MAX_ENTRIES, is_tool_file},
+    single_file::SingleFile,
     watch_set::{ChangedPaths, Stat, WatchSet, hides_files},
 };
 use crate::catalog::{
@@ -57,6 +59,14 @@ impl Upload {
             _ => ("tree", Archive::Tree(Arc::new(files))),
         };
         Ok(Content { archive, digest: hasher.add(shape).finish() })
+    }
+
+    /// Like `scan`, for a single file of code and all that it imports.
+    pub fn scan_imports(&mut self, file: &SingleFile, changed_paths: &ChangedPaths) -> Result<Content, ArchiveError> {
+        self.watch_set = WatchSet::default();
+        let files = imports::follow(file, &mut self.watch_set)?;
+        let digest = self.fingerprint(&files, changed_paths)?.finish();
+        Ok(Content { archive: file.archive(files), digest })
     }
 
     fn matches(&mut self, spec: &UploadSpec, root: &Path, excluded: &Excluded) -> Result<Vec<PathBuf>, ArchiveError> {

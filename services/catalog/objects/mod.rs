@@ -26,11 +26,16 @@ pub(super) use self::{
     package::{Content, Package, UploadSpec},
     unsupported::unsupported,
 };
-pub(crate) use self::{field::FieldError, package::FAILED_BUILD};
+pub(crate) use self::{
+    field::{FieldError, METHODS},
+    package::FAILED_BUILD,
+    trigger::MAX_PATH_BYTES,
+};
 use super::{Scaling, Scope};
 use crate::contract::{Generation, Key, ResourceVersion, Trigger, Uid};
 
-const DEFAULT_NAMESPACE: &str = "default";
+/// The namespace of an object that names none.
+pub(super) const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Kind {

@@ -5,7 +5,7 @@ use http::Method;
 use super::{Field, Parsed, cors};
 use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
 
-const MAX_PATH_BYTES: usize = 2_048;
+pub(crate) const MAX_PATH_BYTES: usize = 2_048;
 const MAX_HOST_BYTES: usize = 253;
 const MAX_WEIGHTED_FUNCTIONS: usize = 100;
 /// Small enough that the sum of all weights fits in 32 bits.

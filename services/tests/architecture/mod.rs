@@ -18,6 +18,7 @@ const CRATE_ORDER: &[&str] = &[
     "build",
     "fetcher",
     "toolchain",
+    "scaffold",
     "catalog",
     "oci",
     "kubernetes",

@@ -3,4 +3,5 @@
 mod check;
 mod install;
 mod run;
+mod start;
 mod status;

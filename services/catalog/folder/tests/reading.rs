@@ -197,8 +197,8 @@ fn subfolders_are_read_but_not_ignored_or_hidden_files() {
 #[test]
 fn a_path_that_is_no_spec_folder_is_refused() {
     let project = Project::new();
-    project.write("src/a.py", "");
-    for (path, reason) in [("src", "holds neither"), ("src/a.py", "is a file"), ("nowhere", "cannot open")] {
+    project.write("src/a.txt", "");
+    for (path, reason) in [("src", "holds neither"), ("src/a.txt", "is a file"), ("nowhere", "cannot open")] {
         let error = SpecFolder::open(&project.path(path), BTreeSet::new()).err().unwrap().to_string();
         assert!(error.contains(reason) && error.contains(path), "{error}");
     }
