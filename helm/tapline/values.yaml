@@ -54,7 +54,12 @@ pods:
   # refuse, warn or allow. Empty: a new installation refuses, and one that is older than this setting warns.
   # The executor tells them apart by an annotation on the Secret INSTANCE-loader, so set this before you delete that.
   unsafeSpecs: ""
+  # What functions get as FISSION_ROUTER_URL, to call one another's triggers; none for no such variable.
+  # Empty: the router's Service, unless router.tls or networkPolicy.routerFrom keeps functions from calling that.
+  routerUrl: ""
   fetcher:
+    # Registries of OCI packages that are reached by plain HTTP, each as host or host:port.
+    insecureRegistries: []
     # Empty: the image above. Changing the sidecar's image rolls the pools.
     image: ""
     resources:
@@ -109,6 +114,8 @@ networkPolicy:
   # NetworkPolicy peers that may call the router. Empty: anyone.
   # Without an internal port, include Fission's event triggers and KEDA's connectors.
   routerFrom: []
+  # Admit function pods besides those peers. Whoever may create a pod can give it their labels.
+  routerFromFunctions: false
   # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace
   # and KEDA's connectors.
   internalFrom: []

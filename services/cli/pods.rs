@@ -53,6 +53,9 @@ pub(super) struct Pods {
     /// A pod spec, in YAML, to merge into every function pod
     #[arg(long, env = "TAPLINE_POD_SPEC", value_name = "FILE")]
     pod_spec: Option<PathBuf>,
+    /// Where functions can call the router; they get it as FISSION_ROUTER_URL
+    #[arg(long, env = "TAPLINE_ROUTER_URL", value_name = "URL", value_parser = router_url)]
+    router_url: Option<String>,
     /// Where Fission's own components run, if they do; downloads are signed only for the storagesvc there
     #[arg(long, env = "TAPLINE_FISSION_NAMESPACE", value_name = "NAMESPACE", default_value = "fission", value_parser = dns_label)]
     fission_namespace: String,
@@ -117,6 +120,7 @@ impl Pods {
             loader_key: String::new(),
             unsafe_specs: self.unsafe_pod_specs,
             exec_sleep: self.exec_sleep,
+            router_url: self.router_url.clone(),
         })
     }
 }
@@ -156,6 +160,12 @@ pub(super) fn dns_label(text: &str) -> Result<String, Expected> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_valid = is_plain && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
     is_valid.then(|| text.into()).ok_or(Expected("up to 63 lower-case letters, digits and inner dashes"))
+}
+
+/// Drops a last slash, so that a function can append a path.
+fn router_url(text: &str) -> Result<String, Expected> {
+    let uri = text.parse::<http::Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    uri.map(|_| text.trim_end_matches('/').into()).ok_or(Expected("a URL such as http://tapline-router.tapline"))
 }
 
 fn pull_policy(text: &str) -> Result<String, Expected> {

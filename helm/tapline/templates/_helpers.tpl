@@ -50,6 +50,20 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/*
+Where functions can call the router, or nothing if no such place is known. The internal port is not for them, and a
+certificate for the public port has other names than the Service's.
+*/}}
+{{- define "tapline.routerUrl" -}}
+{{- $policy := .Values.networkPolicy }}
+{{- $isClosed := and $policy.enabled $policy.routerFrom (not $policy.routerFromFunctions) }}
+{{- if .Values.pods.routerUrl }}
+{{- ternary "" .Values.pods.routerUrl (eq .Values.pods.routerUrl "none") }}
+{{- else if not (or $isClosed (include "tapline.publicTlsSecret" .)) -}}
+http://{{ .Release.Name }}-router.{{ .Release.Namespace }}:{{ .Values.router.service.port }}
+{{- end }}
+{{- end }}
+
 {{/* The flags for router.limits, as a YAML list. Helm would print a large number with an exponent, hence int64. */}}
 {{- define "tapline.limitFlags" -}}
 {{- $limits := .Values.router.limits | default dict }}

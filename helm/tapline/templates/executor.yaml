@@ -56,8 +56,14 @@ spec:
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - {{ print "--fetcher-requests=" (include "tapline.quantities" $pods.fetcher.resources.requests) | quote }}
             - {{ print "--fetcher-limits=" (include "tapline.quantities" $pods.fetcher.resources.limits) | quote }}
+            {{- with $pods.fetcher.insecureRegistries }}
+            - {{ print "--insecure-registries=" (join "," .) | quote }}
+            {{- end }}
             {{- if $pods.spec }}
             - --pod-spec=/etc/tapline/pods/spec.yaml
+            {{- end }}
+            {{- with include "tapline.routerUrl" . }}
+            - {{ print "--router-url=" . | quote }}
             {{- end }}
             {{- if $pods.lazyPools }}
             - --lazy-pools

@@ -56,7 +56,12 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 8888}]
-      {{- with .routerFrom }}
+      {{- $peers := .routerFrom }}
+      {{- if and $peers .routerFromFunctions }}
+      {{- $labels := dict "tapline.io/instance" (include "tapline.instance" $) "tapline.io/home" $.Release.Namespace }}
+      {{- $peers = append $peers (dict "namespaceSelector" (dict) "podSelector" (dict "matchLabels" $labels)) }}
+      {{- end }}
+      {{- with $peers }}
       from: {{ toJson . }}
       {{- end }}
     {{- if $.Values.router.internal.enabled }}

@@ -44,8 +44,8 @@ class StandIns:
         }
 
         def translate(text: str) -> str:
-            # This names a Service to the API server, and is never dialled.
-            if text.startswith("--ingress-service="):
+            # The executor only writes these into other objects, and never dials them.
+            if text.startswith(("--ingress-service=", "--router-url=")):
                 return text
             return move_paths(self._services.translate(move_addresses(text, pod), pod["metadata"]["namespace"]), mounts)
 

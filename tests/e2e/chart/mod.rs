@@ -2,6 +2,7 @@
 
 mod network;
 mod public_port;
+mod router_url;
 mod take_over;
 
 use std::{collections::BTreeSet, fs, process::Command};

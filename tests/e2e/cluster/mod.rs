@@ -19,6 +19,7 @@ mod pod_failures;
 mod pod_spec;
 mod replicas;
 mod restart;
+mod router_url;
 mod runbook;
 mod scale;
 mod traces;

@@ -6,6 +6,7 @@ mod merge;
 mod pool;
 pub(super) mod replica_pod;
 mod replicas;
+pub(super) mod router_url;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,8 @@ pub(crate) struct Settings {
     pub unsafe_specs: Option<UnsafeSpecs>,
     /// Whether preStop hooks run the image's `sleep`. Kubernetes has a `sleep` action of its own only since 1.30.
     pub exec_sleep: bool,
+    /// Where a function can call the router.
+    pub router_url: Option<String>,
 }
 
 /// What to do with the fields of a tenant's pod spec that give access to the node or the cluster, such as `hostPath`.

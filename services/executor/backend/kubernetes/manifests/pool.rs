@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Built, ManifestError, environment_pod};
+use super::{Built, ManifestError, environment_pod, router_url};
 use crate::{
     catalog::Environment,
     contract::{Key, Revision, Uid},
@@ -31,8 +31,9 @@ impl PoolTemplate {
         let workload = environment_pod::workload(environment)?;
         let key = &environment.key;
         let pool = installation.pool_name(key);
-        let spec = environment_pod::pod_spec(settings, environment, workload)
+        let mut spec = environment_pod::pod_spec(settings, environment, workload)
             .map_err(|error| ManifestError::InvalidEnvironment(key.clone(), error))?;
+        router_url::add(settings, &mut spec);
         let mut labels = labels::unreserved(&workload.labels);
         labels.extend(installation.labels());
         labels.extend(environment_pod::labels(key, workload));

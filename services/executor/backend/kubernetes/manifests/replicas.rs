@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Built, ManifestError, environment_pod, replica_pod};
+use super::{Built, ManifestError, environment_pod, replica_pod, router_url};
 use crate::{
     catalog::{Function, Replicas, Scaling},
     executor::backend::kubernetes::{Config, claim::grace_seconds},
@@ -25,6 +25,8 @@ pub(crate) struct ReplicaManifests {
     /// These two specs are kept as JSON text, which takes a fraction of the memory.
     pod: String,
     autoscaler: String,
+    /// Whether Tapline added the router's URL to the pod, as the first variable of its first container.
+    adds_router_url: bool,
 }
 
 impl ReplicaManifests {
@@ -34,7 +36,7 @@ impl ReplicaManifests {
         let timeout = grace_seconds(function.config.limits.function_timeout);
         let mut labels = Labels::new();
         let mut pod_annotations = Labels::new();
-        let (pod, port, environment_labels) = match &spec.image {
+        let (mut pod, port, environment_labels) = match &spec.image {
             Some(image) => {
                 let pod = replica_pod::of_image(settings, meta.key(), image, &spec.resources, timeout);
                 (pod?, image.port, Labels::new())
@@ -49,6 +51,7 @@ impl ReplicaManifests {
                 (pod, RUNTIME_PORT, environment_pod::labels(&environment.key, workload))
             }
         };
+        let adds_router_url = router_url::add(settings, &mut pod);
         let name = installation.replicas_name(meta.key());
         labels.extend(labels::unreserved(&spec.labels));
         labels.remove(labels::MANAGED);
@@ -82,8 +85,18 @@ impl ReplicaManifests {
         let function = meta.key().to_string();
         let pod = json!(pod).to_string();
         let autoscaler = autoscaler.to_string();
-        let manifests =
-            Self { template_hash, port, name, function, labels, annotations, pod_annotations, pod, autoscaler };
+        let manifests = Self {
+            template_hash,
+            port,
+            name,
+            function,
+            labels,
+            annotations,
+            pod_annotations,
+            pod,
+            autoscaler,
+            adds_router_url,
+        };
         Ok(Arc::new(manifests))
     }
 
@@ -108,6 +121,17 @@ impl ReplicaManifests {
             "template": {"metadata": {"labels": self.labels, "annotations": self.pod_annotations}, "spec": pod},
         });
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+    }
+
+    /// Takes the router's URL out of what `deployment` returned.
+    pub fn remove_router_url(&self, deployment: &mut Value) {
+        let runtime = deployment["spec"]["template"]["spec"]["containers"][0].as_object_mut();
+        if let Some(runtime) = runtime.filter(|_| self.adds_router_url)
+            && let Some(Value::Array(variables)) = runtime.remove("env")
+            && variables.len() > 1
+        {
+            runtime.insert("env".into(), variables[1..].into());
+        }
     }
 
     pub fn service(&self, deployment_uid: &str) -> Value {

@@ -20,6 +20,7 @@ fn build(input: &str) -> Result<Value, super::PodSpecError> {
         loader_key: "ab".into(),
         unsafe_specs: input["unsafe"].as_str().map(|name| clap::ValueEnum::from_str(name, false).unwrap()),
         exec_sleep: false,
+        router_url: None,
     };
     let workload = Workload {
         uid: Uid::new("u").unwrap(),

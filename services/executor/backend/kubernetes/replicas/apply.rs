@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     super::{
-        manifests::ReplicaManifests,
+        manifests::{ReplicaManifests, router_url},
         state::{ObservedDeployment, Size, Written, fingerprint},
     },
     Target,
@@ -58,6 +58,7 @@ impl Write {
         let deployments = target.ctx.api::<Deployment>(&target.namespace);
         let current = api::call(deployments.get_opt(&target.name)).await?;
         let version = current.as_ref().and_then(|current| current.metadata.resource_version.clone());
+        let lacks_router_url = current.as_ref().is_some_and(router_url::has_pods_without);
         let current = current.and_then(ObservedDeployment::new);
         let replicas = self.size.given(current.as_ref().map(|current| current.replicas));
         match (&self.manifests, current) {
@@ -66,6 +67,10 @@ impl Write {
                 let refill = refill.or_else(|| current.as_ref()?.refill.clone());
                 let is_outdated = current.is_some_and(|current| current.template_hash != manifests.template_hash);
                 let mut deployment = manifests.deployment(replicas, version, self.has_outdated_pods || is_outdated);
+                // Replicas are not restarted only to be told the router's URL. They get it with the next update.
+                if lacks_router_url && !is_outdated {
+                    manifests.remove_router_url(&mut deployment);
+                }
                 if let Some(refill) = refill {
                     deployment["metadata"]["annotations"][labels::REFILL] = refill.into();
                 }

@@ -30,6 +30,7 @@ fn try_container_pod(pod_spec: Value, resources: Value, exec_sleep: bool) -> Res
         loader_key: "ab".into(),
         unsafe_specs: None,
         exec_sleep,
+        router_url: None,
     };
     let secrets = vec![Name::new("db").unwrap()];
     let config_maps = vec![Name::new("tuning").unwrap()];

@@ -127,6 +127,7 @@ fn config() -> Config {
             loader_key: String::new(),
             unsafe_specs: None,
             exec_sleep: false,
+            router_url: None,
         },
         lazy_pools: false,
         builder_accounts: false,
