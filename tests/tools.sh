@@ -58,14 +58,11 @@ need_python_libraries() {
   PATH=$prefix/bin:$PATH
 }
 
-# Go, the C compiler that its plugins need, and its debugger.
-need_go_tools() {
-  local prefix=$tools/delve
-  need_from_apt gcc gcc
-  need_from_conda go go
-  ! command -v dlv >/dev/null || return 0
-  [[ -x $prefix/dlv ]] || GOBIN=$prefix go install github.com/go-delve/delve/cmd/dlv@v1.27.2
-  PATH=$PATH:$prefix
+# Fills the tests' cache, so that no test spends its time limit waiting for an installation.
+need_host_libraries() {
+  local hosts=services/executor/backend/process/hosts cache=$PWD/target/tmp/cache/libraries
+  TAPLINE_HOST_LIBRARIES=$cache python3 -B $hosts/python/_tapline_libraries.py fastapi uvicorn gevent_ws >/dev/null
+  TAPLINE_HOST_LIBRARIES=$cache node $hosts/node/libraries.cjs express ws >/dev/null
 }
 
 # What tests/interop runs, apart from Fission and the cluster.

@@ -15,7 +15,7 @@ class WithoutFlask(PythonTests, HostTest):
         cache = self.new_folder()
         answer = self.start(TAPLINE_HOST_LIBRARIES=str(cache), **OFFLINE).load("from flask import request")
         self.assertEqual(answer.status, 500)
-        self.assertRegex(answer.text, r"\Aflask is missing .*; install it with: .* -m pip install 'flask>=3,<4'\n\Z")
+        self.assertRegex(answer.text, r"\Aflask is missing .*; install it with: .*pip.* 'flask>=3,<4'\n\Z")
         self.assertEqual([path for path in cache.glob("*/*") if path.suffix not in (".lock", ".partial")], [])
 
     def test_nothing_is_installed_unless_the_functions_own_code_imports_it(self):

@@ -131,6 +131,20 @@ async fn a_deployment_uses_the_projects_node_modules() {
 }
 
 #[tokio::test]
+#[ignore = "needs node, and npm and its registry"]
+async fn express_is_installed_once_with_progress_and_then_needs_no_network() {
+    let folder = project("node", "", &[("f.js", "module.exports = () => ({ status: 200, body: 'ok' });")]);
+    let cache = tempfile::tempdir().unwrap();
+    for (offline, installations) in [("false", 1), ("true", 0)] {
+        let mut command = run_command(&folder);
+        command.env("TAPLINE_CACHE_DIR", cache.path()).env("npm_config_offline", offline);
+        let tapline = Service::start(&mut command).await;
+        assert_eq!(tapline.get(PATH).await.ok(), "ok");
+        assert_eq!(tapline.process.log().matches("Installing express into").count(), installations);
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs pip and its index"]
 async fn a_fastapi_image_gets_the_fastapi_host() {
     let folder = project("python-fastapi", "", &[("f.py", "async def main(request): return [request.url.path]")]);
@@ -163,8 +177,8 @@ async fn offline_the_caller_is_told_what_to_install_in_the_projects_own_python()
     let mut tapline = Service::start(run_command(&folder).env("TAPLINE_CACHE_DIR", cache.path()).envs(offline)).await;
     let reply = tapline.get(PATH).await;
     assert_eq!(reply.status, 500);
-    let advice = ".venv/bin/python -m pip install 'fastapi<0.137' 'uvicorn<0.50'";
-    assert!(reply.text().contains(advice), "{}", reply.text());
+    let advice = regex::Regex::new(r"install it with: .*/\.venv/bin/python .*'fastapi<0.137' 'uvicorn<0.50'").unwrap();
+    assert!(advice.is_match(&reply.text()), "{}", reply.text());
     tapline.process.until_logged("Installing fastapi into").await;
 }
 

@@ -86,6 +86,7 @@ async fn a_compiled_program_gets_the_request_in_its_variables_and_nothing_else()
     let (_, printed) = host.post("/a%20b?c=d", headers, "body").await;
     let mut variables: Vec<_> = printed.lines().filter(|line| !line.starts_with("PATH=")).collect();
     variables.sort_unstable();
+    assert_eq!(variables.pop().unwrap(), format!("USERFUNCVOL={}", host.userfunc.path().display()));
     assert_eq!(
         variables.join(" "),
         "CONTENT_LENGTH=4 HTTP_ACCEPT=a HTTP_CONTENT-LENGTH=4 HTTP_CONTENT_LENGTH=4 HTTP_X-FISSION-PARAMS-ID=7 \

@@ -26,7 +26,7 @@ function linkModules(original, isVersion1) {
   if (isVersion1) folders.push(...["express", "ws"].map((name) => path.dirname(provide(name))));
   const sources = [...new Set(folders)];
   const link = path.join(VOLUME, "node_modules");
-  fs.rmSync(link, { recursive: true, force: true });
+  if (fs.existsSync(link)) return;
   // One link is much quicker than one for each package.
   if (sources.length === 1) fs.symlinkSync(sources[0], link);
   else for (const source of sources) linkEach(source, link);

@@ -4,6 +4,8 @@ As a program, it does that for the libraries that its arguments name. It reports
 library's folder or, with the exit status 1, what to install by hand.
 """
 
+# Modules that only an installation needs are imported late, so that a worker starts quickly.
+
 from __future__ import annotations
 
 import fcntl
@@ -32,7 +34,7 @@ PREINSTALLED = {
     "chardet": Library(("chardet<8",)),
     "dateutil": Library(("python-dateutil<3",), ("six",)),
     "flask": Library(("flask>=3,<4",), ("blinker", "click", "itsdangerous", "jinja2", "markupsafe", "werkzeug")),
-    "gevent_ws": Library(("gevent<27", "gevent-ws<3"), ("gevent", "greenlet")),
+    "gevent_ws": Library(("gevent<27", "gevent-ws<3"), ("gevent", "greenlet", "zope")),
     "hiredis": Library(("hiredis<4",)),
     "httplib2": Library(("httplib2<0.32",), ("pyparsing",)),
     "importlib_metadata": Library(("importlib-metadata<10",), ("zipp",)),
@@ -57,8 +59,24 @@ class NotInstalled(ModuleNotFoundError):
 
 
 def advice_on_installing(names: list[str]) -> str:
-    requirements = " ".join(f"'{requirement}'" for name in names for requirement in LIBRARIES[name].requirements)
-    return f"install it with: {sys.executable} -m pip install {requirements}"
+    import shlex
+
+    command = install_command() or [sys.executable, "-m", "pip", "install"]
+    requirements = [requirement for name in names for requirement in LIBRARIES[name].requirements]
+    return f"install it with: {shlex.join([*command, *requirements])}"
+
+
+def install_command() -> list[str] | None:
+    """The command that installs packages for this interpreter. A virtual environment that uv made has no pip."""
+    import shutil
+
+    if installed_folder("pip"):
+        return [sys.executable, "-m", "pip", "install"]
+    if uv := shutil.which("uv"):
+        return [uv, "pip", "install", "--compile-bytecode", "--python", sys.executable]
+    if pip := shutil.which("pip3"):
+        return [pip, "--python", sys.executable, "install"]
+    return None
 
 
 def use_if_present(name: str) -> bool:
@@ -117,23 +135,15 @@ def install(name: str, progress: TextIO) -> str:
 
 
 def run_pip(name: str, target: str, lock: int, progress: TextIO) -> None:
-    # These are imported late, since most workers install nothing and should start quickly.
     import shutil
     import subprocess
 
     shutil.rmtree(target, ignore_errors=True)
-    # A virtual environment that uv made has no pip of its own.
-    if installed_folder("pip"):
-        installer = [sys.executable, "-m", "pip", "install"]
-    elif uv := shutil.which("uv"):
-        installer = [uv, "pip", "install", "--compile-bytecode", "--python", sys.executable]
-    elif pip := shutil.which("pip3"):
-        installer = [pip, "--python", sys.executable, "install"]
-    else:
+    if not (command := install_command()):
         raise NotInstalled(name, "pip is not installed")
     settings = {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     with subprocess.Popen(
-        [*installer, "--target", target, *LIBRARIES[name].requirements],
+        [*command, "--target", target, *LIBRARIES[name].requirements],
         env={"PIP_RETRIES": "1", **os.environ, **settings},
         cwd=os.path.dirname(target),
         stdin=subprocess.DEVNULL,
