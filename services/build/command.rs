@@ -13,6 +13,8 @@ pub(super) struct Invocation<'a> {
     pub recipe: &'a Recipe,
     pub source: &'a Path,
     pub output: &'a Path,
+    /// For temporary files, which a build that is cancelled leaves behind.
+    pub temporary: &'a Path,
     pub variables: &'a BTreeMap<String, String>,
     /// The project's own Python, if it has one.
     pub python: Option<&'a Path>,
@@ -56,6 +58,8 @@ impl Invocation<'_> {
             // The variable makes any pip install for that Python, since a virtual environment may have no pip.
             command.envs(env::join_paths(folders).map(|path| ("PATH", path))).env("PIP_PYTHON", python);
         }
+        // pip refuses to install into a folder if the user's settings ask for either of these.
+        command.envs([("PIP_USER", "0"), ("PIP_REQUIRE_VIRTUALENV", "0")]).env("TMPDIR", self.temporary);
         command.env("SRC_PKG", self.source).env("DEPLOY_PKG", self.output);
         command
     }

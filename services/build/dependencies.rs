@@ -9,6 +9,7 @@ use std::{
 };
 
 use memchr::memmem;
+use serde_json::Value;
 
 use super::files::Files;
 use crate::catalog::Language;
@@ -25,9 +26,11 @@ const MANIFESTS: [&str; 9] = [
     ".npmrc",
     "pip.conf",
 ];
-const MANIFEST_ENDINGS: [&str; 4] = [".lock", ".whl", ".tgz", ".tar.gz"];
+const MANIFEST_ENDINGS: [&str; 5] = [".lock", ".whl", ".tgz", ".tar.gz", ".prisma"];
 /// What npm and its like add or rewrite.
 const NODE_OUTPUTS: [&str; 4] = ["node_modules", "package-lock.json", "pnpm-lock.yaml", "yarn.lock"];
+/// The scripts of a `package.json` that `npm install` runs. They may read any file.
+const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
 const BYTECODE: &str = "__pycache__";
 
 /// The files that may decide what is installed: the manifests, and every file that the command names, or that is named
@@ -86,7 +89,7 @@ pub(super) fn installed(
         }
     }
     let are_dependencies = match language {
-        Some(Language::Python | Language::FastApi) => is_from_pip(&added, output),
+        Some(Language::Python | Language::FastApi) => is_from_pip(&added, &own, output),
         Some(Language::Node) => is_from_npm(&added, output),
         _ => false,
     };
@@ -94,25 +97,30 @@ pub(super) fn installed(
 }
 
 /// Whether pip recorded each entry as part of a distribution, and made none of those from a folder of the source.
-fn is_from_pip(added: &BTreeSet<OsString>, output: &Path) -> bool {
+fn is_from_pip(added: &BTreeSet<OsString>, own: &BTreeSet<&OsStr>, output: &Path) -> bool {
     let read = |entry: &OsString, file| fs::read_to_string(output.join(entry).join(file)).unwrap_or_default();
     let records: String = added.iter().map(|entry| read(entry, "RECORD") + "\n").collect();
     // Scripts and data are recorded as `../../bin/name`, relative to where pip first put the distribution.
     let recorded: BTreeSet<_> =
         records.lines().filter_map(|line| line.trim_start_matches("../").split(['/', ',']).next()).collect();
-    added.iter().all(|entry| {
-        entry.to_str().is_some_and(|name| recorded.contains(name))
-            && !read(entry, "direct_url.json").contains("dir_info")
-    })
+    // pip leaves out what the source has too, and that would be missed once the author has removed it.
+    !recorded.iter().any(|name| own.contains(OsStr::new(name)))
+        && added.iter().all(|entry| {
+            entry.to_str().is_some_and(|name| recorded.contains(name))
+                && !read(entry, "direct_url.json").contains("dir_info")
+        })
 }
 
-/// Whether there is only `node_modules`, without a link to a folder of the source.
+/// Whether there is only `node_modules`, without a link to a folder of the source, and the project ran no script.
 fn is_from_npm(added: &BTreeSet<OsString>, output: &Path) -> bool {
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
     let is_scope = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"@");
     let modules = || entries(output.join("node_modules"));
     let scoped = modules().filter(is_scope).flat_map(|scope| entries(scope.path()));
-    added.iter().all(|entry| NODE_OUTPUTS.iter().any(|known| entry == known))
+    let manifest = fs::read_to_string(output.join("package.json")).unwrap_or_default();
+    let manifest: Value = serde_json::from_str(manifest.trim_start_matches('\u{feff}')).unwrap_or_default();
+    INSTALL_SCRIPTS.iter().all(|name| manifest["scripts"][name].is_null())
+        && added.iter().all(|entry| NODE_OUTPUTS.iter().any(|known| entry == known))
         && !modules().chain(scoped).any(|module| module.path().is_symlink())
 }
 

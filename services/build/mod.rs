@@ -68,6 +68,18 @@ impl Request {
             variables: code.environment.builder.variables.0.clone(),
         })
     }
+
+    /// A hash of what now decides the dependencies, if they can be installed apart from the code. It reads a few files.
+    pub fn dependencies_digest(&self) -> Option<String> {
+        let (Archive::Tree(files), Some(Language::Python | Language::FastApi | Language::Node)) =
+            (&self.source, self.language)
+        else {
+            return None;
+        };
+        let source = Files(files.clone());
+        let inputs = dependencies::inputs(&source, &self.command).ok()?;
+        source.digest(&self.command, |name| inputs.contains(name)).ok()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -216,8 +228,11 @@ impl Builder {
         let source = copy_source(&source.archive(), work.path()).await?;
         let python = self.project.as_deref().and_then(toolchain::project_python);
         let output = entry.output();
+        let temporary = &work.path().join("tmp");
+        fs::create_dir(temporary)?;
         let variables = &request.variables;
-        let invocation = Invocation { recipe, source: &source, output: &output, variables, python: python.as_deref() };
+        let invocation =
+            Invocation { recipe, source: &source, output: &output, temporary, variables, python: python.as_deref() };
         let log = invocation.run().await?;
         info!("built Package {} in {:.1} s", request.package, start.elapsed().as_secs_f32());
         blocking(move || work.close()).await?;

@@ -73,7 +73,12 @@ async fn installed_dependencies_are_used_again_until_a_file_that_the_command_rea
 
 #[tokio::test]
 async fn a_build_that_does_more_than_install_runs_again_after_any_change() {
-    for more in ["cat *.py > bundle", "for f in *.py; do echo >> $f; done", "rm *.py"] {
+    for more in [
+        "cat *.py > bundle",
+        "for f in *.py; do echo >> $f; done",
+        "rm *.py",
+        "echo main.p'y,,' >> lib-1.dist-info/RECORD",
+    ] {
         let project = Project::new(&format!("{INSTALL}{more}\n{COPY}"));
         project.build("./build.sh").await.unwrap();
         project.build("./build.sh").await.unwrap();

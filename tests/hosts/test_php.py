@@ -46,6 +46,11 @@ class Php(ProtocolTests, HostTest):
             self.assertEqual([host.call().text, host.call().text], ["<b>0</b>"] * 2)
             self.assertEqual(host.log.count("Undefined variable $absent"), 2)
 
+    def test_a_script_has_the_logger(self):
+        host = self.serve("<?php $logger->warning('careful'); echo 'ok';", "")
+        self.assertEqual(host.call().text, "ok")
+        self.assertIn("WARNING: careful", host.log)
+
     def test_the_request_is_psr_7(self):
         members = """json_encode([
             (string) $request->getUri(), $request->getQueryParams(), $request->getCookieParams(),

@@ -65,6 +65,24 @@ async fn a_failed_build_shows_its_log_and_the_last_good_version_keeps_serving() 
 }
 
 #[tokio::test]
+async fn a_save_of_the_code_does_not_restart_an_installation() {
+    let script = "#!/bin/sh\nuntil [ -e \"$GATE\" ]; do sleep 0.02; done\nmkdir x.dist-info\n\
+                  echo x.dist-info/RECORD > x.dist-info/RECORD\ncp -r . \"$DEPLOY_PKG\"\n";
+    let code = |text| format!("def main():\n    return '{text}'\n");
+    let script = format!("{script}{}", unique("#"));
+    let fixture = project("python", "main.main", "./make.sh", &[("main.py", &code("one")), ("make.sh", &script)]);
+    let gate = fixture.specs.project().join("gate");
+    let mut tapline = fixture.start(fixture.run_command().env("GATE", &gate)).await;
+    tapline.process.until_logged("building Package").await;
+    fixture.specs.write("f/main.py", &code("two"));
+    // This is read after the save, so the save has arrived when it is served.
+    tapline.until_status(&fixture.specs.apply(&Function::new("later")), 200).await;
+    fs::write(gate, "").unwrap();
+    until_answered(&tapline, "two").await;
+    assert_eq!(builds(&tapline), 1);
+}
+
+#[tokio::test]
 #[ignore = "needs pip and a package index"]
 async fn python_requirements_are_installed_once() {
     let code = |text| format!("import inflection\ndef main():\n    return inflection.pluralize('{text}')\n");
@@ -143,7 +161,7 @@ async fn a_function_reads_dotenv_and_calls_another_through_the_router() {
     let fixture = project("python", "main.main", "", &[("main.py", code)]);
     let other = "import os\ndef main():\n    return os.environ['GREETING'] + os.environ['SHELL_WINS']\n";
     fixture.specs.apply(&Function::new("other").namespace("default").environment("py").source(other));
-    fixture.specs.write(".env", "\u{feff}export GREETING='good day'\r\nTOKEN=hunter2 oops\r\nSHELL_WINS=no\r\n");
+    fixture.specs.write(".env", "\u{feff}export GREETING='good day'\r\nTOKEN hunter2\r\nSHELL_WINS=no\r\n");
     let mut tapline = fixture.start(fixture.run_command().env("SHELL_WINS", "!")).await;
     assert_eq!(tapline.get(PATH).await.ok(), "good day!");
     tapline.process.until_logged(r"\.env:2: skipped: expected NAME=value").await;

@@ -110,14 +110,13 @@ async fn php_tracebacks_name_the_authors_files() {
 }
 
 #[tokio::test]
-async fn a_script_that_names_a_pods_path_is_told_how_to_name_it_in_both_places() {
+async fn a_script_that_names_a_pods_path_finds_its_package() {
     let folder = project("binary", "f.sh", &[("f.sh", ". /userfunc/deployarchive/a.sh"), ("a.sh", "echo ok")]);
     let mut tapline = Service::start(&mut run_command(&folder)).await;
-    let reply = tapline.get(PATH).await.text();
-    let (_, portable) = reply.trim_end().split_once("This names it in both places: ").expect(&reply);
+    assert_eq!(tapline.get(PATH).await.ok(), "ok\n");
+    folder.write("f.sh", "no-such-program");
+    tapline.until_status(PATH, 500).await;
     tapline.process.until_logged(r"/project/f\.sh: ").await;
-    folder.write("f.sh", &format!(". {portable}/deployarchive/a.sh"));
-    tapline.until_status(PATH, 200).await;
 }
 
 #[tokio::test]

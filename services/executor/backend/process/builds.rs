@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{
     FutureExt, StreamExt,
-    future::{BoxFuture, Shared},
+    future::{BoxFuture, OptionFuture, Shared, WeakShared},
     stream::{self, BoxStream},
 };
 use parking_lot::Mutex;
@@ -32,12 +32,14 @@ pub(super) struct Builds {
     is_debugging: bool,
     /// The builds of the functions that are served or held back, by their digest.
     builds: Mutex<HashMap<Revision, RunningBuild>>,
+    /// For each Package, the build that last began to install dependencies, with the hash of those.
+    installing: Mutex<HashMap<Key, (String, WeakShared<BoxFuture<'static, Outcome>>)>>,
 }
 
 impl Builds {
     pub fn new(settings: &Settings, scratch: PathBuf) -> Self {
         let builder = Arc::new(Builder::local(settings.project.clone(), scratch));
-        Self { builder, is_debugging: settings.debug.is_some(), builds: Mutex::default() }
+        Self { builder, is_debugging: settings.debug.is_some(), builds: Mutex::default(), installing: Mutex::default() }
     }
 
     /// Joins the build of `code`, or starts it. One that has failed is tried again, since a download may work now.
@@ -51,11 +53,20 @@ impl Builds {
         }
         let request = self.request(code)?;
         let builder = self.builder.clone();
+        let package = request.package.clone();
+        let dependencies = request.dependencies_digest();
+        let mut installing = self.installing.lock();
+        // A save of the code must not restart a long installation, so the new build waits for it and uses its result.
+        let earlier = installing.get(&package).filter(|(digest, _)| Some(digest) == dependencies.as_ref());
+        let earlier = earlier.and_then(|(_, build)| build.upgrade()).filter(|build| build.peek().is_none());
+        let dependencies = dependencies.filter(|_| earlier.is_none());
         let build = async move {
+            drop(OptionFuture::from(earlier).await);
             let built = builder.build(&request).await.map(Arc::new);
             built.map_err(|cause| format!("Package {}: {cause}", request.package)).inspect_err(|text| error!("{text}"))
         };
         let build = build.boxed().shared();
+        installing.extend(dependencies.zip(build.downgrade()).map(|running| (package, running)));
         builds.insert(digest.clone(), build.clone());
         Some(build)
     }
@@ -146,7 +157,7 @@ impl Updates {
     fn built(&mut self, key: Key, outcome: &Outcome) -> Option<Change> {
         let function = self.held.remove(&key)?;
         if outcome.is_err() {
-            warn!("Function {key}: its last good version keeps serving");
+            warn!("Function {key}: its last good version keeps serving, until a change builds");
             return None;
         }
         self.served.insert(key, function.clone());

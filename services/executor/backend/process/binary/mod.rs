@@ -1,6 +1,7 @@
 //! The host for Fission's binary environment: an HTTP server that runs a program for each request.
 
 mod program;
+mod script;
 #[cfg(test)]
 mod tests;
 

@@ -18,15 +18,13 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::MAX_BODY_BYTES;
+use super::{MAX_BODY_BYTES, script};
 use crate::{
     executor::backend::process::builtin::{CONFIGS_VARIABLE, SECRETS_VARIABLE},
     subprocess::Group,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// How much of a script is searched for paths.
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 enum Kind {
     Compiled,
@@ -75,8 +73,8 @@ impl Program {
             [SECRETS_VARIABLE, CONFIGS_VARIABLE, "FISSION_ROUTER_URL"].map(|name| Some((name, env::var_os(name)?)));
         let variables =
             passed_on.into_iter().flatten().chain([("PATH", search_path), ("USERFUNCVOL", userfunc.into())]).collect();
-        let is_script = !matches!(kind, Kind::Compiled);
-        let advice = if is_script { advice_on_paths(&path, userfunc).await? } else { String::new() };
+        let advice =
+            if matches!(kind, Kind::Compiled) { String::new() } else { script::adapt(&path, userfunc).await? };
         Ok(Self { path, kind, variables, advice, group: Group::new().await? })
     }
 
@@ -124,19 +122,6 @@ impl Program {
             Kind::ShellScript => by_shell(),
         }
     }
-}
-
-/// Says how to write the path if the script names the package's folder as it is in a pod.
-async fn advice_on_paths(script: &Path, userfunc: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    fs::File::open(script).await?.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).await?;
-    if userfunc == Path::new("/userfunc") || !String::from_utf8_lossy(&bytes).contains("/userfunc/") {
-        return Ok(String::new());
-    }
-    Ok(format!(
-        "\n/userfunc exists only in a pod, and is {} here. This names it in both places: ${{USERFUNCVOL:-/userfunc}}",
-        userfunc.display()
-    ))
 }
 
 /// Each header's first value, under Fission's name with dashes and under one with underscores, which a shell can read.

@@ -14,6 +14,7 @@ final class LoadError extends \Exception
 final class UserFunction
 {
     private ?Response $response = null;
+    private bool $usesLogger = false;
 
     /** @param ?string $handler Without one, the file is run for each request and what it prints is the body. */
     private function __construct(private string $file, private ?string $handler)
@@ -32,7 +33,13 @@ final class UserFunction
         }
         if ($handler === null) {
             self::checkSyntax($file);
-            return new self($file, null);
+            $script = new self($file, null);
+            // In Fission a script sees the server's logger.
+            $script->usesLogger = str_contains((string) file_get_contents($file), '$logger->');
+            if ($script->usesLogger) {
+                require_once __DIR__ . '/tapline_logger.php';
+            }
+            return $script;
         }
         self::capture($file); // what a handler's file prints while it is included is dropped, as in Fission
         if (!is_callable($handler)) {
@@ -49,7 +56,7 @@ final class UserFunction
     public function call(Incoming $request): string
     {
         if ($this->handler === null) {
-            return self::capture($this->file);
+            return self::capture($this->file, $this->usesLogger ? ['logger' => new Logger()] : []);
         }
         $this->response = new Response();
         ($this->handler)([
@@ -103,15 +110,17 @@ final class UserFunction
         return $failure;
     }
 
-    private static function capture(string $file): string
+    /** @param array<string, mixed> $variables */
+    private static function capture(string $file, array $variables = []): string
     {
         $level = ob_get_level();
         ob_start();
         try {
-            // A scope of its own, with no variable and no class of the host's in it.
+            // A scope of its own, with no other variable and no class of the host's in it.
             \Closure::bind(static function (): void {
+                extract(func_get_arg(1));
                 require func_get_arg(0);
-            }, null, null)($file);
+            }, null, null)($file, $variables);
         } finally {
             $output = self::endCapture($level);
         }
