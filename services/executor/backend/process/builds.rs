@@ -26,6 +26,7 @@ use crate::{
 /// The error names the Package, and has the build's log.
 type Outcome = Result<Arc<Artifact>, String>;
 type RunningBuild = Shared<BoxFuture<'static, Outcome>>;
+type WeakBuild = WeakShared<BoxFuture<'static, Outcome>>;
 
 pub(super) struct Builds {
     builder: Arc<Builder>,
@@ -33,7 +34,7 @@ pub(super) struct Builds {
     /// The builds of the functions that are served or held back, by their digest.
     builds: Mutex<HashMap<Revision, RunningBuild>>,
     /// For each Package, the build that last began to install dependencies, with the hash of those.
-    installing: Mutex<HashMap<Key, (String, WeakShared<BoxFuture<'static, Outcome>>)>>,
+    installing: Mutex<HashMap<Key, (String, WeakBuild)>>,
 }
 
 impl Builds {
