@@ -1,7 +1,5 @@
 //! Guesses an Environment's language, to choose the built-in host that runs it locally.
 
-use super::Environment;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Language {
     Python,
@@ -14,11 +12,7 @@ pub(crate) enum Language {
 }
 
 impl Language {
-    /// Takes the Environment's annotation, or else looks for a language in its image's name and then in its own.
-    pub fn of(environment: &Environment) -> Option<Self> {
-        environment.host.or_else(|| Self::guess(&environment.image, environment.key.name.as_str()))
-    }
-
+    /// Looks for a language in the image's name, and then in the Environment's.
     pub(super) fn guess(image: &str, environment: &str) -> Option<Self> {
         let repository = image.split('@').next().unwrap_or_default();
         let image = repository.rsplit('/').next().and_then(|last| last.split(':').next()).unwrap_or_default();

@@ -169,6 +169,13 @@ pub(crate) struct Environment {
     pub workload: Option<Arc<Workload>>,
 }
 
+impl Language {
+    /// Takes the Environment's annotation, or else goes by names.
+    pub fn of(environment: &Environment) -> Option<Self> {
+        environment.host.or_else(|| Self::guess(&environment.image, environment.key.name.as_str()))
+    }
+}
+
 /// The settings for an Environment's pods on Kubernetes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Workload {
