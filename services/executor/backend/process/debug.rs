@@ -14,7 +14,7 @@ use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
 use tokio::process::Command;
 
-use super::{LONGEST_WAIT, Settings, builtin};
+use super::{DebugSettings, LONGEST_WAIT, Settings, builtin};
 use crate::{
     build::Artifact,
     catalog::{Archive, Change, Code, Function, Language, PodPolicy, Provisioned},
@@ -25,12 +25,6 @@ use crate::{
 /// The debugger of a worker that was just killed may take a moment to close its port.
 const PORT_RETRY: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(60);
 const INSTALL_DELVE: &str = "Delve (go install github.com/go-delve/delve/cmd/dlv@latest)";
-
-pub(crate) struct DebugSettings {
-    pub function: Key,
-    /// `None` for the debugger's usual port.
-    pub port: Option<u16>,
-}
 
 impl DebugSettings {
     /// Gives the function one worker and no time limit. The worker starts before any call, so a debugger can attach.

@@ -44,7 +44,10 @@ use self::{
     scratch::{Scratch, WorkerFolder},
     worker::Worker,
 };
-pub(crate) use self::{debug::DebugSettings, libraries::Libraries, settings::Settings};
+pub(crate) use self::{
+    libraries::Libraries,
+    settings::{DebugSettings, Settings},
+};
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     build::Artifact,

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{debug::DebugSettings, libraries::Libraries};
-use crate::catalog::Variables;
+use super::libraries::Libraries;
+use crate::{catalog::Variables, contract::Key};
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -19,4 +19,10 @@ pub(crate) struct Settings {
     /// Every worker gets these, unless its Environment sets them.
     pub variables: Variables,
     pub debug: Option<DebugSettings>,
+}
+
+pub(crate) struct DebugSettings {
+    pub function: Key,
+    /// `None` for the debugger's usual port.
+    pub port: Option<u16>,
 }
