@@ -8,12 +8,12 @@ mod catalog;
 pub mod cli;
 pub mod contract;
 mod crypto;
+mod deploy;
 mod executor;
 mod fair;
 mod fetcher;
 mod kubernetes;
 mod net;
-#[allow(dead_code, unused_imports)]
 mod oci;
 mod router;
 mod scaffold;

@@ -36,7 +36,6 @@ impl Artifact {
     }
 
     /// All of its files.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn archive(&self) -> Result<Archive, BuildError> {
         let Some(dependencies) = &self.dependencies else { return Ok(self.code()) };
         let mut files = Arc::unwrap_or_clone(Files::list(dependencies)?.0);

@@ -21,10 +21,10 @@ mod store;
 pub(crate) mod unsafe_fields;
 
 pub(crate) use cluster::{
-    Condition, IngressConfig, LiteralError, StoredChanges, StoredMetadata, StoredObject, check_cluster, read_literal,
-    watch_cluster,
+    Condition, IngressConfig, LOAD_REQUEST, LOAD_RESULT, LiteralError, LoadRequest, LoadResult, ObjectVersion,
+    StoredChanges, StoredMetadata, StoredObject, check_cluster, read_literal, watch_cluster,
 };
-pub(crate) use folder::{DEPLOYMENT_CONFIG, Inventory, Report, SPECS, SpecFolder};
+pub(crate) use folder::{DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
 pub(crate) use names::label_from;

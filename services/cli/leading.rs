@@ -4,6 +4,7 @@
 use std::{convert::Infallible, future::pending, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
+use futures_util::FutureExt;
 use parking_lot::RwLock;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -97,11 +98,14 @@ impl Candidate<'_> {
             let ingresses = self.ingresses.settings(installation.clone());
             let is_leader = self.reset_metrics();
             executor.register_metrics(&mut self.registry.write());
+            let provisioned_status = || executor.provisioned_status();
+            let loader = executor.clone();
+            let load = Arc::new(move |key, revision| loader.clone().load(key, revision).boxed());
             tokio::select! {
                 result = gate.lead(executor, term, catalog) => result,
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
-                never = run_controllers(client, snapshots, ingresses, || executor.provisioned_status()) => match never {},
+                never = run_controllers(client, snapshots, ingresses, provisioned_status, load) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };

@@ -4,6 +4,7 @@ mod access;
 mod auth;
 mod check;
 mod cleanup;
+mod deploy;
 mod executor;
 mod fetcher;
 mod flags;
@@ -86,6 +87,12 @@ enum Command {
   tapline check my-project --runtime go=./server
   tapline check --cluster --namespaces team-a")]
     Check(check::Check),
+    /// Build a project, apply it to a cluster, and wait until its functions load
+    #[command(after_help = "Examples:
+  tapline deploy --dry-run
+  tapline deploy my-project --context prod --namespace shop --delete
+  tapline deploy --registry registry.example.com/functions --pull-secret registry")]
+    Deploy(deploy::Deploy),
     /// Show functions, their pods, who holds them and why
     #[command(after_help = "Examples:
   tapline status --watch
@@ -149,6 +156,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Executor(executor) => process::serve(&[Component::Executor], |stop| executor.serve(stop)),
         Command::Router(router) => process::serve(&[Component::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
+        Command::Deploy(deploy) => process::block_on(deploy.execute()),
         Command::Status(status) => process::block_on(status.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {

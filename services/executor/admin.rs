@@ -14,11 +14,12 @@ use super::{
 };
 use crate::contract::{
     Error, Event, Filter, FunctionInfo, FunctionKind, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query,
-    WaiterInfo, server::AdminApi,
+    Revision, WaiterInfo, server::AdminApi,
 };
 
 const MAX_WARMED_PODS: u32 = 1000;
 const WARMING_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl AdminApi for Executor {
     async fn functions(&self, query: Query) -> Page<FunctionInfo> {
@@ -86,6 +87,23 @@ fn clock() -> Clock {
 }
 
 impl Executor {
+    /// Returns once a pod has loaded this revision, starting one if there is none. No request is sent to it.
+    /// It waits for ever for a revision that has been replaced, so the caller must then drop it.
+    pub async fn load(self, key: Key, revision: Revision) -> Result<(), String> {
+        let is_current = || self.driver.config(&key).is_ok_and(|config| config.revision == revision);
+        loop {
+            if *self.driver.is_ready.borrow() && is_current() {
+                let outcome = self.warm_function(&key, 1, "tapline deploy").await;
+                match outcome.map(|info| info.pods) {
+                    _ if !is_current() => {}
+                    Ok(0) => {}
+                    outcome => return outcome.map(drop).map_err(|error| error.to_string()),
+                }
+            }
+            sleep(LOAD_POLL_INTERVAL).await;
+        }
+    }
+
     async fn warm_function(&self, key: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
         let limits = self.driver.config(key)?.limits;
         let FunctionKind::Replicated { min_scale } = limits.kind else {

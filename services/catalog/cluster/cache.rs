@@ -9,6 +9,7 @@ use std::{
 use tracing::{info, warn};
 
 use super::{
+    load_request::LoadRequest,
     source::{Source, sources, sources_in},
     stored::{StoredChanges, StoredMetadata, StoredObject},
     updates::{Observation, ParsedObject, Update},
@@ -19,11 +20,13 @@ use crate::{
         objects::{Id, Kind, Object, Version},
         store::Store,
     },
-    contract::Namespace,
+    contract::{Namespace, ResourceVersion, Revision},
 };
 
 struct Entry {
     version: Version,
+    /// Ahead of `version` if the newest version does not parse.
+    newest: ResourceVersion,
     /// The last version that parsed, if any did.
     object: Object,
     /// Why the newest version does not parse.
@@ -51,6 +54,8 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct Cache {
     namespaces: Namespaces,
+    /// The namespaces whose Environments any function may use.
+    shared: BTreeSet<Namespace>,
     /// The namespaces that match the selector, if there is one.
     matching: BTreeSet<Namespace>,
     /// The sources that have never been listed, and those of them that were forbidden.
@@ -69,6 +74,7 @@ impl Cache {
     pub fn new(scope: &Scope) -> Self {
         Self {
             namespaces: scope.namespaces.clone(),
+            shared: scope.shared.clone(),
             unlisted: sources(&scope.namespaces).into_iter().collect(),
             store: Store::for_cluster(scope.shared.clone()),
             ..Self::default()
@@ -107,12 +113,41 @@ impl Cache {
         let mut changes = StoredChanges { unlisted: unlisted.clone(), ..StoredChanges::default() };
         for id in mem::take(&mut self.changed) {
             if id.kind == Kind::Function {
-                changes.functions.push((id.key.clone(), self.stored(&id, self.store.functions.get(&id.key))));
+                let stored = self.stored(&id, self.store.functions.get(&id.key));
+                if let Some(request) = stored.as_ref().and_then(|stored| stored.record.load_request.as_ref()) {
+                    match self.revision_to_load(&id, request) {
+                        Some(outcome) => drop(changes.due_loads.insert(id.key.clone(), outcome)),
+                        // It is looked at again with the next changes.
+                        None => drop(self.changed.insert(id.clone())),
+                    }
+                }
+                changes.functions.push((id.key.clone(), stored));
             } else {
                 changes.triggers.push((id.key.clone(), self.stored(&id, self.store.triggers.get(&id.key))));
             }
         }
         changes
+    }
+
+    /// Returns `None` until the function is served with all the objects that the request names.
+    fn revision_to_load(&self, function: &Id, request: &LoadRequest) -> Option<Result<Revision, String>> {
+        let unfetched = self.store.data_to_fetch();
+        // A request must not find out anything about objects that its function could not use.
+        let is_visible = |id: &Id| {
+            let is_shared = id.kind == Kind::Environment && self.shared.contains(&id.key.namespace);
+            is_shared || id.key.namespace == function.key.namespace
+        };
+        for (id, wanted) in request.after.iter().filter_map(|it| Some((it.id().filter(is_visible)?, it))) {
+            let entry = self.objects.get(&id.key.namespace)?.get(&id)?;
+            if !wanted.is_reached_by(&entry.newest) || unfetched.contains_key(&id) {
+                return None;
+            } else if let Some(problem) = &entry.problem {
+                return Some(Err(format!("{id}: {problem}")));
+            }
+        }
+        let is_complete = !self.store.incomplete_functions.contains(&function.key);
+        let served = self.store.functions.get(&function.key).filter(|_| is_complete)?;
+        Some(served.fault().map_or_else(|| Ok(served.config.revision.clone()), |cause| Err(cause.to_owned())))
     }
 
     fn stored<T>(&self, id: &Id, served: Option<&Arc<T>>) -> Option<StoredObject<T>> {
@@ -227,11 +262,13 @@ impl Cache {
         let has_new_problem = before.as_ref().and_then(|before| before.problem.as_ref()) != parsed.as_ref().err();
         let has_new_warnings = before.as_ref().is_none_or(|before| before.warnings != warnings);
         let last_good = before.filter(|before| !is_refused && !matches!(before.object, Object::Undecodable(_)));
+        let newest = version.resource_version.clone();
         let entry = match (parsed, last_good) {
-            (Ok(object), _) => Entry { version, object, problem: None, warnings },
-            (Err(problem), Some(good)) => Entry { problem: Some(problem), warnings, ..good },
+            (Ok(object), _) => Entry { version, newest, object, problem: None, warnings },
+            (Err(problem), Some(good)) => Entry { newest, problem: Some(problem), warnings, ..good },
             (Err(problem), None) => {
-                Entry { version, object: Object::Undecodable(problem.clone()), problem: Some(problem), warnings }
+                let object = Object::Undecodable(problem.clone());
+                Entry { version, newest, object, problem: Some(problem), warnings }
             }
         };
         if self.in_store.contains(&id.key.namespace) {

@@ -7,6 +7,7 @@ mod cache;
 mod check;
 mod document;
 mod literal;
+mod load_request;
 mod publisher;
 mod source;
 mod stored;
@@ -28,6 +29,7 @@ use self::{cache::Cache, publisher::Publisher, updates::Watches};
 pub(crate) use self::{
     check::check_cluster,
     literal::{LiteralError, read_literal},
+    load_request::{LOAD_REQUEST, LOAD_RESULT, LoadRequest, LoadResult, ObjectVersion},
     stored::{Condition, IngressConfig, StoredChanges, StoredMetadata, StoredObject},
 };
 use super::{Change, Scope};

@@ -1,19 +1,20 @@
 //! The Functions and triggers as the API server stores them, for the controllers that write to them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::load_request::LoadRequest;
 use crate::{
     catalog::{
         Function,
         objects::{Field, FieldError, Id, Kind, Parsed, Version},
     },
-    contract::{Generation, Key, Namespace, ResourceVersion, Trigger, Uid},
+    contract::{Generation, Key, Namespace, ResourceVersion, Revision, Trigger, Uid},
 };
 
 /// The objects of the served namespaces that have changed. The first of these has them all.
@@ -24,6 +25,8 @@ pub(crate) struct StoredChanges {
     pub triggers: Vec<(Key, Option<StoredObject<Trigger>>)>,
     /// The namespaces that could not be read, so an object may exist there although it was not reported.
     pub unlisted: BTreeSet<Namespace>,
+    /// Those of `functions` whose load request can be answered now, with the revision to load or why there is none.
+    pub due_loads: HashMap<Key, Result<Revision, String>>,
 }
 
 pub(crate) struct StoredObject<T> {
@@ -45,6 +48,8 @@ pub(crate) struct StoredMetadata {
     pub conditions: Vec<Condition>,
     /// Set for a trigger that has `createingress`.
     pub ingress: Option<Result<IngressConfig, FieldError>>,
+    /// A Function's request that has not been answered.
+    pub load_request: Option<LoadRequest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +86,7 @@ impl StoredMetadata {
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             conditions: Vec::deserialize(&document["status"]["conditions"]).unwrap_or_default(),
             ingress: ingress(&Field::root(document)).transpose(),
+            load_request: LoadRequest::of(document),
         }))
     }
 }

@@ -9,6 +9,7 @@ mod inventory;
 mod loader;
 mod locate;
 mod patterns;
+mod project;
 mod reload;
 mod single_file;
 #[cfg(test)]
@@ -24,4 +25,5 @@ pub(crate) use self::{
     inventory::Inventory,
     loader::{Report, SpecFolder},
     locate::{DEPLOYMENT_CONFIG, SPECS},
+    project::{Project, SpecDocument},
 };

@@ -94,10 +94,17 @@ impl RawDocument<'_> {
                 Verbatim(&shape).deserialize(yaml)
             })
         };
-        serde_saphyr::from_str_with_options(self.text, options()).and_then(reread).map_err(|error| {
-            let line = error.location().map_or(0, |at| at.line().saturating_sub(1) as usize);
-            Unreadable { line: Some(self.line + line), reason: self.explain(&error) }
-        })
+        reread(self.parse_typed()?).map_err(|error| self.unreadable(&error))
+    }
+
+    /// Unlike `parse`, which reads every scalar as text, this finds numbers and booleans.
+    pub fn parse_typed(&self) -> Result<Value, Unreadable> {
+        serde_saphyr::from_str_with_options(self.text, options()).map_err(|error| self.unreadable(&error))
+    }
+
+    fn unreadable(&self, error: &Error) -> Unreadable {
+        let line = error.location().map_or(0, |at| at.line().saturating_sub(1) as usize);
+        Unreadable { line: Some(self.line + line), reason: self.explain(error) }
     }
 
     /// The line of a path such as `spec.host`, or of as much of it as is written in block style and outside any list.

@@ -17,7 +17,7 @@ use crate::{
 
 /// The prefixes of the labels and annotations with which deployment tools mark their objects. They are not copied to a
 /// pool, where they would cause needless rollouts, or make the tool prune the pool as one of its own objects.
-const TOOLING_PREFIXES: [&str; 12] = [
+const TOOLING_PREFIXES: [&str; 13] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "applyset.kubernetes.io/",
     "app.kubernetes.io/managed-by",
@@ -30,6 +30,7 @@ const TOOLING_PREFIXES: [&str; 12] = [
     "helm.toolkit.fluxcd.io/",
     "kustomize.toolkit.fluxcd.io/",
     "meta.helm.sh/",
+    "tapline.io/load-",
 ];
 
 pub(super) fn of_environment(root: &Field, uid: Uid, namespace: Namespace) -> Parsed<Workload> {

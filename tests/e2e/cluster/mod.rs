@@ -7,6 +7,7 @@ mod check;
 mod cleanup;
 mod cut_off;
 mod definitions;
+mod deploy;
 mod failover;
 mod faults;
 mod incident;

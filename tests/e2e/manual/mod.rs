@@ -2,4 +2,3 @@
 
 mod pages;
 pub mod runbook;
-mod tutorial;

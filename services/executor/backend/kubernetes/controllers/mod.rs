@@ -1,5 +1,5 @@
 //! Small controllers for what Fission's router and executor do besides serving requests: they keep Ingresses, write
-//! status conditions, and remove a finalizer.
+//! status conditions, and remove a finalizer. Another answers the load requests of `tapline deploy`.
 //!
 //! The catalog's changes go into `objects`, which says what they affect. Each controller has a `queue` of those
 //! objects, and in each pass makes a few writes, one at a time.
@@ -9,6 +9,7 @@ mod desired_conditions;
 mod desired_ingress;
 mod finalizer;
 mod ingresses;
+mod loads;
 mod objects;
 mod queue;
 mod routes;
@@ -23,7 +24,11 @@ use tokio::{sync::mpsc, time::sleep};
 
 pub(crate) use self::desired_ingress::IngressSettings;
 use self::{
-    conditions::ConditionController, finalizer::FinalizerController, ingresses::IngressController, objects::Objects,
+    conditions::ConditionController,
+    finalizer::FinalizerController,
+    ingresses::IngressController,
+    loads::{Load, LoadController},
+    objects::Objects,
 };
 use crate::{
     catalog::{ProvisionedStatus, StoredChanges},
@@ -39,9 +44,12 @@ pub(crate) async fn run_controllers(
     mut changes: mpsc::Receiver<StoredChanges>,
     ingresses: Option<IngressSettings>,
     provisioned_status: impl Fn() -> HashMap<Key, ProvisionedStatus>,
+    load: Load,
 ) -> Infallible {
     // The first changes come once the catalog is complete.
     let Some(first) = changes.recv().await else { return std::future::pending().await };
+    let mut loads = LoadController::new(load);
+    loads.apply(&client, &first);
     let mut controllers = Controllers::new(client, ingresses);
     controllers.apply(first);
     let mut has_backlog = false;
@@ -52,6 +60,7 @@ pub(crate) async fn run_controllers(
             None => sleep(pause).await,
         }
         if let Ok(next) = changes.try_recv() {
+            loads.apply(&controllers.client, &next);
             controllers.apply(next);
         }
         controllers.set_provisioned(provisioned_status());

@@ -22,8 +22,19 @@ pub(super) async fn patch<T: serde::de::DeserializeOwned>(
     subresource: Option<&str>,
     mut change: Value,
 ) -> Result<T, ApiError> {
-    sleep(WRITE_INTERVAL).await;
     change["metadata"]["resourceVersion"] = object.resource_version.as_str().into();
+    patch_latest(client, kind, object, subresource, change).await
+}
+
+/// Like `patch`, whatever has been written to the object since it was read.
+pub(super) async fn patch_latest<T: serde::de::DeserializeOwned>(
+    client: &kube::Client,
+    kind: &str,
+    object: &StoredMetadata,
+    subresource: Option<&str>,
+    change: Value,
+) -> Result<T, ApiError> {
+    sleep(WRITE_INTERVAL).await;
     let objects = api::dynamic::<DynamicObject>(client, "fission.io", kind, Some(&object.key.namespace));
     let requests = kube::core::Request::new(objects.resource_url());
     let name = object.key.name.as_str();
