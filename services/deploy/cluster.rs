@@ -78,13 +78,13 @@ impl Cluster {
         }
     }
 
-    /// Lists one namespace or all. Only triggers come whole, since other objects can be large or secret.
+    /// Lists one namespace or all. Packages, Secrets and ConfigMaps can be large or secret, and come as metadata.
     pub(super) async fn list(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<(Id, Value)>, ApiError> {
         let requests = requests(kind, namespace);
         let mut params = ListParams::default().limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
-            let is_whole = kind == Kind::HttpTrigger;
+            let is_whole = !kind.is_core() && kind != Kind::Package;
             let page =
                 self.send(if is_whole { requests.list(&params) } else { requests.list_metadata(&params) }).await?;
             for object in page["items"].as_array().into_iter().flatten() {

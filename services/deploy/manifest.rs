@@ -1,6 +1,6 @@
 //! The objects that a project declares, as they are to be written to a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -55,6 +55,8 @@ pub(super) struct Manifest {
 pub(super) struct Manifests {
     pub owner: Owner,
     pub objects: BTreeMap<Id, Manifest>,
+    /// The objects that are declared for local runs only.
+    pub local: BTreeSet<Id>,
 }
 
 impl Manifests {
@@ -64,6 +66,7 @@ impl Manifests {
             documents.iter().map(|it| (it.place.as_str(), fields::normalize(&it.typed, &it.verbatim))).collect();
         let owner = find_owner(&documents)?;
         let mut objects = BTreeMap::<Id, Manifest>::new();
+        let mut local = BTreeSet::new();
         for (place, document) in documents {
             let kind_name = text(&document["kind"]);
             let Some(kind) = Kind::named(kind_name) else {
@@ -73,16 +76,17 @@ impl Manifests {
                 }
                 continue;
             };
+            let manifest = Manifest::new(kind, place, &document, namespace, &owner)?;
             if document["metadata"]["annotations"][LOCAL_ANNOTATION] == "true" {
+                local.insert(manifest.id);
                 continue;
             }
-            let manifest = Manifest::new(kind, place, &document, namespace, &owner)?;
             if let Some(first) = objects.get(&manifest.id) {
                 bail!("{place}: {} is declared twice; the other is at {}", first.id, first.place);
             }
             objects.insert(manifest.id.clone(), manifest);
         }
-        Ok(Self { owner, objects })
+        Ok(Self { owner, objects, local })
     }
 }
 

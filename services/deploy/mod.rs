@@ -14,6 +14,7 @@ mod manifest;
 mod package;
 mod plan;
 mod routes;
+mod stale;
 mod step;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,6 @@
 //! Works out what a deployment changes, and writes nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeMap, fmt};
 
 use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -13,7 +10,7 @@ use tracing::warn;
 use super::{
     Settings, builds,
     cluster::{CALLS_AT_ONCE, Cluster},
-    fields::{remove, set},
+    fields::{remove, set, text},
     kind::{Id, Kind},
     manifest::{Manifests, Owner},
     package::{Packer, Upload},
@@ -38,7 +35,7 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// Builds and packs the project's archives too, since their content decides what changes.
     pub async fn new(project: &Project, cluster: &'a Cluster, settings: &'a Settings) -> anyhow::Result<Self> {
-        let Manifests { owner, mut objects } = Manifests::read(&project.documents, &cluster.namespace)?;
+        let Manifests { owner, mut objects, local } = Manifests::read(&project.documents, &cluster.namespace)?;
         for (_, skipped) in objects.extract_if(.., |id, _| !cluster.has(id.kind)) {
             warn!("{}: is not deployed, since the cluster has no CRD for this kind", skipped.subject());
         }
@@ -55,14 +52,13 @@ impl<'a> Plan<'a> {
         };
         plan.refuse_foreign_objects()?;
         plan.read_external_objects().await?;
-        plan.find_stale_objects().await?;
         plan.pack(project).await?;
+        plan.stale = plan.find_stale_objects(&local).await?;
         plan.compare(|kind| kind != Kind::Function).await?;
         plan.note_status_changes();
         plan.set_package_versions();
         plan.compare(|kind| kind == Kind::Function).await?;
-        let deleted = plan.stale.keys().filter(|_| settings.delete).collect();
-        routes::refuse_duplicates(cluster, &plan.steps, &deleted).await?;
+        routes::refuse_duplicates(cluster, &plan.steps, &plan.stale, settings.delete).await?;
         Ok(plan)
     }
 
@@ -100,40 +96,20 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Looks only in the namespaces that are deployed to. The same project may also be deployed to others.
-    async fn find_stale_objects(&mut self) -> anyhow::Result<()> {
-        let mut namespaces: BTreeSet<_> = self.steps.keys().map(|id| id.namespace.as_str()).collect();
-        if namespaces.is_empty() {
-            namespaces.insert(&self.cluster.namespace);
-        }
-        for kind in Kind::ALL.into_iter().filter(|kind| self.cluster.has(*kind)) {
-            for namespace in &namespaces {
-                let listed = match self.cluster.list(kind, Some(namespace)).await {
-                    Err(error) if error.code() == Some(FORBIDDEN) => {
-                        if self.settings.delete {
-                            warn!("no {} is deleted in {namespace}: {error}", kind.name());
-                        }
-                        continue;
-                    }
-                    listed => listed.with_context(|| format!("cannot list the {} of {namespace}", kind.plural()))?,
-                };
-                let is_needed = |id: &Id| self.steps.contains_key(id) || self.external.contains_key(id);
-                self.stale.extend(listed.into_iter().filter(|(id, stored)| {
-                    self.owner.owns(stored) && !is_needed(id) && stored["metadata"]["deletionTimestamp"].is_null()
-                }));
-            }
-        }
-        Ok(())
-    }
-
     async fn pack(&mut self, project: &Project) -> anyhow::Result<()> {
         let declared = self.steps_of(Kind::Environment).map(|it| (it.manifest.id.clone(), it.manifest.object.clone()));
         let external = self.external.iter().filter(|(id, _)| id.kind == Kind::Environment);
         let environments = declared.chain(external.map(|(id, stored)| (id.clone(), stored.clone()))).collect();
-        let used: BTreeSet<_> = self.steps_of(Kind::Function).filter_map(|step| step.manifest.package()).collect();
+        let mut users = BTreeMap::<_, Vec<_>>::new();
+        for Step { manifest, .. } in self.steps_of(Kind::Function) {
+            if let Some(package) = manifest.package() {
+                users.entry(package).or_default().push(text(&manifest.spec()["package"]["functionName"]).to_owned());
+            }
+        }
         let mut packer = Packer::new(project, self.cluster, self.settings, environments);
         for (id, step) in self.steps.iter_mut().filter(|(id, _)| id.kind == Kind::Package) {
-            let upload = packer.pack(step, used.contains(id)).await.with_context(|| step.manifest.subject())?;
+            let entry_points = users.remove(id).unwrap_or_default();
+            let upload = packer.pack(step, &entry_points).await.with_context(|| step.manifest.subject())?;
             self.uploads.extend(upload.map(|upload| (id.clone(), upload)));
         }
         Ok(())

@@ -41,11 +41,13 @@ impl<'a> Route<'a> {
     }
 }
 
-/// Only new and changed routes are checked, against the triggers that the user may list. `deleted` are about to go.
+/// Only new and changed routes are checked, against the triggers that the user may list.
+/// `stale` are about to go if `deletes_stale` is set.
 pub(super) async fn refuse_duplicates(
     cluster: &Cluster,
     steps: &BTreeMap<Id, Step>,
-    deleted: &BTreeSet<&Id>,
+    stale: &BTreeMap<Id, Value>,
+    deletes_stale: bool,
 ) -> anyhow::Result<()> {
     let triggers = || steps.values().filter(|step| step.manifest.id.kind == Kind::HttpTrigger);
     let is_new = |step: &&Step| Route::of(&step.manifest.object) != Route::of(step.stored());
@@ -55,13 +57,16 @@ pub(super) async fn refuse_duplicates(
     }
     let namespaces = new.iter().map(|manifest| manifest.id.namespace.as_str()).collect();
     let stored = visible_triggers(cluster, namespaces).await?;
-    let staying = stored.iter().filter(|(id, _)| !steps.contains_key(id) && !deleted.contains(id));
+    let is_deleted = |id| deletes_stale && stale.contains_key(id);
+    let staying = stored.iter().filter(|(id, _)| !steps.contains_key(id) && !is_deleted(id));
     let declared = triggers().map(|step| (&step.manifest.id, &step.manifest.object));
     let others: Vec<_> = staying.map(|(id, it)| (id, it)).chain(declared).map(|(id, it)| (id, Route::of(it))).collect();
     for manifest in new {
         let route = Route::of(&manifest.object);
         if let Some((id, _)) = others.iter().find(|(id, other)| **id != manifest.id && other.overlaps(&route)) {
-            bail!("{}: {id} has the same host, path and method; change or delete one of them", manifest.subject());
+            let advice =
+                if stale.contains_key(id) { "--delete removes that one" } else { "change or delete one of them" };
+            bail!("{}: {id} has the same host, path and method; {advice}", manifest.subject());
         }
     }
     Ok(())

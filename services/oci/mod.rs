@@ -9,7 +9,7 @@ pub(crate) use oci_client::Reference;
 pub(crate) use self::{
     access::{Access, logins_in_pull_secret},
     pack::PackedImage,
-    registry::{ImageConfig, RemoteImage, push, read_config},
+    registry::{ImageConfig, RemoteImage, is_missing, push, read_config},
 };
 
 /// Parses a name such as `registry.example.com/team/code:1`. The first call is slow, since it compiles a large regex.

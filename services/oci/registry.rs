@@ -128,6 +128,22 @@ pub(crate) async fn read_config(image: &str, architecture: &str, insecure: &[Str
     config.with_context(|| format!("cannot read the image {image}"))
 }
 
+/// Whether the registry says that it does not have the image. If it cannot be asked, that is logged.
+pub(crate) async fn is_missing(image: &str, insecure: &[String]) -> bool {
+    let find = async {
+        let reference = parse_reference(image)?;
+        RemoteImage::find(&reference, &docker_access(&reference, insecure).await?, None).await
+    };
+    match find.await {
+        Ok(_) => false,
+        Err(error) if matches!(error.downcast_ref(), Some(Failure::NotFound)) => true,
+        Err(error) => {
+            tracing::warn!("cannot tell whether the registry still has {image}: {error:#}");
+            false
+        }
+    }
+}
+
 /// Pushes the image with Docker's stored credentials. Returns false if the repository already had it.
 pub(crate) async fn push(image: &PackedImage, repository: &str, insecure: &[String]) -> anyhow::Result<bool> {
     let reference = parse_reference(&image.name_in(repository)?)?;

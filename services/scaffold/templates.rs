@@ -150,7 +150,7 @@ pub(super) fn function_specs(function: &NewFunction, environment: &str) -> Strin
 kind: ArchiveUploadSpec
 name: {name}
 include: [\"{folder}/*\"]
-exclude: [.env, .venv, node_modules]
+exclude: [.env, .env.*, .venv, node_modules]
 ---
 apiVersion: fission.io/v1
 kind: Package

@@ -6,10 +6,10 @@ use std::{
     fs::{self, File},
     io::{self, Cursor, Read},
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use ignore::WalkBuilder;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
@@ -22,6 +22,8 @@ pub(super) struct Content {
     pub files: BTreeMap<PathBuf, PathBuf>,
     /// Whether the archive is its one file as it is, which may be a zip, and not a zip of that file.
     pub is_lone_file: bool,
+    /// Those of the functions that run from it.
+    pub entry_points: Vec<String>,
     /// What deletes some of the files when it is dropped.
     owners: Vec<Box<dyn Any + Send + Sync>>,
 }
@@ -33,7 +35,7 @@ impl Content {
             Archive::File(path) => ([(path.file_name().unwrap_or_default().into(), path)].into(), true),
             _ => bail!("the archive is not on this machine"),
         };
-        Ok(Self { files, is_lone_file, owners: Vec::new() })
+        Ok(Self { files, is_lone_file, entry_points: Vec::new(), owners: Vec::new() })
     }
 
     pub fn keep_alive(&mut self, owner: impl Any + Send + Sync) {
@@ -95,13 +97,20 @@ impl Content {
         !self.is_lone_file && compare().unwrap_or(false)
     }
 
-    /// Replaces a lone zip by the files in it, for an OCI image, in which a fetcher unzips nothing.
-    pub fn unzip(&mut self) -> anyhow::Result<()> {
+    /// Makes a folder of a lone file, for an OCI image. A zip is replaced by its files, since a fetcher unzips nothing
+    /// there. Another file gets the names by which the entry points look for it, which do not matter while it is alone.
+    pub fn make_folder(&mut self) -> anyhow::Result<()> {
         let Some(path) = self.lone_file() else { return Ok(()) };
         let file = File::open(path).with_context(|| unreadable(path))?;
         let mut signature = Vec::new();
         (&file).take(ZIP_SIGNATURE.len() as u64).read_to_end(&mut signature)?;
         if signature != ZIP_SIGNATURE {
+            let path = path.clone();
+            let names = self.entry_points.iter().map(|entry_point| name_in_folder(&path, entry_point));
+            let files = names.map(|name| Ok((name?, path.clone()))).collect::<anyhow::Result<BTreeMap<_, _>>>()?;
+            if !files.is_empty() {
+                self.files = files;
+            }
             return Ok(());
         }
         let folder = tempfile::tempdir()?;
@@ -118,6 +127,27 @@ impl Content {
         self.keep_alive(folder);
         Ok(())
     }
+}
+
+/// Where a runtime looks for the entry point's file in a folder.
+pub(super) fn name_in_folder(file: &Path, entry_point: &str) -> anyhow::Result<PathBuf> {
+    let extension = file.extension().unwrap_or_default().to_string_lossy();
+    let name = match (&*extension, entry_point) {
+        ("py", _) => {
+            format!("{}.py", entry_point.rsplit_once('.').map_or("main", |(module, _)| module).replace('.', "/"))
+        }
+        ("js" | "mjs" | "cjs", "") => format!("index.{extension}"),
+        ("js" | "mjs" | "cjs", _) => format!("{}.{extension}", entry_point.split('.').next().unwrap_or_default()),
+        // A Go plugin may have any name, and a program or a PHP file has that of its entry point.
+        _ => entry_point.split("::").next().unwrap_or_default().to_owned(),
+    };
+    let is_inside = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(
+        is_inside && !name.is_empty(),
+        "an OCI package is a folder, so spec.package.functionName must name the file {} in it",
+        file.display()
+    );
+    Ok(name.into())
 }
 
 fn is_executable(mode: u32) -> bool {

@@ -92,7 +92,7 @@ impl<'a> Destinations<'a> {
         } else if let Some(registry) = self.settings.registry.as_ref().filter(|_| may_be_image) {
             let id = &step.manifest.id;
             let repository = format!("{}/{}/{}", registry.trim_end_matches('/'), id.namespace, id.name);
-            self.in_registry(content, repository, architecture, &stored)?
+            self.in_registry(content, repository, architecture, &stored).await?
         } else {
             let sum = hex::encode(Sha256::digest(&bytes));
             if stored["checksum"]["sum"] == sum && !text(&stored["url"]).is_empty() {
@@ -107,22 +107,26 @@ impl<'a> Destinations<'a> {
         Ok(transfer.map(Upload))
     }
 
-    fn in_registry(
+    async fn in_registry(
         &self,
         mut content: Content,
         repository: String,
         architecture: &str,
         stored: &Value,
     ) -> anyhow::Result<(Value, Option<Transfer>)> {
-        let image = block_in_place(|| content.unzip().and_then(|()| PackedImage::pack(&content.files, architecture)))?;
+        let image =
+            block_in_place(|| content.make_folder().and_then(|()| PackedImage::pack(&content.files, architecture)))?;
         let name = image.name_in(&repository).context("--registry is unusable")?;
-        let is_stored = stored["oci"]["image"] == name && stored["oci"]["digest"] == image.digest();
+        let insecure = self.settings.insecure_registries.clone();
+        // A registry's retention policy may have removed the image since it was pushed.
+        let is_stored = stored["oci"]["image"] == name
+            && stored["oci"]["digest"] == image.digest()
+            && !oci::is_missing(&name, &insecure).await;
         let mut archive = json!({"type": "oci", "oci": {"image": name, "digest": image.digest()}});
         if !self.settings.pull_secrets.is_empty() {
             let secrets = self.settings.pull_secrets.iter().map(|name| json!({"name": name}));
             archive["oci"]["imagePullSecrets"] = secrets.collect();
         }
-        let insecure = self.settings.insecure_registries.clone();
         Ok((archive, (!is_stored).then_some(Transfer::Registry { image, repository, insecure })))
     }
 

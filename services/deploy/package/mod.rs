@@ -79,9 +79,10 @@ impl<'a> Packer<'a> {
         }
     }
 
-    /// Rewrites the Package's archives, and returns what must be uploaded for them. `is_used` says whether a function
-    /// of the project runs from it.
-    pub async fn pack(&mut self, step: &mut Step, is_used: bool) -> anyhow::Result<Option<Upload>> {
+    /// Rewrites the Package's archives, and returns what must be uploaded for them. `entry_points` are those of the
+    /// project's functions that run from it.
+    pub async fn pack(&mut self, step: &mut Step, entry_points: &[String]) -> anyhow::Result<Option<Upload>> {
+        let is_used = !entry_points.is_empty();
         let environment = step.manifest.environment().and_then(|id| self.environments.get(&id));
         let environment = environment.cloned().unwrap_or_default();
         let is_deployment = builds::is_set(&step.manifest.spec()["deployment"]);
@@ -103,8 +104,10 @@ impl<'a> Packer<'a> {
             // The functions run from the last build until the next one has succeeded.
             set(&mut step.manifest.object, &["spec", "deployment"], built);
         }
-        let Some(content) = content else { return Ok(None) };
-        for name in content.names().filter(|name| [".env", ".venv"].iter().any(|local| name.ends_with(local))) {
+        let Some(mut content) = content else { return Ok(None) };
+        content.entry_points = entry_points.to_vec();
+        let is_local = |name: &str| matches!(name, ".env" | ".venv") || name.starts_with(".env.");
+        for name in content.names().filter(|name| name.to_str().is_some_and(is_local)) {
             let subject = step.manifest.subject();
             warn!("{subject}: ships {}, which is meant for this machine; leave it out of `include`", name.display());
         }
@@ -141,6 +144,12 @@ impl<'a> Packer<'a> {
         let built = self.builder.build(&request).await;
         let artifact = built.map_err(|error| anyhow!("{error}{}", target.advice(&request.variables)))?;
         let mut content = Content::new(artifact.archive().context("cannot read what was built")?)?;
+        if let (Archive::File(source), true) =
+            (&request.source, content.is_lone_file && artifact.has_source_unchanged())
+        {
+            // The builder's copy has lost the file's name.
+            content = Content::new(Archive::File(source.clone()))?;
+        }
         content.keep_alive(artifact);
         let is_from_source = |name: &_| matches!(&request.source, Archive::Tree(files) if files.contains_key(name));
         block_in_place(|| {

@@ -64,7 +64,7 @@ fn a_lone_zip_is_sent_as_it_is_but_unzipped_for_an_image() {
     let holder = content(&[("code.zip", &zip)]);
     let mut lone = Content::new(Archive::File(holder.files.values().next().unwrap().clone())).unwrap();
     assert_eq!(lone.to_bytes().unwrap(), zip);
-    lone.unzip().unwrap();
+    lone.make_folder().unwrap();
     assert!(lone.is_zipped_in(&zip));
 }
 
@@ -175,4 +175,19 @@ async fn an_upload_goes_through_the_api_server_and_is_signed_for_storagesvc() {
     assert_eq!((&*calls[0].0, calls[0].1.clone()), ("POST /v1/archive", Some(4.into())));
     assert!(String::from_utf8_lossy(&calls[0].2).contains("\r\n\r\ncode\r\n--"));
     assert_eq!(calls[1].0, "HEAD /v1/archive?id=%2Ffission%2Fa%20b");
+}
+
+#[test]
+fn a_lone_file_gets_the_name_that_its_entry_point_looks_for() {
+    let name = |file: &str, entry_point| super::content::name_in_folder(file.as_ref(), entry_point).ok();
+    for (file, entry_point, expected) in [
+        ("big.py", "", Some("main.py")),
+        ("big.py", "a.b.run", Some("a/b.py")),
+        ("bundle.mjs", "lib/app.run", Some("lib/app.mjs")),
+        ("big.php", "index.php::handler", Some("index.php")),
+        ("big.sh", "", None),
+        ("big.sh", "../big.sh", None),
+    ] {
+        assert_eq!(name(file, entry_point), expected.map(Into::into), "{file} {entry_point}");
+    }
 }

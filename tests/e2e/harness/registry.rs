@@ -95,6 +95,10 @@ impl Registry {
         descriptor(media_type, body.as_bytes())
     }
 
+    pub fn remove_all_images(&self) {
+        fs::remove_dir_all(self.folder.path().join("storage/docker/registry/v2/repositories")).unwrap();
+    }
+
     /// The file in which the registry keeps the blob of this digest.
     pub fn blob_file(&self, digest: &str) -> PathBuf {
         let hex = digest.trim_start_matches("sha256:");

@@ -81,6 +81,9 @@ async fn a_large_build_for_the_image_goes_to_a_registry_once() {
     let second = deploy("").await;
     assert!(second.mentions("built Package") && !second.mentions("upload"), "{second}");
     assert_eq!(metadata(&cluster, "resourceVersion").await, versions);
+
+    registry.remove_all_images();
+    assert_prints(&deploy("").await, &["KiB to", "4 unchanged"]);
 }
 
 #[tokio::test]

@@ -112,6 +112,19 @@ async fn a_project_is_deployed_changed_broken_and_pruned() {
         deleted,
         ["configmaps/settings", "functions/replicated", "httptriggers/replicated", "packages/replicated"]
     );
+
+    // An object stays while another project's function names it, and so does what it names in turn.
+    let from_secret = "runtime: {container: {name: python, envFrom: [{secretRef: {name: shared}}]}, ";
+    other.replace("specs/env-python.yaml", "runtime: {", from_secret);
+    other.write("specs/shared.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: shared}}");
+    other.deploy("--no-wait").await;
+    ["env-python", "shared", "neighbour"]
+        .iter()
+        .for_each(|file| fs::remove_file(other.path(&format!("specs/{file}.yaml"))).unwrap());
+    assert_prints(
+        &other.deploy("--delete").await,
+        &["3 to delete", "Secret team/shared is not in the specs, but is kept, since Environment team/python names it"],
+    );
     until("the mended function", async || answer("/pooled").await == "swordfish 1").await;
     cluster.assert_nothing_was_forbidden();
 }
