@@ -121,7 +121,7 @@ impl Replay {
             ResourceVersion::new(name)?,
             Generation::new(1)?,
         );
-        Ok(Arc::new(FunctionConfig { meta, revision: Revision::new(name)?, limits }))
+        Ok(Arc::new(FunctionConfig { meta, revision: Revision::new(name)?, limits, sticky: None }))
     }
 }
 

@@ -1,8 +1,8 @@
 //! The messages of a `Control` stream, which each router keeps open to the executor. `control.proto` documents them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{Key, LeaseNumber, PodName, RouterId, Session, TermId, TraceId};
+use super::{Key, LeaseNumber, PodName, RouterId, ServingPods, Session, TermId, TraceId};
 
 /// The most unsent messages at either end. One more ends the session, and the next hello resynchronizes both sides.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
@@ -43,6 +43,8 @@ pub(crate) struct FunctionUsage {
     pub longest_wait: Option<(Duration, Option<TraceId>)>,
     pub requests: u64,
     pub finished: Finished,
+    /// Since the last report. It is 0 unless the function has sticky routing.
+    pub most_busy_slots: u32,
     pub leases: Vec<LeaseUsage>,
 }
 
@@ -81,6 +83,8 @@ pub(crate) enum Fault {
 pub(crate) enum ToRouter {
     Welcome,
     Wanted { function: Key, demand: Demand, round: Option<u64> },
+    ServingPods { function: Key, pods: ServingPods },
+    PodsWanted { function: Key, pods: BTreeMap<PodName, u32> },
     Recalled { function: Key, number: LeaseNumber },
     ReportUsage { serial: u64 },
     TermChanged { is_expired: bool },

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
 
-use super::{Error, FunctionMeta, PodName, Revision, RouterId, TraceParent, Uid};
+use super::{Error, FunctionMeta, PodName, Revision, RouterId, StickyAcquire, TraceParent, Uid};
 
 /// The most requests that wait for one function, in a router and in the executor alike.
 pub(crate) const MAX_WAITERS: usize = 10_000;
@@ -24,6 +24,14 @@ pub(crate) struct Acquire {
     pub router_lease: Option<(Session, LeaseNumber)>,
     /// It travels as the call's `traceparent` header.
     pub trace: Option<TraceParent>,
+    pub sticky: Option<StickyAcquire>,
+}
+
+impl Acquire {
+    /// The acquire of a direct client, with no trace and no key.
+    pub fn direct(function: FunctionMeta) -> Self {
+        Self { function, router_lease: None, trace: None, sticky: None }
+    }
 }
 
 /// A router numbers its own leases, so that their ids survive a reconnect or a fail-over. The executor numbers those of

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use super::{FunctionMeta, Key, Name, Revision};
+use super::{FunctionMeta, Key, Name, Revision, Sticky};
 
 /// A function's limits, with every default applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,7 @@ pub(crate) struct FunctionConfig {
     pub meta: FunctionMeta,
     pub revision: Revision,
     pub limits: Limits,
+    pub sticky: Option<Sticky>,
 }
 
 /// An HTTPTrigger.

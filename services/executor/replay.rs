@@ -78,11 +78,7 @@ impl Replay<'_> {
                 }
             } else if calls.next_if_eq(&now).is_some() {
                 // A call that finds the queue full is dropped, as it would be.
-                let _ = ledger.acquire(
-                    now,
-                    Acquire { function: self.config.meta.clone(), router_lease: None, trace: None },
-                    None,
-                );
+                let _ = ledger.acquire(now, Acquire::direct(self.config.meta.clone()), None);
             } else {
                 ledger.tick(now);
             }

@@ -166,6 +166,8 @@ fn encode_slots(page: &mut Families<'_>, functions: &[(Arc<Function>, Totals)]) 
     let rows = || functions.iter().map(|(function, totals)| (function_labels(&function.key), function, totals));
     let waits = rows().map(|(labels, _, totals)| (labels, &totals.waits));
     page.histograms("tapline_wait_seconds", "Waits of requests that found no kept lease idle.", waits)?;
+    let passed_over = rows().filter_map(|(labels, function, _)| Some((labels, function.passed_over()?)));
+    page.counters("tapline_sticky_passed_over", "Requests that went to another pod than their key's.", passed_over)?;
     let now = Instant::now();
     let peaks = rows().map(|(labels, function, totals)| {
         (labels, totals.peak_concurrency.at(now).max(function.stats.concurrency.load(Relaxed)).into())

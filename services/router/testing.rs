@@ -114,7 +114,7 @@ pub fn grant(address: SocketAddr) -> Grant {
 
 /// Grants a new [`function`] its first lease, and takes the slot.
 pub async fn slot(function: &Arc<Function>, address: SocketAddr) -> Slot {
-    let acquired = function.clone().acquire(false, TraceParent::random(), tracing::Span::none);
+    let acquired = function.clone().acquire(false, None, TraceParent::random(), tracing::Span::none);
     let Ok(Acquired::Queued(pending)) = acquired else { panic!("the function already has a lease") };
     function.update(|slots, now| slots.lease_event(now, 1, LeaseEvent::Granted(Arc::new(grant(address)))));
     pending.slot().await.unwrap()

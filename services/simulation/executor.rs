@@ -195,15 +195,15 @@ impl World {
                     self.send_to_router(connection, FromExecutor::Route(function, config));
                 }
             }
-            ToExecutor::Acquire(number, function) => {
+            ToExecutor::Acquire(number, function, sticky) => {
                 let id = LeaseId::of(&session.router, number);
                 let index = index_of(function.key());
                 if self.bug == Some(Bug::PanicWithoutGuard) && self.rng.u8(..4) == 0 {
-                    let unguarded = Acquire { function: function.clone(), router_lease: None, trace: None };
+                    let unguarded = Acquire::direct(function.clone());
                     self.ledger(executor, |ledger, now| ledger.acquire(now, unguarded, None));
                 }
                 self.executors[executor].streams.insert(id.clone(), (connection, index));
-                let acquire = Acquire { function, router_lease: Some((session, number)), trace: None };
+                let acquire = Acquire { function, router_lease: Some((session, number)), trace: None, sticky };
                 if let Some(Err(error)) = self.ledger(executor, |ledger, now| ledger.acquire(now, acquire, None)) {
                     self.run_command(executor, Command::Lease(id, LeaseEvent::Ended(Err(error))));
                 }

@@ -9,6 +9,7 @@ use super::{
     plan::{FUNCTIONS, LONGEST_START, QUEUE_TIMEOUT, USUAL_DELAY_MILLIS},
     pods::Pod,
     router::{Lease, Request, Stage},
+    sticky,
     world::{World, millis},
 };
 use crate::{
@@ -59,7 +60,7 @@ impl World {
         let counts = |end: &&_| self.executors.len() == 1 || **end > self.now;
         let running = pod.running.values().filter(counts).count();
         assert!(running < limits.requests_per_pod.get() as usize, "exact: pod {name} gets a request too many");
-        assert!(!limits.once_only || pod.served == 0, "exact: once-only {name} is used again");
+        assert!(!limits.once_only || pod.history.is_empty(), "exact: once-only {name} is used again");
         assert!(!pod.is_retired || pod.may_be_draining, "safe: a connected router uses the retired {name}");
     }
 
@@ -118,6 +119,8 @@ impl World {
         );
         lease.requests += 1;
         lease.was_used = true;
+        let pod = grant.pod.clone();
+        self.check_pod_of_key(request, &pod);
     }
 
     pub fn check_new_waiter(&mut self, router: usize, function: usize) {
@@ -146,8 +149,9 @@ impl World {
         };
         // Retired pods count too, since a once-only pod is retired as soon as it has answered.
         let pods = self.pods.values().filter(|pod| index_of(pod.config.meta.key()) == function);
-        let last_progress =
-            pods.clone().map(|pod| pod.last_progress).fold(self.requests[*oldest].waiting_since, Instant::max);
+        let Request { key, waiting_since, .. } = self.requests[*oldest];
+        let takes_any_pod_since = waiting_since + key.map_or(Duration::ZERO, |_| sticky::LONGEST_WAIT);
+        let last_progress = pods.clone().map(|pod| pod.last_progress).fold(takes_any_pod_since, Instant::max);
         let is_starting = self.executors[0].starts.values().any(|start| index_of(start.meta.key()) == function);
         let running = pods.filter(|pod| pod.is_running()).count();
         let has_room = running < limits.concurrency.get() as usize && !is_starting;

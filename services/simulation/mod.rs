@@ -11,9 +11,11 @@ mod plan;
 mod pods;
 mod replicas;
 mod router;
+mod sticky;
 mod world;
 
 use std::{
+    collections::BTreeSet,
     env,
     ops::Range,
     panic::{self, AssertUnwindSafe},
@@ -26,8 +28,9 @@ use self::{
     world::{Event, World, millis},
 };
 use crate::{
-    contract::{FunctionKind, Limits},
-    testing::{config, limits},
+    contract::{FunctionKind, Limits, StickyKey},
+    executor::ledger::FunctionSettings,
+    testing::{self, config, limits},
 };
 
 /// A bug that is injected between the ledger and its driver, to show that the invariant checks can fail.
@@ -47,6 +50,10 @@ enum Bug {
     UnstoredRouterAdmitted,
     /// A router releases a shared lease as if one request were all that it carried.
     SharedLeaseEndsEarly,
+    /// An acquire is sent without its key.
+    KeyIsDropped,
+    /// A router keeps an idle lease on a pod that another router's key is waiting for.
+    WantedPodIsKept,
 }
 
 fn seeds() -> Range<u64> {
@@ -76,11 +83,20 @@ fn run_world(seed: u64, mut world: World) -> Result<u64, Violation> {
 
 #[test]
 fn no_history_breaks_an_invariant_and_each_drains_to_nothing() {
+    run_seeds(|seed, is_replay| run_seed(seed, None, is_replay));
+}
+
+#[test]
+fn no_history_with_sticky_keys_breaks_one_either() {
+    run_seeds(|seed, is_replay| run_world(seed, World::new(seed, None, is_replay).with_keys(seed)));
+}
+
+fn run_seeds(run: fn(u64, bool) -> Result<u64, Violation>) {
     let seeds = seeds();
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let is_replay = seeds.end - seeds.start == 1;
     let share = |first| {
-        let run = |seed| run_seed(seed, None, is_replay);
+        let run = |seed| run(seed, is_replay);
         seeds.clone().skip(first).step_by(threads).map(run).sum::<Result<u64, Violation>>()
     };
     let requests: Result<u64, _> = thread::scope(|scope| {
@@ -144,7 +160,11 @@ fn through_five_minutes_without_the_api_server_every_router_is_served_by_the_pod
             .requests
             .iter()
             .filter(|request| request.waiting_since > world.api_down_until - millis(290_000) && !request.has_run);
-        assert_eq!((unserved.count(), world.pods.values().filter(|pod| pod.served > 0).count()), (0, 1), "seed {seed}");
+        assert_eq!(
+            (unserved.count(), world.pods.values().filter(|pod| !pod.history.is_empty()).count()),
+            (0, 1),
+            "seed {seed}"
+        );
     }
 }
 
@@ -173,5 +193,41 @@ fn each_bug_that_is_injected_is_caught() {
         let names_it =
             |violation: Violation| invariants.iter().any(|invariant| violation.message.starts_with(invariant));
         assert!((0..200).any(|seed| run_seed(seed, Some(bug), false).is_err_and(names_it)), "{bug:?} went unnoticed");
+    }
+}
+
+#[test]
+fn each_bug_in_sticky_routing_is_caught() {
+    for bug in [Bug::KeyIsDropped, Bug::WantedPodIsKept] {
+        let is_caught = |seed| {
+            let world = World::new(seed, Some(bug), false).with_keys(seed);
+            world.is_fault_free && run_world(seed, world).is_err_and(|it| it.message.starts_with("sticky"))
+        };
+        assert!((0..200).any(is_caught), "{bug:?} went unnoticed");
+    }
+}
+
+#[test]
+fn a_key_has_the_same_pod_through_every_router_and_after_a_fail_over() {
+    for seed in 0..10 {
+        let mut world = World::without_plan(seed, None, false).with_keys(seed);
+        let kind = if seed % 2 == 0 { limits(3, 1).kind } else { FunctionKind::Replicated { min_scale: 3 } };
+        world.catalog[0].config = Some(testing::sticky(config("f", 1, Limits { kind, ..limits(3, 1) })));
+        world.catalog[0].settings = FunctionSettings { provisioned: 3, ..Default::default() };
+        world.after(millis(12_000), Event::Fault(Fault::RestartExecutor(100)));
+        for (index, at) in (8000..12_000).chain(20_000..24_000).step_by(50).enumerate() {
+            let router = index % world.routers.len();
+            world.after(millis(at), Event::Arrive { router, function: 0, work: millis(10), cancel_after: None });
+        }
+        world.run();
+        assert_eq!(world.executors.len(), 2);
+        let pods_of = |key| {
+            let requests = world.requests.iter().enumerate().filter(|(_, it)| it.key == Some(StickyKey::of([key])));
+            let pod_of = |request| world.pods.iter().find(|(_, pod)| pod.history.contains(&request)).unwrap().0;
+            requests.map(|(request, _)| pod_of(request)).collect::<BTreeSet<_>>()
+        };
+        let pods: Vec<_> = (0..sticky::KEYS).map(pods_of).collect();
+        assert!(pods.iter().all(|pods| pods.len() == 1), "seed {seed}: {pods:?}");
+        assert!(pods.iter().any(|other| *other != pods[0]), "seed {seed}: all keys have one pod");
     }
 }

@@ -10,7 +10,9 @@ use super::{
     plan::USUAL_DELAY_MILLIS,
     world::{Event, World, millis},
 };
-use crate::contract::{FromRouter, FunctionConfig, FunctionMeta, Hello, LeaseEvent, LeaseNumber, Session, ToRouter};
+use crate::contract::{
+    FromRouter, FunctionConfig, FunctionMeta, Hello, LeaseEvent, LeaseNumber, Session, StickyAcquire, ToRouter,
+};
 
 /// How long the pings of each end take to find that the other is silent.
 const ROUTER_PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,7 +23,7 @@ pub enum ToExecutor {
     Hello(Hello),
     Control(FromRouter),
     WatchRoutes,
-    Acquire(LeaseNumber, FunctionMeta),
+    Acquire(LeaseNumber, FunctionMeta, Option<StickyAcquire>),
     Release(LeaseNumber, Duration),
     Closed,
 }
@@ -85,7 +87,7 @@ impl World {
         let stream = match message {
             ToExecutor::Hello(_) | ToExecutor::Control(_) | ToExecutor::Closed => Stream::Control,
             ToExecutor::WatchRoutes => Stream::Routes,
-            ToExecutor::Acquire(number, _) | ToExecutor::Release(number, _) => Stream::Lease(number),
+            ToExecutor::Acquire(number, ..) | ToExecutor::Release(number, _) => Stream::Lease(number),
         };
         if !self.connections[connection].is_cut {
             self.transmit(connection, stream, Event::ToExecutor(connection, message));

@@ -22,9 +22,11 @@ pub struct Pod {
     pub running: BTreeMap<usize, Instant>,
     /// Every lease that it has been granted to.
     pub leases: Vec<LeaseId>,
-    pub served: u32,
+    /// Every request that has reached it.
+    pub history: Vec<usize>,
     /// When it became ready, or last began a request.
     pub last_progress: Instant,
+    pub last_answer: Instant,
     /// One of its leases was recalled, or a holder was disconnected, so it may be on its way out.
     pub may_be_draining: bool,
     /// It has been deleted, and is in its grace period or past it.
@@ -41,8 +43,9 @@ impl Pod {
             config,
             running: BTreeMap::new(),
             leases: Vec::new(),
-            served: 0,
+            history: Vec::new(),
             last_progress: now,
+            last_answer: now,
             may_be_draining: false,
             is_retired: false,
             is_drained: false,
@@ -84,7 +87,7 @@ impl World {
         self.check_arrival(name, request);
         let pod = self.pods.get_mut(name).unwrap();
         pod.running.insert(request, self.now + pod.config.limits.function_timeout);
-        pod.served += 1;
+        pod.history.push(request);
         pod.last_progress = self.now;
         self.requests[request].has_run = true;
         if !pod.is_hung {
@@ -94,7 +97,9 @@ impl World {
     }
 
     pub fn done(&mut self, request: usize) {
-        if self.pods.values_mut().any(|pod| !pod.is_hung && pod.running.remove(&request).is_some()) {
+        if let Some(pod) = self.pods.values_mut().find(|pod| !pod.is_hung && pod.running.contains_key(&request)) {
+            pod.running.remove(&request);
+            pod.last_answer = self.now;
             self.after(Duration::from_micros(100), Event::Reply(request));
         }
     }

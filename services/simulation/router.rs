@@ -16,7 +16,7 @@ use super::{
 use crate::{
     contract::{
         ExpiredTerms, Fault, FromRouter, FunctionConfig, Generation, Grant, Hello, LeaseEvent, LeaseNumber, PodName,
-        RouterId, Session, TermStatus, ToRouter,
+        RouterId, Session, StickyKey, TermStatus, ToRouter,
     },
     router::slots::{Effect, Policy, Slots, TICK, WaiterId},
 };
@@ -73,6 +73,7 @@ pub struct Request {
     pub function: usize,
     /// What its router knew of the function when it arrived.
     pub generation: Option<Generation>,
+    pub key: Option<StickyKey>,
     pub work: Duration,
     pub stage: Stage,
     pub waiting_since: Instant,
@@ -143,10 +144,11 @@ impl World {
             self.log((router, function, &effect));
             let state = self.function(router, function);
             match effect {
-                Effect::Acquire { number, .. } => {
+                Effect::Acquire { number, sticky, .. } => {
                     state.leases.insert(number, Lease { has_stream: true, ..Lease::default() });
                     let meta = state.config.meta.clone();
-                    self.router_sends(router, ToExecutor::Acquire(number, meta));
+                    let sticky = sticky.filter(|_| self.bug != Some(Bug::KeyIsDropped));
+                    self.router_sends(router, ToExecutor::Acquire(number, meta, sticky));
                 }
                 Effect::Release { number, idle } => {
                     let lease = state.leases.remove(&number).unwrap();
@@ -162,8 +164,9 @@ impl World {
                     let request = state.waiters.remove(&waiter).expect("at most once: a waiter is served twice");
                     // A lease on old code skips retries, because they may have arrived after that code was replaced.
                     let is_old = state.leases[&number].grant.as_ref().unwrap().0.revision != state.config.revision;
-                    let passed = state.waiters.range(..waiter).find(|(id, _)| !is_old || **id > 0);
-                    assert_eq!(passed, None, "fair: a waiter is served out of order");
+                    let passed = state.waiters.range(..waiter).filter(|(id, _)| !is_old || **id > 0);
+                    let passed: Vec<_> = passed.map(|(_, request)| *request).collect();
+                    assert!(passed.iter().all(|it| self.may_be_passed(*it)), "fair: a waiter is served out of order");
                     self.assign_lease(request, number);
                 }
                 Effect::Refuse { waiter, error: refusal } => {
@@ -233,6 +236,13 @@ impl World {
             FromExecutor::Control(ToRouter::Wanted { function, demand, round }) => {
                 self.function(router, index_of(&function)).leases_owed = demand.leases_wanted;
                 self.slots(router, index_of(&function), |slots, now| slots.wanted(now, demand, round));
+            }
+            FromExecutor::Control(ToRouter::ServingPods { function, pods }) => {
+                self.slots(router, index_of(&function), |slots, now| slots.set_serving_pods(now, pods));
+            }
+            FromExecutor::Control(ToRouter::PodsWanted { .. }) if self.bug == Some(Bug::WantedPodIsKept) => {}
+            FromExecutor::Control(ToRouter::PodsWanted { function, pods }) => {
+                self.slots(router, index_of(&function), |slots, now| slots.pods_wanted(now, pods));
             }
             FromExecutor::Control(ToRouter::Recalled { function, number }) => {
                 self.slots(router, index_of(&function), |slots, now| {
@@ -315,10 +325,12 @@ impl World {
         let stage = Stage::Over(self.now);
         let waiting_since = self.now;
         let generation = self.routers[router].functions[function].as_ref().map(|state| state.config.meta.generation());
+        let key = self.random_key(router, function);
         self.requests.push(Request {
             router,
             function,
             generation,
+            key,
             work,
             stage,
             waiting_since,
@@ -330,18 +342,21 @@ impl World {
     }
 
     fn request_slot(&mut self, request: usize) {
-        let Request { router, function, retries, .. } = self.requests[request];
+        let Request { router, function, key, retries, .. } = self.requests[request];
         let now = self.now;
         let Some(state) = &mut self.routers[router].functions[function] else { return };
-        if let Some(number) = state.slots.take(now, None) {
-            assert!(state.waiters.is_empty(), "fair: a newcomer overtakes those who wait");
+        if let Some(number) = state.slots.take(now, key, None) {
+            let passed: Vec<_> = state.waiters.values().copied().collect();
+            assert!(passed.iter().all(|it| self.may_be_passed(*it)), "fair: a newcomer overtakes those who wait");
             return self.assign_lease(request, number);
         }
-        if let Ok(waiter) = state.slots.wait(now, retries > 0, None) {
+        if let Ok(waiter) = state.slots.wait(now, retries > 0, key, None) {
             state.waiters.insert(waiter, request);
             self.requests[request].stage = Stage::Waiting(waiter);
             self.requests[request].waiting_since = now;
-            self.check_new_waiter(router, function);
+            if key.is_none() {
+                self.check_new_waiter(router, function);
+            }
             self.run_effects(router, function);
         }
     }

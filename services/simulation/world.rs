@@ -14,6 +14,7 @@ use super::{
     pods::Pod,
     replicas::Deployment,
     router::{Request, Router, pod_of},
+    sticky::Keys,
 };
 use crate::{
     contract::{FunctionConfig, FunctionMeta, PodName, ResourceVersion, RouterId},
@@ -84,6 +85,8 @@ pub struct World {
     pub catalog: [CatalogEntry; FUNCTIONS.len()],
     pub deployments: [Option<Deployment>; FUNCTIONS.len()],
     pub has_replicas: bool,
+    /// `None` in a run without sticky routing.
+    pub keys: Option<Keys>,
     /// The most pods of both functions together.
     pub pod_limit: Option<usize>,
     pub api_down_until: Instant,
@@ -121,6 +124,7 @@ impl World {
             catalog: Default::default(),
             deployments: Default::default(),
             has_replicas: false,
+            keys: None,
             pod_limit: None,
             api_down_until: now,
             stored_routers: BTreeSet::new(),
@@ -171,6 +175,7 @@ impl World {
             }
             self.steps += 1;
             self.handle(event);
+            self.observe_serving_pods();
             if self.elapsed() >= next_check {
                 next_check += millis(1000);
                 let Some(leftover) = self.leftover() else { break };
@@ -252,6 +257,7 @@ impl World {
         entry.generation += 1;
         entry.config = Some(config(FUNCTIONS[function], entry.generation, limits));
         entry.broken_generations.extend((!loads).then_some(entry.generation));
+        self.make_sticky(function);
         self.after(Duration::ZERO, Event::CatalogChanged(function));
     }
 

@@ -22,8 +22,8 @@ use tracing::{
 use crate::{
     catalog::Code,
     contract::{
-        FunctionConfig, FunctionKind, FunctionMeta, Generation, Key, Limits, Name, Namespace, PoolLimits,
-        ResourceVersion, Revision, Uid,
+        FunctionConfig, FunctionKind, FunctionMeta, Generation, Key, Limits, Name, Namespace, PodName, PoolLimits,
+        ResourceVersion, Revision, ServingPods, Sticky, StickyKey, Uid,
     },
     fetcher::testing::{environment, literal},
 };
@@ -68,7 +68,19 @@ pub fn pooled(pool: PoolLimits) -> Limits {
 
 pub fn config(name: &str, generation: i64, limits: Limits) -> Arc<FunctionConfig> {
     let revision = Revision::new(format!("{name}-{generation}")).unwrap();
-    Arc::new(FunctionConfig { meta: meta(name, generation), revision, limits })
+    Arc::new(FunctionConfig { meta: meta(name, generation), revision, limits, sticky: None })
+}
+
+/// The same function with sticky routing.
+pub fn sticky(mut config: Arc<FunctionConfig>) -> Arc<FunctionConfig> {
+    Arc::make_mut(&mut config).sticky = Some(Sticky::QueryParameter("key".into()));
+    config
+}
+
+/// A key that belongs to `pod`, among `pods`.
+pub fn key_of(pod: &PodName, pods: &[PodName]) -> StickyKey {
+    let pods: ServingPods = pods.iter().cloned().collect();
+    (0..=u8::MAX).map(|byte| StickyKey::of([byte])).find(|key| pods.pod_of(*key) == Some(pod)).unwrap()
 }
 
 pub fn code() -> Code {

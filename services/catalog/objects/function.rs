@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
     field::{Field, FieldError, Parsed},
-    pod_policy,
+    pod_policy, sticky,
 };
 use crate::{
     catalog::{PodPolicy, Scaling},
-    contract::{FunctionKind, Key, Limits, PoolLimits, Streaming},
+    contract::{FunctionKind, Key, Limits, PoolLimits, Sticky, Streaming},
 };
 
 /// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
@@ -27,6 +27,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub secrets: BTreeSet<Key>,
     pub config_maps: BTreeSet<Key>,
     pub limits: Limits,
+    pub sticky: Option<Sticky>,
     pub scaling: Option<Arc<Scaling>>,
     pub pod_policy: PodPolicy,
     /// A field that Tapline does not implement, and without which the function's code would not work.
@@ -63,6 +64,7 @@ impl FunctionSpec {
             secrets: references(&spec.get("secrets")?, namespace)?,
             config_maps: references(&spec.get("configmaps")?, namespace)?,
             limits,
+            sticky: sticky::parse(spec)?,
             pod_policy: if scaling.is_none() { pod_policy::parse(function)? } else { PodPolicy::default() },
             scaling: scaling.map(Arc::new),
             unimplemented: unimplemented(spec)?,

@@ -8,6 +8,7 @@ mod function;
 mod oci;
 mod package;
 mod pod_policy;
+mod sticky;
 #[cfg(test)]
 mod tests;
 mod trigger;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Kind, pod_policy::parse_provisioned};
+use super::{Field, Kind, pod_policy::parse_provisioned, sticky};
 
 /// The fields that any Fission since v1.22 knows, by the path of their mapping or list. Fields inside Kubernetes' own
 /// types are not checked, because those are passed on whole.
@@ -27,6 +27,8 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Function, "spec.configmaps", "mountPath name namespace"),
     (Kind::Function, "spec.provisionedConcurrency", "target windows"),
     (Kind::Function, "spec.provisionedConcurrency.windows", "duration name start target"),
+    (Kind::Function, "spec.state", "backend defaultTTL keyspace maxKeys maxValueBytes sticky"),
+    (Kind::Function, "spec.state.sticky", "name source"),
     (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
     (
         Kind::Environment,
@@ -78,7 +80,12 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             }
             note("spec.invocation", true, "is ignored: every call is synchronous");
             note("spec.provisionedConcurrency", !is_pooled, "is ignored: only a poolmgr function has it; see MinScale");
-            note("spec.state", true, "is ignored: pods get no state service, and no routing is sticky");
+            for name in ["backend", "defaultTTL", "keyspace", "maxKeys", "maxValueBytes"] {
+                note(&format!("spec.state.{name}"), true, "is ignored: pods get no state service");
+            }
+            if let Some(why) = root.get("spec").ok().and_then(|spec| sticky::why_ignored(&spec)) {
+                note("spec.state.sticky", true, &format!("is ignored: {why}"));
+            }
             note("spec.versioning", true, "is ignored: only the function's current code is served");
             note("spec.podspec", executor != "container", "is ignored: only a container function has its own");
             note("spec.resources", is_pooled, "is ignored: a poolmgr function has its Environment's");
@@ -97,6 +104,11 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             note("spec.routeConfig", true, outcome);
         }
         Kind::Package | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+    }
+    // In Fission, even an empty mapping asks for the state service.
+    let is_empty_mapping = |field: Field| field.value().is_object() && !is_nonzero(field.value());
+    if kind == Kind::Function && root.get("spec.state").is_ok_and(is_empty_mapping) {
+        found.push("spec.state is ignored: pods get no state service".to_owned());
     }
     if kind == Kind::Function
         && let Err(error) = parse_provisioned(&root)

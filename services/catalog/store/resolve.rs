@@ -124,6 +124,7 @@ impl<'a> Resolver<'a> {
             meta: FunctionMeta::new(key.namespace.clone(), key.name.clone(), uid, resource_version, generation),
             revision: hasher.finish().revision(),
             limits: spec.limits,
+            sticky: spec.sticky.clone(),
         };
         let code = code.map_err(|fault| NoCode::Broken(fault.message)).and_then(|code| code.ok_or(NoCode::Container));
         (Function { config: Arc::new(config), code, scaling, pod_policy: spec.pod_policy.clone() }, fault)

@@ -8,7 +8,7 @@ use tonic::{Request, metadata::MetadataMap};
 
 use super::Client;
 use crate::contract::{
-    Acquire, Error, FunctionMeta, Grant, LeaseEvent, TRACEPARENT,
+    Acquire, Error, FunctionMeta, Grant, LeaseEvent, STICKY_WAIT, StickyAcquire, StickyKey, TRACEPARENT,
     wire::{lease as wire, pb::lease_response::Kind},
 };
 
@@ -17,8 +17,20 @@ impl Client {
     ///
     /// Dropping the future withdraws the request, so a timeout around it leaks nothing.
     pub async fn lease(&self, function: &FunctionMeta) -> Result<Lease, Error> {
+        self.acquire(Acquire::direct(function.clone())).await
+    }
+
+    /// Like [`Self::lease`], but on the pod to which routers send requests with this key. If that pod has no free slot
+    /// within 250 ms, the lease is on another. The key is ignored unless the function has `spec.state.sticky`.
+    ///
+    /// Only a hash of the key is sent.
+    pub async fn lease_with_key(&self, function: &FunctionMeta, key: impl AsRef<[u8]>) -> Result<Lease, Error> {
+        let sticky = Some(StickyAcquire { key: StickyKey::of(key), wait: STICKY_WAIT });
+        self.acquire(Acquire { sticky, ..Acquire::direct(function.clone()) }).await
+    }
+
+    async fn acquire(&self, acquire: Acquire) -> Result<Lease, Error> {
         let (sender, mut events) = mpsc::unbounded_channel();
-        let acquire = Acquire { function: function.clone(), router_lease: None, trace: None };
         let (stream, read_events) = self.open_lease(acquire, move |event| drop(sender.send(event)));
         tokio::spawn(read_events);
         match events.recv().await {

@@ -133,6 +133,7 @@ fn encode_usage(usage: FunctionUsage) -> pb::FunctionUsage {
         requests: Some(usage.requests),
         finished: Some(usage.finished.requests),
         finished_micros: Some(micros(usage.finished.time)),
+        most_busy_slots: Some(usage.most_busy_slots).filter(|&slots| slots > 0),
         leases: leases.collect(),
     }
 }
@@ -151,6 +152,7 @@ fn decode_usage(usage: pb::FunctionUsage) -> Result<FunctionUsage, InvalidField>
         waiters: usage.waiters(),
         longest_wait: usage.longest_wait_millis.map(|millis| (duration(millis), trace)),
         requests: usage.requests(),
+        most_busy_slots: usage.most_busy_slots(),
         finished: Finished {
             requests: usage.finished(),
             time: Duration::from_micros(usage.finished_micros()).min(MAX_DURATION),
@@ -167,6 +169,14 @@ pub fn encode_response(message: ToRouter) -> pb::ControlResponse {
             slots: Some(demand.leases_wanted),
             round,
             starting_slots: Some(demand.starting_slots),
+        }),
+        ToRouter::ServingPods { function, pods } => Response::ServingPods(pb::ServingPods {
+            function: encode_key(&function),
+            pods: pods.names().map(PodName::to_string).collect(),
+        }),
+        ToRouter::PodsWanted { function, pods } => Response::PodsWanted(pb::PodsWanted {
+            function: encode_key(&function),
+            slots: pods.into_iter().map(|(pod, slots)| (pod.to_string(), slots)).collect(),
         }),
         ToRouter::Recalled { function, number: ticket } => {
             Response::Recalled(pb::Recalled { function: encode_key(&function), ticket })
@@ -190,6 +200,17 @@ pub fn decode_response(response: pb::ControlResponse) -> Result<Option<ToRouter>
             round: wanted.round.filter(|&round| round > 0),
             function: decode_key(wanted.function)?,
         },
+        Response::ServingPods(list) => ToRouter::ServingPods {
+            function: decode_key(list.function)?,
+            pods: list.pods.iter().map(PodName::new).collect::<Result<_, _>>()?,
+        },
+        Response::PodsWanted(wanted) => {
+            let pods = wanted.slots.into_iter().map(|(pod, slots)| Ok((PodName::new(pod)?, slots)));
+            ToRouter::PodsWanted {
+                function: decode_key(wanted.function)?,
+                pods: pods.collect::<Result<_, InvalidField>>()?,
+            }
+        }
         Response::Recalled(recalled) => {
             ToRouter::Recalled { function: decode_key(recalled.function)?, number: recalled.ticket }
         }

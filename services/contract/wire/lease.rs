@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::{address, decode_meta, encode_meta, millis, pb, positive};
-use crate::contract::{Acquire, FetcherEndpoint, Grant, InvalidField, PodName, Revision, RouterId, Session, Uid};
+use super::{address, decode_meta, encode_meta, micros, millis, pb, positive};
+use crate::contract::{
+    Acquire, FetcherEndpoint, Grant, InvalidField, PodName, Revision, RouterId, STICKY_WAIT, Session, StickyAcquire,
+    StickyKey, Uid,
+};
 
 pub fn encode_acquire(acquire: Acquire) -> pb::LeaseRequest {
     let holder = acquire.router_lease.map(|(session, ticket)| pb::Holder {
@@ -11,7 +14,8 @@ pub fn encode_acquire(acquire: Acquire) -> pb::LeaseRequest {
         session: session.number,
         ticket,
     });
-    let acquire = pb::Acquire { function: encode_meta(&acquire.function), holder };
+    let sticky_key = acquire.sticky.map(|it| pb::StickyKey { hash: it.key.0, wait_micros: Some(micros(it.wait)) });
+    let acquire = pb::Acquire { function: encode_meta(&acquire.function), holder, sticky_key };
     pb::LeaseRequest { kind: Some(pb::lease_request::Kind::Acquire(acquire)) }
 }
 
@@ -25,7 +29,11 @@ pub fn decode_acquire(request: pb::LeaseRequest) -> Result<Acquire, InvalidField
     let holder = acquire.holder.map(|holder| {
         Ok::<_, InvalidField>((session(holder.router_id, holder.session)?, positive("ticket", holder.ticket)?))
     });
-    Ok(Acquire { trace: None, function: decode_meta(acquire.function)?, router_lease: holder.transpose()? })
+    let sticky = acquire.sticky_key.map(|it| StickyAcquire {
+        key: StickyKey(it.hash),
+        wait: it.wait_micros.map_or(STICKY_WAIT, Duration::from_micros),
+    });
+    Ok(Acquire { trace: None, function: decode_meta(acquire.function)?, router_lease: holder.transpose()?, sticky })
 }
 
 pub(super) fn session(router_id: String, number: u64) -> Result<Session, InvalidField> {

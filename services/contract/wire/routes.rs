@@ -4,11 +4,11 @@ use std::{num::NonZeroU32, sync::Arc};
 
 use super::{
     decode_key, decode_meta, duration, encode_key, encode_meta, millis,
-    pb::{self, route_change::Kind as Change, watch_routes_response::Kind as Update},
+    pb::{self, route_change::Kind as Change, sticky::Source, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
     Cors, FunctionConfig, FunctionKind, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange, RouteUpdate,
-    Streaming, Trigger, TriggerPath,
+    Sticky, Streaming, Trigger, TriggerPath,
 };
 
 pub fn encode_update(update: RouteUpdate) -> pb::WatchRoutesResponse {
@@ -52,7 +52,7 @@ fn decode_change(change: Change) -> Result<RouteChange, InvalidField> {
     })
 }
 
-fn encode_function(FunctionConfig { meta, revision, limits }: &FunctionConfig) -> pb::FunctionRoute {
+fn encode_function(FunctionConfig { meta, revision, limits, sticky }: &FunctionConfig) -> pb::FunctionRoute {
     let pool = limits.kind.pool_limits();
     pb::FunctionRoute {
         meta: encode_meta(meta),
@@ -65,6 +65,7 @@ fn encode_function(FunctionConfig { meta, revision, limits }: &FunctionConfig) -
         idle_timeout_millis: millis(limits.idle_timeout),
         function_timeout_millis: millis(limits.function_timeout),
         specialization_timeout_millis: millis(limits.specialization_timeout),
+        sticky: sticky.as_ref().map(encode_sticky),
         streaming: limits.streaming.map(|streaming| pb::Streaming {
             idle_timeout_millis: streaming.idle_timeout.map(millis),
             max_duration_millis: streaming.max_duration.map(millis),
@@ -91,7 +92,25 @@ fn decode_function(route: pb::FunctionRoute) -> Result<FunctionConfig, InvalidFi
             max_duration: streaming.max_duration_millis.map(duration),
         }),
     };
-    Ok(FunctionConfig { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits })
+    let sticky = route.sticky.and_then(|sticky| sticky.source).map(decode_sticky).transpose()?;
+    Ok(FunctionConfig { meta: decode_meta(route.meta)?, revision: Revision::new(route.revision)?, limits, sticky })
+}
+
+fn encode_sticky(sticky: &Sticky) -> pb::Sticky {
+    let source = match sticky {
+        Sticky::Header(name) => Source::Header(name.to_string()),
+        Sticky::QueryParameter(name) => Source::QueryParameter(name.clone()),
+    };
+    pb::Sticky { source: Some(source) }
+}
+
+fn decode_sticky(source: Source) -> Result<Sticky, InvalidField> {
+    match source {
+        Source::Header(name) => {
+            name.parse().map(Sticky::Header).map_err(|_| InvalidField::new("header", "must be a header's name"))
+        }
+        Source::QueryParameter(name) => Ok(Sticky::QueryParameter(name)),
+    }
 }
 
 fn encode_trigger(trigger: &Trigger) -> pb::Trigger {

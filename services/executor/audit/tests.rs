@@ -110,7 +110,7 @@ async fn churn_needs_no_repair() {
     let reaped_at_once = Limits { idle_timeout: Duration::ZERO, ..limits(3, 1) };
     let executor = executor(reaped_at_once).await;
     let take_a_slot = async |generation| {
-        let acquire = Acquire { function: meta("f", generation), router_lease: None, trace: None };
+        let acquire = Acquire::direct(meta("f", generation));
         let mut call = executor.acquire(acquire, None).unwrap();
         assert!(matches!(futures_util::StreamExt::next(&mut call.messages).await, Some(LeaseEvent::Granted(_))));
         call

@@ -33,7 +33,7 @@ impl FissionApi {
         let config = driver.config(&key)?;
         let acquire = async {
             loop {
-                let acquire = Acquire { function: driver.config(&key)?.meta.clone(), router_lease: None, trace: None };
+                let acquire = Acquire::direct(driver.config(&key)?.meta.clone());
                 let mut call = match self.executor.acquire(acquire, Some(peer)) {
                     // The function changed between reading its route and acquiring.
                     Err(Error::Stale(_)) => {

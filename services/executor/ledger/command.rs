@@ -71,6 +71,10 @@ pub(crate) enum RetireReason {
         idle: Duration,
         gaps: usize,
     },
+    /// Holds the most slots that the function had busy at once. See `pooled::underused`.
+    Underused {
+        busy_slots: usize,
+    },
     Changed,
     Deleted,
     OnceOnly,
@@ -168,6 +172,9 @@ impl RetireReason {
             Self::NoCallExpected { idle, gaps } => {
                 ("idle", format!("a call is unlikely after {} idle, by {gaps} earlier gaps", rounded(*idle)))
             }
+            Self::Underused { busy_slots } => {
+                ("idle", format!("fewer pods will do, since the most slots busy at once was {busy_slots}"))
+            }
             Self::Changed => ("changed", "the function changed".into()),
             Self::Deleted => ("deleted", "the function was deleted".into()),
             Self::OnceOnly => ("once_only", "it served its one request".into()),
@@ -191,7 +198,7 @@ impl RetireReason {
     /// The reason to give for the next cold start, if the function's last pod was retired for this reason.
     pub(super) fn next_start_reason(&self) -> StartReason {
         match self {
-            Self::Idle | Self::NoCallExpected { .. } => StartReason::Reaped,
+            Self::Idle | Self::NoCallExpected { .. } | Self::Underused { .. } => StartReason::Reaped,
             Self::Evicted(_) | Self::EvictedAtLimit(_) => StartReason::Evicted,
             Self::Changed | Self::Deleted => StartReason::Changed,
             Self::OnceOnly => StartReason::OnceOnly,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::context::{Context, saturating_u32};
-use crate::contract::{Demand, Key, LeaseId, LeaseNumber, RouterId, ToRouter, TraceId};
+use crate::contract::{Demand, Key, LeaseId, LeaseNumber, PodName, RouterId, ServingPods, ToRouter, TraceId};
 
 #[derive(Default)]
 pub(super) struct RouterDemands(pub BTreeMap<RouterId, RouterDemand>);
@@ -20,11 +20,26 @@ pub(super) struct RouterDemand {
     reusable: BTreeSet<LeaseNumber>,
     /// Its acquires that are in the function's queue.
     pub queued: BTreeSet<LeaseNumber>,
+    /// Its acquires that wait for their keys' pods.
+    pub queued_for_pods: BTreeSet<LeaseNumber>,
     last_sent: Demand,
     /// A router counts the demand down as it releases leases, so after a release the same number must be sent again.
     must_resend: bool,
     last_round: u64,
     pub reported: Option<WaitingRequests>,
+    pub sticky: StickySent,
+}
+
+/// What a router has been told about a function with sticky routing, in its current session.
+#[derive(Default)]
+pub(super) struct StickySent {
+    /// Once it has had the list, it gets every change, so that it never routes by an old one.
+    pub pods: Option<ServingPods>,
+    /// It may have dropped the function meanwhile, and the list with it.
+    pub was_inactive: bool,
+    pub wanted: BTreeMap<PodName, u32>,
+    /// See `RouterDemand::must_resend`.
+    pub must_resend: bool,
 }
 
 /// The requests that wait at one holder, with the arrival time and trace of the oldest.
@@ -38,13 +53,17 @@ pub(super) struct WaitingRequests {
 impl RouterDemand {
     /// Whether it has a reusable lease or a queued acquire. If so, its answer to a poll could make a start needless.
     pub fn is_active(&self) -> bool {
-        !self.reusable.is_empty() || !self.queued.is_empty()
+        !self.reusable.is_empty() || self.acquires().next().is_some()
+    }
+
+    pub fn acquires(&self) -> impl Iterator<Item = LeaseNumber> {
+        self.queued.iter().chain(&self.queued_for_pods).copied()
     }
 
     /// Forgets what was sent and reported in a session that has ended.
     pub fn reset_session(&mut self) {
-        let Self { reusable, queued, .. } = std::mem::take(self);
-        *self = Self { reusable, queued, ..Self::default() };
+        let Self { reusable, queued, queued_for_pods, .. } = std::mem::take(self);
+        *self = Self { reusable, queued, queued_for_pods, ..Self::default() };
     }
 }
 
@@ -58,8 +77,12 @@ impl RouterDemands {
         self.of(id).map(|router| router.queued.insert(id.number));
     }
 
+    pub fn add_sticky_waiter(&mut self, id: &LeaseId) {
+        self.of(id).map(|router| router.queued_for_pods.insert(id.number));
+    }
+
     pub fn remove_waiter(&mut self, id: &LeaseId) {
-        self.of(id).map(|router| router.queued.remove(&id.number));
+        self.of(id).map(|router| router.queued.remove(&id.number) || router.queued_for_pods.remove(&id.number));
     }
 
     pub fn add_lease(&mut self, id: &LeaseId) {
@@ -70,6 +93,7 @@ impl RouterDemands {
         if let Some(router) = self.of(id) {
             router.reusable.remove(&id.number);
             router.must_resend = router.last_sent.leases_wanted > 0;
+            router.sticky.must_resend = !router.sticky.wanted.is_empty();
         }
     }
 
@@ -103,6 +127,6 @@ impl RouterDemands {
                 router.last_round = round.unwrap_or(router.last_round);
             }
         }
-        self.0.retain(|_, router| router.is_active() || router.reported.is_some());
+        self.0.retain(|_, router| router.is_active() || router.reported.is_some() || router.sticky.pods.is_some());
     }
 }

@@ -52,6 +52,7 @@ impl Function {
         for id in state.leases.keys().filter_map(direct).collect::<Vec<_>>() {
             state.recall(cx, &id);
         }
+        state.end_sticky_waits(|id| id.router.is_none());
         for id in state.queue.iter().filter_map(|waiter| direct(&waiter.id)).collect::<Vec<_>>() {
             state.queue.remove(&id);
             cx.function_of_lease.remove(&id);

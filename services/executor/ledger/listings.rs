@@ -202,7 +202,7 @@ impl Function {
 
     fn waiters_by_holder(&self) -> BTreeMap<String, WaitingRequests> {
         let mut holders = BTreeMap::new();
-        for waiter in self.state.queue.iter().filter(|_| self.queue_holds_requests()) {
+        for waiter in self.state.queue.iter().chain(self.state.sticky.iter()).filter(|_| self.queue_holds_requests()) {
             let first = WaitingRequests { count: 0, since: waiter.since, trace: waiter.trace };
             holders.entry(holder_name(&waiter.id, waiter.peer)).or_insert(first).count += 1;
         }
@@ -230,6 +230,8 @@ impl Function {
             Reason::new("start_failed", format!("every slot is taken, and another pod cannot be started: {error}"))
         } else if scaler.is_holding_back(&self.state) {
             Reason::new("slot_is_sooner", scaler.start_policy.estimate(scaler.load(&self.state)))
+        } else if self.state.config.sticky.is_some() && self.state.queue.is_empty() {
+            Reason::new("sticky", "the pods of their keys are busy")
         } else {
             Reason::new("asking", "the holders are being asked for an idle slot, before a pod is started")
         }

@@ -26,6 +26,8 @@ mod replicated;
 mod sessions;
 mod state;
 mod stats;
+mod sticky;
+mod sticky_queue;
 mod stored_routers;
 #[cfg(test)]
 mod tests;
@@ -147,7 +149,8 @@ impl Ledger {
             return Err(Error::Invalid(format!("ticket {} is already in use", id.number)));
         }
         let trace = acquire.trace.map(|parent| parent.trace_id);
-        let waiter = Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace };
+        let waiter =
+            Waiter { id: id.clone(), function: acquire.function, peer, since: now, trace, sticky: acquire.sticky };
         let queued = self.update(now, &key, |function, cx| function.state.enqueue(cx, waiter));
         queued.unwrap_or_else(|| Err(Error::no_function(&key))).map(|()| id)
     }

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use crate::contract::{FunctionMeta, LeaseId, TraceId};
+use crate::contract::{FunctionMeta, LeaseId, StickyAcquire, TraceId};
 
 pub(super) struct Waiter {
     pub id: LeaseId,
@@ -15,6 +15,7 @@ pub(super) struct Waiter {
     pub peer: Option<SocketAddr>,
     pub since: Instant,
     pub trace: Option<TraceId>,
+    pub sticky: Option<StickyAcquire>,
 }
 
 /// Each waiter gets the next position and keeps it, so a position also marks a moment: who had arrived by then.

@@ -49,10 +49,15 @@ impl ReplicatedScaler {
     /// Runs after every event. Returns when it must run again at the latest.
     pub fn evaluate(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
         self.ejected_until.retain(|_, until| cx.now < *until);
+        // These are left if the function was pooled until now.
+        state.end_sticky_waits(|_| true);
+        state.update_serving_pods(|name| !self.ejected_until.contains_key(name));
         self.grant_replicas(state, cx);
         let wait_deadline = self.time_out_waiters(state, cx);
         let idle_deadline = self.wake_or_sleep(state, cx);
+        state.update_serving_pods(|name| !self.ejected_until.contains_key(name));
         state.retire_drained_pods(cx);
+        state.send_sticky_messages(cx);
         // Shared leases are never wanted back. Until there is a replica, every waiter has a slot coming.
         let starting_slots = if state.serving_pods() == 0 { usize::MAX } else { 0 };
         state.routers.send(cx, state.config.meta.key(), 0, starting_slots, |_| None);
@@ -108,17 +113,18 @@ impl ReplicatedScaler {
         1
     }
 
-    /// Gives each waiter the replica with the fewest leases, among those on which its router has none yet.
+    /// Gives each waiter its key's replica or the one with the fewest leases, among those on which its router has none yet.
     fn grant_replicas(&self, state: &mut FunctionState, cx: &mut Context) {
         if state.serving_pods() == 0 {
             return;
         }
-        for id in state.queue.iter().map(|waiter| waiter.id.clone()).collect::<Vec<_>>() {
+        let waiters = state.queue.iter().map(|waiter| (waiter.id.clone(), state.sticky.pod_of(waiter).cloned()));
+        for (id, own) in waiters.collect::<Vec<_>>() {
             let is_held = |pod: &Pod| id.router.iter().any(|it| pod.leases.range(leases_of(it)).next().is_some());
             let serving = state.pods.iter().filter(|(_, pod)| pod.is_serving());
             let usable = serving.filter(|(name, pod)| !self.ejected_until.contains_key(name) && !is_held(pod));
-            let emptiest = usable.min_by_key(|(_, pod)| (pod.leases.len(), pod.last_used));
-            if let Some(name) = emptiest.map(|(name, _)| name.clone())
+            let best = usable.min_by_key(|(name, pod)| (Some(*name) != own.as_ref(), pod.leases.len(), pod.last_used));
+            if let Some(name) = best.map(|(name, _)| name.clone())
                 && let Some(waiter) = state.queue.remove(&id)
             {
                 state.grant(cx, waiter, name);

@@ -9,7 +9,7 @@ use super::{
     Ledger,
     command::{Command, RetireReason},
     context::{Context, Router, leases_of},
-    demand::WaitingRequests,
+    demand::{RouterDemand, WaitingRequests},
     function::{Function, Scaler},
     pod::Lease,
 };
@@ -129,7 +129,7 @@ impl Ledger {
         self.update_functions_of_router(now, router, |Function { state, .. }, cx| {
             let Some(demand) = state.routers.0.get_mut(router) else { return };
             demand.reset_session();
-            for number in demand.queued.clone() {
+            for number in demand.acquires().collect::<Vec<_>>() {
                 state.release(cx, &LeaseId::of(router, number), Duration::ZERO);
             }
         });
@@ -154,7 +154,7 @@ impl Function {
     /// Ends those of the router's leases and waiters that match.
     fn release_if(&mut self, cx: &mut Context, router: &RouterId, matches: impl Fn(&LeaseNumber) -> bool) {
         let leased = self.state.leases.range(leases_of(router)).map(|(id, _)| id.number);
-        let queued = self.state.routers.0.get(router).into_iter().flat_map(|demand| demand.queued.iter().copied());
+        let queued = self.state.routers.0.get(router).into_iter().flat_map(RouterDemand::acquires);
         for number in leased.chain(queued).filter(matches).collect::<Vec<_>>() {
             self.state.release(cx, &LeaseId::of(router, number), Duration::ZERO);
         }
@@ -198,6 +198,7 @@ impl Function {
     fn record_usage(&mut self, cx: &Context, router: &RouterId, usage: &FunctionUsage) {
         if let Scaler::Pooled(scaler) = &mut self.scaler {
             scaler.start_policy.requests_finished(usage.finished.requests, usage.finished.time);
+            scaler.underuse.record(Some(router), usage.most_busy_slots as usize);
         }
         let state = &mut self.state;
         state.has_been_called |= usage.requests > 0;

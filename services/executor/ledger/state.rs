@@ -12,6 +12,7 @@ use super::{
     demand::RouterDemands,
     pod::{Lease, Phase, Pod},
     queue::{Queue, Waiter},
+    sticky_queue::StickyQueue,
 };
 use crate::contract::{
     Error, FunctionConfig, FunctionKind, Grant, Key, LeaseEvent, LeaseId, LeaseState, MAX_WAITERS, PodName, ToRouter,
@@ -38,6 +39,7 @@ pub(super) struct FunctionState {
     pub pods: BTreeMap<PodName, Pod>,
     pub leases: BTreeMap<LeaseId, Lease>,
     pub queue: Queue,
+    pub sticky: StickyQueue,
     pub routers: RouterDemands,
     /// The reason to give for the next start, if the function has no pod by then.
     pub next_start_reason: StartReason,
@@ -62,6 +64,7 @@ impl FunctionState {
             pods: BTreeMap::new(),
             leases: BTreeMap::new(),
             queue: Queue::default(),
+            sticky: StickyQueue::default(),
             routers: RouterDemands::default(),
             next_start_reason: StartReason::FirstCall,
             requests: 0,
@@ -110,16 +113,16 @@ impl FunctionState {
             return Err(Error::Stale(Box::new(self.config.meta.clone())));
         } else if cx.is_term_expired && waiter.id.router.is_none() {
             return Err(Error::Standby(None));
-        } else if self.queue.len() >= MAX_WAITERS {
+        } else if self.queue.len() + self.sticky.len() >= MAX_WAITERS {
             return Err(Error::QueueFull);
         }
         cx.function_of_lease.insert(waiter.id.clone(), self.key().clone());
-        self.routers.add_waiter(&waiter.id);
-        self.queue.push(waiter);
+        self.add_waiter(waiter);
         Ok(())
     }
 
     pub fn refuse_waiters(&mut self, cx: &mut Context, error: &Error) {
+        self.end_sticky_waits(|_| true);
         while let Some(waiter) = self.queue.pop() {
             self.routers.remove_waiter(&waiter.id);
             cx.function_of_lease.remove(&waiter.id);
@@ -168,7 +171,7 @@ impl FunctionState {
 
     /// Ends a lease whose last request ended `idle` ago, or removes a waiter.
     pub fn release(&mut self, cx: &mut Context, id: &LeaseId, idle: Duration) {
-        if self.queue.remove(id).is_some() {
+        if self.queue.remove(id).or_else(|| self.sticky.remove(id)).is_some() {
             self.routers.remove_waiter(id);
         } else if let Some(lease) = self.leases.remove(id) {
             self.routers.remove_lease(id);

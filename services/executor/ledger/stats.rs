@@ -62,7 +62,9 @@ impl Function {
             serving_pods: state.active_pods(),
             draining_pods: state.pods.len() - state.active_pods(),
             waiters: if self.queue_holds_requests() {
-                state.queue.len() + state.routers.unqueued_requests()
+                // A router's waiters for their keys' pods are among its unqueued requests.
+                let for_pods = state.sticky.iter().filter(|waiter| waiter.id.router.is_none()).count();
+                state.queue.len() + state.routers.unqueued_requests() + for_pods
             } else {
                 0
             },

@@ -10,7 +10,7 @@ use http::HeaderName;
 use tracing::Span;
 
 use crate::{
-    contract::{TRACEPARENT, TraceParent},
+    contract::{StickyKey, TRACEPARENT, TraceParent},
     router::{
         admission::Permit,
         leases::{Function, Slot},
@@ -72,6 +72,7 @@ pub(crate) struct Attempt {
     pub function: Arc<Function>,
     pub request: PodRequest,
     pub trace: RequestTrace,
+    pub sticky_key: Option<StickyKey>,
     pub slot: Option<Slot>,
     pub is_retry: bool,
 }

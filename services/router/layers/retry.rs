@@ -17,8 +17,9 @@ const MAX_POD_FAULTS: u32 = 5;
 /// Encodes the request once, for all its attempts.
 pub(crate) fn first_attempt(invocation: Invocation) -> Attempt {
     let Invocation { function, request, forwarding, trace, permit, .. } = invocation;
+    let sticky_key = function.sticky_key(request.headers(), request.uri());
     let request = PodRequest::new(request, forwarding, trace.sampling.parent, permit);
-    Attempt { function, request, trace, slot: None, is_retry: false }
+    Attempt { function, request, trace, sticky_key, slot: None, is_retry: false }
 }
 
 /// tower's own retry layer does not fit: it clones the request, and a streaming body cannot be cloned.
@@ -36,12 +37,13 @@ impl<S: Handler<Attempt, AttemptError>> Middleware<Attempt, S> for Retry {
             loop {
                 let function = attempt.function.clone();
                 let trace = attempt.trace.clone();
+                let sticky_key = attempt.sticky_key;
                 match inner.call(attempt).await {
                     Err(AttemptError::Retry { request, slot, is_pod_at_fault })
                         if pod_faults + u32::from(is_pod_at_fault) < MAX_POD_FAULTS =>
                     {
                         pod_faults += u32::from(is_pod_at_fault);
-                        attempt = Attempt { function, request, trace, slot, is_retry: true };
+                        attempt = Attempt { function, request, trace, sticky_key, slot, is_retry: true };
                     }
                     result => return result,
                 }

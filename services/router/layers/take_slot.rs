@@ -35,10 +35,11 @@ impl<S: Handler<Leased, AttemptError>> Middleware<Attempt, S> for TakeSlot {
     type Inner = Leased;
     type Future = OrBoxed<S::Future>;
 
-    fn call(&self, Attempt { function, mut request, trace, slot, is_retry }: Attempt, inner: &mut S) -> Self::Future {
+    fn call(&self, attempt: Attempt, inner: &mut S) -> Self::Future {
+        let Attempt { function, mut request, trace, sticky_key, slot, is_retry } = attempt;
         let acquired = match slot {
             Some(slot) => Ok(Acquired::Ready(slot)),
-            None => function.acquire(is_retry, trace.sampling.parent, || {
+            None => function.acquire(is_retry, sticky_key, trace.sampling.parent, || {
                 // A request that waits may turn out to start a pod, and is then exported even if it was not sampled.
                 trace.force_span().map_or_else(Span::none, |parent| info_span!(parent: parent, "lease"))
             }),

@@ -3,10 +3,14 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
+use http::{HeaderMap, Uri};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::{Span, warn};
@@ -18,7 +22,7 @@ use super::{
 use crate::{
     contract::{
         Acquire, Fault, FromRouter, FunctionConfig, FunctionMeta, Grant, Holding, Key, LeaseEvent, LeaseNumber,
-        LeaseStream, TraceParent,
+        LeaseStream, StickyAcquire, StickyKey, TraceParent,
     },
     router::{budget::Budget, error::InvocationError, stats::FunctionStats},
     supervisor,
@@ -36,6 +40,8 @@ pub(crate) struct Function {
     active: Arc<ActiveFunctions>,
     /// Has a permit for each request that may wait or run: this function's share of the router's connections.
     requests: Arc<Semaphore>,
+    /// Spares requests to other functions the lock in `sticky_key`.
+    is_sticky: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -85,11 +91,36 @@ impl Function {
         budget: Arc<Budget>,
     ) -> Arc<Self> {
         let key = config.meta.key().clone();
+        let is_sticky = config.sticky.is_some().into();
         let slots = Slots::new(policy, config);
         let state =
             State { slots, connection: None, leases: BTreeMap::new(), waiters: BTreeMap::new(), is_active: false };
         let requests = Arc::new(Semaphore::new(max_requests));
-        Arc::new(Self { key, stats: FunctionStats::default(), budget, active, requests, state: Mutex::new(state) })
+        Arc::new(Self {
+            key,
+            stats: FunctionStats::default(),
+            budget,
+            active,
+            requests,
+            is_sticky,
+            state: Mutex::new(state),
+        })
+    }
+
+    pub(super) fn set_config(self: &Arc<Self>, config: &Arc<FunctionConfig>) {
+        self.is_sticky.store(config.sticky.is_some(), Relaxed);
+        self.update(|slots, now| slots.set_config(now, config.clone()));
+    }
+
+    /// `None` unless the function has sticky routing, and the request a key.
+    pub fn sticky_key(&self, headers: &HeaderMap, uri: &Uri) -> Option<StickyKey> {
+        let config = self.is_sticky.load(Relaxed).then(|| self.state.lock().slots.config().clone())?;
+        config.sticky.as_ref()?.key(headers, uri).map(StickyKey::of)
+    }
+
+    /// How many requests were sent to another pod than their key's. `None` without sticky routing.
+    pub fn passed_over(&self) -> Option<u64> {
+        self.is_sticky.load(Relaxed).then(|| self.state.lock().slots.passed_over())
     }
 
     /// Takes a slot on an idle lease if there is one, and otherwise queues the request.
@@ -98,23 +129,24 @@ impl Function {
     pub fn acquire(
         self: Arc<Self>,
         is_retry: bool,
+        key: Option<StickyKey>,
         trace: TraceParent,
         wait_span: impl FnOnce() -> Span,
     ) -> Result<Acquired, InvocationError> {
         let permit = self.requests.clone().try_acquire_owned().map_err(|_| InvocationError::QueueFull)?;
         let mut state = self.state.lock();
         let mut span = Span::none();
-        if state.slots.would_queue() {
+        if state.slots.would_queue(key) {
             // Building a span takes this lock too. A lease may become idle meanwhile, so `take` comes after.
             span = MutexGuard::unlocked(&mut state, wait_span);
         }
         let now = Instant::now();
-        if let Some(number) = state.slots.take(now, Some(trace.trace_id)) {
+        if let Some(number) = state.slots.take(now, key, Some(trace.trace_id)) {
             let assignment = state.assignment(number)?;
             drop(state);
             return Ok(Acquired::Ready(Slot { function: self, assignment, fault: None, _permit: permit }));
         }
-        let id = state.slots.wait(now, is_retry, Some(trace.trace_id))?;
+        let id = state.slots.wait(now, is_retry, key, Some(trace.trace_id))?;
         let (sender, outcome) = oneshot::channel();
         state.waiters.insert(id, QueuedRequest { outcome: sender, span, trace });
         if !std::mem::replace(&mut state.is_active, true) {
@@ -179,7 +211,7 @@ impl Function {
     fn apply_effects(self: &Arc<Self>, state: &mut State) {
         while let Some(effect) = state.slots.next_effect() {
             match effect {
-                Effect::Acquire { number, waiter } => self.open_lease(state, number, waiter),
+                Effect::Acquire { number, waiter, sticky } => self.open_lease(state, number, waiter, sticky),
                 Effect::Release { number, idle } => match state.leases.remove(&number).and_then(|lease| lease.stream) {
                     Some(mut stream) => stream.release_after(idle),
                     None => state.send(FromRouter::Released { number, idle }),
@@ -193,7 +225,13 @@ impl Function {
     }
 
     /// Asks the executor for a lease. The call becomes part of the trace of the request `waiter`.
-    fn open_lease(self: &Arc<Self>, state: &mut State, number: LeaseNumber, waiter: WaiterId) {
+    fn open_lease(
+        self: &Arc<Self>,
+        state: &mut State,
+        number: LeaseNumber,
+        waiter: WaiterId,
+        sticky: Option<StickyAcquire>,
+    ) {
         let Some(connection) = &state.connection else { return };
         let meta = state.slots.config().meta.clone();
         let request = state.waiters.get(&waiter);
@@ -203,6 +241,7 @@ impl Function {
             function: meta,
             router_lease: Some((connection.session.clone(), number)),
             trace: trace.or(request.map(|request| request.trace)),
+            sticky,
         };
         let function = self.clone();
         let session = connection.session.number;

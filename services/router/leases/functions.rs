@@ -86,7 +86,7 @@ impl Functions {
     pub(super) fn set_config(&self, config: &Arc<FunctionConfig>) {
         // A deleted function of the same name is reused, because the executor must get one list of that name's leases.
         if let Some(function) = self.get(config.meta.key()) {
-            function.update(|slots, now| slots.set_config(now, config.clone()));
+            function.set_config(config);
             self.called.write().insert(function.key.clone(), function);
         }
     }

@@ -178,6 +178,12 @@ impl ExecutorSession {
                 ToRouter::Wanted { function, demand, round } if let Some(function) = self.functions.get(&function) => {
                     function.update(|slots, now| slots.wanted(now, demand, round));
                 }
+                ToRouter::ServingPods { function, pods } if let Some(function) = self.functions.get(&function) => {
+                    function.update(|slots, now| slots.set_serving_pods(now, pods));
+                }
+                ToRouter::PodsWanted { function, pods } if let Some(function) = self.functions.get(&function) => {
+                    function.update(|slots, now| slots.pods_wanted(now, pods));
+                }
                 ToRouter::Recalled { function, number } if let Some(function) = self.functions.get(&function) => {
                     function.update(|slots, now| slots.lease_event(now, number, LeaseEvent::Recalled));
                 }
@@ -194,7 +200,11 @@ impl ExecutorSession {
                     *self.remembered_routers.lock() = routers;
                     connection.send(FromRouter::RoutersRemembered { serial });
                 }
-                ToRouter::Welcome | ToRouter::Wanted { .. } | ToRouter::Recalled { .. } => {}
+                ToRouter::Welcome
+                | ToRouter::Wanted { .. }
+                | ToRouter::ServingPods { .. }
+                | ToRouter::PodsWanted { .. }
+                | ToRouter::Recalled { .. } => {}
             }
         }
         Err(unreachable("the executor ended the session"))

@@ -2,5 +2,6 @@
 
 mod incident;
 mod limits;
+mod sticky;
 mod tenants;
 mod warm_path;

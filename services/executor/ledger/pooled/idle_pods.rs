@@ -41,9 +41,7 @@ impl PooledScaler {
         cx: &mut Context,
         predicted: Option<usize>,
     ) -> Option<Instant> {
-        // Pods are also kept while warming. With a short timeout they could otherwise go as fast as they are started.
-        let kept = self.pods_to_warm.max(self.limits.retain_pods as usize).max(state.provisioned_pods());
-        let kept = kept.max(predicted.unwrap_or(0));
+        let kept = self.kept_pods(state, predicted);
         let mut pods = state.serving_pods();
         if pods <= kept {
             return None;
@@ -73,6 +71,25 @@ impl PooledScaler {
             pods -= 1;
         }
         None
+    }
+
+    /// Returns when it must run again.
+    pub(super) fn drain_underused_pods(
+        &mut self,
+        state: &mut FunctionState,
+        cx: &mut Context,
+        predicted: Option<usize>,
+    ) -> Option<Instant> {
+        let kept = if cx.is_term_expired { usize::MAX } else { self.kept_pods(state, predicted) };
+        let slots_per_pod = self.slots_per_pod();
+        self.underuse.drain_surplus(state, cx, kept, slots_per_pod)
+    }
+
+    /// How many pods stay however long they are idle.
+    fn kept_pods(&self, state: &FunctionState, predicted: Option<usize>) -> usize {
+        // Pods are also kept while warming. With a short timeout they could otherwise go as fast as they are started.
+        let kept = self.pods_to_warm.max(self.limits.retain_pods as usize).max(state.provisioned_pods());
+        kept.max(predicted.unwrap_or(0))
     }
 
     /// How many pods should serve or start even if nobody waits.

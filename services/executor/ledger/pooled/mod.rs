@@ -4,10 +4,11 @@ mod idle_pods;
 mod idle_poll;
 mod outdated;
 mod starts;
+mod underused;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use self::{idle_poll::IdlePoll, outdated::OutdatedStart, starts::Starts};
+use self::{idle_poll::IdlePoll, outdated::OutdatedStart, starts::Starts, underused::Underuse};
 use super::{
     command::{Command, RetireReason, Start, StartId, StartReason},
     context::Context,
@@ -33,6 +34,7 @@ pub(super) struct PooledScaler {
     pub pods_to_warm: usize,
     pub start_policy: StartPolicy,
     pub keep_alive: KeepAlive,
+    pub underuse: Underuse,
     last_start_ended: Option<Instant>,
     early_losses: usize,
     poll: Option<IdlePoll>,
@@ -47,6 +49,7 @@ impl PooledScaler {
             pods_to_warm: 0,
             start_policy: StartPolicy::default(),
             keep_alive: KeepAlive::default(),
+            underuse: Underuse::default(),
             last_start_ended: None,
             early_losses: 0,
             poll: None,
@@ -75,10 +78,15 @@ impl PooledScaler {
     /// Runs after every event. Returns when it must run again at the latest.
     pub fn evaluate(&mut self, state: &mut FunctionState, cx: &mut Context) -> Option<Instant> {
         // Waiters are served first, so that a pod which one of them could use is never retired as idle.
+        state.update_serving_pods(|_| true);
         self.grant_free_slots(state, cx);
         self.outdated.grant_to_earlier_waiters(state, cx);
         let (predicted, next_prediction) = self.predict(state, cx).unzip();
         let next_idle_timeout = if cx.is_term_expired { None } else { self.drain_idle_pods(state, cx, predicted) };
+        let next_underuse_check = self.drain_underused_pods(state, cx, predicted);
+        if state.update_serving_pods(|_| true) {
+            self.grant_free_slots(state, cx);
+        }
         state.retire_drained_pods(cx);
         let pods_ahead = self.pods_ahead(state, predicted);
         self.cancel_surplus_starts(state, cx, pods_ahead);
@@ -88,8 +96,11 @@ impl PooledScaler {
         // A request that is held back will get a pod if it needs one, so it must not time out as if at the cap.
         let coming_slots = if self.is_holding_back(state) { usize::MAX } else { self.starting_slots() };
         let round_for = |router: &RouterId| self.poll.as_ref()?.round_for(router);
+        state.send_sticky_messages(cx);
         state.routers.send(cx, state.config.meta.key(), state.queue.len(), coming_slots, round_for);
-        [next_idle_timeout, next_prediction.flatten(), next_start_ahead, next_start].into_iter().flatten().min()
+        let deadlines =
+            [next_idle_timeout, next_underuse_check, next_prediction.flatten(), next_start_ahead, next_start];
+        deadlines.into_iter().flatten().chain(state.sticky.deadline()).min()
     }
 
     /// Adds the pod of a finished start. Returns false if that start had been cancelled.
@@ -175,6 +186,15 @@ impl PooledScaler {
     }
 
     fn grant_free_slots(&self, state: &mut FunctionState, cx: &mut Context) {
+        state.grant_to_sticky_waiters(cx, self.slots_per_pod());
+        self.grant_to_queue(state, cx);
+        // Those that stood behind the queue get a chance of their pods before their waits end.
+        state.grant_to_sticky_waiters(cx, self.slots_per_pod());
+        state.end_due_sticky_waits(cx.now);
+        self.grant_to_queue(state, cx);
+    }
+
+    fn grant_to_queue(&self, state: &mut FunctionState, cx: &mut Context) {
         while !state.queue.is_empty()
             && let Some(pod) = self.best_free_pod(state)
             && let Some(waiter) = state.queue.pop()

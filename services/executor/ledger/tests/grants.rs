@@ -101,8 +101,7 @@ fn meta_with(uid: &str, version: &str) -> FunctionMeta {
 #[test]
 fn an_unknown_or_stale_function_is_refused() {
     let mut fixture = Fixture::new(limits(1, 1));
-    let mut acquire =
-        |function| fixture.ledger.acquire(fixture.now, Acquire { trace: None, function, router_lease: None }, None);
+    let mut acquire = |function| fixture.ledger.acquire(fixture.now, Acquire::direct(function), None);
     assert_eq!(acquire(meta("g", 1)), Err(Error::no_function(&key("g"))));
     let stale = Err(Error::Stale(Box::new(meta("f", 1))));
     assert_eq!(acquire(meta("f", 2)), stale);

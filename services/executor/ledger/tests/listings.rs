@@ -22,6 +22,7 @@ fn listings_show_what_a_router_reports_until_it_is_out_of_touch() {
         function: key("f"),
         waiters: 5,
         requests: 40,
+        most_busy_slots: 0,
         leases,
     }];
     fixture.send(&a, FromRouter::Usage { functions, reply_to: None });
@@ -77,7 +78,11 @@ fn pages_of_any_size_list_each_lease_once() {
     fixture.ledger.set_function(fixture.now, config("g", 1, limits(1, 1)), FunctionSettings::default());
     fixture
         .ledger
-        .acquire(fixture.now, Acquire { trace: None, function: meta("g", 1), router_lease: Some((a, 1)) }, None)
+        .acquire(
+            fixture.now,
+            Acquire { trace: None, sticky: None, function: meta("g", 1), router_lease: Some((a, 1)) },
+            None,
+        )
         .unwrap();
     let (start, _) = only(fixture.starts());
     fixture.ledger.pod_started(fixture.now, &key("g"), start, pod_of(start), address(1).into());

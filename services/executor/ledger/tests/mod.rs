@@ -14,6 +14,7 @@ mod recovery;
 mod replicated;
 mod routers;
 mod starts;
+mod sticky;
 mod updates;
 mod warming;
 
@@ -116,7 +117,7 @@ impl Fixture {
     fn try_acquire(&mut self, holder: Option<(Session, LeaseNumber)>) -> Result<LeaseId, Error> {
         self.ledger.acquire(
             self.now,
-            Acquire { trace: None, function: meta("f", self.generation), router_lease: holder },
+            Acquire { trace: None, sticky: None, function: meta("f", self.generation), router_lease: holder },
             Some(address(9)),
         )
     }

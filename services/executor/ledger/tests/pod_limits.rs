@@ -25,7 +25,7 @@ fn limited(namespace: Option<usize>, python: Option<usize>) -> Fixture {
 
 impl Fixture {
     fn acquire_of(&mut self, function: &str) -> LeaseId {
-        let acquire = Acquire { function: meta(function, 1), router_lease: None, trace: None };
+        let acquire = Acquire::direct(meta(function, 1));
         self.ledger.acquire(self.now, acquire, None).unwrap()
     }
 }
@@ -79,6 +79,7 @@ fn a_function_without_pods_takes_the_place_of_one_that_its_router_reports_idle()
         function: key("f"),
         waiters: 0,
         requests: 1,
+        most_busy_slots: 0,
         leases,
     };
     fixture.send(&a, FromRouter::Usage { functions: vec![usage], reply_to: None });

@@ -123,8 +123,15 @@ fn a_router_that_reports_long_requests_gets_another_pod_after_one_poll() {
     fixture.acquire_as(&a, 2);
     assert_eq!(fixture.wanted(&a).map(|(demand, round)| (demand.starting_slots, round)), Some((u32::MAX, None)));
     let finished = Finished { requests: 2, time: seconds(6) };
-    let usage =
-        FunctionUsage { function: key("f"), waiters: 1, longest_wait: None, requests: 3, finished, leases: Vec::new() };
+    let usage = FunctionUsage {
+        most_busy_slots: 0,
+        function: key("f"),
+        waiters: 1,
+        longest_wait: None,
+        requests: 3,
+        finished,
+        leases: Vec::new(),
+    };
     fixture.send(&a, FromRouter::Usage { functions: vec![usage], reply_to: None });
     let round = fixture.round(&a);
     fixture.answer(&a, round, 2, &[1, 2]);
@@ -228,6 +235,7 @@ fn the_learned_policy_recalls_a_kept_lease_but_leaves_retained_pods() {
         fixture.cold_start(Some((&a, 1)));
         let leases = vec![LeaseUsage { trace: None, number: 1, busy: false, lasted: Duration::ZERO, requests: 1 }];
         let usage = FunctionUsage {
+            most_busy_slots: 0,
             function: key("f"),
             waiters: 0,
             longest_wait: None,
@@ -253,8 +261,7 @@ fn a_quota_takes_the_pod_least_likely_to_be_called_and_never_a_provisioned_one()
     let mut candidates = vec![(key("f"), hourly.clone())];
     // `f` has been idle longest, but is due. `g` was called a moment ago, and `h` is provisioned.
     fixture.ledger.set_function(fixture.now, config("g", 1, long_lived), FunctionSettings::default());
-    let call =
-        fixture.ledger.acquire(fixture.now, Acquire { function: meta("g", 1), router_lease: None, trace: None }, None);
+    let call = fixture.ledger.acquire(fixture.now, Acquire::direct(meta("g", 1)), None);
     fixture.ledger.set_function(fixture.now, config("h", 1, long_lived), provisioned(1));
     for ((start, _), function) in fixture.starts().into_iter().zip(["g", "h"]) {
         fixture.ledger.pod_started(fixture.now, &key(function), start, pod_of(start), address(1).into());

@@ -95,6 +95,7 @@ fn the_longest_idle_pod_is_evicted_and_never_a_busy_one() {
         function: key("f"),
         waiters: 0,
         requests: 0,
+        most_busy_slots: 0,
         leases: vec![idle(2, 5), idle(3, 1)],
     };
     fixture.send(&router, FromRouter::Usage { functions: vec![usage], reply_to: None });

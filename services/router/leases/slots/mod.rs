@@ -6,6 +6,7 @@
 mod outdated;
 mod session;
 mod shared;
+mod sticky;
 #[cfg(test)]
 mod tests;
 
@@ -18,9 +19,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use self::sticky::StickyState;
 use crate::contract::{
     Demand, Fault, Finished, FromRouter, FunctionConfig, FunctionKind, Grant, LeaseNumber, MAX_WAITERS, Revision,
-    TraceId,
+    StickyAcquire, StickyKey, TraceId,
 };
 use crate::router::error::InvocationError;
 
@@ -52,15 +54,20 @@ impl Policy {
     pub fn new(lease_keep: Option<Duration>, queue_timeout: Duration) -> Self {
         Self { lease_keep, queue_timeout, last_number: AtomicU64::new(0) }
     }
+
+    fn next_number(&self) -> LeaseNumber {
+        self.last_number.fetch_add(1, Relaxed) + 1
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
     /// Asks the executor for a lease. `waiter` only says whose trace the call is part of: the lease will go to
-    /// whichever request is first when it is granted.
+    /// whichever request is first when it is granted, of those that may use it.
     Acquire {
         number: LeaseNumber,
         waiter: WaiterId,
+        sticky: Option<StickyAcquire>,
     },
     /// Gives a lease back, or withdraws an acquire.
     Release {
@@ -104,13 +111,17 @@ pub(crate) struct Slots {
     replaced: VecDeque<(Revision, WaiterId)>,
     /// Acquires that have had no answer yet, each with the revision that it was sent for.
     pending: BTreeMap<LeaseNumber, Revision>,
+    /// The requests that will take any lease.
     waiters: BTreeMap<WaiterId, Waiter>,
+    sticky: StickyState,
     /// How many requests have been queued so far.
     arrivals: WaiterId,
     /// What the executor last said that other waiters need.
     demand: Demand,
     unreported_requests: u64,
     unreported_finished: Finished,
+    /// The most leases that were not idle at once, since the last report.
+    most_busy: usize,
     /// Whether the next usage report must include this function.
     usage_changed: bool,
     effects: VecDeque<Effect>,
@@ -121,6 +132,7 @@ struct Waiter {
     arrival: WaiterId,
     since: Instant,
     deadline: Instant,
+    key: Option<StickyKey>,
     trace: Option<TraceId>,
 }
 
@@ -165,10 +177,12 @@ impl Slots {
             replaced: VecDeque::new(),
             pending: BTreeMap::new(),
             waiters: BTreeMap::new(),
+            sticky: StickyState::default(),
             arrivals: 0,
             demand: Demand::default(),
             unreported_requests: 0,
             unreported_finished: Finished::default(),
+            most_busy: 0,
             usage_changed: false,
             effects: VecDeque::new(),
         }
@@ -180,7 +194,11 @@ impl Slots {
 
     /// Whether there is nothing to time or report, so that ticks are not needed until the next request.
     pub fn is_at_rest(&self) -> bool {
-        self.held.is_empty() && self.pending.is_empty() && self.waiters.is_empty() && !self.usage_changed
+        self.held.is_empty() && self.pending.is_empty() && self.waiting_requests() == 0 && !self.usage_changed
+    }
+
+    fn waiting_requests(&self) -> usize {
+        self.waiters.len() + self.sticky.waiters.len()
     }
 
     pub fn is_busy(&self) -> bool {
@@ -217,28 +235,47 @@ impl Slots {
     }
 
     /// Whether a request that arrived now would be queued, and so neither served nor refused at once.
-    pub fn would_queue(&self) -> bool {
-        self.idle.is_empty() && self.shared.is_empty() && !self.removed && self.waiters.len() < MAX_WAITERS
+    pub fn would_queue(&self, key: Option<StickyKey>) -> bool {
+        let has_no_lease = match key {
+            Some(key) => self.lease_for_key(key).is_none(),
+            None => self.idle.is_empty() && self.shared.is_empty(),
+        };
+        has_no_lease && !self.removed && self.waiting_requests() < MAX_WAITERS
     }
 
-    /// Takes an idle lease for a new request. No lease is idle while a request waits, so this never jumps the queue.
-    pub fn take(&mut self, now: Instant, trace: Option<TraceId>) -> Option<LeaseNumber> {
-        let number = self.idle.pop_back().or_else(|| self.next_shared())?;
+    /// Takes an idle lease for a new request. No lease is idle while a request that may use it waits, so this never
+    /// jumps the queue.
+    pub fn take(&mut self, now: Instant, key: Option<StickyKey>, trace: Option<TraceId>) -> Option<LeaseNumber> {
+        let number = match key {
+            Some(key) => self.take_for_key(key)?,
+            None => self.idle.pop_back().or_else(|| self.next_shared())?,
+        };
         self.start_request(now, number, trace);
         Some(number)
     }
 
     /// Queues a request for which [`Self::take`] had no lease. A retry goes to the front.
-    pub fn wait(&mut self, now: Instant, is_retry: bool, trace: Option<TraceId>) -> Result<WaiterId, InvocationError> {
+    pub fn wait(
+        &mut self,
+        now: Instant,
+        is_retry: bool,
+        key: Option<StickyKey>,
+        trace: Option<TraceId>,
+    ) -> Result<WaiterId, InvocationError> {
         if self.removed {
             return Err(InvocationError::NotFound);
-        } else if self.waiters.len() >= MAX_WAITERS {
+        } else if self.waiting_requests() >= MAX_WAITERS {
             return Err(InvocationError::QueueFull);
         }
         self.arrivals += 1;
         let waiter = if is_retry { WaiterId::MIN + self.arrivals } else { self.arrivals };
         let deadline = now + self.policy.queue_timeout.max(MIN_QUEUE_TIMEOUT);
-        self.waiters.insert(waiter, Waiter { arrival: self.arrivals, since: now, deadline, trace });
+        let request = Waiter { arrival: self.arrivals, since: now, deadline, key, trace };
+        if let Some(key) = key.filter(|&key| self.may_wait_for_pod(key)) {
+            self.wait_for_pod(waiter, key, request);
+        } else {
+            self.waiters.insert(waiter, request);
+        }
         self.usage_changed = true;
         self.sync_acquires(now);
         Ok(waiter)
@@ -246,7 +283,7 @@ impl Slots {
 
     /// Takes a request out of the queue. Returns false if it has already been served or refused.
     pub fn cancel(&mut self, now: Instant, waiter: WaiterId) -> bool {
-        let was_waiting = self.waiters.remove(&waiter).is_some();
+        let was_waiting = self.waiters.remove(&waiter).or_else(|| self.remove_sticky_waiter(waiter)).is_some();
         self.usage_changed |= was_waiting;
         // The acquire is withdrawn at once, because the executor starts a pod for each one while the function has none.
         self.withdraw_surplus();
@@ -273,6 +310,7 @@ impl Slots {
             let pod = lease.grant.pod.clone();
             self.effects.push_back(Effect::Send(FromRouter::PodFault { number, fault }));
             self.drain_where(now, |lease| lease.grant.pod == pod);
+            self.remove_serving_pod(now, &pod);
         } else {
             self.dispatch(now, number);
         }
@@ -289,12 +327,15 @@ impl Slots {
             for number in std::mem::take(&mut self.awaiting_route) {
                 self.dispatch(now, number);
             }
+            self.sticky.forget_empty_list();
+            self.end_sticky_waits(now, |_, _| true);
         }
         self.sync_acquires(now);
     }
 
     pub fn remove(&mut self, now: Instant) {
         self.removed = true;
+        self.sticky.forget_empty_list();
         self.refuse_all(&InvocationError::NotFound);
         self.held.values_mut().for_each(|lease| lease.recalled = true);
         self.drain_where(now, |_| true);
@@ -307,6 +348,7 @@ impl Slots {
 
     pub fn tick(&mut self, now: Instant) {
         self.acquires_paused = false;
+        self.end_due_sticky_waits(now);
         self.time_out_waiters(now);
         let limits = self.config.limits;
         let keep = self.policy.lease_keep.map_or(limits.idle_timeout, |keep| keep.min(limits.idle_timeout));
@@ -339,7 +381,9 @@ impl Slots {
     }
 
     fn refuse_all(&mut self, error: &InvocationError) {
-        for waiter in std::mem::take(&mut self.waiters).into_keys() {
+        for waiter in self.waiters.keys().chain(self.sticky.waiters.keys()).copied().collect::<Vec<_>>() {
+            self.waiters.remove(&waiter);
+            self.remove_sticky_waiter(waiter);
             self.usage_changed = true;
             self.effects.push_back(Effect::Refuse { waiter, error: error.clone() });
         }
@@ -363,6 +407,7 @@ impl Slots {
         lease.trace = trace;
         lease.is_unlimited = false;
         lease.requests += 1;
+        self.most_busy = self.most_busy.max(self.held.len() - self.idle.len());
         self.unreported_requests += 1;
         self.usage_changed = true;
     }
@@ -370,7 +415,7 @@ impl Slots {
     /// Decides what to do with a lease that has no request on it: serve a waiter, keep it idle, or release it.
     fn dispatch(&mut self, now: Instant, number: LeaseNumber) {
         let Some(lease) = self.held.get(&number).filter(|lease| !lease.is_busy()) else { return };
-        let is_wanted = self.demand.leases_wanted > 0;
+        let is_wanted = self.demand.leases_wanted > 0 || self.sticky.is_wanted(&lease.grant.pod);
         let is_kept = self.may_keep(&lease.grant);
         let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
         if self.draining.contains(&number) {
@@ -383,7 +428,7 @@ impl Slots {
         } else if lease.grant.shared {
             self.share(now, number);
         } else if (!is_wanted || is_our_turn)
-            && let Some((waiter, Waiter { trace, .. })) = self.waiters.pop_first()
+            && let Some((waiter, Waiter { trace, .. })) = self.pop_waiter_for(number)
         {
             self.start_request(now, number, trace);
             if !is_kept {
@@ -414,6 +459,9 @@ impl Slots {
     /// Releases a lease because the executor wants its slot for another waiter.
     fn release_for_others(&mut self, now: Instant, number: LeaseNumber) {
         self.demand.leases_wanted = self.demand.leases_wanted.saturating_sub(1);
+        if let Some(lease) = self.held.get(&number) {
+            self.sticky.count_release(&lease.grant.pod);
+        }
         self.release(now, number);
     }
 
@@ -439,8 +487,10 @@ impl Slots {
     /// acquire stays open, since the next request would only open another.
     fn sync_acquires(&mut self, now: Instant) {
         if self.waiters.is_empty() {
-            self.replaced.clear();
             self.withdraw_surplus();
+        }
+        if self.waiting_requests() == 0 {
+            self.replaced.clear();
             while let Some(&number) = self.awaiting_route.first() {
                 self.release(now, number);
             }
@@ -453,10 +503,11 @@ impl Slots {
             let is_capped = acquires_needed < waiters.len();
             for _ in self.pending.len()..acquires_needed {
                 let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NO_WAITER);
-                let number = self.policy.last_number.fetch_add(1, Relaxed) + 1;
+                let number = self.policy.next_number();
                 self.pending.insert(number, self.config.revision.clone());
-                self.effects.push_back(Effect::Acquire { number, waiter });
+                self.effects.push_back(Effect::Acquire { number, waiter, sticky: None });
             }
+            self.open_sticky_acquires(now);
         }
     }
 

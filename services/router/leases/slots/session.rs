@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use super::{Effect, HeldLease, InvocationError, Slots};
+use super::{Effect, HeldLease, InvocationError, Slots, Waiter};
 use crate::contract::{
     Answer, Demand, Error, FromRouter, FunctionUsage, Grant, Holding, LeaseEvent, LeaseNumber, LeaseUsage, Revision,
 };
@@ -13,6 +13,7 @@ use crate::contract::{
 impl Slots {
     /// Takes an event from a lease's stream. Events of an earlier session must not be passed here.
     pub fn lease_event(&mut self, now: Instant, number: LeaseNumber, event: LeaseEvent) {
+        let is_for_a_key = self.sticky_acquire_answered(now, number, &event);
         match event {
             LeaseEvent::Granted(grant) => self.granted(now, number, grant),
             LeaseEvent::Ended(Err(Error::Unreachable(_) | Error::Standby(_) | Error::StaleSession)) => {
@@ -26,6 +27,9 @@ impl Slots {
             }
             LeaseEvent::Traced => {}
             LeaseEvent::Recalled | LeaseEvent::Ended(_) => self.recalled(now, number),
+        }
+        if is_for_a_key {
+            self.dispatch_usable(now);
         }
         self.sync_acquires(now);
     }
@@ -85,6 +89,8 @@ impl Slots {
     /// are still held, before it starts a pod.
     pub fn wanted(&mut self, now: Instant, demand: Demand, round: Option<u64>) {
         self.demand = demand;
+        // The executor's question may be about an acquire whose wait for its pod has just ended there.
+        self.end_due_sticky_waits(now);
         while self.demand.leases_wanted > 0
             && let Some(&number) = self.idle.front()
         {
@@ -100,7 +106,7 @@ impl Slots {
                 function: self.config.meta.key().clone(),
                 round,
                 last_number: self.policy.last_number.load(Relaxed),
-                numbers: self.held.keys().chain(self.pending.keys()).copied().collect(),
+                numbers: self.held.keys().chain(self.pending.keys()).copied().chain(self.sticky.acquires()).collect(),
                 has_idle: !self.idle.is_empty(),
             })));
         }
@@ -110,6 +116,7 @@ impl Slots {
     pub fn disconnected(&mut self) {
         self.connected = false;
         self.pending.clear();
+        self.sticky.disconnected();
         self.demand = Demand::default();
     }
 
@@ -130,12 +137,22 @@ impl Slots {
         self.sync_acquires(now);
     }
 
+    fn first_waiter(&self) -> Option<&Waiter> {
+        self.waiters.values().chain(self.sticky.waiters.values().map(|waiter| &waiter.request)).next()
+    }
+
+    fn take_most_busy(&mut self) -> u32 {
+        let leases = std::mem::take(&mut self.most_busy);
+        if self.config.sticky.is_some() { u32::try_from(leases).unwrap_or(u32::MAX) } else { 0 }
+    }
+
     /// `None` if nothing has changed since the last report.
     pub fn usage(&mut self, now: Instant) -> Option<FunctionUsage> {
         std::mem::take(&mut self.usage_changed).then(|| FunctionUsage {
             function: self.config.meta.key().clone(),
-            waiters: u32::try_from(self.waiters.len()).unwrap_or(u32::MAX),
-            longest_wait: self.waiters.values().next().map(|it| (now.saturating_duration_since(it.since), it.trace)),
+            waiters: u32::try_from(self.waiting_requests()).unwrap_or(u32::MAX),
+            longest_wait: self.first_waiter().map(|it| (now.saturating_duration_since(it.since), it.trace)),
+            most_busy_slots: self.take_most_busy(),
             requests: std::mem::take(&mut self.unreported_requests),
             finished: std::mem::take(&mut self.unreported_finished),
             leases: self

@@ -19,7 +19,7 @@ impl Slots {
         if !self.shared.contains(&number) {
             self.shared.push_front(number);
         }
-        for (id, waiter) in std::mem::take(&mut self.waiters) {
+        while let Some((id, waiter)) = self.pop_waiter_for(number) {
             self.start_request(now, number, waiter.trace);
             self.effects.push_back(Effect::Serve { waiter: id, number });
         }
@@ -27,7 +27,7 @@ impl Slots {
 
     /// While the function is in use, one acquire stays open. The executor grants it when another replica is ready.
     pub(super) fn awaits_a_replica(&self) -> bool {
-        self.awaiting_route.is_empty() && !(self.waiters.is_empty() && self.shared.is_empty())
+        self.awaiting_route.is_empty() && (self.waiting_requests() > 0 || !self.shared.is_empty())
     }
 
     /// Releases all shared leases or none, since the open acquire would get a single released one back at once.
@@ -35,7 +35,7 @@ impl Slots {
         let is_unused = |number: &LeaseNumber| {
             self.held.get(number).is_none_or(|lease| !lease.is_busy()) && self.unused_for(now, *number) >= keep
         };
-        if self.connected && self.shared.iter().all(is_unused) {
+        if self.connected && self.sticky.waiters.is_empty() && self.shared.iter().all(is_unused) {
             for number in std::mem::take(&mut self.shared) {
                 self.release(now, number);
             }

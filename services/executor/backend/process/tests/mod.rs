@@ -84,7 +84,7 @@ fn config(specialization_timeout: Duration) -> Arc<FunctionConfig> {
         streaming: None,
         specialization_timeout,
     };
-    Arc::new(FunctionConfig { meta: meta("hello"), revision: Revision::new("1").unwrap(), limits })
+    Arc::new(FunctionConfig { meta: meta("hello"), revision: Revision::new("1").unwrap(), limits, sticky: None })
 }
 
 pub(super) async fn until(what: &str, mut condition: impl FnMut() -> bool) {

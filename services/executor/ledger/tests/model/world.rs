@@ -192,8 +192,7 @@ impl World {
     }
 
     fn acquire(&mut self, function: Key, router: Option<usize>) -> Option<()> {
-        let mut acquire =
-            Acquire { trace: None, function: self.oracle.routes.get(&function)?.meta.clone(), router_lease: None };
+        let mut acquire = Acquire::direct(self.oracle.routes.get(&function)?.meta.clone());
         if let Some(router) = router {
             let router = self.responsive_router(&router_id(router))?;
             router.last_number += 1;

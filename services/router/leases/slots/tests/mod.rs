@@ -1,3 +1,5 @@
+mod sticky;
+
 use super::*;
 use crate::{
     contract::{Error, LeaseEvent, Limits, PodName},
@@ -27,7 +29,7 @@ impl Fixture {
     }
 
     fn wait(&mut self) -> WaiterId {
-        self.slots.wait(self.now, false, None).unwrap()
+        self.slots.wait(self.now, false, None, None).unwrap()
     }
 
     fn grant(&mut self, number: LeaseNumber, generation: i64) {
@@ -62,7 +64,7 @@ impl Fixture {
 }
 
 fn acquire(number: LeaseNumber, waiter: WaiterId) -> Effect {
-    Effect::Acquire { number, waiter }
+    Effect::Acquire { number, waiter, sticky: None }
 }
 
 fn release(number: LeaseNumber) -> Effect {
@@ -74,8 +76,8 @@ fn a_lease_is_kept_until_its_idle_timeout_which_the_release_reports() {
     let mut fixture = Fixture::busy(limits(1, 1));
     assert_eq!(fixture.finish(1), []);
     assert_eq!(fixture.after(Duration::from_secs(119)), []);
-    assert_eq!(fixture.slots.take(fixture.now, None), Some(1));
-    assert_eq!(fixture.slots.take(fixture.now, None), None);
+    assert_eq!(fixture.slots.take(fixture.now, None, None), Some(1));
+    assert_eq!(fixture.slots.take(fixture.now, None, None), None);
     fixture.finish(1);
     let idle = Duration::from_secs(120);
     assert_eq!(fixture.after(idle), [Effect::Release { number: 1, idle }]);
@@ -141,7 +143,7 @@ fn a_bad_pods_lease_is_held_and_reported_in_each_session_until_it_is_recalled() 
     let mut fixture = Fixture::busy(limits(1, 1));
     let report = || Effect::Send(FromRouter::PodFault { number: 1, fault: Fault::TimedOut });
     fixture.slots.finish(fixture.now, 1, Some(Fault::TimedOut));
-    assert_eq!((fixture.effects(), fixture.slots.take(fixture.now, None)), (vec![report()], None));
+    assert_eq!((fixture.effects(), fixture.slots.take(fixture.now, None, None)), (vec![report()], None));
     fixture.slots.disconnected();
     fixture.slots.welcomed(fixture.now);
     fixture.slots.lease_event(fixture.now, 1, LeaseEvent::Recalled);
@@ -180,7 +182,7 @@ fn the_queue_has_a_limit() {
     for _ in 0..MAX_WAITERS {
         fixture.wait();
     }
-    assert_eq!(fixture.slots.wait(fixture.now, false, None), Err(InvocationError::QueueFull));
+    assert_eq!(fixture.slots.wait(fixture.now, false, None, None), Err(InvocationError::QueueFull));
 }
 
 #[test]
@@ -190,7 +192,7 @@ fn a_lease_for_replaced_code_serves_only_those_who_arrived_before_the_change() {
     fixture.wait();
     fixture.slots.set_config(fixture.now, config("f", 2, limits(1, 1)));
     fixture.wait();
-    fixture.slots.wait(fixture.now, true, None).unwrap();
+    fixture.slots.wait(fixture.now, true, None, None).unwrap();
     fixture.effects();
 
     fixture.grant(1, 1);
