@@ -16,18 +16,23 @@ def unusable(message: str) -> CannotStart:
     return CannotStart("CreateContainerConfigError", message)
 
 
-def read_data(api: Api, pod: Json, plural: str, reference: Json) -> dict[str, bytes]:
-    """The entries of the Secret or ConfigMap that the reference names."""
+def read_data(api: Api, pod: Json, plural: str, reference: Json, for_variables: bool = False) -> dict[str, bytes]:
+    """The entries of the Secret or ConfigMap that the reference names. A ConfigMap's `binaryData` is only for files."""
     name = reference.get("name") or reference["secretName"]
     try:
         found = api.call("GET", f"/api/v1/namespaces/{pod['metadata']['namespace']}/{plural}/{name}")
     except Refused as refusal:
         if reference.get("optional"):
             return {}
-        raise unusable(f'{plural} "{name}" not found') from refusal
-    text, encoded = ({}, "data") if plural == "secrets" else (found.get("data", {}), "binaryData")
-    entries = {key: base64.b64decode(value) for key, value in found.get(encoded, {}).items()}
-    return entries | {key: value.encode() for key, value in text.items()}
+        raise unusable(f'{plural.removesuffix("s")} "{name}" not found') from refusal
+    if plural == "secrets":
+        return decoded(found.get("data", {}))
+    text = {key: value.encode() for key, value in found.get("data", {}).items()}
+    return text if for_variables else text | decoded(found.get("binaryData", {}))
+
+
+def decoded(entries: dict[str, str]) -> dict[str, bytes]:
+    return {key: base64.b64decode(value) for key, value in entries.items()}
 
 
 def entry(entries: dict[str, bytes], key: str, reference: Json) -> bytes | None:

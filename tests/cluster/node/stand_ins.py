@@ -13,6 +13,7 @@ from api import Json
 from .machine import AS_FIRST_PROCESS, CannotStart, Launch, Machine, in_background
 from .services import Services
 from .variables import expand, resolve
+from .volumes import link_below
 
 PROBE_RUNTIME = Path(__file__).resolve().parents[2] / "e2e/harness/probe_runtime.py"
 LANGUAGES = ("fastapi", "python", "node", "php", "binary")
@@ -42,6 +43,11 @@ class StandIns:
             mount["mountPath"].rstrip("/"): folder / "volumes" / mount["name"] / mount.get("subPath", "")
             for mount in container.get("volumeMounts", [])
         }
+
+        for parent in set(RUNTIME_FOLDERS.values()) - mounts.keys():
+            if any(path.startswith(f"{parent}/") for path in mounts):
+                mounts[parent] = folder / "mounts" / container["name"] / parent.lstrip("/")
+                link_below(parent, mounts, mounts[parent])
 
         def translate(text: str) -> str:
             # The executor only writes these into other objects, and never dials them.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from api import Api, Json, Refused
 
+from .machine import CannotStart
 from .sources import entry, read_data, read_field, unusable
 
 PLURALS = {"secret": "secrets", "configMap": "configmaps"}
@@ -24,7 +25,24 @@ def fill(api: Api, pod: Json, folder: Path, claims: Path) -> None:
         for source in volume["projected"]["sources"] if "projected" in volume else [volume]:
             for name, content in files(api, pod, source).items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).unlink(missing_ok=True)
                 (root / name).write_bytes(content)
+                (root / name).chmod(default_mode(volume))
+
+
+def default_mode(volume: Json) -> int:
+    [details] = (details for kind, details in volume.items() if kind != "name")
+    return int(details.get("defaultMode", 0o644))
+
+
+def link_below(parent: str, mounts: dict[str, Path], folder: Path) -> None:
+    """Makes `folder` stand for `parent`, which is no volume itself, with a link to each volume mounted below it."""
+    for path, volume in sorted(mounts.items()):
+        if path.startswith(f"{parent}/"):
+            link = folder / path.removeprefix(f"{parent}/")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(volume)
 
 
 def files(api: Api, pod: Json, source: Json) -> dict[str, bytes]:
@@ -37,7 +55,11 @@ def files(api: Api, pod: Json, source: Json) -> dict[str, bytes]:
         return {details["path"]: request_token(api, pod, details).encode()}
     if kind not in PLURALS:
         raise unusable(f"the test node has no {kind} volumes")
-    entries = read_data(api, pod, PLURALS[kind], details)
+    try:
+        entries = read_data(api, pod, PLURALS[kind], details)
+    except CannotStart as missing:
+        # A kubelet keeps trying to mount the volume, and gives the cause only in an Event.
+        raise CannotStart("ContainerCreating", "") from missing
     if "items" not in details:
         return entries
     chosen = {item["path"]: entry(entries, item["key"], details) for item in details["items"]}
