@@ -19,6 +19,7 @@ mod schedule;
 mod scope;
 mod store;
 pub(crate) mod unsafe_fields;
+mod variables;
 
 pub(crate) use cluster::{
     Condition, IngressConfig, LOAD_REQUEST, LOAD_RESULT, LiteralError, LoadRequest, LoadResult, ObjectVersion,
@@ -32,3 +33,4 @@ pub(crate) use objects::{FAILED_BUILD, MAX_PATH_BYTES, METHODS};
 pub(crate) use problem::{Problem, Severity};
 pub(crate) use provisioned::{Provisioned, ProvisionedStatus};
 pub(crate) use scope::{Namespaces, Scope};
+pub(crate) use variables::{FunctionVariables, Variables};

@@ -13,9 +13,9 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
-use super::{Language, literals::StoredLiteral};
+use super::{FunctionVariables, Language, Variables, literals::StoredLiteral};
 use crate::{
-    contract::{FunctionConfig, Key, Name, Namespace, Revision, Trigger, Uid},
+    contract::{FunctionConfig, Key, Namespace, Revision, Trigger, Uid},
     oci::{Access, Reference},
 };
 
@@ -84,6 +84,16 @@ impl Function {
     pub fn fault(&self) -> Option<&str> {
         if let Err(NoCode::Broken(cause)) = &self.code { Some(cause) } else { None }
     }
+
+    /// What it runs without, although its spec asks for it.
+    pub fn warning(&self) -> Option<String> {
+        let variables = match &self.code {
+            Ok(code) => code.variables.as_ref()?,
+            Err(_) => self.scaling.as_ref()?.workload.as_ref()?.image.as_ref()?.variables.as_ref()?,
+        };
+        let names = Vec::from_iter(variables.skipped.iter().map(String::as_str)).join(", ");
+        (!names.is_empty()).then(|| format!("spec.envFrom does not set these reserved variables: {names}"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,8 +125,10 @@ pub(crate) struct Image {
     /// It has one container, with one port.
     pub pod_spec: PodSpec,
     pub port: u16,
-    pub secrets: Vec<Name>,
-    pub config_maps: Vec<Name>,
+    /// The store fills in these three, once it has found them.
+    pub secrets: Vec<Mount>,
+    pub config_maps: Vec<Mount>,
+    pub variables: Option<Arc<FunctionVariables>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,8 +137,10 @@ pub(crate) struct Code {
     pub archive: Archive,
     /// `spec.package.functionName`, which may be empty.
     pub entry_point: String,
-    pub secrets: Vec<Arc<DataSet>>,
-    pub config_maps: Vec<Arc<DataSet>>,
+    pub secrets: Vec<Mount>,
+    pub config_maps: Vec<Mount>,
+    /// `Some` if the Function has `env` or `envFrom`. It cannot use a generic pod then.
+    pub variables: Option<Arc<FunctionVariables>>,
     /// `Some` if `archive` is the `source` of a spec folder's Package, and must be built before a pod loads it.
     pub build: Option<Arc<Build>>,
 }
@@ -195,16 +209,6 @@ pub(crate) struct Workload {
     pub allows_external_network: bool,
 }
 
-/// A container's variables, which may come from Secrets.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Variables(pub BTreeMap<String, String>);
-
-impl fmt::Debug for Variables {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
-    }
-}
-
 /// Where a package's content comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Archive {
@@ -233,6 +237,14 @@ pub(crate) struct OciPackage {
     pub pull_secrets: Vec<String>,
     /// In a function's `Code`, it has the logins that those Secrets hold for the image.
     pub access: Access,
+}
+
+/// A Secret or a ConfigMap whose keys a function gets as files.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mount {
+    pub set: Arc<DataSet>,
+    /// The `mountPath`: a folder below `/secrets` or `/configs`, in place of `NAMESPACE/NAME`.
+    pub path: Option<String>,
 }
 
 /// A Secret or a ConfigMap.

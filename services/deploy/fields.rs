@@ -31,8 +31,8 @@ const TEXT_MAPS: &str = "annotations binaryData data labels labelselector limits
     stringData";
 
 /// Fields that hold text, or a list of it, whatever it looks like.
-const TEXT_FIELDS: &str = "args buildcmd command errorTopic functionName image key literal name namespace
-    resourceversion respTopic secretName sum topic uid value values";
+const TEXT_FIELDS: &str = "args buildcmd command errorTopic functionName image key literal mountPath name namespace
+    prefix resourceversion respTopic secretName sum topic uid value values";
 
 fn is_among(names: &str, name: &str) -> bool {
     names.split_ascii_whitespace().any(|listed| listed == name)

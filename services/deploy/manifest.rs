@@ -178,7 +178,36 @@ impl Manifest {
             references.filter_map(move |reference| self.follow(kind, reference))
         };
         let data = listed(Kind::Secret, "secrets").chain(listed(Kind::ConfigMap, "configmaps"));
-        self.environment().into_iter().chain(self.package()).chain(data).collect()
+        let of_variables = self.variable_sources().into_iter().map(|(id, _)| id);
+        self.environment().into_iter().chain(self.package()).chain(data).chain(of_variables).collect()
+    }
+
+    /// Those of a Function's dependencies without which it cannot load.
+    pub fn required_dependencies(&self) -> Vec<Id> {
+        let mut required = self.dependencies();
+        // An object is listed once for each reference, so it stays if another one to it is not optional.
+        for (id, _) in self.variable_sources().into_iter().filter(|(_, is_optional)| *is_optional) {
+            if let Some(index) = required.iter().position(|other| *other == id) {
+                required.remove(index);
+            }
+        }
+        required
+    }
+
+    /// The Secrets and ConfigMaps in a Function's `env` and `envFrom`, each with whether it is optional.
+    fn variable_sources(&self) -> Vec<(Id, bool)> {
+        let mut sources = Vec::new();
+        for (list, pointer, kind) in [
+            ("env", "/valueFrom/secretKeyRef", Kind::Secret),
+            ("env", "/valueFrom/configMapKeyRef", Kind::ConfigMap),
+            ("envFrom", "/secretRef", Kind::Secret),
+            ("envFrom", "/configMapRef", Kind::ConfigMap),
+        ] {
+            let items = self.spec()[list].as_array().into_iter().flatten();
+            let references = items.filter_map(|item| item.pointer(pointer));
+            sources.extend(references.filter_map(|it| Some((self.follow(kind, it)?, it["optional"] == true))));
+        }
+        sources
     }
 
     fn is_container(&self) -> bool {

@@ -81,7 +81,7 @@ impl<'a> Plan<'a> {
     async fn read_external_objects(&mut self) -> anyhow::Result<()> {
         let mut users = BTreeMap::new();
         for Step { manifest, .. } in self.steps_of(Kind::Function) {
-            let undeclared = manifest.dependencies().into_iter().filter(|id| !self.steps.contains_key(id));
+            let undeclared = manifest.required_dependencies().into_iter().filter(|id| !self.steps.contains_key(id));
             users.extend(undeclared.map(|id| (id, manifest.subject())));
         }
         for (id, user) in users {

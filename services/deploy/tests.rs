@@ -52,6 +52,17 @@ Spec:
 }
 
 #[test]
+fn a_function_depends_on_the_objects_of_its_variables() {
+    let spec = "env: [{name: A, valueFrom: {secretKeyRef: {name: a, key: k}}}], envFrom: \
+        [{secretRef: {name: a, optional: true}}, {configMapRef: {name: b, optional: true}}, {secretRef: {name: c}}]";
+    let manifests = read(&[CONFIG, &format!("{{kind: Function, metadata: {{name: f}}, spec: {{{spec}}}}}")], "team");
+    let function = manifests.unwrap().objects.into_values().next().unwrap();
+    let required = Vec::from_iter(function.required_dependencies().iter().map(ToString::to_string));
+    assert_eq!(required, ["Secret team/a", "Secret team/c"]);
+    assert!(function.dependencies().iter().any(|id| id.to_string() == "ConfigMap team/b"));
+}
+
+#[test]
 fn references_follow_an_object_into_the_chosen_namespace() {
     let spec = "spec: {environment: {name: e, namespace: shared}, \
                 package: {packageref: {name: p, namespace: default}}, secrets: [{name: s}]}";

@@ -95,7 +95,7 @@ impl Loader {
         let problem = match send.retry(RETRIES).await {
             Ok((StatusCode::OK, _)) => return Ok(()),
             Ok((FUNCTION_FAILED, reason)) => return Err(SpecializeError::Function(reason)),
-            Ok((status, reason)) => explain_refusal(status, &reason, &code.archive),
+            Ok((status, reason)) => explain_refusal(status, &reason, &code),
             Err(error) => format!("{error:#}"),
         };
         Err(SpecializeError::Pod(format!("the fetcher at {}: {problem}", fetcher.address)))
@@ -158,11 +158,15 @@ impl Loader {
     }
 }
 
-fn explain_refusal(status: StatusCode, reason: &str, archive: &Archive) -> String {
-    if matches!(archive, Archive::Oci(_)) && reason.contains(UNREADABLE_REQUEST) {
-        "it is too old to pull an OCI package; give --fetcher-image (pods.fetcher.image) the executor's version".into()
-    } else {
-        format!("{reason} ({status})")
+fn explain_refusal(status: StatusCode, reason: &str, code: &Code) -> String {
+    let is_oci = matches!(code.archive, Archive::Oci(_));
+    let has_mount_path = code.secrets.iter().chain(&code.config_maps).any(|mount| mount.path.is_some());
+    let feature = has_mount_path.then_some("for a mountPath").or(is_oci.then_some("to pull an OCI package"));
+    match feature.filter(|_| reason.contains(UNREADABLE_REQUEST)) {
+        Some(feature) => {
+            format!("it is too old {feature}; give --fetcher-image (pods.fetcher.image) the executor's version")
+        }
+        None => format!("{reason} ({status})"),
     }
 }
 
@@ -207,19 +211,27 @@ fn is_archive_in(url: &Url, namespace: &Namespace) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{
+        catalog::Mount,
+        fetcher::testing::{data_set, environment, literal},
+    };
 
     const MASTER: &[u8] = b"0123456789abcdef0123456789abcdef";
 
     #[test]
-    fn a_fetcher_that_does_not_know_oci_packages_is_named_as_too_old() {
+    fn a_fetcher_that_does_not_know_oci_packages_or_mount_paths_is_named_as_too_old() {
         let image = crate::oci::Reference::with_tag("r.example".into(), "a".into(), "1".into());
         let package =
             crate::catalog::OciPackage { image, sub_path: "".into(), pull_secrets: vec![], access: Default::default() };
-        let archive = Archive::Oci(Arc::new(package));
+        let plain = literal(environment("python"), "");
+        let pulled = Code { archive: Archive::Oci(Arc::new(package)), ..plain.clone() };
+        let mounted = Code { secrets: vec![Mount { path: Some("app".into()), ..data_set("db", "a", "b") }], ..plain };
         // Fetchers that are already running answer with these very words.
         let refusal = "the specialize request is not one that this version reads";
-        assert!(explain_refusal(StatusCode::CONFLICT, refusal, &archive).contains("too old"));
-        assert_eq!(explain_refusal(StatusCode::CONFLICT, "busy", &archive), "busy (409 Conflict)");
+        for (code, feature) in [(pulled, "too old to pull"), (mounted, "too old for a mountPath")] {
+            assert!(explain_refusal(StatusCode::CONFLICT, refusal, &code).contains(feature));
+            assert_eq!(explain_refusal(StatusCode::CONFLICT, "busy", &code), "busy (409 Conflict)");
+        }
     }
 
     #[test]

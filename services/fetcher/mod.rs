@@ -42,7 +42,7 @@ pub(crate) use self::{
     runtime::{LoadError, load, load_from},
     sidecar::{Sidecar, SidecarSettings},
 };
-use crate::catalog::{Archive, Code, DataSet, Environment, OciPackage};
+use crate::catalog::{Archive, Code, Environment, Mount, OciPackage};
 
 /// The most packages being written at once, so that a burst of cold starts leaves blocking threads for others.
 const MAX_PARALLEL_WRITES: usize = 8;
@@ -160,17 +160,20 @@ fn write_all(code: &Code, layers: &[Arc<TempPath>], folders: &Folders) -> anyhow
     } else {
         package::write(&code.archive, &mut writer, target, code.environment.keep_archive)?;
     }
-    write_data_sets("Secret", &code.secrets, &folders.secrets)?;
-    write_data_sets("ConfigMap", &code.config_maps, &folders.configs)
+    write_mounts("Secret", &code.secrets, &folders.secrets)?;
+    write_mounts("ConfigMap", &code.config_maps, &folders.configs)
 }
 
-fn write_data_sets(kind: &str, sets: &[Arc<DataSet>], root: &Path) -> anyhow::Result<()> {
+fn write_mounts(kind: &str, mounts: &[Mount], root: &Path) -> anyhow::Result<()> {
     let mut writer = Writer::new(root, Quota::DEFAULT)?;
-    sets.iter().try_for_each(|set| write_data_set(set, &mut writer).with_context(|| format!("{kind} {}", set.key)))
+    mounts.iter().try_for_each(|it| write_mount(it, &mut writer).with_context(|| format!("{kind} {}", it.set.key)))
 }
 
-fn write_data_set(set: &DataSet, writer: &mut Writer) -> anyhow::Result<()> {
-    let folder = file_name(set.key.namespace.as_str())?.join(file_name(set.key.name.as_str())?);
+fn write_mount(Mount { set, path }: &Mount, writer: &mut Writer) -> anyhow::Result<()> {
+    let folder = match path {
+        Some(path) => PathBuf::from(path),
+        None => file_name(set.key.namespace.as_str())?.join(file_name(set.key.name.as_str())?),
+    };
     writer.folder(&folder, Mode::Private)?;
     for (key, value) in &set.entries {
         writer.file(&folder.join(file_name(key)?), &value[..], Mode::Private)?;

@@ -12,7 +12,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalog::{Archive, Code, DataSet, Environment, OciPackage, Variables},
+    catalog::{Archive, Code, DataSet, Environment, Mount, OciPackage, Variables},
     contract::{FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
     oci::{Access, Reference},
     signature::{SIGNATURE, TIMESTAMP},
@@ -103,14 +103,26 @@ enum Version {
 
 #[derive(Serialize, Deserialize)]
 struct Files {
-    object: ObjectKey,
+    /// Left out if there is a `mount`. A fetcher that does not know that field then refuses the request, where it
+    /// would otherwise write the files to the wrong folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<ObjectKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mount: Option<MountedObject>,
     base64: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MountedObject {
+    object: ObjectKey,
+    path: String,
 }
 
 pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow::Result<Bytes> {
     let object = |key: &Key| ObjectKey { namespace: key.namespace.to_string(), name: key.name.to_string() };
-    let files = |set: &Arc<DataSet>| Files {
-        object: object(&set.key),
+    let files = |Mount { set, path }: &Mount| Files {
+        object: path.is_none().then(|| object(&set.key)),
+        mount: path.clone().map(|path| MountedObject { object: object(&set.key), path }),
         base64: set.entries.iter().map(|(name, value)| (name.clone(), BASE64_STANDARD.encode(value))).collect(),
     };
     let request = serde_json::to_vec(&SpecializeRequest {
@@ -187,15 +199,42 @@ pub(super) fn decode(bytes: &[u8], pod: &Uid) -> anyhow::Result<(FunctionMeta, C
             }
         },
         entry_point: request.entry_point,
-        secrets: request.secrets.into_iter().map(data_set).collect::<Result<_, _>>()?,
-        config_maps: request.config_maps.into_iter().map(data_set).collect::<Result<_, _>>()?,
+        secrets: request.secrets.into_iter().map(mount).collect::<Result<_, _>>()?,
+        config_maps: request.config_maps.into_iter().map(mount).collect::<Result<_, _>>()?,
+        variables: None,
         build: None,
     };
     Ok((function, code))
 }
 
-fn data_set(files: Files) -> anyhow::Result<Arc<DataSet>> {
+fn mount(files: Files) -> anyhow::Result<Mount> {
+    let (object, path) = match files.mount {
+        Some(mount) => (mount.object, Some(mount.path)),
+        None => (files.object.context(UNREADABLE_REQUEST)?, None),
+    };
     let entries = files.base64.into_iter().map(|(name, text)| Ok((name, BASE64_STANDARD.decode(text)?.into())));
-    let key = Key::new(&files.object.namespace, &files.object.name)?;
-    Ok(Arc::new(DataSet { key, entries: entries.collect::<anyhow::Result<_>>()? }))
+    let key = Key::new(&object.namespace, &object.name)?;
+    Ok(Mount { set: Arc::new(DataSet { key, entries: entries.collect::<anyhow::Result<_>>()? }), path })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fetcher::testing::{data_set, environment, literal, meta};
+
+    #[test]
+    fn only_a_mount_path_makes_a_request_unreadable_to_older_fetchers() {
+        let pod = Uid::new("u").unwrap();
+        let plain = data_set("db", "a", "b");
+        let secrets = vec![plain.clone(), Mount { path: Some("app".into()), ..plain }];
+        let code = Code { secrets, ..literal(environment("python"), "") };
+        let request = encode(&pod, &meta("f"), &code).unwrap();
+        assert_eq!(decode(&request, &pod).unwrap().1.secrets, code.secrets);
+        let sent = &serde_json::from_slice::<Value>(&request).unwrap()["secrets"];
+        assert_eq!(sent[0], json!({"object": {"namespace": "default", "name": "db"}, "base64": {"a": "Yg=="}}));
+        // They require this field.
+        assert_eq!(sent[1].get("object"), None);
+    }
 }

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Folders, Loader, PublicKey, Sidecar, SidecarSettings};
 use crate::{
-    catalog::{Archive, Code, DataSet, Environment, Variables},
+    catalog::{Archive, Code, DataSet, Environment, Mount, Variables},
     contract::{FetcherEndpoint, FunctionMeta, Generation, Key, Name, Namespace, ResourceVersion, Revision, Uid},
     net::{self, ServerLimits},
 };
@@ -38,12 +38,14 @@ pub(crate) fn literal(environment: Environment, content: impl Into<Bytes>) -> Co
         entry_point: String::new(),
         secrets: Vec::new(),
         config_maps: Vec::new(),
+        variables: None,
         build: None,
     }
 }
 
-pub(crate) fn data_set(name: &str, key: &str, value: &'static str) -> Arc<DataSet> {
-    Arc::new(DataSet { key: Key::new("default", name).unwrap(), entries: [(key.to_owned(), value.into())].into() })
+pub(crate) fn data_set(name: &str, key: &str, value: &'static str) -> Mount {
+    let set = DataSet { key: Key::new("default", name).unwrap(), entries: [(key.to_owned(), value.into())].into() };
+    Mount { set: Arc::new(set), path: None }
 }
 
 pub(crate) fn meta(name: &str) -> FunctionMeta {

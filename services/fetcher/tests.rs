@@ -236,6 +236,13 @@ async fn secrets_and_config_maps_get_one_file_for_each_key() {
         assert_eq!(disk.mode(path), 0o750, "{path}");
     }
 
+    code.secrets[0].path = Some("app/db".into());
+    disk.fetch(&code).await.unwrap();
+    assert_eq!(disk.text("secrets/app/db/password"), "hunter2");
+    assert_eq!(disk.mode("secrets/app"), 0o750);
+    code.secrets[0].path = Some("../userfunc".into());
+    assert!(disk.fetch(&code).await.unwrap_err().contains("leads outside"));
+
     code.secrets = vec![data_set("db", "../other/password", "hunter2")];
     let error = disk.fetch(&code).await.unwrap_err();
     assert_eq!(error, r#"Secret default/db: "../other/password" cannot be a file's name"#);

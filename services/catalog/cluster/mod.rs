@@ -109,6 +109,10 @@ async fn run(
                 && let Some(cause) = function.fault()
             {
                 tracing::warn!(function = %function.config.meta, cause, "a function cannot be loaded");
+            } else if let Change::Function(function) = change
+                && let Some(warning) = function.warning()
+            {
+                tracing::warn!(function = %function.config.meta, "{warning}");
             }
         }
         if !batch.is_empty() && batches.send(batch).await.is_err() {

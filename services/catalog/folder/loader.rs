@@ -133,6 +133,11 @@ impl SpecFolder {
         let mut problems: Vec<_> = of_files.chain(&self.specs.problems).chain(&self.duplicates).cloned().collect();
         problems.extend(self.dotenv.problems.iter().cloned());
         problems.extend(diagnose::objects(&self.declared, &self.inferred, &self.store.faults));
+        problems.extend(
+            self.store
+                .function_warnings()
+                .filter_map(|(id, warning)| Some(self.declared.get(&id)?.problem(Severity::Warning, warning))),
+        );
         for (id, (_, upload)) in &self.uploads {
             if let Some(declaration) = self.declared.get(id) {
                 problems.extend(upload.warnings.iter().map(|warning| declaration.problem(Severity::Warning, warning)));

@@ -1,6 +1,9 @@
 //! Parses Secrets and ConfigMaps.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 
@@ -20,6 +23,8 @@ const MAX_DATA_BYTES: usize = 1 << 20;
 pub(in crate::catalog) struct Data {
     pub set: Arc<DataSet>,
     pub digest: Digest,
+    /// The keys of a ConfigMap's `binaryData`, which a kubelet never makes into variables.
+    binary_keys: BTreeSet<String>,
 }
 
 impl Data {
@@ -29,6 +34,7 @@ impl Data {
         for (name, value) in files(&root.get(encoded)?)? {
             entries.insert(name.to_owned(), value.base64()?);
         }
+        let binary_keys = entries.keys().filter(|_| encoded == "binaryData").cloned().collect();
         for (name, value) in files(&root.get(plain)?)? {
             entries.insert(name.to_owned(), Bytes::from(value.text()?));
         }
@@ -39,7 +45,16 @@ impl Data {
         for (name, value) in &entries {
             hasher.add(name).add(value);
         }
-        Ok(Self { set: Arc::new(DataSet { key: key.clone(), entries }), digest: hasher.finish() })
+        Ok(Self { set: Arc::new(DataSet { key: key.clone(), entries }), digest: hasher.finish(), binary_keys })
+    }
+
+    /// The entries that can become variables.
+    pub fn variables(&self) -> impl Iterator<Item = (&String, &Bytes)> {
+        self.set.entries.iter().filter(|(key, _)| !self.binary_keys.contains(*key))
+    }
+
+    pub fn variable(&self, key: &str) -> Option<&Bytes> {
+        self.set.entries.get(key).filter(|_| !self.binary_keys.contains(key))
     }
 }
 

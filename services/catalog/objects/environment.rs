@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Field, Id, Kind, Parsed};
+use super::{Field, Parsed, VariablesSpec};
 use crate::{
     catalog::{Language, Workload},
     contract::Key,
@@ -22,6 +22,8 @@ pub(in crate::catalog) struct EnvironmentSpec {
     pub pool_size: u32,
     pub image: String,
     pub keep_archive: bool,
+    /// `allowedFunctionsPerContainer` is `infinite`.
+    pub is_infinite: bool,
     /// `imagepullsecret`, which may be empty.
     pub pull_secret: String,
     pub variables: VariablesSpec,
@@ -30,49 +32,6 @@ pub(in crate::catalog) struct EnvironmentSpec {
     pub build_variables: VariablesSpec,
     /// `None` if the Environment comes from a spec folder.
     pub workload: Option<Arc<Workload>>,
-}
-
-/// The variables of a container.
-#[derive(Debug, Default)]
-pub(in crate::catalog) struct VariablesSpec {
-    /// In order. `env` overrides them.
-    pub env_from: Vec<EnvFrom>,
-    /// In order. Of two with one name the later wins.
-    pub env: Vec<(String, VariableSource)>,
-}
-
-impl VariablesSpec {
-    fn parse(containers: &[Field], namespace: &str) -> Parsed<Self> {
-        let mut spec = Self::default();
-        for container in containers {
-            for item in container.get("envFrom")?.items()? {
-                spec.env_from.push(parse_env_from(&item, namespace)?);
-            }
-            for item in container.get("env")?.items()? {
-                spec.env.push((item.get("name")?.required_text()?, source(&item, namespace)?));
-            }
-        }
-        Ok(spec)
-    }
-}
-
-#[derive(Debug)]
-pub(in crate::catalog) struct EnvFrom {
-    pub from: Id,
-    pub prefix: String,
-    pub optional: bool,
-}
-
-#[derive(Debug)]
-pub(in crate::catalog) enum VariableSource {
-    Text(String),
-    Entry {
-        from: Id,
-        entry: String,
-        optional: bool,
-    },
-    /// A `fieldRef` or the like, which only a kubelet can fill in.
-    Pod,
 }
 
 impl EnvironmentSpec {
@@ -95,8 +54,9 @@ impl EnvironmentSpec {
             pool_size: if version < 3 { DEFAULT_POOL_SIZE } else { pool_size },
             image: spec.get("runtime.image")?.text()?,
             keep_archive: spec.get("keeparchive")?.flag()?,
+            is_infinite: spec.get("allowedFunctionsPerContainer")?.value() == "infinite",
             pull_secret: spec.get("imagepullsecret")?.text()?,
-            variables: VariablesSpec::parse(&containers, key.namespace.as_str())?,
+            variables: VariablesSpec::of_containers(&containers, key.namespace.as_str())?,
             ..Self::default()
         })
     }
@@ -107,7 +67,7 @@ impl EnvironmentSpec {
         Ok(Self {
             host: parse_host(root)?,
             build_command: builder.get("command")?.text()?,
-            build_variables: VariablesSpec::parse(&[builder.get("container")?], key.namespace.as_str())?,
+            build_variables: VariablesSpec::of_containers(&[builder.get("container")?], key.namespace.as_str())?,
             ..Self::parse(key, &root.get("spec")?)?
         })
     }
@@ -131,38 +91,4 @@ fn runtime_containers<'a>(key: &Key, runtime: &Field<'a>) -> Parsed<Vec<Field<'a
         }
     }
     Ok(containers)
-}
-
-fn parse_env_from(item: &Field, namespace: &str) -> Parsed<EnvFrom> {
-    let (from, reference) = data_reference(item, "secretRef", "configMapRef", namespace)?
-        .ok_or_else(|| item.error("needs a secretRef or a configMapRef"))?;
-    Ok(EnvFrom { from, prefix: item.get("prefix")?.text()?, optional: reference.get("optional")?.flag()? })
-}
-
-fn source(item: &Field, namespace: &str) -> Parsed<VariableSource> {
-    let value_from = item.get("valueFrom")?;
-    Ok(match data_reference(&value_from, "secretKeyRef", "configMapKeyRef", namespace)? {
-        Some((from, reference)) => VariableSource::Entry {
-            from,
-            entry: reference.get("key")?.required_text()?,
-            optional: reference.get("optional")?.flag()?,
-        },
-        None if value_from.entries()?.iter().any(|(_, field)| field.is_set()) => VariableSource::Pod,
-        None => VariableSource::Text(item.get("value")?.text()?),
-    })
-}
-
-fn data_reference<'a>(
-    parent: &Field<'a>,
-    secret: &str,
-    config_map: &str,
-    namespace: &str,
-) -> Parsed<Option<(Id, Field<'a>)>> {
-    for (kind, name) in [(Kind::Secret, secret), (Kind::ConfigMap, config_map)] {
-        let reference = parent.get(name)?;
-        if reference.is_set() {
-            return Ok(Some((Id { kind, key: reference.get("name")?.key_in(namespace)? }, reference)));
-        }
-    }
-    Ok(None)
 }

@@ -3,8 +3,10 @@
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
-    field::{Field, FieldError, Parsed},
+    field::{Field, Parsed},
+    mounts::{self, DataReference},
     pod_policy, sticky,
+    variables::VariablesSpec,
 };
 use crate::{
     catalog::{PodPolicy, Scaling},
@@ -13,8 +15,6 @@ use crate::{
 
 /// Longer timeouts are cut to a year, so that adding one to an `Instant` cannot overflow.
 const MAX_SECONDS: u32 = 365 * 24 * 60 * 60;
-/// The most Secrets, and the most ConfigMaps, that one function names.
-const MAX_REFERENCES: usize = 256;
 const DEFAULT_CONCURRENCY: NonZeroU32 = NonZeroU32::new(500).expect("500 is not zero");
 
 #[derive(Debug)]
@@ -24,14 +24,13 @@ pub(in crate::catalog) struct FunctionSpec {
     pub environment: Option<Key>,
     pub package: Option<Key>,
     pub entry_point: String,
-    pub secrets: BTreeSet<Key>,
-    pub config_maps: BTreeSet<Key>,
+    pub secrets: BTreeSet<DataReference>,
+    pub config_maps: BTreeSet<DataReference>,
+    pub variables: VariablesSpec,
     pub limits: Limits,
     pub sticky: Option<Sticky>,
     pub scaling: Option<Arc<Scaling>>,
     pub pod_policy: PodPolicy,
-    /// A field that Tapline does not implement, and without which the function's code would not work.
-    pub unimplemented: Option<FieldError>,
 }
 
 impl FunctionSpec {
@@ -56,40 +55,32 @@ impl FunctionSpec {
         if let Some(scaling) = &scaling {
             limits.kind = FunctionKind::Replicated { min_scale: scaling.min };
         }
+        let secrets = mounts::parse(&spec.get("secrets")?, namespace)?;
+        let config_maps = mounts::parse(&spec.get("configmaps")?, namespace)?;
+        let variables = VariablesSpec::of_function(spec, namespace)?;
+        let has_data = !secrets.is_empty() || !config_maps.is_empty();
+        if is_container && has_data && !variables.env_from.is_empty() {
+            let problem = "cannot be used with secrets or configmaps, which a container also gets as variables";
+            return Err(spec.get("envFrom")?.error(problem));
+        }
         Ok(Self {
             is_container,
             environment: reference(&spec.get("environment")?, namespace)?,
             package: reference(&spec.get("package.packageref")?, namespace)?,
             entry_point: spec.get("package.functionName")?.text()?,
-            secrets: references(&spec.get("secrets")?, namespace)?,
-            config_maps: references(&spec.get("configmaps")?, namespace)?,
+            secrets,
+            config_maps,
+            variables,
             limits,
             sticky: sticky::parse(spec)?,
             pod_policy: if scaling.is_none() { pod_policy::parse(function)? } else { PodPolicy::default() },
             scaling: scaling.map(Arc::new),
-            unimplemented: unimplemented(spec)?,
         })
     }
 }
 
-fn unimplemented(spec: &Field) -> Parsed<Option<FieldError>> {
-    for (list, folder) in [("secrets", "/secrets"), ("configmaps", "/configs")] {
-        for item in spec.get(list)?.items()? {
-            let field = item.get("mountPath")?;
-            if field.is_set() {
-                return Ok(Some(field.unimplemented(&format!("the files can only be in {folder}/NAMESPACE/NAME"))));
-            }
-        }
-    }
-    Ok(None)
-}
-
 fn reference(field: &Field, namespace: &str) -> Parsed<Option<Key>> {
     field.get("name")?.is_set().then(|| field.key(namespace)).transpose()
-}
-
-fn references(list: &Field, namespace: &str) -> Parsed<BTreeSet<Key>> {
-    list.items_up_to(MAX_REFERENCES)?.iter().filter_map(|item| reference(item, namespace).transpose()).collect()
 }
 
 fn scaling(strategy: &Field) -> Parsed<Scaling> {

@@ -5,6 +5,7 @@ mod data;
 mod environment;
 mod field;
 mod function;
+mod mounts;
 mod oci;
 mod package;
 mod pod_policy;
@@ -13,6 +14,7 @@ mod sticky;
 mod tests;
 mod trigger;
 mod unsupported;
+mod variables;
 mod workload;
 
 use std::{fmt, sync::Arc};
@@ -21,11 +23,13 @@ use serde_json::Value;
 
 pub(super) use self::{
     data::Data,
-    environment::{EnvFrom, EnvironmentSpec, VariableSource, VariablesSpec},
+    environment::EnvironmentSpec,
     field::{Field, Parsed},
     function::FunctionSpec,
+    mounts::DataReference,
     package::{Content, Package, UploadSpec},
     unsupported::unsupported,
+    variables::{EnvFrom, MAX_FUNCTION_VARIABLES, VariableSource, VariablesSpec, is_reserved},
 };
 pub(crate) use self::{
     field::{FieldError, METHODS},
@@ -160,9 +164,6 @@ impl Object {
             }
             Kind::Function => {
                 let mut spec = FunctionSpec::parse(&id.key, &root)?;
-                if let Some(error) = spec.unimplemented {
-                    return Err(error);
-                }
                 if let Some(scaling) = spec.scaling.as_deref() {
                     let workload = Some(workload::of_function(&root, &spec, namespace)?);
                     spec.scaling = Some(Arc::new(Scaling { workload, ..*scaling }));

@@ -52,11 +52,46 @@ fn capitalisation_quotes_and_unknown_fields_do_not_matter() {
 }
 
 #[test]
+fn variables_and_mount_paths_that_fission_refuses_are_named() {
+    let key = "secretKeyRef: {name: a, key: k}";
+    let table = format!(
+        "env: [{{value: x}}] | spec.env[0].name is required
+        env: [{{name: 'A=hunter2'}}] | spec.env[0].name must be printable ASCII without '='
+        env: [{{name: A}}, {{name: A}}] | spec.env[1].name repeats A
+        env: [{{name: FISSION_ROUTER_URL}}] | spec.env[0].name is FISSION_ROUTER_URL, which is reserved
+        env: [{{name: no_proxy}}] | spec.env[0].name is no_proxy, which is reserved
+        env: [{{name: A, value: hunter2, valueFrom: {{{key}}}}}] | spec.env[0] must have only one of
+        env: [{{name: A, valueFrom: {{}}}}] | spec.env[0].valueFrom must have exactly one of
+        env: [{{name: A, valueFrom: {{fieldRef: {{}}}}}}] | spec.env[0].valueFrom must have exactly one of
+        env: [{{name: A, valueFrom: {{{key}, configMapKeyRef: {{}}}}}}] | spec.env[0].valueFrom must have exactly one of
+        env: [{{name: A, valueFrom: {{secretKeyRef: {{key: k}}}}}}] | spec.env[0].valueFrom.secretKeyRef.name is required
+        envFrom: [{{prefix: A}}] | spec.envFrom[0] needs a secretRef or a configMapRef
+        envFrom: [{{secretRef: {{name: a}}, configMapRef: {{name: a}}}}] | spec.envFrom[0] must have only one of
+        envFrom: [{{configMapRef: {{}}}}] | spec.envFrom[0].configMapRef.name is required
+        InvokeStrategy: {{ExecutionStrategy: {{ExecutorType: container}}}}, secrets: [{{name: a}}], \
+            envFrom: [{{secretRef: {{name: b}}}}] | spec.envFrom cannot be used with secrets
+        secrets: [{{name: a, mountPath: /etc}}] | spec.secrets[0].mountPath must be relative
+        secrets: [{{name: a, mountPath: 'a\\b'}}] | spec.secrets[0].mountPath must have no backslash
+        secrets: [{{name: a, mountPath: a/..}}] | spec.secrets[0].mountPath must name a folder below
+        configmaps: [{{name: a, mountPath: a/../../b}}] | spec.configmaps[0].mountPath must name a folder below
+        secrets: [{{mountPath: a}}] | spec.secrets[0].name is required
+        secrets: [{{name: a, mountPath: x}}, {{name: b, mountPath: ./x/}}] | spec.secrets[1] has the same folder
+        secrets: [{{name: a, mountPath: default/b}}, {{name: b}}] | spec.secrets[1] has the same folder"
+    );
+    for (spec, expected) in table.lines().map(|row| row.split_once(" | ").unwrap()) {
+        let error = error(&function("f", spec));
+        assert!(error.starts_with(expected) && !error.contains("hunter2"), "{spec}: {error}");
+    }
+    let both = "secrets: [{name: a, mountPath: 'x//./z/../y/'}], configmaps: [{name: a, mountPath: x/y}]";
+    assert_eq!(parsed!(Function, function("f", both)).secrets.first().unwrap().folder(), "x/y");
+}
+
+#[test]
 fn references_default_to_the_functions_namespace() {
     let spec = parsed!(Function, function("shop/f", "secrets: [{name: a, namespace: ''}, {name: a}, null]"));
     assert_eq!(spec.environment, Key::new("shop", "python").ok());
     assert_eq!(spec.package, Key::new("shop", "f").ok());
-    assert_eq!(Vec::from_iter(&spec.secrets), [&Key::new("shop", "a").unwrap()]);
+    assert_eq!(Vec::from_iter(spec.secrets.iter().map(|it| &it.key)), [&Key::new("shop", "a").unwrap()]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Function, "spec.environment", "name namespace"),
     (Kind::Function, "spec.package", "functionName packageref"),
     (Kind::Function, "spec.package.packageref", "name namespace resourceversion"),
+    (Kind::Function, "spec.env", "name value valueFrom"),
+    (Kind::Function, "spec.envFrom", "configMapRef prefix secretRef"),
     (Kind::Function, "spec.secrets", "mountPath name namespace"),
     (Kind::Function, "spec.configmaps", "mountPath name namespace"),
     (Kind::Function, "spec.provisionedConcurrency", "target windows"),
@@ -75,9 +77,6 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             let strategy = "spec.InvokeStrategy.StrategyType";
             note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
             note("spec.tool", true, "is ignored: only Fission's MCP server offers a function as a tool");
-            for path in ["spec.env", "spec.envFrom"] {
-                note(path, true, "is ignored: set variables in the Environment's runtime.container, or in a podspec");
-            }
             note("spec.invocation", true, "is ignored: every call is synchronous");
             note("spec.provisionedConcurrency", !is_pooled, "is ignored: only a poolmgr function has it; see MinScale");
             for name in ["backend", "defaultTTL", "keyspace", "maxKeys", "maxValueBytes"] {

@@ -56,7 +56,7 @@ pub(super) fn of_environment(root: &Field, uid: Uid, namespace: Namespace) -> Pa
 pub(super) fn of_function(root: &Field, function: &FunctionSpec, namespace: Namespace) -> Parsed<Replicas> {
     let spec = root.get("spec")?;
     let strategy = spec.get("InvokeStrategy.ExecutionStrategy")?;
-    let image = function.is_container.then(|| image(&spec.get("podspec")?, function)).transpose()?;
+    let image = function.is_container.then(|| image(&spec.get("podspec")?)).transpose()?;
     let mut metrics: Vec<MetricSpec> = typed(&strategy.get("hpaMetrics")?)?.unwrap_or_default();
     let percent = strategy.get("TargetCPUPercent")?.count()?.and_then(|percent| i32::try_from(percent).ok());
     metrics.splice(..0, percent.filter(|percent| *percent > 0).map(cpu_target));
@@ -78,7 +78,7 @@ fn cpu_target(percent: i32) -> MetricSpec {
     MetricSpec { type_: "Resource".into(), resource, ..MetricSpec::default() }
 }
 
-fn image(field: &Field, function: &FunctionSpec) -> Parsed<Image> {
+fn image(field: &Field) -> Parsed<Image> {
     let pod_spec: PodSpec = typed(field)?.unwrap_or_default();
     let [container] = &pod_spec.containers[..] else { return Err(field.error("must have exactly one container")) };
     if container.image.as_deref().is_none_or(str::is_empty) {
@@ -91,8 +91,9 @@ fn image(field: &Field, function: &FunctionSpec) -> Parsed<Image> {
     Ok(Image {
         port: port.ok_or_else(|| field.error("must give its container exactly one port, from 1 to 65535"))?,
         pod_spec,
-        secrets: function.secrets.iter().map(|key| key.name.clone()).collect(),
-        config_maps: function.config_maps.iter().map(|key| key.name.clone()).collect(),
+        secrets: Vec::new(),
+        config_maps: Vec::new(),
+        variables: None,
     })
 }
 
@@ -121,12 +122,32 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
     match value {
         Value::Number(number) if is_quantity => *value = number.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
-        Value::Object(map) => map.iter_mut().for_each(|(key, item)| {
-            let holds_quantities =
-                ["limits", "requests", "overhead", "sizeLimit", "divisor", "averageValue", "tolerance"]
-                    .contains(&key.as_str());
-            quote_quantities(item, is_quantity || holds_quantities || key == "value");
-        }),
+        Value::Object(map) => {
+            // The `value` of an autoscaler's scaling policy is a count.
+            let is_policy = map.contains_key("periodSeconds");
+            for (key, item) in map {
+                let holds_quantities =
+                    ["limits", "requests", "overhead", "sizeLimit", "divisor", "averageValue", "tolerance"]
+                        .contains(&key.as_str());
+                quote_quantities(item, is_quantity || holds_quantities || (key == "value" && !is_policy));
+            }
+        }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::autoscaling::v2::HPAScalingRules;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_a_quantity_in_a_metric_and_a_number_in_a_policy() {
+        let target = json!({"type": "Value", "value": 4});
+        assert_eq!(typed::<MetricTarget>(&Field::root(&target)).unwrap().unwrap().value.unwrap().0, "4");
+        let rules = json!({"policies": [{"type": "Pods", "value": 4, "periodSeconds": 60}]});
+        assert_eq!(json!(typed::<HPAScalingRules>(&Field::root(&rules)).unwrap()), rules);
     }
 }

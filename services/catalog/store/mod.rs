@@ -4,6 +4,7 @@
 //! re-resolves only what looked for the edited object.
 
 mod cluster;
+mod data;
 mod index;
 mod resolve;
 #[cfg(test)]

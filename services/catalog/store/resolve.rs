@@ -1,14 +1,17 @@
 //! Follows the references of one Environment or Function, and computes its revision from all that it finds.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use super::{ResolveError, Store, variables};
 use crate::{
     catalog::{
-        Archive, Build, BuilderSettings, Code, DataSet, Environment, Function, Language, NoCode, OciPackage, Severity,
-        Variables, Workload,
+        Archive, Build, BuilderSettings, Code, Environment, Function, FunctionVariables, Image, Language, Mount,
+        NoCode, OciPackage, Severity, Variables, Workload,
         digest::Hasher,
-        objects::{Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, Version},
+        objects::{
+            Content, Data, EnvironmentSpec, FAILED_BUILD, FunctionSpec, Id, Kind, Object, Package, VariablesSpec,
+            Version,
+        },
     },
     contract::{FunctionConfig, FunctionMeta, Key},
     oci::logins_in_pull_secret,
@@ -28,8 +31,21 @@ impl ResolveError {
     }
 }
 
+/// What a Function takes from Secrets and ConfigMaps.
+pub(super) struct FunctionData {
+    pub secrets: Vec<Mount>,
+    pub config_maps: Vec<Mount>,
+    pub variables: Option<Arc<FunctionVariables>>,
+}
+
+enum References {
+    Code(Code),
+    /// A container function on a cluster has only Secrets and ConfigMaps.
+    Container(FunctionData),
+}
+
 pub(super) struct Resolver<'a> {
-    store: &'a Store,
+    pub store: &'a Store,
     /// The function's archive, once found. If it is set beforehand, the Package is not consulted.
     pub content: Option<&'a Content>,
     /// The function's Package, once found.
@@ -45,22 +61,32 @@ impl<'a> Resolver<'a> {
         Self { store, content: None, package: None, is_incomplete: false, reads: Vec::new() }
     }
 
-    fn find(&mut self, id: &Id) -> Option<&'a Object> {
+    pub fn find(&mut self, id: &Id) -> Option<&'a Object> {
         self.reads.push(id.clone());
         self.store.objects.get(id).map(|(_, object)| object)
     }
 
-    fn find_data(&mut self, id: &Id) -> Option<&'a Data> {
+    pub fn find_data(&mut self, id: &Id) -> Option<&'a Data> {
         match self.find(id) {
             Some(Object::Data(data)) => Some(data),
             _ => None,
         }
     }
 
+    pub fn environment_spec(&mut self, key: &Key) -> Option<&'a EnvironmentSpec> {
+        match self.find(&Kind::Environment.id(key)) {
+            Some(Object::Environment(spec)) => Some(spec),
+            _ => None,
+        }
+    }
+
     pub fn environment(&mut self, key: &Key, spec: &EnvironmentSpec) -> Result<Environment, ResolveError> {
-        let mut resolve = |variables| match spec.workload {
-            Some(_) => Ok(Variables::default()),
-            None => variables::resolve(variables, |id| self.find_data(id).map(|data| &*data.set)),
+        let mut resolve = |container: &VariablesSpec| {
+            if spec.workload.is_some() {
+                return Ok(Variables::default());
+            }
+            let found = container.references().into_iter().filter_map(|id| Some((id, self.find_data(id)?)));
+            variables::of_container(container, &found.collect())
         };
         let mut variables = resolve(&spec.variables).map_err(ResolveError::broken)?;
         // A builder's Secret, such as a registry's token, is often only in the cluster. That must not stop functions.
@@ -116,9 +142,14 @@ impl<'a> Resolver<'a> {
         if let Some(replicas) = scaling.as_mut().and_then(|scaling| Arc::make_mut(scaling).workload.as_mut()) {
             // Hash the references again without the generation, which also rises when only the scale is edited.
             let mut content = Hasher::default();
-            let is_broken = self.references(key, spec, &mut content).is_err();
+            let references = self.references(key, spec, &mut content);
             replicas.content = content.add(uid.as_str()).add(replicas.content.as_str()).finish().revision();
-            replicas.image.take_if(|_| is_broken);
+            replicas.image = match (references, replicas.image.take()) {
+                (Ok(References::Container(FunctionData { secrets, config_maps, variables })), Some(image)) => {
+                    Some(Image { secrets, config_maps, variables, ..image })
+                }
+                _ => None,
+            };
         }
         let config = FunctionConfig {
             meta: FunctionMeta::new(key.namespace.clone(), key.name.clone(), uid, resource_version, generation),
@@ -126,22 +157,20 @@ impl<'a> Resolver<'a> {
             limits: spec.limits,
             sticky: spec.sticky.clone(),
         };
-        let code = code.map_err(|fault| NoCode::Broken(fault.message)).and_then(|code| code.ok_or(NoCode::Container));
+        let code = match code {
+            Ok(References::Code(code)) => Ok(code),
+            Ok(References::Container(_)) => Err(NoCode::Container),
+            Err(fault) => Err(NoCode::Broken(fault.message)),
+        };
         (Function { config: Arc::new(config), code, scaling, pod_policy: spec.pod_policy.clone() }, fault)
     }
 
-    /// Like `code`, but returns `None` for a container function on a cluster, which has only Secrets and ConfigMaps.
-    fn references(
-        &mut self,
-        key: &Key,
-        spec: &FunctionSpec,
-        hasher: &mut Hasher,
-    ) -> Result<Option<Code>, ResolveError> {
-        if !spec.is_container || !self.store.is_cluster {
-            return self.code(key, spec, hasher).map(Some);
+    fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<References, ResolveError> {
+        if spec.is_container && self.store.is_cluster {
+            self.data(key, spec, None, hasher).map(References::Container)
+        } else {
+            self.code(key, spec, hasher).map(References::Code)
         }
-        let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
-        secrets.and(self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher)).map(|_| None)
     }
 
     /// Finds everything that a pod would be loaded with, and adds it to `hasher`.
@@ -149,9 +178,6 @@ impl<'a> Resolver<'a> {
         let id = Kind::Function.id(key);
         if let Some((_, Object::Undecodable(cause))) = self.store.objects.get(&id) {
             return Err(ResolveError::broken(format!("{id}: {cause}")));
-        }
-        if let Some(field) = &spec.unimplemented {
-            return Err(ResolveError::broken(field));
         }
         if spec.is_container {
             return Err(ResolveError::not_local("cannot run locally: a container function needs a cluster"));
@@ -174,21 +200,14 @@ impl<'a> Resolver<'a> {
         if let Some(build) = &build {
             hasher.add(build.digest.as_str());
         }
-        // Both are looked for even if one fails, so that all the missing data is fetched at once.
-        let secrets = self.data_sets(key, Kind::Secret, &spec.secrets, hasher);
-        let config_maps = self.data_sets(key, Kind::ConfigMap, &spec.config_maps, hasher);
+        // Pull Secrets are looked for even if this fails, so that all the missing data is fetched at once.
+        let data = self.data(key, spec, Some(&environment), hasher);
         let archive = match &content.archive {
             Archive::Oci(package) => Archive::Oci(Arc::new(self.with_logins(package, key, &environment.key))),
             archive => archive.clone(),
         };
-        Ok(Code {
-            environment,
-            archive,
-            entry_point: spec.entry_point.clone(),
-            secrets: secrets?,
-            config_maps: config_maps?,
-            build,
-        })
+        let FunctionData { secrets, config_maps, variables } = data?;
+        Ok(Code { environment, archive, entry_point: spec.entry_point.clone(), secrets, config_maps, variables, build })
     }
 
     /// Adds the logins of the package's pull Secrets, and then of the Environment's.
@@ -199,7 +218,7 @@ impl<'a> Resolver<'a> {
         let mut names = package.pull_secrets.clone();
         // A shared Environment's Secret would let every tenant pull all that its owner can.
         if environment.namespace == function.namespace
-            && let Some(Object::Environment(spec)) = self.find(&Kind::Environment.id(environment))
+            && let Some(spec) = self.environment_spec(environment)
             && !names.contains(&spec.pull_secret)
         {
             names.push(spec.pull_secret.clone());
@@ -242,7 +261,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Explains why an object that is needed cannot be used.
-    fn unavailable(&mut self, id: &Id) -> ResolveError {
+    pub fn unavailable(&mut self, id: &Id) -> ResolveError {
         match self.store.objects.get(id) {
             Some((_, Object::Unfetched)) => self.not_read(id),
             Some((_, Object::Undecodable(cause))) => ResolveError::broken(format!("{id}: {cause}")),
@@ -271,23 +290,6 @@ impl<'a> Resolver<'a> {
             },
         }
     }
-
-    fn data_sets(
-        &mut self,
-        function: &Key,
-        kind: Kind,
-        keys: &BTreeSet<Key>,
-        hasher: &mut Hasher,
-    ) -> Result<Vec<Arc<DataSet>>, ResolveError> {
-        let look_up = |key| {
-            let id = in_own_namespace(function, kind, key)?;
-            let data = self.find_data(&id).ok_or_else(|| self.unavailable(&id))?;
-            hasher.add(id.to_string()).add(data.digest);
-            Ok(data.set.clone())
-        };
-        let sets: Vec<_> = keys.iter().map(look_up).collect();
-        sets.into_iter().collect()
-    }
 }
 
 fn build(package: &Key, command: &str, source: &Content, environment: &Environment) -> Build {
@@ -309,7 +311,7 @@ fn add_workload(hasher: &mut Hasher, workload: &Workload) {
 }
 
 /// Keeps one tenant from reading another's code or secrets.
-fn in_own_namespace(function: &Key, kind: Kind, key: &Key) -> Result<Id, ResolveError> {
+pub(super) fn in_own_namespace(function: &Key, kind: Kind, key: &Key) -> Result<Id, ResolveError> {
     let id = kind.id(key);
     if key.namespace == function.namespace {
         Ok(id)

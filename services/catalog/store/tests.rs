@@ -155,3 +155,75 @@ fn a_variable_that_cannot_be_set_is_named() {
     let too_long = variables(&format!("env: [{{name: A, value: x}}, {doubling}]"));
     assert_eq!(too_long.unwrap_err().message, "variable A reaches the limit of 128 KiB");
 }
+
+fn worker_variables(store: &Store) -> Vec<String> {
+    let inherited = Variables([("FISSION_ROUTER_URL".to_owned(), "http://router".to_owned())].into());
+    let own = store.functions[&key("a")].code.as_ref().unwrap().variables.as_ref().unwrap();
+    own.for_worker(&inherited).unwrap().0.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+#[test]
+fn a_functions_variables_go_between_its_environments_and_the_projects() {
+    let mut store = two_functions();
+    let container = "envFrom: [{secretRef: {name: base}}], env: [{name: C, value: environment}, \
+        {name: D, value: environment}, {name: USES, value: '$(B) $(D)'}]";
+    let spec = "envFrom: [{secretRef: {name: own}}, {secretRef: {name: absent, optional: true}}], env: [\
+        {name: D, value: function}, {name: URL, value: '$(FISSION_ROUTER_URL)/$(E) $$(E) $(NONE)'}, \
+        {name: E, valueFrom: {secretKeyRef: {name: only-in-the-cluster, key: e}}}, \
+        {name: A, valueFrom: {secretKeyRef: {name: own, key: absent, optional: true}}}]";
+    store.set_project_variables(Variables([("E".to_owned(), "project".to_owned())].into()));
+    let documents = [
+        environment("python", &format!("runtime: {{container: {{{container}}}}}")),
+        secret("base", "A: base, B: base, C: base, D: base, E: base"),
+        secret("own", "B: own, C: own, D: own, E: own, F: '$(B)', FISSION_ROUTER_URL: own, LD_PRELOAD: own"),
+        function("a", spec),
+    ];
+    apply(&mut store, &documents);
+    let expected = [
+        "A=base",
+        "B=own",
+        "C=environment",
+        "D=function",
+        "E=project",
+        "F=$(B)",
+        "FISSION_ROUTER_URL=http://router",
+        "URL=http://router/project $(E) $(NONE)",
+        "USES=own function",
+    ];
+    assert_eq!(worker_variables(&store), expected);
+    let [(_, warning)] = &Vec::from_iter(store.function_warnings())[..] else { panic!("one function has a warning") };
+    assert!(warning.ends_with(": FISSION_ROUTER_URL, LD_PRELOAD"), "{warning}");
+    assert_eq!(store.functions[&key("b")].code.as_ref().unwrap().variables, None);
+
+    assert_eq!(apply(&mut store, &[secret("absent", "B: arrived")]), ["+function a"]);
+    assert_eq!(worker_variables(&store)[1], "B=arrived");
+    assert!(!format!("{:?}", store.functions).contains("arrived"));
+}
+
+#[test]
+fn a_function_whose_variables_or_folders_cannot_be_made_says_why() {
+    let from = |source: &str| format!("env: [{{name: A, valueFrom: {{{source}}}}}]");
+    let many = Vec::from_iter((0..=1_000).map(|number| format!("K{number}: x"))).join(", ");
+    let mut store = two_functions();
+    let documents = [
+        document("Secret", "binary", "data: {nul: AA==}"),
+        document("ConfigMap", "site", "binaryData: {logo: YQ==}"),
+        secret("many", &many),
+    ];
+    apply(&mut store, &documents);
+    for (spec, expected) in [
+        (from("secretKeyRef: {name: x, key: k}"), "variable A needs Secret default/x, which does not exist"),
+        (from("secretKeyRef: {name: db, key: k}"), "variable A needs the key k, which Secret default/db lacks"),
+        (from("configMapKeyRef: {name: site, key: logo}"), "variable A needs the key logo"),
+        (from("secretKeyRef: {name: binary, key: nul}"), "variable A is not text"),
+        ("envFrom: [{configMapRef: {name: db}}]".into(), "envFrom names ConfigMap default/db, which does not exist"),
+        ("envFrom: [{secretRef: {name: many}}]".into(), "env and envFrom set more than 1000 variables"),
+        ("secrets: [{name: db}, {name: many, mountPath: default/db/password/x}]".into(), "the key password of Secret"),
+    ] {
+        apply(&mut store, &[function("a", &spec)]);
+        assert!(fault(&store, "a").unwrap().contains(expected), "{:?}", fault(&store, "a"));
+    }
+    let infinite = environment("python", "allowedFunctionsPerContainer: infinite");
+    apply(&mut store, &[infinite, function("a", "secrets: [{name: db, mountPath: app}]")]);
+    assert!(fault(&store, "a").unwrap().contains("allowedFunctionsPerContainer: infinite"));
+}

@@ -107,15 +107,13 @@ async fn a_name_that_kubernetes_refuses_fails() {
 async fn what_is_not_implemented_is_named_and_refused() {
     let fixture = Fixture::new();
     let plain = Function::new("plain");
-    let mounted = Function::new("mounted").with("configmaps", json!([{"name": "site", "mountPath": "app"}]));
-    let with_env = Function::new("with-env").with("env", json!([{"name": "A", "value": "1"}]));
     let versioned = Function::new("versioned").with("versioning", json!({"mode": "auto"}));
     let write_file = |function_ref: Value, last: &Function| {
         let mut objects = Vec::new();
         for kind in ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"] {
             objects.push(json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "new"}}));
         }
-        for function in [&plain, &mounted, &with_env, &versioned] {
+        for function in [&plain, &versioned] {
             objects.extend([function.package_object(), function.function_object()]);
         }
         objects.push(plain.environment_object());
@@ -128,10 +126,6 @@ async fn what_is_not_implemented_is_named_and_refused() {
     let tapline = fixture.run(&[]).await;
     tapline.call("/pinned").await;
     assert_eq!(tapline.get("/later").await.status, 404);
-    let reply = tapline.get(&mounted.path()).await;
-    assert_eq!(reply.status, 500);
-    assert!(reply.text().contains("spec.configmaps[0].mountPath is not implemented"), "{reply:?}");
-    assert_eq!(tapline.call(&with_env.path()).await.function, "with-env");
 
     // The file is not held back as broken, so both edits apply.
     write_file(json!({"name": "plain", "alias": "stable"}), &versioned);
@@ -146,8 +140,7 @@ async fn what_is_not_implemented_is_named_and_refused() {
         "HTTPTrigger default/pinned: spec.functionref.alias is not implemented",
         "HTTPTrigger default/later: spec.invocationMode is not implemented",
         "Function default/versioned: spec.versioning is ignored",
-        "Function default/with-env: spec.env is ignored",
-        "3 errors, 7 warnings",
+        "2 errors, 6 warnings",
     ] {
         assert!(report.mentions(named), "expected {named:?}: {report}");
     }

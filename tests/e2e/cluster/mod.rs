@@ -25,3 +25,4 @@ mod runbook;
 mod scale;
 mod traces;
 mod upgrade;
+mod variables;

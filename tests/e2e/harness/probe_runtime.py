@@ -25,6 +25,8 @@ A request is answered with what was seen of it, as JSON, unless its query says o
     ticks               send lines until the connection breaks
     stop_listening      refuse connections from now on
     digest              answer with the SHA-256 of the body
+    variable=NAME       answer with this environment variable, or "unset"
+    file=NAME/PATH      answer with this file of the folder that the variable names
     trailer             send the request's trailer back as one
     raw=TEXT            send this text as the whole reply
     late=TEXT           send this text once the next request on the connection has come, ahead of its reply
@@ -142,6 +144,11 @@ class Handler(BaseHTTPRequestHandler):
             self.stream(ticks())
         elif "digest" in query:
             self.answer(200, digest.hexdigest().encode())
+        elif "variable" in query:
+            self.answer(200, os.environ.get(query["variable"][0], "unset").encode())
+        elif "file" in query:
+            variable, _, path = query["file"][0].partition("/")
+            self.answer(200, Path(os.environ[variable], path).read_bytes())
         elif "trailer" in query:
             self.stream([b"body"], self.trailer)
         elif "raw" in query:

@@ -10,3 +10,4 @@ mod oci;
 mod policies;
 mod replicas;
 mod updates;
+mod variables;

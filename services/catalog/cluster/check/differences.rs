@@ -24,6 +24,11 @@ pub(super) fn of(kind: Kind, document: &Value) -> Vec<String> {
                 "has no ExecutorType: it runs as poolmgr, and fails in Fission",
             );
             note(
+                text(&strategy["ExecutorType"]) == "poolmgr"
+                    && (spec["env"][0].is_object() || spec["envFrom"][0].is_object()),
+                "has variables, so each cold start makes a pod, where Fission refuses them for poolmgr",
+            );
+            note(
                 matches!(strategy["SpecializationTimeout"].as_i64(), Some(1..120)),
                 "its SpecializationTimeout counts as written, where Fission raises it to 120",
             );

@@ -79,6 +79,9 @@ pub(crate) async fn check_cluster(
         }
     }
     store.take_changes();
+    for (id, warning) in store.function_warnings() {
+        report.add(Severity::Warning, id, &warning);
+    }
     for (id, fault) in &store.faults {
         report.add(Severity::Error, id, fault.message.strip_prefix(&format!("{id}: ")).unwrap_or(&fault.message));
     }

@@ -117,7 +117,7 @@ async fn only_changes_that_matter_make_a_new_revision() {
 
     kubectl(&cluster, r#"patch -n a secret db -p {"stringData":{"password":"two"}}"#).await;
     watch.until(|view| view.revision("a/f") != first).await;
-    assert_eq!(watch.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"], "two");
+    assert_eq!(watch.view.functions["a/f"].code.as_ref().unwrap().secrets[0].set.entries["password"], "two");
 
     kubectl(&cluster, r#"patch -n a function f --type=merge -p {"spec":{"idletimeout":1}}"#).await;
     kubectl(&cluster, "delete -n a secret db").await;

@@ -3,6 +3,7 @@ mod namespaces;
 mod outages;
 mod revisions;
 mod scale;
+mod variables;
 
 use std::{
     cell::RefCell,

@@ -87,7 +87,7 @@ fn data_is_held_only_while_a_function_names_it() {
     fixture.put(&function("a/f", ""));
     fixture.put(&function("a/f", "secrets: [{name: db}]"));
     assert_eq!(fixture.fetched.take(), ["Secret a/db"]);
-    assert_eq!(fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"], "one");
+    assert_eq!(fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].set.entries["password"], "one");
 }
 
 #[test]
@@ -108,8 +108,9 @@ fn a_function_whose_data_cannot_be_fetched_is_neither_gone_nor_broken() {
 
 #[test]
 fn data_that_changes_while_it_is_read_is_used_and_then_read_again() {
-    let password =
-        |fixture: &Fixture| fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].entries["password"].clone();
+    let password = |fixture: &Fixture| {
+        fixture.view.functions["a/f"].code.as_ref().unwrap().secrets[0].set.entries["password"].clone()
+    };
     let mut fixture = Fixture::started(&tenant("a"));
     fixture.can_fetch = false;
     fixture.put(&secret("a/db", "password: two"));

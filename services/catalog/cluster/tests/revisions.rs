@@ -142,14 +142,6 @@ fn a_trigger_that_comes_to_name_an_alias_or_a_version_loses_its_route() {
 }
 
 #[test]
-fn a_function_that_asks_for_a_mount_path_stays_as_it_was_or_does_not_run() {
-    let mut fixture = Fixture::started(&tenant("a"));
-    assert_eq!(fixture.set("Function a/f", "spec.secrets", json!([{"name": "db", "mountPath": "app"}])), []);
-    fixture.set("Function a/f", "metadata.uid", json!("another"));
-    assert!(fixture.view.fault("a/f").starts_with("Function a/f: spec.secrets[0].mountPath is not implemented"));
-}
-
-#[test]
 fn a_package_that_cannot_run_says_why() {
     for (body, cause) in [
         ("spec: {source: {literal: YQ==}}", "has not been built yet"),

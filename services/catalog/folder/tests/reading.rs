@@ -76,7 +76,7 @@ fn unquoted_data_stays_as_it_was_typed() {
         project.write("specs/s.yaml", secret("s", &format!("value: {typed}")));
         let report = project.check();
         assert_eq!(report.problems, [], "{typed}");
-        assert_eq!(report.functions[0].code.as_ref().unwrap().secrets[0].entries["value"], typed);
+        assert_eq!(report.functions[0].code.as_ref().unwrap().secrets[0].set.entries["value"], typed);
     }
 }
 

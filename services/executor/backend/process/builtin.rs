@@ -25,6 +25,8 @@ pub(super) const SECRETS_VARIABLE: &str = "FISSION_SECRETS_DIR";
 pub(super) const CONFIGS_VARIABLE: &str = "FISSION_CONFIGS_DIR";
 /// Names the file that says which of the author's files the package's were copied from.
 pub(super) const ORIGINALS_VARIABLE: &str = "TAPLINE_HOST_ORIGINALS";
+/// The names of the function's own variables, one on each line. The binary host passes those on to the program.
+pub(super) const PASS_ON_VARIABLE: &str = "TAPLINE_HOST_PASS_ON";
 /// Names the folder into which a host installs libraries.
 const LIBRARIES_VARIABLE: &str = "TAPLINE_HOST_LIBRARIES";
 /// Names the project, whose `node_modules` a host may use.
@@ -74,7 +76,7 @@ pub(super) fn write_hosts(folder: &Path) -> io::Result<()> {
 
 /// The command that starts the language's host, whose libraries are installed first if they are missing.
 ///
-/// `hosts` is the folder that was given to [`write_hosts`], and `variables` are the Environment's.
+/// `hosts` is the folder that was given to [`write_hosts`], and `variables` are those that the host will have.
 pub(super) async fn command(
     language: Language,
     hosts: &Path,

@@ -1,4 +1,4 @@
-//! Starts generic workers, a few at a time, and waits until each listens.
+//! Starts workers, a few at a time, and waits until each listens.
 
 use std::{io, num::NonZeroUsize, path::PathBuf, pin::pin, time::Duration};
 

@@ -174,7 +174,13 @@ impl Backend for ProcessBackend {
 impl Shared {
     fn worker_spec(&self, environment: &Arc<Environment>) -> Result<WorkerSpec, StartError> {
         let runtime = Runtime::of(environment, &self.settings.runtimes)?;
-        Ok(WorkerSpec { runtime, environment: environment.clone(), settings: self.settings.clone(), debugger: None })
+        Ok(WorkerSpec {
+            runtime,
+            environment: environment.clone(),
+            settings: self.settings.clone(),
+            variables: None,
+            debugger: None,
+        })
     }
 
     async fn specialize(
@@ -184,6 +190,7 @@ impl Shared {
         hooks: &StartHooks,
     ) -> Result<Worker, StartError> {
         let mut spec = self.worker_spec(&code.environment)?;
+        spec.variables = code.variables.clone();
         let limit = function.limits.specialization_timeout.min(LONGEST_WAIT);
         let deadline = Instant::now() + limit;
         let timed_out = |what: &str| format!("{what} within {}", humantime::format_duration(limit));
@@ -208,11 +215,12 @@ impl Shared {
             let staged = timeout_at(deadline, step(info_span!("fetch"), self.stage(code, artifact.as_deref())))
                 .await
                 .map_err(|_| StartError::Load(timed_out("the package was not fetched")))??;
-            let worker =
-                timeout_at(deadline, step(info_span!("claim pod"), self.generic_worker(&spec, function.meta.key())))
-                    .await
-                    .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
-            (hooks.on_pod_taken)();
+            let worker = timeout_at(
+                deadline,
+                step(info_span!("claim pod"), self.take_worker(&spec, function.meta.key(), hooks)),
+            )
+            .await
+            .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
             tried += 1;
             let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, &spec, function, code)))
                 .await
@@ -234,16 +242,17 @@ impl Shared {
         Ok(folder)
     }
 
-    async fn generic_worker(&self, spec: &WorkerSpec, function: &Key) -> Result<Worker, StartError> {
+    async fn take_worker(&self, spec: &WorkerSpec, function: &Key, hooks: &StartHooks) -> Result<Worker, StartError> {
         let Environment { key, revision, .. } = &*spec.environment;
-        let fits = |pool: &&Pool| pool.revision == *revision && spec.debugger.is_none();
+        let fits = |pool: &&Pool| pool.revision == *revision && spec.is_generic();
         let pooled = self.pools.lock().get(key).filter(fits).map(|pool| pool.take(function));
         if let Some(pooled) = pooled
             && let Ok(worker) = pooled.await
         {
-            return worker;
+            return worker.inspect(|_| (hooks.on_pod_taken)());
         }
-        // The worker is to be debugged, or the environment changed or went away since this start began.
+        // The function needs a worker of its own, or the environment changed or went away since this start began.
+        (hooks.on_pod_taken)();
         self.launcher.launch(spec, Priority::Awaited).await
     }
 

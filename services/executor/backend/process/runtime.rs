@@ -6,7 +6,7 @@ use tokio::process::Command;
 
 use super::{Settings, builtin, debug::Debugger, originals::Originals, scratch::WorkerFolder};
 use crate::{
-    catalog::{Environment, Language},
+    catalog::{Environment, FunctionVariables, Language, Variables},
     executor::backend::StartError,
     subprocess,
 };
@@ -36,21 +36,34 @@ impl Runtime {
     }
 }
 
-/// What every generic worker of one environment is started from.
+/// What a worker is started from.
 pub(super) struct WorkerSpec {
     pub environment: Arc<Environment>,
     pub runtime: Runtime,
     pub settings: Arc<Settings>,
+    /// Set only for a worker that is started for a function with variables.
+    pub variables: Option<Arc<FunctionVariables>>,
     /// Set only for the one worker of a function that is debugged.
     pub debugger: Option<Debugger>,
 }
 
 impl WorkerSpec {
+    /// Whether a worker of the environment's pool will do.
+    pub fn is_generic(&self) -> bool {
+        self.variables.is_none() && self.debugger.is_none()
+    }
+
     /// `hosts` is the folder that the built-in hosts were written to.
     pub async fn command(&self, hosts: &Path, folder: &WorkerFolder, port: u16) -> Result<Command, StartError> {
+        let variables = match &self.variables {
+            Some(own) => {
+                own.for_worker(&self.settings.variables).map_err(|error| StartError::Load(error.to_string()))?
+            }
+            None => self.environment.variables.clone(),
+        };
         let mut command = match &self.runtime {
             Runtime::BuiltIn(language) => {
-                let host = self.host(*language, hosts).await;
+                let host = self.host(*language, hosts, &variables).await;
                 let mut command = host.map_err(|error| StartError::Load(format!("{error:#}")))?;
                 command.current_dir(&folder.path).env(builtin::ORIGINALS_VARIABLE, Originals::file(&folder.folders));
                 command
@@ -65,21 +78,24 @@ impl WorkerSpec {
         subprocess::hide_own_variables(&mut command);
         command
             .envs(&self.settings.variables.0)
-            .envs(&self.environment.variables.0)
+            .envs(&variables.0)
             .env_remove(builtin::ADDRESS_VARIABLE)
             .env("PORT", port.to_string())
             .env("RUNTIME_PORT", port.to_string())
             .env("USERFUNCVOL", &folder.folders.userfunc)
             .env(builtin::SECRETS_VARIABLE, &folder.folders.secrets)
             .env(builtin::CONFIGS_VARIABLE, &folder.folders.configs);
+        if let Some(own) = self.variables.as_ref().filter(|_| self.runtime.language() == Some(Language::Binary)) {
+            command.env(builtin::PASS_ON_VARIABLE, Vec::from_iter(own.names.iter().map(String::as_str)).join("\n"));
+        }
         if self.settings.shows_errors {
             command.env(builtin::SHOW_ERRORS_VARIABLE, "1");
         }
         Ok(command)
     }
 
-    async fn host(&self, language: Language, hosts: &Path) -> anyhow::Result<Command> {
-        let host = builtin::command(language, hosts, &self.settings, &self.environment.variables).await?;
+    async fn host(&self, language: Language, hosts: &Path, variables: &Variables) -> anyhow::Result<Command> {
+        let host = builtin::command(language, hosts, &self.settings, variables).await?;
         match &self.debugger {
             Some(debugger) => debugger.wrap(host, hosts, &self.settings).await,
             None => Ok(host),

@@ -84,7 +84,7 @@ impl<'a> Attempt<'a> {
         ctx.wait_for(namespace, check).await
     }
 
-    /// The pool, unless its Environment has changed or gone since the cold start began.
+    /// The pool, unless the function has variables, or its Environment has changed or gone since the cold start began.
     pub fn pool<'s>(&self, state: &'s mut NamespaceState) -> Option<&'s mut Pool> {
         let template = &self.start.template;
         state.pools.get_mut(&template.pool).filter(|pool| pool.template_hash() == Some(&template.hash))

@@ -1,4 +1,4 @@
-//! Creates a pod for a cold start whose pool has none. This is also where a cold start meets a full ResourceQuota.
+//! Creates a pod for a cold start that gets none from a pool. This is also where it meets a full ResourceQuota.
 
 use std::{mem, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::{
 
 /// How long errors are retried. A new namespace refuses pods until it has its service account, and its quota a status.
 const ERROR_TIMEOUT: Duration = Duration::from_secs(3);
-/// After a pod could not be created or started, the Environment's cold starts fail with that error for this long.
+/// After a pod could not be created or started, cold starts with its template fail with that error for this long.
 const FAILURE_TTL: Duration = Duration::from_secs(5);
 /// How long a new pod may take to show up in the watch.
 const APPEARANCE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -92,8 +92,8 @@ fn next_step(attempt: &Attempt, state: &mut NamespaceState) -> Result<Step, Star
     if let Some(pod) = attempt.try_reserve(state) {
         return Ok(Step::UseGeneric(pod));
     }
-    if let Some((error, _)) = attempt.pool(state).and_then(|pool| pool.failure.clone()).filter(|(_, end)| now < *end) {
-        return Err(error);
+    if let Some((error, _)) = state.pod_failures.get(&template.hash).filter(|(_, end)| now < *end) {
+        return Err(error.clone());
     }
     Ok(state.quota.cached_refusal(&template.hash, &attempt.claim, now).map_or(create, Step::WaitForQuota))
 }
@@ -112,7 +112,7 @@ fn free_capacity(attempt: &Attempt, refusal: &QuotaRefusal) -> Result<(), StartE
         QuotaAction::GiveUp => false,
     };
     ctx.update_quietly(namespace, |state| {
-        if is_evicting || (action != QuotaAction::GiveUp && state.shrink_other_pool(claim, &template.pool)) {
+        if is_evicting || (action != QuotaAction::GiveUp && state.shrink_other_pool(claim, &template.hash)) {
             state.quota.enqueue(claim);
             return Ok(());
         }
@@ -156,8 +156,8 @@ pub(super) async fn wait_until_ready(attempt: &Attempt<'_>) -> Result<ReservedPo
 }
 
 fn cache_failure(attempt: &Attempt, state: &mut NamespaceState, error: StartError) -> StartError {
-    if let Some(pool) = attempt.pool(state) {
-        pool.failure = Some((error.clone(), Instant::now() + FAILURE_TTL));
-    }
+    let now = Instant::now();
+    state.pod_failures.retain(|_, (_, end)| now < *end);
+    state.pod_failures.insert(attempt.start.template.hash.clone(), (error.clone(), now + FAILURE_TTL));
     error
 }

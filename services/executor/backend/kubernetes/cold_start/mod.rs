@@ -1,6 +1,7 @@
 //! A cold start: claim a pod, specialize it, and hand it to the ledger.
 //!
 //! The pod normally comes from the Environment's pool (`attempt`). If the pool has none, one is created (`create`).
+//! So is every pod of a function with variables, since a running container's cannot be changed.
 
 mod attempt;
 mod create;
@@ -37,7 +38,10 @@ pub(super) async fn start(
 ) -> StartResult {
     let limit = function.limits.specialization_timeout;
     let began = Instant::now();
-    let (namespace, template) = find_template(&ctx, &code.environment)?;
+    let (namespace, mut template) = find_template(&ctx, &code.environment)?;
+    if let Some(variables) = &code.variables {
+        template = Arc::new(template.with_variables(&function, variables));
+    }
     let start = ColdStart { ctx, namespace, template, function, hooks, waiting_for: Default::default() };
     let ColdStart { ctx, namespace, function, .. } = &start;
     // A literal that cannot be read must cost no pod. It is not kept, since very many starts may be waiting for pods.

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::{Built, ManifestError, environment_pod, router_url};
 use crate::{
-    catalog::Environment,
-    contract::{Key, Revision, Uid},
+    catalog::{Environment, FunctionVariables},
+    contract::{FunctionConfig, Key, Revision, Uid},
     executor::backend::kubernetes::{Config, claim::Claim},
     kubernetes::{Labels, labels},
 };
 
+#[derive(Clone)]
 pub(crate) struct PoolTemplate {
     /// The name of the pool's Deployment.
     pub pool: String,
@@ -45,6 +46,19 @@ impl PoolTemplate {
         annotations.insert(labels::TEMPLATE.into(), hash.clone());
         let revision = environment.revision.clone();
         Ok(Arc::new(Self { pool, hash, revision, environment: key.clone(), labels, annotations, spec }))
+    }
+
+    /// The template of the pods that are made for a function with variables.
+    ///
+    /// Its hash is not the pool's. So a start with it takes no generic pod, and no other start takes one of its pods.
+    pub fn with_variables(&self, function: &FunctionConfig, variables: &FunctionVariables) -> Self {
+        let mut template = self.clone();
+        if let Some(runtime) = template.spec.containers.first_mut() {
+            variables.add_to(runtime);
+        }
+        template.hash = labels::digest(&format!("{} {} {}", self.hash, function.meta.key(), function.revision));
+        template.annotations.insert(labels::TEMPLATE.into(), template.hash.clone());
+        template
     }
 
     /// A new value of `refill` is copied to the ReplicaSet, which makes it retry at once the pods that it was refused.

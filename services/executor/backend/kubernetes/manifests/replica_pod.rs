@@ -1,16 +1,19 @@
 //! The pod of a `newdeploy` or `container` function.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::{
     api::core::v1::{
-        ConfigMapEnvSource, Container, EnvFromSource, ExecAction, LifecycleHandler, PodSpec, Probe,
-        ResourceRequirements, SecretEnvSource, SleepAction, TCPSocketAction,
+        ConfigMapEnvSource, ConfigMapVolumeSource, Container, EnvFromSource, ExecAction, LifecycleHandler, PodSpec,
+        Probe, ResourceRequirements, SecretEnvSource, SecretVolumeSource, SleepAction, TCPSocketAction, Volume,
+        VolumeMount,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
 use super::{ManifestError, Refused, Settings, environment_pod};
 use crate::{
-    catalog::{Environment, Image, Workload, unsafe_fields},
+    catalog::{Environment, Image, Mount, Workload, unsafe_fields},
     contract::Key,
     fetcher::LOADED_PATH,
     kubernetes::parse_quantity,
@@ -22,6 +25,8 @@ pub(super) const PORT_NAME: &str = "http-env";
 const NOTICE_SECONDS: i64 = 5;
 /// The time that a container has between SIGTERM and SIGKILL.
 const EXIT_SECONDS: i64 = 5;
+/// The mode with which a fetcher writes Secrets and ConfigMaps.
+const FILE_MODE: i32 = 0o750;
 
 /// The Environment's pod, which is Ready only once its function is loaded.
 pub(super) fn with_fetcher(
@@ -72,6 +77,7 @@ pub(crate) fn of_image(
         });
         container.lifecycle.get_or_insert_default().pre_stop.get_or_insert_with(|| sleep(settings, delay));
     }
+    add_volumes(&mut pod, image);
     environment_pod::withhold_token(&mut pod);
     lengthen_grace(&mut pod, delay + EXIT_SECONDS);
     Ok(pod)
@@ -88,14 +94,42 @@ fn sleep(settings: &Settings, seconds: i64) -> LifecycleHandler {
 }
 
 fn env_sources(image: &Image) -> impl Iterator<Item = EnvFromSource> {
-    let config_maps = image.config_maps.iter().map(|name| EnvFromSource {
-        config_map_ref: Some(ConfigMapEnvSource { name: name.to_string(), optional: None }),
+    // An object may be named once for each of several folders.
+    let names = |mounts: &[Mount]| BTreeSet::from_iter(mounts.iter().map(|mount| mount.set.key.name.to_string()));
+    let config_maps = names(&image.config_maps).into_iter().map(|name| EnvFromSource {
+        config_map_ref: Some(ConfigMapEnvSource { name, optional: None }),
         ..EnvFromSource::default()
     });
-    config_maps.chain(image.secrets.iter().map(|name| EnvFromSource {
-        secret_ref: Some(SecretEnvSource { name: name.to_string(), optional: None }),
+    config_maps.chain(names(&image.secrets).into_iter().map(|name| EnvFromSource {
+        secret_ref: Some(SecretEnvSource { name, optional: None }),
         ..EnvFromSource::default()
     }))
+}
+
+/// Mounts each Secret and ConfigMap that has a `mountPath` where a fetcher would write it.
+fn add_volumes(pod: &mut PodSpec, image: &Image) {
+    let default_mode = Some(FILE_MODE);
+    let secrets = image.secrets.iter().map(|mount| {
+        let secret_name = Some(mount.set.key.name.to_string());
+        let secret = Some(SecretVolumeSource { secret_name, default_mode, ..Default::default() });
+        ("secrets", mount, Volume { secret, ..Volume::default() })
+    });
+    let config_maps = image.config_maps.iter().map(|mount| {
+        let name = mount.set.key.name.to_string();
+        let config_map = Some(ConfigMapVolumeSource { name, default_mode, ..Default::default() });
+        ("configs", mount, Volume { config_map, ..Volume::default() })
+    });
+    for (index, (root, mount, volume)) in secrets.chain(config_maps).enumerate() {
+        let Some((path, container)) = mount.path.as_ref().zip(pod.containers.first_mut()) else { continue };
+        let name = format!("tapline-{root}-{index}");
+        container.volume_mounts.get_or_insert_default().push(VolumeMount {
+            name: name.clone(),
+            mount_path: format!("/{root}/{path}"),
+            read_only: Some(true),
+            ..VolumeMount::default()
+        });
+        pod.volumes.get_or_insert_default().push(Volume { name, ..volume });
+    }
 }
 
 /// Renames the first port to `PORT_NAME`. A probe or hook that used its old name gets its number instead.

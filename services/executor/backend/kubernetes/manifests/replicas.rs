@@ -51,6 +51,11 @@ impl ReplicaManifests {
                 (pod, RUNTIME_PORT, environment_pod::labels(&environment.key, workload))
             }
         };
+        let variables = spec.image.as_ref().map(|image| &image.variables);
+        let variables = variables.or(function.code.as_ref().ok().map(|code| &code.variables));
+        if let (Some(Some(variables)), Some(main)) = (variables, pod.containers.first_mut()) {
+            variables.add_to(main);
+        }
         let adds_router_url = router_url::add(settings, &mut pod);
         let name = installation.replicas_name(meta.key());
         labels.extend(labels::unreserved(&spec.labels));

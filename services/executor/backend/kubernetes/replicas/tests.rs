@@ -4,10 +4,7 @@ use super::super::{
     manifests::{Refused, Settings, replica_pod},
     state::Size,
 };
-use crate::{
-    catalog::Image,
-    contract::{Key, Name},
-};
+use crate::{catalog::Image, contract::Key, fetcher::testing::data_set};
 
 #[test]
 fn the_autoscalers_choice_stands_unless_the_function_wakes_or_sleeps() {
@@ -32,9 +29,15 @@ fn try_container_pod(pod_spec: Value, resources: Value, exec_sleep: bool) -> Res
         exec_sleep,
         router_url: None,
     };
-    let secrets = vec![Name::new("db").unwrap()];
-    let config_maps = vec![Name::new("tuning").unwrap()];
-    let image = Image { pod_spec: serde_json::from_value(pod_spec).unwrap(), port: 3000, secrets, config_maps };
+    let secrets = vec![data_set("db", "a", "b")];
+    let config_maps = vec![data_set("tuning", "a", "b")];
+    let image = Image {
+        pod_spec: serde_json::from_value(pod_spec).unwrap(),
+        port: 3000,
+        secrets,
+        config_maps,
+        variables: None,
+    };
     let function = Key::new("default", "web").unwrap();
     replica_pod::of_image(&settings, &function, &image, &serde_json::from_value(resources).unwrap(), 60)
         .map(|pod| json!(pod))

@@ -14,7 +14,7 @@ use super::{
     quota::QuotaState,
     replicas::ReplicatedFunction,
 };
-use crate::executor::backend::{Crash, Warning, kubernetes::claim::Claim};
+use crate::executor::backend::{Crash, StartError, Warning, kubernetes::claim::Claim};
 
 #[derive(Default)]
 pub(crate) struct NamespaceState {
@@ -36,6 +36,8 @@ pub(crate) struct NamespaceState {
     pub deletions_sent: HashMap<String, Instant>,
     /// The cold starts that are under way, by the id of their claim.
     pub starts: HashMap<String, PendingStart>,
+    /// By template hash: why a pod could not be made, and until when cold starts fail with that error without trying.
+    pub pod_failures: HashMap<String, (StartError, Instant)>,
     pub quota: QuotaState,
     /// Crashes that the reconciler has yet to report.
     pub crashes: Vec<Crash>,

@@ -11,7 +11,7 @@ use tokio::{
 use super::observed::ObservedDeployment;
 use crate::{
     contract::{Key, Namespace},
-    executor::backend::{StartError, kubernetes::manifests::PoolTemplate},
+    executor::backend::kubernetes::manifests::PoolTemplate,
     fair::Queues,
     kubernetes::{RetryTimer, backoff},
 };
@@ -32,8 +32,6 @@ pub(crate) struct Pool {
     pub has_had_cold_start: bool,
     /// Since when cold starts have found no pod in the pool, not even one that is starting.
     pub empty_since: Option<Instant>,
-    /// Why a pod could not be created, and until when cold starts fail with that error rather than try again.
-    pub failure: Option<(StartError, Instant)>,
     pub queue: FairQueue,
     is_writing: bool,
     /// The Deployment as the last successful write left it, and when.
@@ -48,7 +46,6 @@ impl Pool {
         if template.as_ref().map(|template| &*template.hash) != self.template_hash() {
             self.has_had_cold_start = false;
             self.empty_since = None;
-            self.failure = None;
             self.retry.retry_at = None;
         }
         self.template = template;

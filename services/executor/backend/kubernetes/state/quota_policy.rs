@@ -47,13 +47,15 @@ impl NamespaceState {
         QuotaAction::Evict(serving.collect())
     }
 
-    /// Shrinks the fullest other pool by one pod, but only for a function that has none. Returns whether it did.
-    pub fn shrink_other_pool(&mut self, claim: &Claim, own_pool: &str) -> bool {
+    /// Shrinks the fullest pool of another template by one pod, but only for a function that has none. Returns whether
+    /// it did.
+    pub fn shrink_other_pool(&mut self, claim: &Claim, template_hash: &str) -> bool {
         if self.function_has_pod(claim) {
             return false;
         }
         let counts = self.generic_counts();
-        let others = self.pools.iter_mut().filter(|(name, pool)| *name != own_pool && pool.needs_deployment());
+        let others = self.pools.iter_mut().filter(|(_, pool)| pool.template_hash() != Some(template_hash));
+        let others = others.filter(|(_, pool)| pool.needs_deployment());
         let spare = others.filter_map(|(name, pool)| Some((pool.replicas().min(*counts.get(name)?), pool)));
         let Some((pods @ 1.., pool)) = spare.max_by_key(|(pods, _)| *pods) else { return false };
         pool.cap = Some(pods - 1);

@@ -5,6 +5,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::*;
+use crate::catalog::FunctionVariables;
 
 const PATCH: &str = "PATCH /api/v1/namespaces/default/pods/";
 const CREATE: &str = "POST /api/v1/namespaces/default/pods";
@@ -56,6 +57,21 @@ async fn a_pod_has_one_owner_and_none_is_orphaned() {
         }
         fixture.until_ready("functionName=dropped", 0).await;
     }
+
+    // A pod that cannot get its function's variables fails only that function, is not made again at once, and goes.
+    let generic = fixture.until_ready(GENERIC, 1).await;
+    let env_from = serde_json::from_value(json!([{"secretRef": {"name": "absent"}}])).unwrap();
+    let variables = Some(Arc::new(FunctionVariables { env_from, ..Default::default() }));
+    let code = Code { variables, ..contract::code(&python, &answering("unset")) };
+    let function = testing::config("unset", 1, testing::limits(10, 1));
+    let made = executor.api.count(CREATE);
+    for _ in 0..2 {
+        let reason = no_pod(executor.backend.start(function.clone(), code.clone(), StartHooks::default()).await);
+        assert!(reason.contains(r#"secret "absent" not found"#), "{reason}");
+    }
+    assert_eq!(executor.api.count(CREATE), made + 1);
+    assert_eq!(executor.start("plain", &python).await.unwrap().name.as_str(), first(generic));
+    fixture.until_ready("functionName=unset", 0).await;
 
     executor.api.inject(CREATE, Fault::LoseReply, 1);
     assert_own_pods(&fixture, &["e"], &[executor.start("e", &direct).await]).await;

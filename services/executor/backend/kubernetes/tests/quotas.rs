@@ -76,4 +76,12 @@ async fn freed_quota_goes_to_the_start_that_asked_for_it() {
 
     allow(&fixture, 5).await;
     fixture.until_ready(GENERIC, 3).await;
+
+    // A function with variables cannot use its own environment's generic pod, so that one gives way too.
+    executor.backend.remove_environment(&other.key);
+    let generic = fixture.until_ready(GENERIC, 1).await;
+    allow(&fixture, 3).await;
+    let code = Code { variables: Some(Arc::default()), ..contract::code(&python, &answering("f")) };
+    let pod = executor.backend.start(testing::config("f", 1, testing::limits(10, 1)), code, StartHooks::default());
+    assert!(!generic.contains(pod.await.unwrap().name.as_str()));
 }

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{MAX_BODY_BYTES, script};
 use crate::{
-    executor::backend::process::builtin::{CONFIGS_VARIABLE, SECRETS_VARIABLE},
+    executor::backend::process::builtin::{CONFIGS_VARIABLE, PASS_ON_VARIABLE, SECRETS_VARIABLE},
     subprocess::Group,
 };
 
@@ -36,7 +36,7 @@ pub(super) struct Program {
     path: PathBuf,
     kind: Kind,
     /// The environment variables that do not depend on the request.
-    variables: Vec<(&'static str, OsString)>,
+    variables: Vec<(String, OsString)>,
     /// Added to the report of a failure.
     advice: String,
     /// Programs run outside the host's process group, so that a SIGTERM for the host does not cut requests short.
@@ -69,10 +69,11 @@ impl Program {
         let inherited = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
         let package = is_folder.then(|| target.to_owned());
         let search_path = env::join_paths(env::split_paths(&inherited).chain(package).chain([userfunc.to_owned()]))?;
-        let passed_on =
-            [SECRETS_VARIABLE, CONFIGS_VARIABLE, "FISSION_ROUTER_URL"].map(|name| Some((name, env::var_os(name)?)));
-        let variables =
-            passed_on.into_iter().flatten().chain([("PATH", search_path), ("USERFUNCVOL", userfunc.into())]).collect();
+        let own = env::var(PASS_ON_VARIABLE).unwrap_or_default();
+        let names = own.lines().chain([SECRETS_VARIABLE, CONFIGS_VARIABLE, "FISSION_ROUTER_URL"]);
+        let passed_on = names.filter_map(|name| Some((name, env::var_os(name)?)));
+        let variables = passed_on.chain([("PATH", search_path), ("USERFUNCVOL", userfunc.into())]);
+        let variables = variables.map(|(name, value)| (name.to_owned(), value)).collect();
         let advice =
             if matches!(kind, Kind::Compiled) { String::new() } else { script::adapt(&path, userfunc).await? };
         Ok(Self { path, kind, variables, advice, group: Group::new().await? })
