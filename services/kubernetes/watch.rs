@@ -14,7 +14,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    api::{ApiError, FORBIDDEN, GONE},
+    api::{ApiError, FORBIDDEN, GONE, NOT_FOUND},
     backoff::{self, RetryTimer},
 };
 
@@ -23,6 +23,8 @@ const WATCH_SECONDS: u32 = 60;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 /// Jitter can double a delay, so the longest is 3 s.
 const BACKOFF: ExponentialBuilder = backoff::unlimited(FIRST_DELAY, Duration::from_millis(1500)).with_jitter();
+/// An optional kind may be missing for ever, so it is asked for less often: at least every 30 s.
+const MISSING_BACKOFF: ExponentialBuilder = backoff::unlimited(FIRST_DELAY, Duration::from_secs(15)).with_jitter();
 /// A watch that resumes gives no sign of it, so an outage counts as over once no error has come for this long.
 const RECOVERED_AFTER: Duration = Duration::from_secs(2 * WATCH_SECONDS as u64);
 
@@ -36,6 +38,9 @@ pub(crate) enum WatchEvent<K, T> {
     Deleted(K),
     /// The API server answered 403. The watch keeps trying.
     Forbidden(ApiError),
+    /// The cluster has no definition of the kind, and so none of its objects. Only [`watch_optional`] reports this.
+    /// `Listed` follows if the definition is installed.
+    Missing,
 }
 
 /// Lists and watches objects for ever. `what` names them in the log. `trim` is applied to each object as it arrives, so
@@ -65,9 +70,38 @@ pub(crate) fn watch_with_list_limit<K, T: Send + 'static>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
+    start_watch(api, config, what, lists, trim, false)
+}
+
+/// Like [`watch_with_list_limit`], for a kind that a cluster need not have.
+pub(crate) fn watch_optional<K, T: Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: String,
+    lists: Arc<Semaphore>,
+    trim: impl Fn(K) -> Option<T> + Send + 'static,
+) -> BoxStream<'static, WatchEvent<K, T>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    start_watch(api, config, what, lists, trim, true)
+}
+
+fn start_watch<K, T: Send + 'static>(
+    api: Api<K>,
+    config: Config,
+    what: String,
+    lists: Arc<Semaphore>,
+    trim: impl Fn(K) -> Option<T> + Send + 'static,
+    is_optional: bool,
+) -> BoxStream<'static, WatchEvent<K, T>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
     let start = Box::new(move || watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed());
     let trim = Box::new(trim);
-    let watch = Watch { events: start(), start, trim, what, lists, list_permit: None, outage: Outage::default() };
+    let outage = Outage::default();
+    let watch = Watch { events: start(), start, trim, what, is_optional, lists, list_permit: None, outage };
     stream::unfold(watch, |mut watch| async move { Some((watch.next().await?, watch)) }).boxed()
 }
 
@@ -78,6 +112,7 @@ struct Watch<K, T> {
     events: Events<K>,
     trim: Box<dyn Fn(K) -> Option<T> + Send>,
     what: String,
+    is_optional: bool,
     lists: Arc<Semaphore>,
     list_permit: Option<OwnedSemaphorePermit>,
     outage: Outage,
@@ -87,6 +122,7 @@ struct Watch<K, T> {
 struct Outage {
     /// The cause that was last logged.
     cause: Option<String>,
+    is_kind_missing: bool,
     /// The API server refuses the watch request itself, so a list that succeeds does not end the outage.
     is_watch_refused: bool,
     retry: RetryTimer,
@@ -124,7 +160,11 @@ impl<K, T> Watch<K, T> {
                 Ok(Event::Delete(object)) => return Some(WatchEvent::Deleted(object)),
                 Err(error) => {
                     self.list_permit = None;
+                    let was_missing = self.outage.is_kind_missing;
                     let error = self.back_off(error);
+                    if self.outage.is_kind_missing && !was_missing {
+                        return Some(WatchEvent::Missing);
+                    }
                     if error.code() == Some(FORBIDDEN) {
                         return Some(WatchEvent::Forbidden(error));
                     }
@@ -155,13 +195,19 @@ impl<K, T> Watch<K, T> {
         if self.outage.retry.retry_at.is_some_and(|at| at.elapsed() > RECOVERED_AFTER) {
             self.outage = Outage::default();
         }
+        let is_missing = self.is_optional && error.code() == Some(NOT_FOUND);
         let cause = error.describe_list_failure();
         if self.outage.cause.as_ref() != Some(&cause) {
-            warn!("cannot read {}, and will keep trying: {cause}", self.what);
+            if is_missing {
+                info!("there are no {}, since the cluster does not define that kind", self.what);
+            } else {
+                warn!("cannot read {}, and will keep trying: {cause}", self.what);
+            }
         }
         self.outage.cause = Some(cause);
-        self.outage.is_watch_refused = is_watch_request && error.code().is_some();
-        self.outage.delay = Some(self.outage.retry.fail(BACKOFF));
+        self.outage.is_kind_missing = is_missing;
+        self.outage.is_watch_refused = is_watch_request && !is_missing && error.code().is_some();
+        self.outage.delay = Some(self.outage.retry.fail(if is_missing { MISSING_BACKOFF } else { BACKOFF }));
         error
     }
 
@@ -212,6 +258,24 @@ mod tests {
             assert!(matches!(events.next().await, Some(WatchEvent::Listed(names)) if names == ["a"]));
             assert!(matches!(events.next().await, Some(WatchEvent::Forbidden(_))));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_optional_kind_is_reported_missing_once_and_listed_when_it_is_defined() {
+        let mut lists = 0;
+        let server = tower::service_fn(move |_: Request<Body>| {
+            lists += 1;
+            let list = json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "a"}}]});
+            let (status, body) = if lists <= 20 { (404, failure(404)) } else { (200, list) };
+            let body = Body::from(body.to_string().into_bytes());
+            ready(Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap()))
+        });
+        let pods = Api::<Pod>::all(kube::Client::new(server, "default"));
+        let lists = Arc::new(Semaphore::new(1));
+        let events = watch_optional(pods, Config::default(), "pods".into(), lists, |pod| pod.metadata.name);
+        let mut events = events.filter(|event| ready(!matches!(event, WatchEvent::ListStarted)));
+        assert!(matches!(events.next().await, Some(WatchEvent::Missing)));
+        assert!(matches!(events.next().await, Some(WatchEvent::Listed(names)) if names == ["a"]));
     }
 
     #[tokio::test]

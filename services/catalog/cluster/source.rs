@@ -61,6 +61,11 @@ impl Source {
         matches!(self, Self::Objects(Kind::Secret | Kind::ConfigMap, _) | Self::Namespaces(_))
     }
 
+    /// Whether a cluster may lack the kind's definition, as one with an older Fission's CRDs does.
+    pub fn is_optional(&self) -> bool {
+        false
+    }
+
     pub fn api<const METADATA_ONLY: bool>(&self, client: &Client) -> Api<Document<METADATA_ONLY>> {
         let (group, kind, namespace) = match self {
             Self::Objects(kind @ (Kind::Secret | Kind::ConfigMap), namespace) => ("", kind.name(), namespace),

@@ -123,12 +123,17 @@ pub(super) async fn watch<const METADATA_ONLY: bool>(source: Source, watches: Wa
     let parse = move |document: Document<METADATA_ONLY>| {
         Some(Observation::of(&watched, &document.body, &scope)?.with_literal_in(&literals))
     };
-    let mut events =
-        kubernetes::watch_with_list_limit(source.api(&client), source.config(), source.to_string(), lists, parse);
+    let api = source.api(&client);
+    let mut events = if source.is_optional() {
+        kubernetes::watch_optional(api, source.config(), source.to_string(), lists, parse)
+    } else {
+        kubernetes::watch_with_list_limit(api, source.config(), source.to_string(), lists, parse)
+    };
     while let Some(event) = events.next().await {
         let update = match event {
             WatchEvent::ListStarted => None,
             WatchEvent::Listed(all) => Some(Update::Listed(source.clone(), all)),
+            WatchEvent::Missing => Some(Update::Listed(source.clone(), Vec::new())),
             WatchEvent::Applied(observation) => Some(Update::Changed(observation)),
             WatchEvent::Deleted(document) => Observation::of_deleted(&source, &document.body).map(Update::Changed),
             WatchEvent::Forbidden(_) => Some(Update::Forbidden(source.clone())),

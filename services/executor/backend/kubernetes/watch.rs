@@ -69,6 +69,7 @@ where
             // Functions can be served without the other kinds, so a leader that waits for those has not stalled.
             WatchEvent::ListStarted if !matches!(kind, WatchedKind::Pod | WatchedKind::Deployment) => {}
             WatchEvent::ListStarted => drop(ctx.state.lock().lists.pending.insert(id.clone(), what.clone())),
+            WatchEvent::Missing => {}
             WatchEvent::Listed(objects) => replace(&ctx, &id, objects.into_iter().collect()),
             WatchEvent::Applied(((namespace, name), object)) => ctx.update(&namespace, |it| it.observe(name, object)),
             WatchEvent::Deleted(object) => {
