@@ -46,6 +46,16 @@ need_cluster_tools() {
   need_from_conda helm kubernetes-helm
 }
 
+# Sets TAPLINE_TEST_GATEWAY_CRDS to the folder of the Gateway API's definitions, which come with its Go module.
+need_gateway_crds() {
+  local module
+  [[ -z ${TAPLINE_TEST_GATEWAY_CRDS-} ]] || return 0
+  need_from_conda go go
+  module=$(GOMODCACHE=$tools/go-modules go mod download -modcacherw -json sigs.k8s.io/gateway-api@v1.6.3)
+  TAPLINE_TEST_GATEWAY_CRDS=$(python3 -c 'import json, sys; print(json.load(sys.stdin)["Dir"])' <<<"$module")
+  export TAPLINE_TEST_GATEWAY_CRDS+=/config/crd/standard
+}
+
 # Puts first on PATH a python3 that has Flask and websockets, leaving the machine's own alone.
 need_python_libraries() {
   local prefix=$tools/flask

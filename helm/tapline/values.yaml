@@ -19,6 +19,13 @@ namespaces:
   # Served namespaces whose Environments any function may use.
   shared: []
 
+tenancy:
+  # As in Fission's chart. Both dynamic and cluster also serve namespaces.list, and give the executor cluster-wide rights.
+  #   static   Only the values above choose.
+  #   dynamic  The namespaces that have a FissionTenant, or the label fission.io/enabled=true.
+  #   cluster  Also all others, except Kubernetes', Fission's, this release's, and those labelled fission.io/enabled=false.
+  mode: static
+
 # Marks the pools and pods of this installation. Empty: the release's name.
 # After a change, `tapline cleanup --instance OLD` removes the old ones.
 instance: ""
@@ -119,7 +126,7 @@ networkPolicy:
   # Peers that may call its internal port. Empty: anyone if calls are signed, or else the pods of fissionNamespace
   # and KEDA's connectors.
   internalFrom: []
-  # Where those connectors may run. Empty: namespaces.list, or anywhere if that is empty or there is an internalFallback.
+  # Where those connectors may run. Empty: namespaces.list, or anywhere if more is served or there is an internalFallback.
   # A connector has only the label `app`, so any pod there with that label is admitted, except functions and builders.
   connectorNamespaces: []
   # Admit Tapline to Fission's storage service and router. auto: where Fission's own policies are found, which
@@ -153,12 +160,22 @@ monitoring:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# Ingresses for triggers with createingress, in the release's namespace.
+# Ingresses for triggers with createingress or a routeConfig of the provider ingress, in the release's namespace.
 ingresses:
   enabled: false
   # Globs for what a trigger may put on its Ingress. Narrow both unless every author of a trigger is trusted.
   annotations: ["*"]
   tlsSecrets: ["*"]
+
+# HTTPRoutes for triggers with a routeConfig of the provider gateway, in the release's namespace.
+gatewayAPI:
+  enabled: false
+  # The Gateway of a trigger that names none, as NAME or NAMESPACE/NAME.
+  defaultParentRef: ""
+  # Globs for the other Gateways that a trigger may name, as NAMESPACE/NAME, and for its HTTPRoute's annotations.
+  # Narrow both unless every author of a trigger is trusted.
+  parents: ["*"]
+  annotations: ["*"]
 
 router:
   replicas: 2

@@ -23,14 +23,18 @@ mod variables;
 
 pub(crate) use cluster::{
     Condition, IngressConfig, LOAD_REQUEST, LOAD_RESULT, LiteralError, LoadRequest, LoadResult, ObjectVersion,
-    StoredChanges, StoredMetadata, StoredObject, check_cluster, read_literal, watch_cluster,
+    StoredChanges, StoredMetadata, StoredObject, TenantState, check_cluster, read_literal, tenant_namespaces,
+    watch_cluster,
 };
 pub(crate) use folder::{DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder};
 pub(crate) use language::Language;
 pub(crate) use model::*;
 pub(crate) use names::label_from;
-pub(crate) use objects::{FAILED_BUILD, MAX_PATH_BYTES, METHODS};
+pub(crate) use objects::{
+    Exposure, FAILED_BUILD, FieldError, MAX_PATH_BYTES, METHODS, ParentRef, PathMatch, RouteConfig, RouteProvider,
+    is_dns_name,
+};
 pub(crate) use problem::{Problem, Severity};
 pub(crate) use provisioned::{Provisioned, ProvisionedStatus};
-pub(crate) use scope::{Namespaces, Scope};
+pub(crate) use scope::{Namespaces, Scope, Tenancy};
 pub(crate) use variables::{FunctionVariables, Variables};

@@ -19,12 +19,15 @@ use crate::{
 
 const INTERNAL_SECRETS: [&str; 2] = ["FISSION_INTERNAL_AUTH_SECRET", "FISSION_INTERNAL_AUTH_SECRET_OLD"];
 const EXECUTOR_ONLY: &str = "only the executor talks to Kubernetes";
-/// Fission's router needs to know which namespaces to watch, but Tapline's gets its routes from the executor.
-const NAMESPACES: &[(&str, &[&str], &str)] = &[
+/// Fission's router watches namespaces and makes HTTPRoutes, but Tapline's leaves both to the executor.
+const FOR_THE_EXECUTOR: &[(&str, &[&str], &str)] = &[
     ("FISSION_DEFAULT_NAMESPACE", &["default"], EXECUTOR_ONLY),
     ("FISSION_RESOURCE_NAMESPACES", &["default"], EXECUTOR_ONLY),
     ("FISSION_FUNCTION_NAMESPACE", &[], EXECUTOR_ONLY),
     ("FISSION_BUILDER_NAMESPACE", &[], EXECUTOR_ONLY),
+    ("FISSION_TENANCY_MODE", &["static"], EXECUTOR_ONLY),
+    ("GATEWAY_API_ENABLED", &["false"], EXECUTOR_ONLY),
+    ("GATEWAY_DEFAULT_PARENTREF", &[], EXECUTOR_ONLY),
 ];
 
 #[derive(Args)]
@@ -104,7 +107,7 @@ impl Access {
 
 /// Warns of variables of Fission's router that have no effect on Tapline's, unless they have their default values.
 fn warn_of_ignored_variables() {
-    for (name, defaults, why) in IGNORED_BY_ROUTER.iter().chain(NAMESPACES) {
+    for (name, defaults, why) in IGNORED_BY_ROUTER.iter().chain(FOR_THE_EXECUTOR) {
         if !env::var(name).is_ok_and(|value| defaults.iter().any(|default| means_the_same(&value, default))) {
             warn_if_set(&[name], why);
         }

@@ -53,8 +53,8 @@ impl Check {
     }
 
     async fn check_cluster(&self) -> anyhow::Result<ExitCode> {
-        let scope = self.scope.resolve()?;
         let fission = Namespace::new(&self.fission_namespace)?;
+        let scope = self.scope.resolve()?.with_system_namespaces([fission.clone()]);
         let client = crate::kubernetes::connect().await.context("cannot find a cluster (set KUBECONFIG)")?;
         let found = tokio::time::timeout(CLUSTER_TIMEOUT, check_cluster(&client, &scope, &fission)).await;
         let found = found.context("the cluster was not read in five minutes; check fewer --namespaces at a time")??;

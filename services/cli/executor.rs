@@ -11,8 +11,8 @@ use clap::Args;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    external_routes::ExternalRoutes,
     flags::{Metrics, Runtimes, address, boolean},
-    ingresses::Ingresses,
     leading::{Candidate, serve_fission_api},
     pod_limits::PodLimits,
     pods::Pods,
@@ -51,7 +51,7 @@ pub(super) struct Executor {
     #[command(flatten)]
     pods: Pods,
     #[command(flatten)]
-    ingresses: Ingresses,
+    routes: ExternalRoutes,
 }
 
 // The executor's flags that `tapline run` also takes. This is no doc comment, since clap would show it as help.
@@ -114,14 +114,14 @@ impl Executor {
                 insecure_registries: self.shared.registries.get()?,
                 pod_limits: self.shared.pod_limits.get(),
                 policies: self.shared.policies.get(),
-                ingresses: &self.ingresses,
+                routes: &self.routes,
                 fission_api: self.fission_api,
                 address: Some(address).filter(|address| !address.ip().is_unspecified()),
                 registry,
             };
             return candidate.serve(listener, &stop).await;
         };
-        ensure!(!self.ingresses.are_wanted, "--ingresses needs a cluster, and cannot be used with --specs");
+        self.routes.refuse_without_cluster()?;
         let mut project = Project::open(specs, &self.shared.runtimes)?;
         project.settings.insecure_registries = self.shared.registries.get()?;
         let (backend, catalog) = project.start()?;

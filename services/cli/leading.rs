@@ -10,7 +10,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 
-use super::{ingresses::Ingresses, pods::Pods};
+use super::{external_routes::ExternalRoutes, pods::Pods};
 use crate::{
     catalog::{Scope, watch_cluster},
     contract::server::Listener,
@@ -33,7 +33,7 @@ pub(super) struct Candidate<'a> {
     pub insecure_registries: Vec<String>,
     pub pod_limits: PodLimits,
     pub policies: PolicyDefaults,
-    pub ingresses: &'a Ingresses,
+    pub routes: &'a ExternalRoutes,
     pub fission_api: Option<SocketAddr>,
     /// Where other machines reach the gRPC port.
     pub address: Option<SocketAddr>,
@@ -75,6 +75,7 @@ impl Candidate<'_> {
         let client = with_deadline(client, REQUEST_TIMEOUT);
         // This checks the settings. Bad ones must stop a standby too, or a rolling update would make it the leader.
         self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
+        self.routes.settings(self.pods.installation(&client)?)?;
         Ok(client)
     }
 
@@ -90,12 +91,13 @@ impl Candidate<'_> {
     ) -> anyhow::Result<()> {
         let mut started = None;
         let serve = async {
-            let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone());
+            let installation = self.pods.installation(&client)?;
+            let system = [installation.namespace.clone(), self.pods.fission_namespace()?];
+            let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone().with_system_namespaces(system));
             let backend = self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
             let executor = &*started.insert(executor.with_policies(self.policies));
-            let installation = self.pods.installation(&client)?;
-            let ingresses = self.ingresses.settings(installation.clone());
+            let routes = self.routes.settings(installation.clone())?;
             let is_leader = self.reset_metrics();
             executor.register_metrics(&mut self.registry.write());
             let provisioned_status = || executor.provisioned_status();
@@ -105,7 +107,7 @@ impl Candidate<'_> {
                 result = gate.lead(executor, term, catalog) => result,
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
-                never = run_controllers(client, snapshots, ingresses, provisioned_status, load) => match never {},
+                never = run_controllers(client, snapshots, routes, provisioned_status, load) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };

@@ -84,6 +84,10 @@ impl Pods {
         Ok(Installation { instance: self.instance.clone(), namespace })
     }
 
+    pub fn fission_namespace(&self) -> anyhow::Result<Namespace> {
+        Ok(Namespace::new(&self.fission_namespace)?)
+    }
+
     pub async fn backend(
         &self,
         client: kube::Client,
@@ -98,7 +102,7 @@ impl Pods {
             lazy_pools: self.lazy_pools,
             builder_accounts: self.builder_accounts,
             storage_secret: storage_secret.map(|secret| secret.into_encoded_bytes()),
-            storage_namespace: Namespace::new(&self.fission_namespace)?,
+            storage_namespace: self.fission_namespace()?,
             insecure_registries: insecure_registries.to_vec(),
         };
         Ok(Arc::new(KubernetesBackend::connect(client, config).await?))

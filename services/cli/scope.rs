@@ -3,15 +3,23 @@
 use std::collections::BTreeSet;
 
 use anyhow::bail;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use tracing::warn;
 
 use super::{flags::fission_variable, pods::dns_label};
 use crate::{
-    catalog::{self, Namespaces},
+    catalog::{self, Namespaces, Tenancy},
     contract::Namespace,
 };
 
 type Names = BTreeSet<Namespace>;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum TenancyMode {
+    Static,
+    Dynamic,
+    Cluster,
+}
 
 #[derive(Args)]
 pub(super) struct Scope {
@@ -21,6 +29,10 @@ pub(super) struct Scope {
     /// Serve the namespaces whose labels match this selector, such as tenant=true
     #[arg(long, env = "TAPLINE_NAMESPACE_SELECTOR", value_name = "LABELS", conflicts_with = "namespaces")]
     namespace_selector: Option<String>,
+    /// Also serve namespaces with a FissionTenant or fission.io/enabled=true (dynamic), or all that have not opted out
+    /// (cluster) [default: FISSION_TENANCY_MODE, or static]
+    #[arg(long, env = "TAPLINE_TENANCY", value_name = "MODE")]
+    tenancy: Option<TenancyMode>,
     /// Where the pods of the namespace `default` go [default: FISSION_FUNCTION_NAMESPACE]
     #[arg(long, env = "TAPLINE_FUNCTION_NAMESPACE", value_name = "NAMESPACE", value_parser = name)]
     function_namespace: Option<Namespace>,
@@ -41,6 +53,7 @@ impl Scope {
             (_, Some(labels)) => Namespaces::Matching(labels.clone()),
             (None, None) => fission_namespaces()?,
         };
+        let namespaces = self.with_tenants(namespaces)?;
         let shared = self.shared_namespaces.clone().unwrap_or_default();
         if let Namespaces::Listed(listed) = &namespaces
             && let Some(stray) = shared.difference(listed).next()
@@ -52,6 +65,26 @@ impl Scope {
             None => fission_variable("FISSION_FUNCTION_NAMESPACE", name)?,
         };
         Ok(catalog::Scope { namespaces, function_namespace, shared })
+    }
+
+    fn with_tenants(&self, namespaces: Namespaces) -> anyhow::Result<Namespaces> {
+        let inherited = |text: &str| TenancyMode::from_str(text, true).or(Err("expected static, dynamic or cluster"));
+        let mode = match self.tenancy {
+            Some(mode) => mode,
+            None => fission_variable("FISSION_TENANCY_MODE", inherited)?.unwrap_or(TenancyMode::Static),
+        };
+        let listed = match namespaces {
+            _ if mode == TenancyMode::Static => return Ok(namespaces),
+            // The executor's rights may go no further than its flags, so Fission's variable does not widen them.
+            _ if self.tenancy.is_none() && (self.namespaces.is_some() || self.namespace_selector.is_some()) => {
+                warn!("FISSION_TENANCY_MODE has no effect beside --namespaces or --namespace-selector; see --tenancy");
+                return Ok(namespaces);
+            }
+            Namespaces::Matching(_) => bail!("--namespace-selector cannot be used with a --tenancy other than static"),
+            Namespaces::Listed(listed) => listed,
+            _ => Names::new(),
+        };
+        Ok(Namespaces::Tenants(Tenancy { is_cluster_mode: mode == TenancyMode::Cluster, listed, system: Names::new() }))
     }
 }
 
@@ -89,6 +122,7 @@ mod tests {
         let scope = resolve("--namespaces=default,a, --function-namespace=pods --shared-namespaces=a").unwrap();
         assert_eq!(scope.workload_namespaces(), names("a,pods").ok());
         assert_eq!(resolve("--namespace-selector=tenant=true").unwrap().workload_namespaces(), None);
+        assert_eq!(resolve("--tenancy=dynamic --namespaces=a").unwrap().workload_namespaces(), None);
     }
 
     #[test]
@@ -98,6 +132,7 @@ mod tests {
             ("--namespace-selector=", "--namespace-selector is empty"),
             ("--namespaces=a/b", "is no namespace"),
             ("--namespaces=a --namespace-selector=b", "cannot be used with"),
+            ("--tenancy=cluster --namespace-selector=b", "cannot be used with"),
             ("--namespaces=a --shared-namespaces=b", "names b"),
         ] {
             let error = resolve(flags).unwrap_err().to_string();

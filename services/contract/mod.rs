@@ -46,7 +46,7 @@ pub(crate) use per_name::PerName;
 pub use policy::{KeepAliveCost, KeepAliveMode, PolicyInfo, WarmRange};
 pub(crate) use routes::*;
 pub(crate) use sticky::*;
-pub(crate) use template::{Segment, Tail, Template};
+pub(crate) use template::{Segment, Tail, Template, TemplateError};
 pub(crate) use term::{ExpiredTerms, TermId, TermStatus};
 pub use trace::TraceId;
 pub(crate) use trace::{TRACEPARENT, TraceParent};

@@ -51,6 +51,11 @@ impl Tail {
         let end = if prefix { prefix_end } else { "$" };
         compile(&format!("^{}{end}", self.0))
     }
+
+    /// The expression for other engines, which spell a named group differently. It has at most so many variables.
+    pub fn without_names(&self, variables: usize) -> String {
+        (0..variables).fold(self.0.clone(), |text, group| text.replace(&format!("(?<v{group}>"), "(?:"))
+    }
 }
 
 fn compile(expression: &str) -> Result<Regex, TemplateError> {

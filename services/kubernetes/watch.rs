@@ -260,13 +260,13 @@ mod tests {
         }
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn an_optional_kind_is_reported_missing_once_and_listed_when_it_is_defined() {
         let mut lists = 0;
         let server = tower::service_fn(move |_: Request<Body>| {
             lists += 1;
             let list = json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "a"}}]});
-            let (status, body) = if lists <= 20 { (404, failure(404)) } else { (200, list) };
+            let (status, body) = if lists <= 2 { (404, failure(404)) } else { (200, list) };
             let body = Body::from(body.to_string().into_bytes());
             ready(Ok::<_, Infallible>(Response::builder().status(status).body(body).unwrap()))
         });

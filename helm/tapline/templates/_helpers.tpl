@@ -95,11 +95,22 @@ http://{{ .Release.Name }}-router.{{ .Release.Namespace }}:{{ .Values.router.ser
 {{- join "," $pairs }}
 {{- end }}
 
+{{/* dynamic or cluster, or nothing in static mode. */}}
+{{- define "tapline.tenancy" -}}
+{{- $mode := (.Values.tenancy).mode | default "static" }}
+{{- ternary "" $mode (eq $mode "static") }}
+{{- end }}
+
+{{/* Not empty if no namespace but those of namespaces.list can be served. */}}
+{{- define "tapline.isConfined" -}}
+{{- if and .Values.namespaces.list (not (include "tapline.tenancy" .)) }}true{{ end }}
+{{- end }}
+
 {{/* The namespaces known to hold function pods, as a JSON list. */}}
 {{- define "tapline.podNamespaces" -}}
 {{- $names := .Values.namespaces.list }}
 {{- $moved := .Values.namespaces.functionNamespace }}
-{{- if and $moved (or (not $names) (has "default" $names)) }}
+{{- if and $moved (or (not (include "tapline.isConfined" .)) (has "default" $names)) }}
 {{- $names = append (without $names "default") $moved }}
 {{- end }}
 {{- $names | uniq | toJson }}

@@ -2,8 +2,11 @@
 {{- if and .Values.namespaces.list .Values.namespaces.selector }}
 {{- fail "set namespaces.list or namespaces.selector, not both" }}
 {{- end }}
+{{- if and .Values.namespaces.selector (include "tapline.tenancy" .) }}
+{{- fail "namespaces.selector needs a tenancy.mode of static" }}
+{{- end }}
 {{- range .Values.namespaces.shared }}
-{{- if and $.Values.namespaces.list (not (has . $.Values.namespaces.list)) }}
+{{- if and (include "tapline.isConfined" $) (not (has . $.Values.namespaces.list)) }}
 {{- fail (printf "namespaces.shared names %s, which is not in namespaces.list" .) }}
 {{- end }}
 {{- end }}
@@ -33,6 +36,9 @@
 {{- end }}
 {{- if $.Values.ingresses.enabled }}
 {{- fail "router.tls.enabled can't go with ingresses.enabled: those Ingresses send plain HTTP to the router" }}
+{{- end }}
+{{- if ($.Values.gatewayAPI).enabled }}
+{{- fail "router.tls.enabled can't go with gatewayAPI.enabled: those HTTPRoutes send plain HTTP to the router" }}
 {{- end }}
 {{- if $.Values.takeOver.enabled }}
 {{- fail "router.tls.enabled can't go with takeOver.enabled: the callers of Fission's Service send plain HTTP" }}

@@ -2,6 +2,7 @@
 {{- $tls := ne .Values.tls.source "none" }}
 {{- $fissionApi := .Values.executor.fissionApi.enabled }}
 {{- $pods := .Values.pods }}
+{{- $gateway := .Values.gatewayAPI | default dict }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -46,6 +47,9 @@ spec:
             {{- with .Values.namespaces.selector }}
             - {{ print "--namespace-selector=" . | quote }}
             {{- end }}
+            {{- with include "tapline.tenancy" . }}
+            - --tenancy={{ . }}
+            {{- end }}
             {{- with .Values.namespaces.functionNamespace }}
             - --function-namespace={{ . }}
             {{- end }}
@@ -82,6 +86,21 @@ spec:
             - --ingress-service={{ .Release.Name }}-router:{{ .Values.router.service.port }}
             - {{ print "--ingress-annotations=" (join "," .Values.ingresses.annotations) | quote }}
             - {{ print "--ingress-tls-secrets=" (join "," .Values.ingresses.tlsSecrets) | quote }}
+            {{- end }}
+            {{- if $gateway.enabled }}
+            - --gateway-api
+            {{- if not .Values.ingresses.enabled }}
+            - --ingress-service={{ .Release.Name }}-router:{{ .Values.router.service.port }}
+            {{- end }}
+            {{- with $gateway.defaultParentRef }}
+            - --gateway-default-parent={{ . }}
+            {{- end }}
+            {{- range $name, $globs := pick $gateway "parents" "annotations" }}
+            - {{ printf "--gateway-%s=%s" $name (join "," $globs) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if and (or .Values.ingresses.enabled $gateway.enabled) .Values.router.internal.enabled (not .Values.router.fallback) }}
+            - --allow-root-routes
             {{- end }}
             {{- with .Values.executor.maxNamespacePods }}
             - {{ print "--max-namespace-pods=" . | quote }}

@@ -25,7 +25,7 @@ Function and builder pods can be given that label too, but can't drop the labels
 {{- define "tapline.connectors" -}}
 {{- $names := .Values.networkPolicy.connectorNamespaces }}
 {{- /* With a fallback, the triggers of namespaces that Tapline doesn't serve call it too. */}}
-{{- if not (or $names .Values.router.internalFallback) }}
+{{- if not (or $names .Values.router.internalFallback (include "tapline.tenancy" .)) }}
 {{- $names = .Values.namespaces.list }}
 {{- end -}}
 - namespaceSelector:

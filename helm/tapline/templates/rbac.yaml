@@ -21,6 +21,15 @@
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list, watch]
+{{- if include "tapline.tenancy" . }}
+- apiGroups: [fission.io]
+  resources: [fissiontenants]
+  verbs: [list, watch]
+# Conditions, and on a FissionTenant itself only to remove Fission's finalizer.
+- apiGroups: [fission.io]
+  resources: [fissiontenants, fissiontenants/status]
+  verbs: [patch]
+{{- end }}
 {{- end }}
 
 {{- define "tapline.rules.pods" }}
@@ -83,6 +92,11 @@
   resources: [ingresses]
   verbs: [list, watch, create, patch, delete]
 {{- end }}
+{{- if (.Values.gatewayAPI).enabled }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes]
+  verbs: [list, watch, create, patch, delete]
+{{- end }}
 {{- end }}
 
 {{- /* Takes (list $ RULES NAMESPACE). An empty namespace means the whole cluster. */}}
@@ -115,7 +129,7 @@ subjects:
 
 {{- include "tapline.grant" (list $ "state" .Release.Namespace) }}
 {{- with .Values.namespaces }}
-{{- if .list }}
+{{- if include "tapline.isConfined" $ }}
 {{- range .list }}
 {{- include "tapline.grant" (list $ "catalog" .) }}
 {{- end }}
@@ -125,7 +139,7 @@ subjects:
 {{- else }}
 {{- include "tapline.grant" (list $ "catalog" "") }}
 {{- include "tapline.grant" (list $ "pods" "") }}
-{{- if .selector }}
+{{- if or .selector (include "tapline.tenancy" $) }}
 {{- include "tapline.grant" (list $ "namespaces" "") }}
 {{- end }}
 {{- end }}

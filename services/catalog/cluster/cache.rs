@@ -12,6 +12,7 @@ use super::{
     load_request::LoadRequest,
     source::{Source, sources, sources_in},
     stored::{StoredChanges, StoredMetadata, StoredObject},
+    tenants::Tenants,
     updates::{Observation, ParsedObject, Update},
 };
 use crate::{
@@ -56,8 +57,9 @@ pub(super) struct Cache {
     namespaces: Namespaces,
     /// The namespaces whose Environments any function may use.
     shared: BTreeSet<Namespace>,
-    /// The namespaces that match the selector, if there is one.
+    /// The namespaces that match the selector, or that `tenants` selects.
     matching: BTreeSet<Namespace>,
+    tenants: Tenants,
     /// The sources that have never been listed, and those of them that were forbidden.
     unlisted: HashSet<Source>,
     forbidden: HashSet<Source>,
@@ -72,7 +74,12 @@ pub(super) struct Cache {
 
 impl Cache {
     pub fn new(scope: &Scope) -> Self {
+        let tenants = match &scope.namespaces {
+            Namespaces::Tenants(tenancy) => Tenants::new(tenancy.clone()),
+            _ => Tenants::default(),
+        };
         Self {
+            tenants,
             namespaces: scope.namespaces.clone(),
             shared: scope.shared.clone(),
             unlisted: sources(&scope.namespaces).into_iter().collect(),
@@ -93,7 +100,7 @@ impl Cache {
     pub fn unlisted(&self) -> BTreeSet<Namespace> {
         let namespace = |source: &Source| match source {
             Source::Objects(_, namespace) => namespace.clone(),
-            Source::Namespaces(_) => None,
+            Source::Namespaces(_) | Source::NamespaceLabels | Source::Tenants => None,
         };
         self.unlisted.iter().filter_map(namespace).collect()
     }
@@ -111,6 +118,7 @@ impl Cache {
 
     pub fn take_stored_changes(&mut self, unlisted: &BTreeSet<Namespace>) -> StoredChanges {
         let mut changes = StoredChanges { unlisted: unlisted.clone(), ..StoredChanges::default() };
+        changes.tenants = self.tenants.take_stored_changes();
         for id in mem::take(&mut self.changed) {
             if id.kind == Kind::Function {
                 let stored = self.stored(&id, self.store.functions.get(&id.key));
@@ -183,16 +191,24 @@ impl Cache {
                 }
             }
         }
+        // This waits until a whole list has been observed, so that a namespace is not dropped halfway through.
+        for (namespace, is_selected) in self.tenants.take_selection() {
+            self.select(&namespace, is_selected);
+        }
     }
 
     /// The objects that a source had and its new list lacks. They were deleted while the watch was down.
     fn missed_deletions(&self, source: &Source, listed: &[Observation]) -> Vec<Observation> {
+        if matches!(source, Source::NamespaceLabels | Source::Tenants) {
+            return self.tenants.deletions(source).into_iter().map(Observation::Tenancy).collect();
+        }
         let mut ids = HashSet::new();
         let mut namespaces = HashSet::new();
         for observation in listed {
             match observation {
                 Observation::Object { id, .. } => ids.insert(id),
                 Observation::Namespace { name, .. } => namespaces.insert(name),
+                Observation::Tenancy(_) => continue,
             };
         }
         let Source::Objects(kind, only) = source else {
@@ -213,17 +229,20 @@ impl Cache {
                 self.sync_namespace(&id.key.namespace);
                 self.set_record(id, record);
             }
-            Observation::Namespace { name, is_selected } => {
-                if is_selected && self.matching.insert(name.clone()) {
-                    info!("the namespace {name} matches the selector");
-                    self.mark_namespace_changed(&name);
-                } else if !is_selected && self.matching.remove(&name) {
-                    info!("the namespace {name} no longer matches the selector");
-                    self.mark_namespace_changed(&name);
-                }
-                self.sync_namespace(&name);
-            }
+            Observation::Namespace { name, is_selected } => self.select(&name, is_selected),
+            Observation::Tenancy(observation) => self.tenants.observe(observation),
         }
+    }
+
+    fn select(&mut self, namespace: &Namespace, is_selected: bool) {
+        if is_selected && self.matching.insert(namespace.clone()) {
+            info!("the namespace {namespace} is selected");
+            self.mark_namespace_changed(namespace);
+        } else if !is_selected && self.matching.remove(namespace) {
+            info!("the namespace {namespace} is no longer selected");
+            self.mark_namespace_changed(namespace);
+        }
+        self.sync_namespace(namespace);
     }
 
     fn set_record(&mut self, id: Id, record: Option<Arc<StoredMetadata>>) {
@@ -287,7 +306,7 @@ impl Cache {
         let is_listed = |namespace| sources_in(namespace).all(|source| !self.unlisted.contains(&source));
         match &self.namespaces {
             Namespaces::All => is_listed(None),
-            Namespaces::Matching(_) => is_listed(None) && self.matching.contains(namespace),
+            Namespaces::Matching(_) | Namespaces::Tenants(_) => is_listed(None) && self.matching.contains(namespace),
             Namespaces::Listed(_) => is_listed(Some(namespace)),
         }
     }

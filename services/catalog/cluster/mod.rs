@@ -11,6 +11,7 @@ mod load_request;
 mod publisher;
 mod source;
 mod stored;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod updates;
@@ -30,7 +31,8 @@ pub(crate) use self::{
     check::check_cluster,
     literal::{LiteralError, read_literal},
     load_request::{LOAD_REQUEST, LOAD_RESULT, LoadRequest, LoadResult, ObjectVersion},
-    stored::{Condition, IngressConfig, StoredChanges, StoredMetadata, StoredObject},
+    stored::{Condition, IngressConfig, StoredChanges, StoredMetadata, StoredObject, TenantState},
+    tenants::tenant_namespaces,
 };
 use super::{Change, Scope};
 use crate::supervisor;

@@ -30,6 +30,9 @@ pub(super) enum Source {
     Objects(Kind, Option<Namespace>),
     /// The namespaces that match a selector.
     Namespaces(String),
+    /// All namespaces, for the label with which they opt in or out.
+    NamespaceLabels,
+    Tenants,
 }
 
 impl fmt::Display for Source {
@@ -38,6 +41,8 @@ impl fmt::Display for Source {
             Self::Objects(kind, Some(namespace)) => write!(f, "{}s in the namespace {namespace}", kind.name()),
             Self::Objects(kind, None) => write!(f, "{}s in all namespaces", kind.name()),
             Self::Namespaces(selector) => write!(f, "the namespaces that match {selector:?}"),
+            Self::NamespaceLabels => f.write_str("namespaces"),
+            Self::Tenants => f.write_str("FissionTenants"),
         }
     }
 }
@@ -47,6 +52,7 @@ pub(super) fn sources(namespaces: &Namespaces) -> Vec<Source> {
     match namespaces {
         Namespaces::All => sources_in(None).collect(),
         Namespaces::Matching(selector) => sources_in(None).chain([Source::Namespaces(selector.clone())]).collect(),
+        Namespaces::Tenants(_) => sources_in(None).chain([Source::NamespaceLabels, Source::Tenants]).collect(),
         Namespaces::Listed(listed) => listed.iter().flat_map(|namespace| sources_in(Some(namespace))).collect(),
     }
 }
@@ -63,14 +69,15 @@ impl Source {
 
     /// Whether a cluster may lack the kind's definition, as one with an older Fission's CRDs does.
     pub fn is_optional(&self) -> bool {
-        false
+        *self == Self::Tenants
     }
 
     pub fn api<const METADATA_ONLY: bool>(&self, client: &Client) -> Api<Document<METADATA_ONLY>> {
         let (group, kind, namespace) = match self {
             Self::Objects(kind @ (Kind::Secret | Kind::ConfigMap), namespace) => ("", kind.name(), namespace),
             Self::Objects(kind, namespace) => ("fission.io", kind.name(), namespace),
-            Self::Namespaces(_) => ("", "Namespace", &None),
+            Self::Namespaces(_) | Self::NamespaceLabels => ("", "Namespace", &None),
+            Self::Tenants => ("fission.io", "FissionTenant", &None),
         };
         api::dynamic(client, group, kind, namespace.as_ref())
     }
@@ -79,7 +86,7 @@ impl Source {
         let config = Config::default().page_size(PAGE_SIZE);
         match self {
             Self::Objects(Kind::Secret, _) => config.fields(SECRET_SELECTOR),
-            Self::Objects(..) => config,
+            Self::Objects(..) | Self::NamespaceLabels | Self::Tenants => config,
             Self::Namespaces(selector) => config.labels(selector),
         }
     }

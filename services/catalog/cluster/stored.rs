@@ -12,7 +12,7 @@ use super::load_request::LoadRequest;
 use crate::{
     catalog::{
         Function,
-        objects::{Field, FieldError, Id, Kind, Parsed, Version},
+        objects::{Field, FieldError, Id, Kind, Parsed, RouteConfig, Version},
     },
     contract::{Generation, Key, Namespace, ResourceVersion, Revision, Trigger, Uid},
 };
@@ -23,6 +23,8 @@ pub(crate) struct StoredChanges {
     /// `None` for an object that is gone, or whose namespace is not served.
     pub functions: Vec<(Key, Option<StoredObject<Function>>)>,
     pub triggers: Vec<(Key, Option<StoredObject<Trigger>>)>,
+    /// Each key has the tenant's name, and the namespace that it selects.
+    pub tenants: Vec<(Key, Option<StoredObject<TenantState>>)>,
     /// The namespaces that could not be read, so an object may exist there although it was not reported.
     pub unlisted: BTreeSet<Namespace>,
     /// Those of `functions` whose load request can be answered now, with the revision to load or why there is none.
@@ -37,6 +39,14 @@ pub(crate) struct StoredObject<T> {
     pub problem: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TenantState {
+    Onboarded,
+    NamespaceNotFound,
+    /// The tenant was made automatically, and its namespace has since opted out.
+    NamespaceDisabled,
+}
+
 /// The parts of an object that do not bear on how it is served.
 pub(crate) struct StoredMetadata {
     pub key: Key,
@@ -46,8 +56,9 @@ pub(crate) struct StoredMetadata {
     pub deleted_at: Option<jiff::Timestamp>,
     pub finalizers: Vec<String>,
     pub conditions: Vec<Condition>,
-    /// Set for a trigger that has `createingress`.
+    /// Set for a trigger that has `createingress`. A `routeConfig` overrides it.
     pub ingress: Option<Result<IngressConfig, FieldError>>,
+    pub route_config: Option<Box<Result<RouteConfig, FieldError>>>,
     /// A Function's request that has not been answered.
     pub load_request: Option<LoadRequest>,
 }
@@ -76,9 +87,13 @@ impl StoredMetadata {
         if !matches!(id.kind, Kind::Function | Kind::Trigger) {
             return None;
         }
+        Some(Arc::new(Self::of(id.key.clone(), version, document)))
+    }
+
+    pub(super) fn of(key: Key, version: &Version, document: &Value) -> Self {
         let metadata = &document["metadata"];
-        Some(Arc::new(Self {
-            key: id.key.clone(),
+        Self {
+            key,
             uid: version.uid.clone(),
             resource_version: version.resource_version.clone(),
             generation: version.generation,
@@ -86,8 +101,9 @@ impl StoredMetadata {
             finalizers: Vec::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             conditions: Vec::deserialize(&document["status"]["conditions"]).unwrap_or_default(),
             ingress: ingress(&Field::root(document)).transpose(),
+            route_config: RouteConfig::read(document).map(Box::new),
             load_request: LoadRequest::of(document),
-        }))
+        }
     }
 }
 

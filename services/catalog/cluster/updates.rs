@@ -7,7 +7,7 @@ use kube::Client;
 use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{document::Document, literal, source::Source, stored::StoredMetadata};
+use super::{document::Document, literal, source::Source, stored::StoredMetadata, tenants::TenancyObservation};
 use crate::{
     catalog::{
         Scope,
@@ -43,6 +43,7 @@ pub(super) enum Observation {
         name: Namespace,
         is_selected: bool,
     },
+    Tenancy(TenancyObservation),
 }
 
 pub(super) struct ParsedObject {
@@ -55,7 +56,7 @@ pub(super) struct ParsedObject {
 impl Observation {
     /// Returns `None` for a document with no usable name or version, which an API server never sends.
     pub fn of(source: &Source, document: &Value, scope: &Scope) -> Option<Self> {
-        let &Source::Objects(kind, _) = source else { return Self::of_namespace(document, true) };
+        let &Source::Objects(kind, _) = source else { return Self::of_selection(source, document, true) };
         let id = Id::read(kind, document).ok()?;
         let version = Version::read(kind, document).ok()?;
         let record = StoredMetadata::read(&id, &version, document);
@@ -90,12 +91,17 @@ impl Observation {
     fn of_deleted(source: &Source, document: &Value) -> Option<Self> {
         match source {
             Source::Objects(kind, _) => Id::read(*kind, document).ok().map(Self::deleted),
-            Source::Namespaces(_) => Self::of_namespace(document, false),
+            _ => Self::of_selection(source, document, false),
         }
     }
 
-    fn of_namespace(document: &Value, is_selected: bool) -> Option<Self> {
-        Some(Self::Namespace { name: Namespace::new(document["metadata"]["name"].as_str()?).ok()?, is_selected })
+    /// For a source that says which namespaces are served.
+    fn of_selection(source: &Source, document: &Value, exists: bool) -> Option<Self> {
+        let Source::Namespaces(_) = source else {
+            return TenancyObservation::of(source, document, exists).map(Self::Tenancy);
+        };
+        let name = Namespace::new(document["metadata"]["name"].as_str()?).ok()?;
+        Some(Self::Namespace { name, is_selected: exists })
     }
 }
 
@@ -129,10 +135,14 @@ pub(super) async fn watch<const METADATA_ONLY: bool>(source: Source, watches: Wa
     } else {
         kubernetes::watch_with_list_limit(api, source.config(), source.to_string(), lists, parse)
     };
+    let mut has_listed = false;
     while let Some(event) = events.next().await {
+        has_listed |= matches!(event, WatchEvent::Listed(_));
         let update = match event {
             WatchEvent::ListStarted => None,
             WatchEvent::Listed(all) => Some(Update::Listed(source.clone(), all)),
+            // Each object is reported as deleted before its definition goes, so a stray 404 need not drop them all.
+            WatchEvent::Missing if has_listed => None,
             WatchEvent::Missing => Some(Update::Listed(source.clone(), Vec::new())),
             WatchEvent::Applied(observation) => Some(Update::Changed(observation)),
             WatchEvent::Deleted(document) => Observation::of_deleted(&source, &document.body).map(Update::Changed),

@@ -17,12 +17,12 @@ use super::{
 use crate::catalog::{
     Problem, Severity,
     digest::Digest,
-    objects::{Field, FieldError, Id, Kind, Object, Package, Parsed, unsupported},
+    objects::{Field, FieldError, Id, Kind, Object, Package, Parsed, check_route_config, other_features, unsupported},
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
 const CLUSTER_KINDS: [&str; 4] = ["TimeTrigger", "KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
-const UNIMPLEMENTED_KINDS: [&str; 5] = ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"];
+const UNIMPLEMENTED_KINDS: [&str; 2] = ["FunctionAlias", "FunctionVersion"];
 
 pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
 
@@ -147,7 +147,13 @@ impl SpecFile {
             self.add_problem(Problem::new(Severity::Warning, &**file, Some(raw.line), message));
         }
         match Declaration::parse(&id, document, file, raw.line) {
-            Ok(declaration) => self.declarations.push(Arc::new(declaration)),
+            Ok(declaration) => {
+                // The trigger is served all the same, as it is in a cluster.
+                if let Object::Trigger(trigger) = &declaration.object {
+                    self.problems.extend(check_route_config(document, trigger).err().map(|error| invalid(&id, error)));
+                }
+                self.declarations.push(Arc::new(declaration));
+            }
             Err(error) if kind == Kind::Trigger => {
                 // A trigger with an unimplemented field loses its old version, which would go on calling other code.
                 if !error.is_unimplemented {
@@ -179,7 +185,13 @@ fn skipped(root: &Field, kind: &str) -> (Severity, String) {
     let subject = key.map_or_else(|_| kind.to_owned(), |key| format!("{kind} {key}"));
     let api_version = root.get("apiVersion").and_then(|field| field.text()).unwrap_or_default();
     let is_among = |kinds: &[&str]| kinds.iter().any(|known| known.eq_ignore_ascii_case(kind));
-    if api_version.starts_with("fission.io/") && is_among(&UNIMPLEMENTED_KINDS) {
+    let features = other_features(kind, root.value());
+    if api_version.starts_with("fission.io/") && !features.is_empty() {
+        (Severity::Warning, format!("{subject}: skipped: {}", features.join("; ")))
+    } else if api_version.starts_with("fission.io/") && is_among(&["FissionTenant"]) {
+        let name = root.get("metadata.name").and_then(|name| name.text()).unwrap_or_default();
+        (Severity::Warning, format!("{kind} {name}: skipped: every namespace of a spec folder is served"))
+    } else if api_version.starts_with("fission.io/") && is_among(&UNIMPLEMENTED_KINDS) {
         (Severity::Warning, format!("{subject}: skipped: this kind is not implemented"))
     } else if api_version.starts_with("fission.io/") && !is_among(&CLUSTER_KINDS) {
         (Severity::Error, format!("{subject}: Fission has no such kind"))

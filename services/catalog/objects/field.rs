@@ -27,6 +27,12 @@ pub(crate) struct FieldError {
     pub is_unimplemented: bool,
 }
 
+impl FieldError {
+    pub(super) fn new(field: &str, problem: impl ToString) -> Self {
+        Self { field: field.to_owned(), problem: problem.to_string(), is_unimplemented: false }
+    }
+}
+
 pub(in crate::catalog) type Parsed<T> = Result<T, FieldError>;
 
 /// A value in a document, with its path. Absent, `null` and `""` all mean that it is not set.
@@ -201,4 +207,16 @@ pub(super) fn is_file_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         && name != "."
         && !name.starts_with("..")
+}
+
+/// Go writes an unset field as its type's zero. In a spec folder every scalar is read as text.
+pub(super) fn is_nonzero(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !(text.is_empty() || text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0)),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(map) => map.values().any(is_nonzero),
+    }
 }

@@ -3,12 +3,15 @@
 mod cors;
 mod data;
 mod environment;
+mod exposed_path;
 mod field;
 mod function;
 mod mounts;
 mod oci;
+mod other_features;
 mod package;
 mod pod_policy;
+mod route_config;
 mod sticky;
 #[cfg(test)]
 mod tests;
@@ -27,13 +30,17 @@ pub(super) use self::{
     field::{Field, Parsed},
     function::FunctionSpec,
     mounts::DataReference,
+    other_features::{OTHER_FEATURE_KINDS, other_features},
     package::{Content, Package, UploadSpec},
+    route_config::check_route_config,
     unsupported::unsupported,
     variables::{EnvFrom, MAX_FUNCTION_VARIABLES, VariableSource, VariablesSpec, is_reserved},
 };
 pub(crate) use self::{
+    exposed_path::PathMatch,
     field::{FieldError, METHODS},
     package::FAILED_BUILD,
+    route_config::{Exposure, ParentRef, RouteConfig, RouteProvider, is_dns_name},
     trigger::MAX_PATH_BYTES,
 };
 use super::{Scaling, Scope};

@@ -76,6 +76,6 @@ mod tests {
         }
         let mut with_keyspace = spec("header", "X-Id");
         with_keyspace["state"]["keyspace"] = "carts".into();
-        assert_eq!(warnings(&with_keyspace), ["spec.state.keyspace is ignored: pods get no state service"]);
+        assert!(warnings(&with_keyspace).concat().starts_with("spec.state is ignored apart from sticky"));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Field, Kind, pod_policy::parse_provisioned, sticky};
+use super::{Field, Kind, field::is_nonzero, other_features, pod_policy::parse_provisioned, route_config, sticky};
 
 /// The fields that any Fission since v1.22 knows, by the path of their mapping or list. Fields inside Kubernetes' own
 /// types are not checked, because those are passed on whole.
@@ -54,6 +54,8 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Trigger, "spec.functionref", "alias functionweights name type version"),
     (Kind::Trigger, "spec.ingressconfig", "annotations host path tls"),
     (Kind::Trigger, "spec.routeConfig", "annotations gateway hostnames path provider tls"),
+    (Kind::Trigger, "spec.routeConfig.gateway", "parentRefs"),
+    (Kind::Trigger, "spec.routeConfig.gateway.parentRefs", "name namespace port sectionName"),
     (Kind::Trigger, "spec.corsConfig", "allowCredentials allowHeaders allowMethods allowOrigins exposeHeaders maxAge"),
 ];
 /// The most unknown fields that are named for one mapping, and the most characters of each name.
@@ -76,12 +78,8 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             let is_pooled = matches!(executor.as_str(), "" | "poolmgr");
             let strategy = "spec.InvokeStrategy.StrategyType";
             note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
-            note("spec.tool", true, "is ignored: only Fission's MCP server offers a function as a tool");
             note("spec.invocation", true, "is ignored: every call is synchronous");
             note("spec.provisionedConcurrency", !is_pooled, "is ignored: only a poolmgr function has it; see MinScale");
-            for name in ["backend", "defaultTTL", "keyspace", "maxKeys", "maxValueBytes"] {
-                note(&format!("spec.state.{name}"), true, "is ignored: pods get no state service");
-            }
             if let Some(why) = root.get("spec").ok().and_then(|spec| sticky::why_ignored(&spec)) {
                 note("spec.state.sticky", true, &format!("is ignored: {why}"));
             }
@@ -98,17 +96,10 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             note(sharing, text(sharing) != "single", "is served as single: each function has its own pods");
             note("spec.runtime.podspec.ephemeralContainers", true, "is ignored: no pod can be created with them");
         }
-        Kind::Trigger => {
-            let outcome = "is not supported: the trigger is served, but no HTTPRoute or Ingress is made for it";
-            note("spec.routeConfig", true, outcome);
-        }
+        Kind::Trigger => found.extend(route_config::ignored(document).unwrap_or_default()),
         Kind::Package | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
-    // In Fission, even an empty mapping asks for the state service.
-    let is_empty_mapping = |field: Field| field.value().is_object() && !is_nonzero(field.value());
-    if kind == Kind::Function && root.get("spec.state").is_ok_and(is_empty_mapping) {
-        found.push("spec.state is ignored: pods get no state service".to_owned());
-    }
+    found.extend(other_features(kind.name(), document));
     if kind == Kind::Function
         && let Err(error) = parse_provisioned(&root)
     {
@@ -127,16 +118,4 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
         }));
     }
     found
-}
-
-/// Go writes an unset field as its type's zero. In a spec folder every scalar is read as text.
-fn is_nonzero(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(flag) => *flag,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !(text.is_empty() || text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0)),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(map) => map.values().any(is_nonzero),
-    }
 }

@@ -7,7 +7,11 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use crate::kubernetes::Installation;
+use crate::{
+    catalog::{Tenancy, tenant_namespaces},
+    contract,
+    kubernetes::Installation,
+};
 
 /// The Deployment of the installation's executor, if it has replicas and serves `namespace`, or any if that is `None`.
 pub(super) async fn find(
@@ -22,7 +26,7 @@ pub(super) async fn find(
         let containers = spec.and_then(|spec| spec.template.spec.as_ref()).into_iter().flat_map(|pod| &pod.containers);
         let executors: Vec<_> = containers.filter(|it| is_executor(it, &installation.instance)).collect();
         for executor in executors {
-            if serves(client, executor, namespace).await? {
+            if serves(client, installation, executor, namespace).await? {
                 return Ok(Some(format!("Deployment {own_namespace}/{}", deployment.name_any())));
             }
         }
@@ -51,10 +55,25 @@ fn setting<'a>(container: &'a Container, name: &str) -> Option<&'a str> {
         .or_else(|| container.env.iter().flatten().find(|it| it.name == variable)?.value.as_deref())
 }
 
-async fn serves(client: &Client, executor: &Container, namespace: Option<&str>) -> anyhow::Result<bool> {
+async fn serves(
+    client: &Client,
+    installation: &Installation,
+    executor: &Container,
+    namespace: Option<&str>,
+) -> anyhow::Result<bool> {
     let Some(namespace) = namespace else { return Ok(true) };
-    if let Some(listed) = setting(executor, "namespaces") {
-        return Ok(listed.split(',').any(|each| each.trim() == namespace));
+    let listed = setting(executor, "namespaces");
+    if listed.is_some_and(|listed| listed.split(',').any(|each| each.trim() == namespace)) {
+        return Ok(true);
+    }
+    if let Some(mode @ ("dynamic" | "cluster")) = setting(executor, "tenancy") {
+        let fission = contract::Namespace::new(setting(executor, "fission-namespace").unwrap_or("fission"))?;
+        let tenancy = Tenancy { is_cluster_mode: mode == "cluster", ..Tenancy::default() };
+        let tenancy = tenancy.with_system_namespaces([installation.namespace.clone(), fission]);
+        return Ok(tenant_namespaces(client, &tenancy).await?.iter().any(|each| each.as_str() == namespace));
+    }
+    if listed.is_some() {
+        return Ok(false);
     }
     let Some(selector) = setting(executor, "namespace-selector") else { return Ok(true) };
     let selection = ListParams::default().labels(selector).fields(&format!("metadata.name={namespace}"));

@@ -1,6 +1,6 @@
 //! Finds and deletes the objects that carry an installation's labels.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Once, time::Duration};
 
 use anyhow::Context;
 use k8s_openapi::api::{
@@ -12,17 +12,26 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, PartialObjectMeta, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, PartialObjectMeta,
+        Preconditions,
+    },
 };
 
-use crate::kubernetes::{
-    Installation, api,
-    labels::{MANAGED, label},
+use crate::{
+    catalog::RouteProvider,
+    kubernetes::{
+        Installation, api,
+        labels::{MANAGED, label},
+    },
 };
 
 const PAGE_SIZE: u32 = 500;
 /// The labels that say for whom an object was made, the most specific first. It may be in another namespace.
 const OWNERS: [&str; 3] = ["triggerNamespace", "functionNamespace", "environmentNamespace"];
+
+/// The objects are listed again and again until all are gone.
+static FORBIDDEN_WARNING: Once = Once::new();
 
 pub(super) struct OwnedObject {
     resource: ApiResource,
@@ -31,7 +40,9 @@ pub(super) struct OwnedObject {
 
 /// Owners come before the objects that they would recreate, such as a Deployment before its pods.
 pub(super) async fn find(client: &Client, installation: &Installation) -> anyhow::Result<Vec<OwnedObject>> {
+    let (group, http_route) = RouteProvider::Gateway.group_and_kind();
     let kinds = [
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", http_route)),
         ApiResource::erase::<Ingress>(&()),
         ApiResource::erase::<HorizontalPodAutoscaler>(&()),
         ApiResource::erase::<Deployment>(&()),
@@ -49,7 +60,14 @@ pub(super) async fn find(client: &Client, installation: &Installation) -> anyhow
         let keep =
             |it: PartialObjectMeta<_>| found.push(OwnedObject { resource: resource.clone(), metadata: it.metadata });
         let listed = api::list_paged(&api, params, super::CALL_TIMEOUT, keep).await;
-        listed.with_context(|| format!("cannot list {} in all namespaces", resource.plural))?;
+        match listed {
+            // A cluster need not have the Gateway API, and then a role need not name it.
+            Err(error) if resource.kind == http_route && error.code() == Some(api::NOT_FOUND) => {}
+            Err(error) if resource.kind == http_route && error.code() == Some(api::FORBIDDEN) => {
+                FORBIDDEN_WARNING.call_once(|| eprintln!("warning: any HTTPRoutes are left: {error}"));
+            }
+            listed => listed.with_context(|| format!("cannot list {} in all namespaces", resource.plural))?,
+        }
     }
     Ok(found)
 }

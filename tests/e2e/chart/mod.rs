@@ -91,6 +91,17 @@ async fn the_internal_port_is_either_signed_or_closed_to_other_namespaces() {
 
 #[tokio::test]
 #[ignore = "needs helm"]
+async fn http_routes_need_rights_only_in_the_releases_namespace() {
+    let gateway = json!({"enabled": true, "defaultParentRef": "edge/public", "parents": []});
+    let chart = render(json!({"gatewayAPI": gateway, "router": {"internal": {"enabled": true}}})).await;
+    chart.assert_args("executor", &["--gateway-default-parent=edge/public", "--gateway-parents="]);
+    chart.assert_args("executor", &["--ingress-service=tap-router:80", "--allow-root-routes"]);
+    assert_eq!(chart.allowed("create", "httproutes"), ["home"].into());
+    assert_eq!(chart.allowed("list", "fissiontenants"), [].into());
+}
+
+#[tokio::test]
+#[ignore = "needs helm"]
 async fn bad_values_are_refused_by_name() {
     for (values, complaint) in [
         (json!({"router": {"replica": 3}}), "replica"),
@@ -100,6 +111,12 @@ async fn bad_values_are_refused_by_name() {
         (json!({"namespaces": {"list": ["a,b"]}}), "list"),
         (json!({"namespaces": {"list": ["a"], "selector": "b=c"}}), "not both"),
         (json!({"namespaces": {"list": ["a"], "shared": ["b"]}}), "not in namespaces.list"),
+        (json!({"namespaces": {"selector": "b=c"}, "tenancy": {"mode": "dynamic"}}), "tenancy.mode of static"),
+        (json!({"gatewayAPI": {"defaultParentRef": "a/b/c"}}), "defaultParentRef"),
+        (
+            json!({"gatewayAPI": {"enabled": true}, "router": {"tls": {"enabled": true, "secretName": "a"}}}),
+            "gatewayAPI",
+        ),
         (json!({"tls": {"source": "off"}}), "source"),
         (json!({"tls": {"source": "secrets", "secrets": {"executor": "e"}}}), "tls.secrets.router"),
         (json!({"router": {"autoscaling": {"enabled": true, "minReplicas": 11}}}), "minReplicas"),

@@ -78,11 +78,52 @@ async fn each_field_that_is_not_honoured_is_named_once() {
     let (folder, function) = valid_folder();
     let tool = json!({"description": "adds"});
     folder.apply(&function.clone().with("tool", tool).with("resources.limits.cpu", "1").with("retainPod", 1));
-    folder.route(&[Trigger::url("/f", &function).with("routeConfig", json!({"provider": "gateway"}))]);
+    folder.route(&[Trigger::url("/f", &function).with("routeConfig", json!({"provider": "gateway", "path": "/"}))]);
     let report = check(&folder.project()).await;
     assert_eq!(report.code, Some(0), "{report}");
     for field in ["spec.tool ", "spec.resources ", "spec.retainPod ", "spec.routeConfig"] {
         assert_eq!(report.stdout.matches(field).count(), 1, "{field}: {report}");
+    }
+}
+
+#[tokio::test]
+async fn an_invalid_route_config_is_an_error_but_its_trigger_is_served() {
+    let fixture = Fixture::new();
+    let function = Function::new("f");
+    fixture.specs.apply(&function);
+    let config = json!({"provider": "gateway", "tls": "cert"});
+    fixture.specs.route(&[Trigger::url("/f", &function).with("routeConfig", config)]);
+    assert_fails_naming(&fixture.specs.project(), "spec.routeConfig.tls is only for the provider ingress").await;
+    assert_eq!(fixture.run(&[]).await.call("/f").await.function, "f");
+}
+
+#[tokio::test]
+async fn each_object_that_needs_another_part_of_fission_is_named() {
+    let (folder, function) = valid_folder();
+    let topic = json!({"topic": {"messageQueueType": "statestore", "topic": "done"}});
+    folder.apply(&function.with("state", json!({})).with("invocation", json!({"onSuccess": topic})));
+    let object =
+        |kind, spec| json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+    let objects = [
+        object("Workflow", json!({})),
+        object("WorkflowRun", json!({})),
+        object("MessageQueueTrigger", json!({"messageQueueType": "statestore"})),
+        object("Environment", json!({"runtime": {"image": "python-env"}, "allowAccessToExternalNetwork": true})),
+        object("FissionTenant", json!({"namespace": "a"})),
+    ];
+    folder.write_objects("others", &objects);
+    let report = check(&folder.project()).await;
+    assert_eq!(report.code, Some(0), "{report}");
+    for named in [
+        "spec.state is ignored apart from sticky: Tapline has no state service",
+        "spec.invocation.onSuccess.topic is ignored: Tapline has no topics",
+        "Workflow default/a: skipped: Tapline runs no workflows",
+        "WorkflowRun default/a: skipped: Tapline runs no workflows",
+        "MessageQueueTrigger default/a: skipped: spec.messageQueueType is statestore",
+        "Environment default/a: spec.allowAccessToExternalNetwork is ignored: Tapline has no Istio mode",
+        "FissionTenant a: skipped: every namespace of a spec folder is served",
+    ] {
+        assert!(report.mentions(named), "expected {named:?}: {report}");
     }
 }
 

@@ -13,6 +13,26 @@ fn component(name: &str, variables: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "fission", "name": name}, "spec": spec})
 }
 
+/// Defines a kind of Fission's that may have any fields.
+async fn define(cluster: &TestCluster, kind: &str) {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.fission.io")},
+        "spec": {
+            "group": "fission.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    cluster.api.apply(&definition).await;
+    let is_served = |groups: &Value| groups["resources"].as_array().unwrap().iter().any(|it| it["kind"] == kind);
+    cluster.api.until("/apis/fission.io/v1", kind, is_served).await;
+}
+
 async fn versions(cluster: &TestCluster) -> String {
     let kinds = "functions,environments,packages,httptriggers,secrets";
     cluster
@@ -56,6 +76,17 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
 
     let unusual = json!({"ENABLE_ISTIO": "true", "POD_READY_TIMEOUT": "9s", "JWT_SIGNING_KEY": "hunter2"});
     cluster.api.apply(&component("executor", unusual)).await;
+    let newer = json!({"FISSION_TENANCY_MODE": "cluster", "GATEWAY_API_ENABLED": "true"});
+    cluster.api.apply(&component("router", newer)).await;
+    for kind in ["Workflow", "WorkflowRun", "MessageQueueTrigger"] {
+        define(&cluster, kind).await;
+        let metadata = json!({"namespace": "late", "name": "other"});
+        let spec = json!({"messageQueueType": "statestore"});
+        cluster
+            .api
+            .apply(&json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": metadata, "spec": spec}))
+            .await;
+    }
     let borrower = Function::new("borrower").namespace("late");
     let stored = cluster.apply(&borrower).await;
     cluster.api.patch(&path_of(&stored), json!({"spec": {"environment": {"namespace": "default"}}})).await;
@@ -73,6 +104,11 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
         "error: Deployment fission/executor: ENABLE_ISTIO is not supported",
         "warning: Deployment fission/executor: POD_READY_TIMEOUT has no effect",
         "warning: Deployment fission/executor: JWT_SIGNING_KEY is not carried over",
+        "warning: Deployment fission/router: FISSION_TENANCY_MODE is not carried over",
+        "warning: Deployment fission/router: GATEWAY_API_ENABLED is not carried over",
+        "warning: Workflow late/other: Tapline runs no workflows",
+        "warning: WorkflowRun late/other: Tapline runs no workflows",
+        "warning: MessageQueueTrigger late/other: spec.messageQueueType is statestore",
         "warning: Namespace late: is not watched by Fission's storagesvc; the archive pruner",
         "error: Function late/borrower: Environment default/probe is in another namespace",
         "warning: Environment late/probe: spec.allowedFunctionsPerContainer is served as single",
@@ -90,7 +126,24 @@ async fn it_lists_what_would_differ_and_changes_nothing() {
         let gateway = json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "edge"}]}});
         cluster.api.apply(&Trigger::url("/g/w", &sound).with("routeConfig", gateway).object("gateway")).await;
         expected.push("Package default/image: spec.deployment.oci.image is no valid name");
-        expected.push("warning: HTTPTrigger default/gateway: spec.routeConfig");
+        let astray = json!({"provider": "ingress", "path": "/elsewhere"});
+        cluster.api.apply(&Trigger::url("/i/n", &sound).with("routeConfig", astray).object("astray")).await;
+        let metadata = json!({"name": "moved"});
+        let spec = json!({"namespace": "late", "functionNamespace": "a", "builderNamespace": "b"});
+        let tenant =
+            json!({"apiVersion": "fission.io/v1", "kind": "FissionTenant", "metadata": metadata, "spec": spec});
+        cluster.api.apply(&tenant).await;
+        let report = cluster.tapline("check --cluster --tenancy dynamic").await;
+        assert!(report.mentions("late/borrower") && !report.mentions("default/orphan"), "{report}");
+        cluster.api.delete(&path_of(&tenant)).await;
+        for field in ["functionNamespace", "builderNamespace"] {
+            assert!(report.mentions(&format!("FissionTenant moved: spec.{field} is ignored")), "{report}");
+        }
+        expected.extend([
+            "warning: HTTPTrigger default/gateway: spec.routeConfig asks for an HTTPRoute, but the cluster lacks",
+            "warning: HTTPTrigger default/gateway: spec.routeConfig exposes only this trigger",
+            "error: HTTPTrigger default/astray: spec.routeConfig.path matches no request",
+        ]);
     }
 
     let before = versions(&cluster).await;
@@ -115,7 +168,10 @@ async fn the_executor_warns_of_an_ignored_field_once() {
     cluster.apply(&sized("early")).await;
     let mut executor = tapline();
     executor.args(["executor", "--grpc=0", "--metrics=0"]).env("KUBECONFIG", &cluster.control_plane.kubeconfig);
-    let mut executor = Process::spawn(&mut executor);
+    let mut executor =
+        Process::spawn(executor.env("FISSION_TENANCY_MODE", "Cluster").env("GATEWAY_API_ENABLED", "true"));
+    executor.until_logged("the namespace default is selected").await;
+    executor.until_logged("there are no HTTPRoute objects").await;
     let warning = "Function default/early: spec.resources is ignored";
     executor.until_logged(warning).await;
     cluster.apply(&sized("early").with("concurrency", 7)).await;

@@ -27,7 +27,7 @@ async fn only_absent_definitions_are_added_and_none_is_removed() {
     cluster.install(json!({})).await;
     assert_eq!(cluster.api.get(&format!("{DEFINITIONS}/functions.fission.io")).await["spec"], theirs["spec"]);
     let installed = identities(&cluster).await;
-    assert_eq!(installed.len(), 4);
+    assert_eq!(installed.len(), fs::read_dir(repository().join("helm/tapline/definitions")).unwrap().count());
 
     cluster.install(json!({})).await;
     cluster.helm(&["rollback", RELEASE, "1"]).await;

@@ -30,16 +30,6 @@ async fn has_conditions(cluster: &TestCluster) -> bool {
     definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"].is_object()
 }
 
-async fn until_condition(cluster: &TestCluster, object: &Value, kind: &str, status: &str, reason: &str) -> Value {
-    let holds = |stored: &Value| {
-        stored["status"]["conditions"].as_array().into_iter().flatten().any(|it| {
-            (it["type"] == kind && it["status"] == status && it["reason"] == reason)
-                && it["observedGeneration"] == stored["metadata"]["generation"]
-        })
-    };
-    cluster.api.until(&path_of(object), &format!("{kind} {status} for {reason}"), holds).await
-}
-
 fn status_writes(cluster: &TestCluster, resource: &str) -> usize {
     let is_one =
         |call: &&Value| call["objectRef"]["resource"] == resource && call["objectRef"]["subresource"] == "status";
@@ -55,7 +45,10 @@ async fn ingresses_follow_their_triggers() {
     let second = Function::new("f").namespace("team");
     let config = json!({"host": "a.test", "path": "/a", "tls": "a-cert", "annotations": {"kept": "1", "dropped": "2"}});
     cluster.api.apply(&exposed(&first, config)).await;
-    cluster.api.apply(&exposed(&second, json!({"host": "*", "path": "/b"}))).await;
+    let mut also_gateway = exposed(&second, json!({"host": "*", "path": "/b"}));
+    // That provider is off, so the older field counts.
+    also_gateway["spec"]["routeConfig"] = json!({"provider": "gateway", "gateway": {"parentRefs": [{"name": "a"}]}});
+    cluster.api.apply(&also_gateway).await;
     let tapline = cluster.install(json!({"ingresses": {"enabled": true}, "router": {"replicas": 1}})).await;
     let made = until_ingresses(&cluster, 2).await;
     let backend = json!({"service": {"name": "tapline-router", "port": {"number": 80}}});
@@ -112,10 +105,10 @@ async fn an_ingress_that_is_refused_is_reported_and_retried() {
         until_ingresses(&cluster, 0).await;
     }
     if has_conditions(&cluster).await {
-        until_condition(&cluster, &trigger, "Ready", "False", "InvalidIngressConfig").await;
+        cluster.until_condition(&trigger, "Ready", "False", "InvalidIngressConfig").await;
         cluster.api.apply(&exposed(&function, json!({"host": "a.test", "path": "/a//b", "tls": "Not_A_Name"}))).await;
-        until_condition(&cluster, &trigger, "Ready", "False", "InvalidIngressConfig").await;
-        until_condition(&cluster, &trigger, "RouteAdmitted", "True", "RouteAdmitted").await;
+        cluster.until_condition(&trigger, "Ready", "False", "InvalidIngressConfig").await;
+        cluster.until_condition(&trigger, "RouteAdmitted", "True", "RouteAdmitted").await;
     }
 }
 
@@ -141,26 +134,26 @@ async fn conditions_are_written_once_for_each_change() {
         assert_eq!((status_writes(&cluster, "functions"), status_writes(&cluster, "httptriggers")), (1, 1));
         return;
     }
-    until_condition(&cluster, &stored, "Ready", "True", "Available").await;
-    until_condition(&cluster, &older, "Ready", "True", "RouteAdmitted").await;
-    until_condition(&cluster, &newer, "RouteAdmitted", "False", "RouteConflict").await;
-    until_condition(&cluster, &orphan, "RouteAdmitted", "False", "FunctionNotFound").await;
+    cluster.until_condition(&stored, "Ready", "True", "Available").await;
+    cluster.until_condition(&older, "Ready", "True", "RouteAdmitted").await;
+    cluster.until_condition(&newer, "RouteAdmitted", "False", "RouteConflict").await;
+    cluster.until_condition(&orphan, "RouteAdmitted", "False", "FunctionNotFound").await;
 
     // Fission disagrees, and has a condition of its own.
     let theirs = |kind| json!({"type": kind, "status": "False", "reason": "Theirs", "message": "", "observedGeneration": 1, "lastTransitionTime": "2020-01-01T00:00:00Z"});
     let status = json!({"status": {"conditions": [theirs("Ready"), theirs("PackageReady")]}});
     let overwritten = cluster.api.patch(&format!("{}/status", path_of(&stored)), status).await;
     let unpackaged = cluster.api.apply(&late.function_object()).await;
-    until_condition(&cluster, &unpackaged, "Ready", "False", "Unavailable").await;
-    until_condition(&cluster, &orphan, "Ready", "True", "RouteAdmitted").await;
+    cluster.until_condition(&unpackaged, "Ready", "False", "Unavailable").await;
+    cluster.until_condition(&orphan, "Ready", "True", "RouteAdmitted").await;
     cluster.api.delete(&path_of(&older)).await;
-    until_condition(&cluster, &newer, "RouteAdmitted", "True", "RouteAdmitted").await;
+    cluster.until_condition(&newer, "RouteAdmitted", "True", "RouteAdmitted").await;
     assert_eq!(cluster.api.get(&path_of(&stored)).await, overwritten);
     assert_eq!((status_writes(&cluster, "functions"), status_writes(&cluster, "httptriggers")), (2, 6));
     assert_eq!(tapline.call(&function).await.seen().pod, pod);
 
     cluster.api.apply(&function.clone().with("concurrency", 7).function_object()).await;
-    let judged = until_condition(&cluster, &stored, "Ready", "True", "Available").await;
+    let judged = cluster.until_condition(&stored, "Ready", "True", "Available").await;
     assert_eq!(judged["status"]["conditions"][1], theirs("PackageReady"));
     cluster.assert_nothing_was_forbidden();
 }
@@ -202,7 +195,7 @@ async fn provisioned_pods_show_in_the_status_and_are_kept_by_the_next_leader() {
 
     let function = cluster.apply(&provisioned(5)).await;
     assert_eq!(
-        counts(until_condition(&cluster, &function, "Provisioned", "False", "ProvisionedClamped").await),
+        counts(cluster.until_condition(&function, "Provisioned", "False", "ProvisionedClamped").await),
         [2, 2, 5]
     );
     let pods = cluster.api.until_ready_pods("default", "functionName=f", 2).await;
@@ -218,15 +211,9 @@ async fn provisioned_pods_show_in_the_status_and_are_kept_by_the_next_leader() {
     );
 
     cluster.apply(&provisioned(1)).await;
-    assert_eq!(
-        counts(until_condition(&cluster, &function, "Provisioned", "True", "ProvisionedSatisfied").await),
-        [1; 3]
-    );
+    assert_eq!(counts(cluster.until_condition(&function, "Provisioned", "True", "ProvisionedSatisfied").await), [1; 3]);
     cluster.apply(&Function::new("f")).await;
-    assert_eq!(
-        counts(until_condition(&cluster, &function, "Provisioned", "False", "ProvisionedDisabled").await),
-        [0; 3]
-    );
+    assert_eq!(counts(cluster.until_condition(&function, "Provisioned", "False", "ProvisionedDisabled").await), [0; 3]);
     cluster.api.until_ready_pods("default", "functionName=f", 0).await;
     cluster.assert_nothing_was_forbidden();
 }

@@ -46,6 +46,10 @@ pub(super) fn of(kind: Kind, document: &Value) -> Vec<String> {
                 path.is_some_and(|path| !path.starts_with('/')),
                 "its path has no leading slash: it is served with one, and matches nothing in Fission",
             );
+            note(
+                spec["routeConfig"]["provider"] == "gateway" && text(&spec["routeConfig"]["path"]).is_empty(),
+                "spec.routeConfig exposes only this trigger, where Fission's HTTPRoute exposes all of the router's paths",
+            );
             let mut weights = spec["functionref"]["functionweights"].as_object().into_iter().flatten();
             note(
                 weights.any(|(_, weight)| weight == 0),

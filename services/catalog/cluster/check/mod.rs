@@ -1,6 +1,7 @@
 //! `tapline check --cluster`: reads a cluster once, and reports what Tapline would refuse or treat unlike Fission.
 
 mod differences;
+mod features;
 mod overlap;
 mod settings;
 
@@ -11,14 +12,15 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{
-    source,
+    source::{self, Source},
+    tenants::tenant_namespaces,
     updates::{Observation, ParsedObject},
 };
 use crate::{
     catalog::{
-        Namespaces, Scope, Severity,
+        Namespaces, RouteConfig, RouteProvider, Scope, Severity,
         literals::LiteralCache,
-        objects::{Id, Kind, Object},
+        objects::{FieldError, Id, Kind, Object, check_route_config},
         store::Store,
     },
     contract::{Key, Namespace},
@@ -50,7 +52,14 @@ pub(crate) async fn check_cluster(
     let mut functions = BTreeSet::new();
     let mut triggers = Vec::new();
     let mut used_namespaces = BTreeSet::new();
-    for (id, ParsedObject { version, object: parsed, warnings }) in read_objects(client, scope).await? {
+    let mut gateway_triggers = Vec::new();
+    let (objects, served) = read_objects(client, scope).await?;
+    for Listed { id, parsed: ParsedObject { version, object: parsed, warnings }, route } in objects {
+        match route {
+            Ok(Some(RouteProvider::Gateway)) => gateway_triggers.push(id.clone()),
+            Ok(_) => {}
+            Err(error) => report.add(Severity::Error, &id, &error.to_string()),
+        }
         for message in &warnings {
             report.add(Severity::Warning, &id, message);
         }
@@ -101,23 +110,40 @@ pub(crate) async fn check_cluster(
     }
     settings::inspect(client, scope, fission, &used_namespaces, &mut report).await?;
     inspect_aliases(client, &used_namespaces, &mut report).await?;
+    features::inspect_gateway_api(client, &gateway_triggers, fission, &mut report).await;
+    let is_served = |namespace: &Namespace| served.as_ref().is_none_or(|served| served.contains(namespace));
+    features::inspect_other_kinds(client, is_served, &mut report).await;
     report.findings.sort();
     Ok(report)
 }
 
+struct Listed {
+    id: Id,
+    parsed: ParsedObject,
+    /// What a trigger's `routeConfig` asks for.
+    route: Result<Option<RouteProvider>, FieldError>,
+}
+
 /// Reads the objects of the namespaces in scope, and adds to the warnings of each how Fission treats it differently.
-async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<Vec<(Id, ParsedObject)>> {
+/// Also returns those namespaces, unless all are in scope.
+async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<(Vec<Listed>, Option<BTreeSet<Namespace>>)> {
     let mut objects = Vec::new();
     let mut selected = BTreeSet::new();
     // No pod will need a literal, so none is kept.
     let literals = LiteralCache::new(0);
-    for source in source::sources(&scope.namespaces) {
+    let is_for_tenancy = |source: &Source| matches!(source, Source::Tenants | Source::NamespaceLabels);
+    for source in source::sources(&scope.namespaces).into_iter().filter(|source| !is_for_tenancy(source)) {
         let observe = |document: &Value| Some(Observation::of(&source, document, scope)?.with_literal_in(&literals));
         let each = |document: Value| match observe(&document) {
             Some(Observation::Namespace { name, .. }) => drop(selected.insert(name)),
             Some(Observation::Object { id, spec: Some(mut parsed), .. }) => {
                 parsed.warnings.extend(differences::of(id.kind, &document));
-                objects.push((id, *parsed));
+                let route = match &parsed.object {
+                    Ok(Object::Trigger(trigger)) => check_route_config(&document, trigger)
+                        .map(|()| Some(RouteConfig::read(&document)?.ok()?.provider)),
+                    _ => Ok(None),
+                };
+                objects.push(Listed { id, parsed: *parsed, route });
             }
             _ => {}
         };
@@ -128,10 +154,14 @@ async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<Vec<(Id,
         };
         listed.map_err(|error| anyhow!("cannot read {source}: {}", error.describe_list_failure()))?;
     }
-    if matches!(scope.namespaces, Namespaces::Matching(_)) {
-        objects.retain(|(id, _)| selected.contains(&id.key.namespace));
-    }
-    Ok(objects)
+    let served = match &scope.namespaces {
+        Namespaces::All => None,
+        Namespaces::Matching(_) => Some(selected),
+        Namespaces::Listed(listed) => Some(listed.clone()),
+        Namespaces::Tenants(tenancy) => Some(tenant_namespaces(client, tenancy).await?),
+    };
+    objects.retain(|object| served.as_ref().is_none_or(|served| served.contains(&object.id.key.namespace)));
+    Ok((objects, served))
 }
 
 /// Finds the objects that depend on function aliases or versions, which Tapline does not serve.

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::Client;
 use serde_json::Value;
 
-use super::{ClusterReport, list_kind, text};
+use super::{super::tenants::ignored_fields, ClusterReport, list_kind, text};
 use crate::{
-    catalog::{Scope, Severity},
+    catalog::{Namespaces, Scope, Severity},
     contract::Namespace,
     kubernetes::fission_variables::{IGNORED_BY_ROUTER, IGNORED_ELSEWHERE, NOT_CARRIED_OVER},
 };
@@ -25,9 +25,9 @@ pub(super) async fn inspect(
     report: &mut ClusterReport,
 ) -> anyhow::Result<()> {
     let tenants = list_kind(client, "fission.io", "FissionTenant", None).await?;
-    for tenant in tenants.iter().filter(|tenant| !text(&tenant["spec"]["functionNamespace"]).is_empty()) {
+    for tenant in &tenants {
         let subject = format!("FissionTenant {}", text(&tenant["metadata"]["name"]));
-        report.add(Severity::Warning, subject, "spec.functionNamespace is ignored: pods run in the tenant's namespace");
+        ignored_fields(tenant).iter().for_each(|message| report.add(Severity::Warning, &subject, message));
     }
 
     let mut unwatched = BTreeMap::<_, Vec<_>>::new();
@@ -100,6 +100,14 @@ fn check_replaced(
     if value("FISSION_FUNCTION_NAMESPACE").is_some_and(|theirs| Some(theirs) != ours) {
         let message = "FISSION_FUNCTION_NAMESPACE is not carried over: set namespaces.functionNamespace";
         report.add(Severity::Warning, subject, message);
+    }
+    let our_mode = match &scope.namespaces {
+        Namespaces::Tenants(tenancy) if tenancy.is_cluster_mode => "cluster",
+        Namespaces::Tenants(_) => "dynamic",
+        _ => "static",
+    };
+    if value("FISSION_TENANCY_MODE").is_some_and(|theirs| !theirs.eq_ignore_ascii_case(our_mode)) {
+        report.add(Severity::Warning, subject, "FISSION_TENANCY_MODE is not carried over: set tenancy.mode");
     }
     if items(&pod["volumes"]).any(|volume| volume["configMap"]["name"] == "runtime-podspec-patch") {
         report.add(Severity::Warning, subject, "runtimePodSpec is not carried over: set pods.spec");

@@ -3,6 +3,7 @@ mod namespaces;
 mod outages;
 mod revisions;
 mod scale;
+mod tenants;
 mod variables;
 
 use std::{

@@ -4,7 +4,7 @@
 //! - `watch` copies pods, Deployments and quotas into `state`, and `reconcile` writes what should change.
 //! - `cold_start` claims a pod and specializes it. `replicas` runs `newdeploy` and `container` functions.
 //! - `adopt` takes over the previous leader's pods after a fail-over.
-//! - `manifests` builds the objects that are written. `controllers` maintains Ingresses and status conditions.
+//! - `manifests` builds the objects that are written. `controllers` maintains external routes and status conditions.
 
 mod adopt;
 mod claim;
@@ -38,7 +38,7 @@ use tokio_stream::wrappers::BroadcastStream;
 
 use self::{claim::grace_seconds, context::Context, delete::delete_pod, manifests::PoolTemplate, state::State};
 pub(crate) use self::{
-    controllers::{IngressSettings, run_controllers},
+    controllers::{GatewaySettings, IngressSettings, RouteSettings, run_controllers},
     manifests::{Settings, UnsafeSpecs},
 };
 use super::{Backend, Crash, Inheritance, RunningPods, StartHooks, StartResult, Warning};

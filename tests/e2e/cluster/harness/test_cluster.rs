@@ -4,7 +4,7 @@ use std::{env, fs, net::SocketAddr, path::PathBuf, thread};
 
 use serde_json::Value;
 
-use super::{Api, Cluster};
+use super::{Api, Cluster, path_of};
 use crate::harness::{Call, CommandOutput, Function, PendingCall, Pid, Probe, Trigger, run_to_end, tapline, until};
 
 const LINES_SHOWN_ON_FAILURE: usize = 40;
@@ -77,6 +77,17 @@ impl TestCluster {
         for request in held {
             request.reply().await.ok();
         }
+    }
+
+    /// Waits for a condition that is about the object's current generation, and returns the object as stored.
+    pub async fn until_condition(&self, object: &Value, kind: &str, status: &str, reason: &str) -> Value {
+        let holds = |stored: &Value| {
+            stored["status"]["conditions"].as_array().into_iter().flatten().any(|it| {
+                (it["type"] == kind && it["status"] == status && it["reason"] == reason)
+                    && it["observedGeneration"] == stored["metadata"]["generation"]
+            })
+        };
+        self.api.until(&path_of(object), &format!("{kind} {status} for {reason}"), holds).await
     }
 
     /// The path of the trigger that `apply` makes for the function.

@@ -1,4 +1,4 @@
-//! Writes the status conditions of Functions or HTTPTriggers.
+//! Writes the status conditions of the objects of one kind.
 //!
 //! Each change is written once. If someone then overwrites it, as a running Fission may, their conditions stand until
 //! the desired ones change again, so that the two do not fight.

@@ -1,10 +1,8 @@
-//! What each function's and trigger's conditions should say, with Fission v1.27's types and reasons.
+//! What each function's, trigger's and tenant's conditions should say, with Fission v1.27's types and reasons.
 
-use std::collections::HashMap;
-
-use super::objects::Objects;
+use super::{external_routes::RouteFault, finalizer, objects::Objects};
 use crate::{
-    catalog::{FAILED_BUILD, ProvisionedStatus, StoredMetadata, StoredObject},
+    catalog::{FAILED_BUILD, ProvisionedStatus, StoredMetadata, StoredObject, TenantState},
     contract::Key,
 };
 
@@ -78,12 +76,7 @@ fn of_provisioned(ProvisionedStatus { ready, target, spec_target, wanted }: Prov
     DesiredCondition { counts, ..DesiredCondition::new(PROVISIONED, is_true, reason, &message) }
 }
 
-/// `ingress_errors` says why a trigger does not have the Ingress that it asks for.
-pub(super) fn of_trigger<'a>(
-    objects: &'a Objects,
-    key: &Key,
-    ingress_errors: Option<&HashMap<Key, String>>,
-) -> Desired<'a> {
+pub(super) fn of_trigger<'a>(objects: &'a Objects, key: &Key, route_fault: Option<RouteFault>) -> Desired<'a> {
     let StoredObject { record, served, problem } =
         objects.triggers.get(key).filter(|trigger| gets_conditions(objects, &trigger.record))?;
     let fault = match problem {
@@ -97,11 +90,26 @@ pub(super) fn of_trigger<'a>(
         Some((reason, message)) => DesiredCondition::new(ADMITTED, false, reason, message),
         None => DesiredCondition::new(ADMITTED, true, ADMITTED, "the route is served"),
     };
-    let ready = match ingress_errors.and_then(|errors| errors.get(key)) {
-        Some(cause) if admitted.is_true => DesiredCondition::new(READY, false, "InvalidIngressConfig", cause),
+    let ready = match route_fault {
+        Some(fault) if admitted.is_true => DesiredCondition::new(READY, false, fault.reason, &fault.message),
         _ => DesiredCondition { kind: READY, ..admitted.clone() },
     };
     Some((record, vec![admitted, ready]))
+}
+
+/// Fission's tenant controller adds its finalizer before it does anything else, and then the status is left to it.
+pub(super) fn of_tenant<'a>(objects: &'a Objects, key: &Key) -> Desired<'a> {
+    let StoredObject { record, served, .. } = objects.tenants.get(key)?;
+    if record.deleted_at.is_some() || record.finalizers.iter().any(|it| it == finalizer::OF_TENANT) {
+        return None;
+    }
+    let (is_true, reason, message) = match served.as_deref()? {
+        TenantState::Onboarded => (true, "Onboarded", "is served"),
+        TenantState::NamespaceNotFound => (false, "NamespaceNotFound", "does not exist"),
+        TenantState::NamespaceDisabled => (false, "NamespaceDisabled", "is labelled fission.io/enabled=false"),
+    };
+    let message = format!("the namespace {} {message}", key.namespace);
+    Some((record, vec![DesiredCondition::new(READY, is_true, reason, &message)]))
 }
 
 /// Picks Fission's reason by the name of the invalid field, with which the message starts.

@@ -1,14 +1,14 @@
-//! Small controllers for what Fission's router and executor do besides serving requests: they keep Ingresses, write
-//! status conditions, and remove a finalizer. Another answers the load requests of `tapline deploy`.
+//! Small controllers for what Fission's router and executor do besides serving requests: they keep Ingresses and
+//! HTTPRoutes, write status conditions, and remove finalizers. Another answers the load requests of
+//! `tapline deploy`.
 //!
 //! The catalog's changes go into `objects`, which says what they affect. Each controller has a `queue` of those
 //! objects, and in each pass makes a few writes, one at a time.
 
 mod conditions;
 mod desired_conditions;
-mod desired_ingress;
+mod external_routes;
 mod finalizer;
-mod ingresses;
 mod loads;
 mod objects;
 mod queue;
@@ -20,13 +20,13 @@ mod writes;
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use kube::Client;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::sync::mpsc;
 
-pub(crate) use self::desired_ingress::IngressSettings;
+pub(crate) use self::external_routes::{GatewaySettings, IngressSettings, RouteSettings};
 use self::{
     conditions::ConditionController,
+    external_routes::ExternalRoutes,
     finalizer::FinalizerController,
-    ingresses::IngressController,
     loads::{Load, LoadController},
     objects::Objects,
 };
@@ -42,7 +42,7 @@ const PASS_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) async fn run_controllers(
     client: Client,
     mut changes: mpsc::Receiver<StoredChanges>,
-    ingresses: Option<IngressSettings>,
+    routes: Option<RouteSettings>,
     provisioned_status: impl Fn() -> HashMap<Key, ProvisionedStatus>,
     load: Load,
 ) -> Infallible {
@@ -50,15 +50,12 @@ pub(crate) async fn run_controllers(
     let Some(first) = changes.recv().await else { return std::future::pending().await };
     let mut loads = LoadController::new(load);
     loads.apply(&client, &first);
-    let mut controllers = Controllers::new(client, ingresses);
+    let mut controllers = Controllers::new(client, routes);
     controllers.apply(first);
     let mut has_backlog = false;
     loop {
         let pause = if has_backlog { Duration::ZERO } else { PASS_INTERVAL };
-        match &mut controllers.ingresses {
-            Some(ingresses) => ingresses.watch_for(pause).await,
-            None => sleep(pause).await,
-        }
+        controllers.routes.watch_for(pause).await;
         if let Ok(next) = changes.try_recv() {
             loads.apply(&controllers.client, &next);
             controllers.apply(next);
@@ -73,18 +70,22 @@ struct Controllers {
     objects: Objects,
     provisioned: HashMap<Key, ProvisionedStatus>,
     finalizer: FinalizerController,
-    ingresses: Option<IngressController>,
+    tenant_finalizer: FinalizerController,
+    routes: ExternalRoutes,
+    tenants: ConditionController,
     triggers: ConditionController,
     functions: ConditionController,
 }
 
 impl Controllers {
-    fn new(client: Client, ingresses: Option<IngressSettings>) -> Self {
+    fn new(client: Client, routes: Option<RouteSettings>) -> Self {
         Self {
             objects: Objects::default(),
             provisioned: HashMap::new(),
-            finalizer: FinalizerController::default(),
-            ingresses: ingresses.map(|settings| IngressController::new(&client, settings)),
+            finalizer: FinalizerController::new("Function", finalizer::OF_FUNCTION),
+            tenant_finalizer: FinalizerController::new(writes::TENANT, finalizer::OF_TENANT),
+            routes: ExternalRoutes::new(&client, routes),
+            tenants: ConditionController::new(writes::TENANT),
             triggers: ConditionController::new("HTTPTrigger"),
             functions: ConditionController::new("Function"),
             client,
@@ -93,10 +94,10 @@ impl Controllers {
 
     fn apply(&mut self, changes: StoredChanges) {
         let affected = self.objects.apply(changes);
-        self.finalizer.enqueue(&affected.functions, &self.objects);
-        if let Some(ingresses) = &mut self.ingresses {
-            ingresses.enqueue(&affected);
-        }
+        self.finalizer.enqueue(&affected.functions, &self.objects.functions);
+        self.tenant_finalizer.enqueue(&affected.tenants, &self.objects.tenants);
+        self.routes.enqueue(&affected, &self.objects);
+        self.tenants.enqueue(affected.tenants, &self.objects.tenants);
         self.functions.enqueue(affected.functions, &self.objects.functions);
         self.triggers.enqueue(affected.triggers, &self.objects.triggers);
     }
@@ -110,15 +111,21 @@ impl Controllers {
 
     /// Returns whether there is more to do at once.
     async fn run_pass(&mut self) -> bool {
-        let Self { client, objects, provisioned, finalizer, ingresses, triggers, functions } = self;
-        let mut has_backlog = finalizer.reconcile(client, objects).await;
-        if let Some(ingresses) = ingresses {
-            has_backlog |= ingresses.reconcile(objects).await;
-            triggers.enqueue(ingresses.take_changed_errors(), &objects.triggers);
-        }
+        let Self { client, objects, provisioned, finalizer, tenant_finalizer, routes, tenants, triggers, functions } =
+            self;
         let objects = &*objects;
-        let errors = ingresses.as_ref().map(IngressController::errors);
-        has_backlog |= triggers.reconcile(client, |key| desired_conditions::of_trigger(objects, key, errors)).await;
+        let mut has_backlog = finalizer.reconcile(client, &objects.functions).await;
+        has_backlog |= tenant_finalizer.reconcile(client, &objects.tenants).await;
+        has_backlog |= tenants.reconcile(client, |key| desired_conditions::of_tenant(objects, key)).await;
+        has_backlog |= routes.reconcile(objects).await;
+        triggers.enqueue(routes.take_changed_faults(), &objects.triggers);
+        let faults = routes.faults();
+        has_backlog |= triggers
+            .reconcile(client, |key| {
+                let route_fault = objects.triggers.get(key).and_then(|trigger| faults.of(&trigger.record));
+                desired_conditions::of_trigger(objects, key, route_fault)
+            })
+            .await;
         has_backlog |= functions
             .reconcile(client, |key| desired_conditions::of_function(objects, key, provisioned.get(key).copied()))
             .await;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::routes::Routes;
 use crate::{
-    catalog::{Function, StoredChanges, StoredObject},
+    catalog::{Function, StoredChanges, StoredObject, TenantState},
     contract::{Key, Namespace, Trigger},
 };
 
@@ -12,6 +12,7 @@ use crate::{
 pub(super) struct Objects {
     pub functions: HashMap<Key, StoredObject<Function>>,
     pub triggers: HashMap<Key, StoredObject<Trigger>>,
+    pub tenants: HashMap<Key, StoredObject<TenantState>>,
     /// The namespaces that could not be read, so an object may exist there although it is missing here.
     pub unlisted: BTreeSet<Namespace>,
     /// The served triggers whose functions all exist.
@@ -25,6 +26,7 @@ pub(super) struct Objects {
 pub(super) struct Affected {
     pub functions: BTreeSet<Key>,
     pub triggers: BTreeSet<Key>,
+    pub tenants: BTreeSet<Key>,
     pub has_listed_namespace: bool,
 }
 
@@ -38,6 +40,10 @@ impl Objects {
                 affected.triggers.extend(self.triggers_by_function.get(&key).into_iter().flatten().cloned());
             }
             affected.functions.insert(key);
+        }
+        for (key, tenant) in changes.tenants {
+            set(&mut self.tenants, &key, tenant);
+            affected.tenants.insert(key);
         }
         for (key, trigger) in changes.triggers {
             self.set_trigger(&key, trigger);

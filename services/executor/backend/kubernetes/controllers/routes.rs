@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use http::Method;
+
 use crate::contract::{Key, Trigger, TriggerPath};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -62,6 +64,15 @@ impl Routes {
     pub fn take_affected(&mut self) -> Vec<Key> {
         let rivals = mem::take(&mut self.changed).into_iter().filter_map(|route| self.rivals.get(&route));
         rivals.flatten().map(|trigger| trigger.key.clone()).collect()
+    }
+
+    /// The trigger's methods, less those that another trigger takes on the same host and path.
+    pub fn own_methods(&self, trigger: &Trigger) -> Vec<Method> {
+        let rivals = self.rivals.get(&Route::of(trigger)).map(Vec::as_slice).unwrap_or_default();
+        let is_own = |method: &&Method| {
+            rivals.iter().find(|rival| rival.methods.contains(method)).is_none_or(|winner| winner.key == trigger.key)
+        };
+        trigger.methods.iter().filter(is_own).cloned().collect()
     }
 
     /// Says which trigger takes this one's requests of some method, if any does.

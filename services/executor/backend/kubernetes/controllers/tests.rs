@@ -31,6 +31,7 @@ fn stored<T>(name: &str, served: T) -> (Key, Option<StoredObject<T>>) {
         finalizers: Vec::new(),
         conditions: Vec::new(),
         ingress: None,
+        route_config: None,
         load_request: None,
     };
     (key(name), Some(StoredObject { record: record.into(), served: Some(served.into()), problem: None }))

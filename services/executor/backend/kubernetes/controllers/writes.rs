@@ -14,6 +14,9 @@ use crate::{
 /// The pause before each write. Only one is in flight, so a slow API server slows them further.
 pub(super) const WRITE_INTERVAL: Duration = Duration::from_millis(5);
 
+/// The one kind that has no namespace. The key of its objects has the namespace that they select.
+pub(super) const TENANT: &str = "FissionTenant";
+
 /// Merges `change` into a `fission.io` object or its subresource, unless the object has changed since it was read.
 pub(super) async fn patch<T: serde::de::DeserializeOwned>(
     client: &kube::Client,
@@ -35,7 +38,8 @@ pub(super) async fn patch_latest<T: serde::de::DeserializeOwned>(
     change: Value,
 ) -> Result<T, ApiError> {
     sleep(WRITE_INTERVAL).await;
-    let objects = api::dynamic::<DynamicObject>(client, "fission.io", kind, Some(&object.key.namespace));
+    let namespace = (kind != TENANT).then_some(&object.key.namespace);
+    let objects = api::dynamic::<DynamicObject>(client, "fission.io", kind, namespace);
     let requests = kube::core::Request::new(objects.resource_url());
     let name = object.key.name.as_str();
     let params = PatchParams { field_manager: Some(api::FIELD_MANAGER.into()), ..PatchParams::default() };
