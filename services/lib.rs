@@ -22,6 +22,7 @@ mod subprocess;
 mod supervisor;
 mod telemetry;
 mod toolchain;
+mod versions;
 
 #[cfg(test)]
 mod simulation;

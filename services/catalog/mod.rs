@@ -20,13 +20,17 @@ mod scope;
 mod store;
 pub(crate) mod unsafe_fields;
 mod variables;
+mod versions;
 
 pub(crate) use cluster::{
     Condition, IngressConfig, LOAD_REQUEST, LOAD_RESULT, LiteralError, LoadRequest, LoadResult, ObjectVersion,
     StoredChanges, StoredMetadata, StoredObject, TenantState, check_cluster, read_literal, tenant_namespaces,
     watch_cluster,
 };
-pub(crate) use folder::{DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder};
+pub(crate) use folder::{
+    DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder, StateFolder, StateIndex,
+    StoredVersion, alias_spec, archive_at,
+};
 pub(crate) use language::Language;
 pub(crate) use model::*;
 pub(crate) use names::label_from;
@@ -38,3 +42,4 @@ pub(crate) use problem::{Problem, Severity};
 pub(crate) use provisioned::{Provisioned, ProvisionedStatus};
 pub(crate) use scope::{Namespaces, Scope, Tenancy};
 pub(crate) use variables::{FunctionVariables, Variables};
+pub(crate) use versions::*;

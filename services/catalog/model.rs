@@ -13,7 +13,7 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
-use super::{FunctionVariables, Language, Variables, literals::StoredLiteral};
+use super::{Alias, FunctionVariables, Language, Variables, Versioning, literals::StoredLiteral};
 use crate::{
     contract::{FunctionConfig, Key, Namespace, Revision, Trigger, Uid},
     oci::{Access, Reference},
@@ -21,13 +21,17 @@ use crate::{
 
 /// One change to the catalog. A source sends them in batches, and its first batch holds everything that exists.
 ///
-/// Within a batch, environments come before the functions that use them, and functions before their triggers.
+/// Within a batch, environments come before the functions that use them, and functions before their aliases and triggers.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
     Environment(Arc<Environment>),
     EnvironmentRemoved(Key),
+    /// A Function, or under a qualified key one of its versions.
     Function(Arc<Function>),
     FunctionRemoved(Key),
+    Alias(Arc<Alias>),
+    /// With the alias's qualified key.
+    AliasRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),
     /// The served namespaces that have never been listed in full. An object that is missing from one of them may still
@@ -41,11 +45,13 @@ impl Change {
         match self {
             Self::Environment(_) => 0,
             Self::Function(_) => 1,
-            Self::Trigger(_) => 2,
-            Self::TriggerRemoved(_) => 3,
-            Self::FunctionRemoved(_) => 4,
-            Self::EnvironmentRemoved(_) => 5,
-            Self::UnlistedNamespaces(_) => 6,
+            Self::Alias(_) => 2,
+            Self::Trigger(_) => 3,
+            Self::TriggerRemoved(_) => 4,
+            Self::AliasRemoved(_) => 5,
+            Self::FunctionRemoved(_) => 6,
+            Self::EnvironmentRemoved(_) => 7,
+            Self::UnlistedNamespaces(_) => 8,
         }
     }
 }
@@ -58,6 +64,8 @@ pub(crate) struct Function {
     /// `Some` for a replicated function, and `None` for a pooled one.
     pub scaling: Option<Arc<Scaling>>,
     pub pod_policy: PodPolicy,
+    /// A version has none.
+    pub versioning: Option<Arc<Versioning>>,
 }
 
 /// What a pooled function's author says about when its pods start and stop. `None` leaves a choice to the executor.

@@ -11,7 +11,13 @@ use std::{
 use anyhow::Context;
 use clap::Args;
 
-use super::{flags::Runtimes, pods::dns_label, process, scope::Scope};
+use super::{
+    flags::{Runtimes, StateDir},
+    pods::dns_label,
+    process,
+    project::use_state,
+    scope::Scope,
+};
 use crate::{
     catalog::{Language, Report, Severity, SpecFolder, check_cluster},
     contract::Namespace,
@@ -27,6 +33,8 @@ pub(super) struct Check {
     dir: PathBuf,
     #[command(flatten)]
     runtimes: Runtimes,
+    #[command(flatten)]
+    state: StateDir,
     /// In place of a folder, read the cluster of KUBECONFIG. Nothing is changed
     #[arg(long, env = "TAPLINE_CLUSTER", conflicts_with = "dir", help_heading = "A cluster")]
     cluster: bool,
@@ -44,7 +52,8 @@ impl Check {
         if self.cluster {
             return process::block_on(self.check_cluster());
         }
-        let folder = SpecFolder::open(&self.dir, self.runtimes.environments())?;
+        let mut folder = SpecFolder::open(&self.dir, self.runtimes.environments())?;
+        use_state(&mut folder, &self.state);
         let project = folder.project().to_owned();
         let report = folder.check();
         let mut findings: Vec<_> = report.problems.iter().map(|it| (it.severity, it.to_string())).collect();

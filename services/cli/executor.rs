@@ -12,12 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     external_routes::ExternalRoutes,
-    flags::{Metrics, Runtimes, address, boolean},
+    flags::{Metrics, Runtimes, StateDir, address, boolean},
     leading::{Candidate, serve_fission_api},
     pod_limits::PodLimits,
     pods::Pods,
     policies::Policies,
-    project::Project,
+    project::{Project, keep_versions},
     registries::InsecureRegistries,
     scope::Scope,
     tls::Certificates,
@@ -77,6 +77,8 @@ pub(super) struct SharedFlags {
     #[command(flatten)]
     pub runtimes: Runtimes,
     #[command(flatten)]
+    pub state: StateDir,
+    #[command(flatten)]
     pub registries: InsecureRegistries,
 }
 
@@ -122,14 +124,15 @@ impl Executor {
             return candidate.serve(listener, &stop).await;
         };
         self.routes.refuse_without_cluster()?;
-        let mut project = Project::open(specs, &self.shared.runtimes)?;
+        let mut project = Project::open(specs, &self.shared.runtimes, &self.shared.state)?;
         project.settings.insecure_registries = self.shared.registries.get()?;
-        let (backend, catalog) = project.start()?;
+        let (backend, catalog, versions) = project.start()?;
         let executor = self.shared.executor(backend);
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {
             result = executor.serve(listener, catalog) => result,
             Err(error) = serve_fission_api(self.fission_api, &executor, &registry, None) => Err(error),
+            never = keep_versions(&executor, versions.as_ref()) => match never {},
             () = stop.cancelled() => Ok(()),
         };
         executor.shutdown().await;

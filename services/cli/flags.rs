@@ -5,6 +5,7 @@ use std::{
     env,
     fmt::Display,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -73,6 +74,13 @@ impl Metrics {
         supervisor::spawn("metrics server", metrics::serve(listener, registry.clone()));
         Ok(registry)
     }
+}
+
+#[derive(Args)]
+pub(super) struct StateDir {
+    /// Where a project's published versions are kept [default: a folder for each project in ~/.local/state/tapline]
+    #[arg(long, env = "TAPLINE_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::{external_routes::ExternalRoutes, pods::Pods};
 use crate::{
     catalog::{Scope, watch_cluster},
-    contract::server::Listener,
+    contract::{Namespace, server::Listener},
     executor::{
         Executor,
         backend::kubernetes::run_controllers,
@@ -24,6 +24,7 @@ use crate::{
     },
     kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
     net, supervisor,
+    versions::{self, ClusterStore},
 };
 
 /// An executor that takes part in the leader election.
@@ -103,10 +104,15 @@ impl Candidate<'_> {
             let provisioned_status = || executor.provisioned_status();
             let loader = executor.clone();
             let load = Arc::new(move |key, revision| loader.clone().load(key, revision).boxed());
+            let version_store = ClusterStore {
+                client: client.clone(),
+                fission_namespace: Namespace::new(&self.pods.fission_namespace)?,
+            };
             tokio::select! {
                 result = gate.lead(executor, term, catalog) => result,
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
+                never = versions::run_controller(executor, &version_store) => match never {},
                 never = run_controllers(client, snapshots, routes, provisioned_status, load) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }

@@ -27,6 +27,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod versions;
 
 use std::process::ExitCode;
 
@@ -93,6 +94,22 @@ enum Command {
   tapline deploy my-project --context prod --namespace shop --delete
   tapline deploy --registry registry.example.com/functions --pull-secret registry")]
     Deploy(deploy::Deploy),
+    /// Keep a function's present code and settings as a version, in a project or a cluster
+    #[command(after_help = "Examples:
+  tapline publish hello --description first
+  tapline publish hello --cluster --namespace shop")]
+    Publish(versions::Publish),
+    /// Point an alias at a version, or list the aliases and versions
+    #[command(after_help = "Examples:
+  tapline alias
+  tapline alias prod hello-v2
+  tapline alias prod hello-v2 --weight 90 --secondary hello-v3 --cluster")]
+    Alias(versions::Alias),
+    /// Move an alias back to the version that it had before
+    #[command(after_help = "Examples:
+  tapline rollback prod
+  tapline rollback prod --cluster --context live")]
+    Rollback(versions::Rollback),
     /// Show functions, their pods, who holds them and why
     #[command(after_help = "Examples:
   tapline status --watch
@@ -157,6 +174,9 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Router(router) => process::serve(&[Component::Router], |stop| router.serve(stop)),
         Command::Fetcher(fetcher) => fetcher.execute(),
         Command::Deploy(deploy) => process::block_on(deploy.execute()),
+        Command::Publish(publish) => process::block_on(publish.execute()),
+        Command::Alias(alias) => process::block_on(alias.execute()),
+        Command::Rollback(rollback) => process::block_on(rollback.execute()),
         Command::Status(status) => process::block_on(status.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {

@@ -58,7 +58,7 @@ pub(super) struct Pods {
     router_url: Option<String>,
     /// Where Fission's own components run, if they do; downloads are signed only for the storagesvc there
     #[arg(long, env = "TAPLINE_FISSION_NAMESPACE", value_name = "NAMESPACE", default_value = "fission", value_parser = dns_label)]
-    fission_namespace: String,
+    pub fission_namespace: String,
     /// Make an Environment's pool when it is first used
     #[arg(long, env = "TAPLINE_LAZY_POOLS", value_name = "BOOL", value_parser = boolean, action = clap::ArgAction::Set)]
     #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]

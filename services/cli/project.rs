@@ -1,36 +1,57 @@
 //! Sets up a spec folder to be served by local processes, for `tapline run` and `tapline executor --specs`.
 
-use std::path::Path;
+use std::{convert::Infallible, future::pending, path::Path};
 
 use anyhow::bail;
 use tokio::sync::mpsc;
+use tracing::warn;
 
-use super::flags::Runtimes;
+use super::flags::{Runtimes, StateDir};
 use crate::{
-    catalog::{Change, SpecFolder},
+    catalog::{Change, SpecFolder, StateFolder},
     contract::Key,
-    executor::backend::process::{Libraries, ProcessBackend, Settings},
+    executor::{
+        Executor,
+        backend::process::{Libraries, ProcessBackend, Settings},
+    },
+    versions::{LocalStore, run_controller},
 };
 
 const MAX_LISTED: usize = 20;
 
 pub(super) struct Project {
     folder: SpecFolder,
+    state: Option<StateFolder>,
     pub settings: Settings,
 }
 
 impl Project {
-    pub fn open(dir: &Path, runtimes: &Runtimes) -> anyhow::Result<Self> {
-        let folder = SpecFolder::open(dir, runtimes.environments())?;
+    pub fn open(dir: &Path, runtimes: &Runtimes, state: &StateDir) -> anyhow::Result<Self> {
+        let mut folder = SpecFolder::open(dir, runtimes.environments())?;
+        let state = use_state(&mut folder, state);
         let project = Some(folder.project().to_owned());
-        Ok(Self { folder, settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() } })
+        Ok(Self { folder, state, settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() } })
     }
 
-    /// Returns the back end, and the changes to the folder for the executor to serve.
-    pub fn start(self) -> anyhow::Result<(ProcessBackend, mpsc::Receiver<Vec<Change>>)> {
+    /// Returns the back end, the changes to the folder for the executor to serve, and where versions are kept.
+    pub fn start(self) -> anyhow::Result<(ProcessBackend, mpsc::Receiver<Vec<Change>>, Option<LocalStore>)> {
         let backend = ProcessBackend::new(Settings { libraries: Libraries::in_cache(), ..self.settings })?;
         let catalog = backend.build_updates(self.folder.watch()?);
-        Ok((backend, catalog))
+        let versions = self.state.map(|state| LocalStore { state, packages: backend.packages() });
+        Ok((backend, catalog, versions))
+    }
+}
+
+/// Functions without versions must run even if there can be no state folder, so that is only a warning.
+pub(super) fn use_state(folder: &mut SpecFolder, state: &StateDir) -> Option<StateFolder> {
+    let state = folder.use_state(state.state_dir.as_deref());
+    state.inspect_err(|error| warn!("no version can be kept: {error:#}")).ok().flatten()
+}
+
+pub(super) async fn keep_versions(executor: &Executor, store: Option<&LocalStore>) -> Infallible {
+    match store {
+        Some(store) => run_controller(executor, store).await,
+        None => pending().await,
     }
 }
 

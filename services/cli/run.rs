@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     executor::SharedFlags,
     flags::Metrics,
-    project::{Project, find_function},
+    project::{Project, find_function, keep_versions},
     router::Routing,
 };
 use crate::{
@@ -50,7 +50,7 @@ pub(super) struct Run {
 
 impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut project = Project::open(&self.dir, &self.shared.runtimes)?;
+        let mut project = Project::open(&self.dir, &self.shared.runtimes, &self.shared.state)?;
         project.settings.shows_errors = true;
         if let Some(name) = &self.debug {
             let function = find_function(&self.dir, &self.shared.runtimes, name);
@@ -74,7 +74,7 @@ impl Run {
             None => public.clone(),
         };
         project.settings.variables.0.insert("FISSION_ROUTER_URL".into(), public.clone());
-        let (backend, catalog) = project.start()?;
+        let (backend, catalog, versions) = project.start()?;
         let executor = self.shared.executor(backend);
         executor.register_metrics(&mut registry.write());
         if !logs::is_json() {
@@ -82,6 +82,7 @@ impl Run {
         }
         let result = tokio::select! {
             result = executor.serve(grpc, catalog) => result,
+            never = keep_versions(&executor, versions.as_ref()) => match never {},
             () = router.serve(http, &stop) => Ok(()),
         };
         executor.shutdown().await;

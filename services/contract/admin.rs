@@ -30,6 +30,24 @@ pub struct FunctionInfo {
     pub last_error: Option<String>,
     /// `None` for a function that runs as replicas.
     pub policy: Option<PolicyInfo>,
+    /// Its aliases, in order of name. A version has none.
+    pub aliases: Vec<AliasInfo>,
+}
+
+/// An alias's state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AliasInfo {
+    /// The FunctionAlias's name.
+    pub name: String,
+    /// The version that gets its requests, if it has one.
+    pub version: Option<String>,
+    /// The version that gets the rest, if the requests are split.
+    pub secondary_version: Option<String>,
+    /// With a secondary version, the percentage that `version` gets.
+    pub weight: Option<u32>,
+    /// Why it does not serve what its spec asks for.
+    pub pending: Option<Reason>,
 }
 
 /// A slot that is taken.
@@ -138,7 +156,7 @@ pub struct WaiterInfo {
 pub struct Filter {
     /// Only this namespace.
     pub namespace: Option<String>,
-    /// Only functions of this name.
+    /// Only functions of this name, or with `FUNCTION:VERSION` only that version.
     pub name: Option<String>,
     /// Only this pod.
     pub pod: Option<String>,
@@ -146,6 +164,8 @@ pub struct Filter {
     pub holder: Option<String>,
     /// Only events of these kinds, unless it is empty.
     pub kinds: Vec<EventKind>,
+    /// Also the rows of the functions' published versions.
+    pub versions: bool,
 }
 
 fn matches(wanted: Option<&String>, actual: Option<&str>) -> bool {
@@ -167,7 +187,14 @@ impl Filter {
     }
 
     pub(crate) fn matches(&self, function: &Key) -> bool {
-        self.matches_names(Some((function.namespace.as_str(), function.name.as_str())))
+        let matches_as = |name| self.matches_names(Some((function.namespace.as_str(), name)));
+        match function.name.split() {
+            (name, None) => matches_as(name),
+            // A client that knows nothing of versions would take their rows for the live function's.
+            (name, Some(_)) => {
+                (self.versions && matches_as(name)) || (self.name.is_some() && matches_as(function.name.as_str()))
+            }
+        }
     }
 
     fn matches_names(&self, function: Option<(&str, &str)>) -> bool {

@@ -118,7 +118,25 @@ impl fmt::Display for Generation {
     }
 }
 
+/// Joins a function's name to that of one of its versions or aliases. No object's own name can contain it.
+const QUALIFIER_MARK: char = ':';
+
+impl Name {
+    /// Takes `hello:prod` apart. The second part is `None` for a plain name.
+    pub(crate) fn split(&self) -> (&str, Option<&str>) {
+        let parts = self.0.split_once(QUALIFIER_MARK).filter(|(name, rest)| !name.is_empty() && !rest.is_empty());
+        parts.map_or((self.as_str(), None), |(name, qualifier)| (name, Some(qualifier)))
+    }
+
+    /// The name of this function's version or alias.
+    pub(crate) fn qualified(&self, qualifier: &str) -> Result<Self, InvalidField> {
+        Self::new(format!("{self}{QUALIFIER_MARK}{qualifier}"))
+    }
+}
+
 /// An object's namespace and name. It prints as `namespace/name`.
+///
+/// A function's versions and aliases have *qualified* keys, such as `default/hello:hello-v2` and `default/hello:prod`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     pub namespace: Namespace,
@@ -129,6 +147,24 @@ impl Key {
     pub fn new(namespace: &str, name: &str) -> Result<Self, InvalidField> {
         Ok(Self { namespace: Namespace::new(namespace)?, name: Name::new(name)? })
     }
+
+    /// The key of this function's version or alias.
+    pub fn qualified(&self, qualifier: &str) -> Result<Self, InvalidField> {
+        Ok(Self { namespace: self.namespace.clone(), name: self.name.qualified(qualifier)? })
+    }
+
+    /// The name of the version or alias, if this is the key of one.
+    pub fn qualifier(&self) -> Option<&str> {
+        self.name.split().1
+    }
+
+    /// The key of the Function itself.
+    pub fn unqualified(&self) -> Self {
+        match self.name.split() {
+            (function, Some(_)) => Self { namespace: self.namespace.clone(), name: Name(function.into()) },
+            (_, None) => self.clone(),
+        }
+    }
 }
 
 impl fmt::Display for Key {
@@ -137,7 +173,7 @@ impl fmt::Display for Key {
     }
 }
 
-/// One version of one function.
+/// One generation of one function, which is either its live spec or a published version.
 ///
 /// It has no default and no public field, and each part has a type of its own, so code that omits or swaps one does
 /// not compile.
@@ -157,14 +193,16 @@ impl fmt::Display for Key {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FunctionMeta {
+    /// Qualified for a version.
     key: Key,
+    name: Name,
     uid: Uid,
     resource_version: ResourceVersion,
     generation: Generation,
 }
 
 impl FunctionMeta {
-    /// Puts the five parts together.
+    /// Puts the five parts together. A `name` such as `hello:hello-v2` stands for that version of the function.
     pub fn new(
         namespace: Namespace,
         name: Name,
@@ -172,7 +210,8 @@ impl FunctionMeta {
         resource_version: ResourceVersion,
         generation: Generation,
     ) -> Self {
-        Self { key: Key { namespace, name }, uid, resource_version, generation }
+        let key = Key { namespace, name };
+        Self { name: key.unqualified().name, key, uid, resource_version, generation }
     }
 
     /// The function's namespace.
@@ -182,7 +221,12 @@ impl FunctionMeta {
 
     /// The function's name.
     pub fn name(&self) -> &Name {
-        &self.key.name
+        &self.name
+    }
+
+    /// The name of the FunctionVersion, or `None` for the function's live spec.
+    pub fn version(&self) -> Option<&str> {
+        self.key.qualifier()
     }
 
     /// The function's UID.

@@ -32,7 +32,7 @@ pub(crate) mod tls;
 mod trace;
 mod wire;
 
-pub use admin::{Filter, FunctionInfo, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo};
+pub use admin::{AliasInfo, Filter, FunctionInfo, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo};
 pub(crate) use admin::{Page, Query};
 pub use client::{Client, Lease};
 pub(crate) use client::{ExecutorUrl, LeaseStream, Redial};

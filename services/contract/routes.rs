@@ -1,6 +1,6 @@
 //! The messages of a `WatchRoutes` stream: what a router knows about functions and triggers.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{fmt, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{FunctionMeta, Key, Name, Revision, Sticky};
 
@@ -84,7 +84,8 @@ pub(crate) struct Trigger {
     pub host: String,
     pub path: TriggerPath,
     pub methods: Box<[http::Method]>,
-    /// Functions of the trigger's namespace with their weights. A reference by name is one entry of weight 1.
+    /// Functions of the trigger's namespace with their weights. A reference by name is one entry of weight 1, whose
+    /// name is qualified if it is to a version or an alias.
     pub functions: Box<[(Name, u32)]>,
     pub cors: Option<Box<Cors>>,
 }
@@ -124,10 +125,66 @@ impl TriggerPath {
     }
 }
 
+/// The versions that an alias's requests go to, by their qualified keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AliasTarget {
+    pub primary: Key,
+    pub split: Option<Split>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Split {
+    /// The percentage of requests that the primary gets.
+    pub weight: u32,
+    pub secondary: Key,
+}
+
+impl AliasTarget {
+    /// Each version with its percentage of the requests.
+    pub fn shares(&self) -> impl Iterator<Item = (&Key, u32)> {
+        let weight = self.split.as_ref().map_or(100, |split| split.weight.min(100));
+        [(&self.primary, weight)].into_iter().chain(self.split.as_ref().map(|split| (&split.secondary, 100 - weight)))
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &Key> {
+        self.shares().map(|(version, _)| version)
+    }
+
+    /// The version for a request that has drawn this number, from 0 to 99.
+    pub fn choose(&self, draw: u32) -> &Key {
+        self.split.as_ref().filter(|split| draw >= split.weight).map_or(&self.primary, |split| &split.secondary)
+    }
+
+    /// Reads what `Display` wrote, for an alias of this function.
+    pub fn parse(function: &Key, text: &str) -> Option<Self> {
+        let Some((first, second)) = text.split_once(", ") else {
+            return Some(Self { primary: function.qualified(text).ok().filter(|_| !text.is_empty())?, split: None });
+        };
+        let (weight, primary) = first.split_once("% ")?;
+        let secondary = function.qualified(second.split_once("% ")?.1).ok()?;
+        let split = Split { weight: weight.parse().ok().filter(|weight| *weight <= 100)?, secondary };
+        Some(Self { primary: function.qualified(primary).ok()?, split: Some(split) })
+    }
+}
+
+/// It prints as `f-v1`, or as `90% f-v1, 10% f-v2`. That text is stored, and later executors must read it.
+impl fmt::Display for AliasTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let primary = self.primary.qualifier().unwrap_or_default();
+        let Some(Split { weight, secondary }) = &self.split else { return f.write_str(primary) };
+        let rest = 100_u32.saturating_sub(*weight);
+        write!(f, "{weight}% {primary}, {rest}% {}", secondary.qualifier().unwrap_or_default())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum RouteChange {
+    /// A function, or a version of one.
     Function(Arc<FunctionConfig>),
     FunctionRemoved(Key),
+    /// With the alias's qualified key.
+    Alias(Key, Arc<AliasTarget>),
+    AliasRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),
 }

@@ -28,7 +28,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 500;
 
 pub(crate) struct Cluster {
-    pub(super) client: Client,
+    pub client: Client,
     /// The API server's.
     pub url: String,
     /// For the objects that name none.

@@ -8,7 +8,7 @@ use super::fields::Content;
 use crate::kubernetes::parse_quantity;
 
 /// The fields of Fission's types for which a zero or an empty map is not the same as leaving the field out.
-const OPTIONAL_FIELDS: [&str; 13] = [
+const OPTIONAL_FIELDS: [&str; 14] = [
     "cooldownPeriod",
     "corsConfig",
     "idletimeout",
@@ -22,10 +22,11 @@ const OPTIONAL_FIELDS: [&str; 13] = [
     "terminationGracePeriod",
     "tool",
     "versioning",
+    "weight",
 ];
 
 /// The paths of the fields that differ. They never include a value, which could be a Secret's.
-pub(super) fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
+pub(crate) fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
     let mut paths = Vec::new();
     walk(&meaning(old), &meaning(new), "", &mut |path, _, _| paths.push(path.to_owned()));
     paths

@@ -18,7 +18,8 @@ const FIELD_NAMES: &str = "
     minReplicaCount mqtkind name namespace oci onceOnly package packageref path podspec pollingInterval poolsize prefix
     protocol provisionedConcurrency relativeurl requestsPerPod resources resourceversion respTopic retainPods runtime
     secret secrets source spec start streaming stringData sum target terminationGracePeriod tls topic type uid url
-    version windows gateway hostnames parentRefs provider routeConfig sectionName";
+    version windows gateway hostnames parentRefs provider routeConfig sectionName
+    alias mode packageDigest retain secondaryVersion versioning weight";
 
 /// Fields that hold Kubernetes' types, in which nothing is renamed and a zero may have a meaning.
 const KUBERNETES_FIELDS: &str = "container env envFrom hpaMetrics podspec resources";
@@ -31,8 +32,8 @@ const TEXT_MAPS: &str = "annotations binaryData data labels labelselector limits
     stringData";
 
 /// Fields that hold text, or a list of it, whatever it looks like.
-const TEXT_FIELDS: &str = "args buildcmd command errorTopic functionName image key literal mountPath name namespace
-    prefix resourceversion respTopic secretName sum topic uid value values hostnames sectionName";
+const TEXT_FIELDS: &str = "alias args buildcmd command errorTopic functionName image key literal mountPath name
+    namespace prefix resourceversion respTopic secretName sum topic uid value values hostnames sectionName";
 
 fn is_among(names: &str, name: &str) -> bool {
     names.split_ascii_whitespace().any(|listed| listed == name)

@@ -4,6 +4,7 @@
 //! the cluster, one `step` for each. `apply` then writes those that differ, and `wait` has the executor load the
 //! functions.
 
+mod aliases;
 mod apply;
 mod builds;
 mod cluster;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 pub(crate) use self::{
     cluster::Cluster,
+    compare::changed_fields,
     package::{PackageSettings, Target},
     plan::Plan,
 };

@@ -39,6 +39,9 @@ impl Plan<'_> {
         let failures: Vec<_> = outcomes.buffered(CALLS_AT_ONCE).try_collect().await?;
         let failures: Vec<_> = failures.into_iter().flatten().collect();
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        for id in self.steps.keys().filter(|id| id.kind == Kind::FunctionAlias) {
+            self.cluster.until_alias_ready(&id.namespace, &id.name, limit).await?;
+        }
         Ok(())
     }
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use tokio::time::{sleep, timeout};
-use tracing::info;
 
 use super::{
     Executor,
@@ -13,12 +12,10 @@ use super::{
     stopping,
 };
 use crate::contract::{
-    Error, Event, Filter, FunctionInfo, FunctionKind, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query,
-    Revision, WaiterInfo, server::AdminApi,
+    Error, Event, Filter, FunctionInfo, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query, Revision, WaiterInfo,
+    server::AdminApi,
 };
 
-const MAX_WARMED_PODS: u32 = 1000;
-const WARMING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl AdminApi for Executor {
@@ -27,6 +24,9 @@ impl AdminApi for Executor {
         let state = self.driver.state.lock();
         for info in page.rows.iter_mut().filter(|info| info.last_error.is_none()) {
             info.last_error = state.functions.get(info.meta.key()).and_then(|entry| entry.last_crash.clone());
+        }
+        for info in &mut page.rows {
+            info.aliases = state.versions.alias_infos(info.meta.key());
         }
         page
     }
@@ -53,7 +53,7 @@ impl AdminApi for Executor {
 
     async fn warm(&self, function: Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
         tokio::select! {
-            result = self.warm_function(&function, pods.min(MAX_WARMED_PODS), &asker) => result,
+            result = self.driver.warm(&function, pods, &asker) => result,
             () = self.driver.term_over() => Err(stopping()),
         }
     }
@@ -93,7 +93,7 @@ impl Executor {
         let is_current = || self.driver.config(&key).is_ok_and(|config| config.revision == revision);
         loop {
             if *self.driver.is_ready.borrow() && is_current() {
-                let outcome = self.warm_function(&key, 1, "tapline deploy").await;
+                let outcome = self.driver.warm(&key, 1, "tapline deploy").await;
                 match outcome.map(|info| info.pods) {
                     _ if !is_current() => {}
                     Ok(0) => {}
@@ -101,59 +101,6 @@ impl Executor {
                 }
             }
             sleep(LOAD_POLL_INTERVAL).await;
-        }
-    }
-
-    async fn warm_function(&self, key: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
-        let limits = self.driver.config(key)?.limits;
-        let FunctionKind::Replicated { min_scale } = limits.kind else {
-            return self.warm_pooled(key, pods, asker).await;
-        };
-        let warming = self.warm_replicated(key, min_scale, pods, asker);
-        timeout(limits.specialization_timeout, warming).await.unwrap_or_else(|_| {
-            let limit = humantime::format_duration(limits.specialization_timeout);
-            Err(Error::NoPod(format!("fewer than {pods} replicas of {key} were ready within {limit}")))
-        })
-    }
-
-    async fn warm_pooled(&self, function: &Key, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
-        let target = self.driver.update(|state, now| state.ledger.warm(now, function, pods as usize))?;
-        info!(%function, pods, asker, "warming a function");
-        while self.driver.state.lock().ledger.is_warming(function) {
-            sleep(WARMING_POLL_INTERVAL).await;
-        }
-        let state = self.driver.state.lock();
-        let info = state.ledger.function(function).ok_or_else(|| Error::no_function(function))?;
-        match state.why_no_pod(function) {
-            Some(error) if target > info.pods as usize => Err(error),
-            _ => Ok(info),
-        }
-    }
-
-    /// Waking a function gives it its `MinScale`, or one replica. Only its autoscaler adds more.
-    async fn warm_replicated(&self, key: &Key, min_scale: u32, pods: u32, asker: &str) -> Result<FunctionInfo, Error> {
-        let least = min_scale.max(1);
-        self.driver.update(|state, now| {
-            let ready = state.ledger.function(key).map_or(0, |info| info.pods);
-            if pods > least.max(ready) {
-                return Err(Error::Invalid(format!(
-                    "pods: {key} runs as replicas, and warming gives it {least}; raise its MinScale to have {pods}"
-                )));
-            }
-            state.ledger.warm(now, key, 1)
-        })?;
-        info!(function = %key, pods, asker, "warming a function");
-        loop {
-            {
-                let state = self.driver.state.lock();
-                let info = state.ledger.function(key).ok_or_else(|| Error::no_function(key))?;
-                match state.why_no_pod(key) {
-                    _ if info.pods >= pods => return Ok(info),
-                    Some(error) if info.pods == 0 && !state.ledger.is_warming(key) => return Err(error),
-                    _ => {}
-                }
-            }
-            sleep(WARMING_POLL_INTERVAL).await;
         }
     }
 

@@ -24,6 +24,7 @@ use super::{
     route_watch::RouteWatchers,
     stopping,
     trace::AcquireTraces,
+    versions::Versions,
 };
 use crate::{
     catalog::{Change, Function, Provisioned},
@@ -54,6 +55,8 @@ pub(super) struct Driver {
     pub usage_reported: Notify,
     pub repairs: LabelledCounter,
     pub windows_changed: Notify,
+    /// Notified when `Versions` has something for the code that records aliases and publishes versions.
+    pub versions_changed: Notify,
     deadline_moved: Notify,
 }
 
@@ -62,6 +65,7 @@ pub(super) struct State {
     pub route_watchers: RouteWatchers,
     pub events: EventLog,
     pub functions: HashMap<Key, FunctionEntry>,
+    pub versions: Versions,
     pub policy_defaults: PolicyDefaults,
     pub provisioning: HashMap<Key, Provisioning>,
     /// These channels need no bound: a lease has at most one of each kind of `LeaseEvent` to send.
@@ -124,6 +128,7 @@ impl Driver {
             route_watchers: RouteWatchers::default(),
             events: EventLog::default(),
             functions: HashMap::new(),
+            versions: Versions::default(),
             policy_defaults: PolicyDefaults::default(),
             provisioning: HashMap::new(),
             lease_streams: HashMap::new(),
@@ -148,6 +153,7 @@ impl Driver {
             usage_reported: Notify::new(),
             repairs: LabelledCounter::new("kind", &["missing", "untracked"]),
             windows_changed: Notify::new(),
+            versions_changed: Notify::new(),
             deadline_moved: Notify::new(),
         })
     }
@@ -246,51 +252,67 @@ impl Driver {
 
     /// Applies a batch of catalog changes, and then sends the new routes to the routers.
     pub async fn apply(self: &Arc<Self>, changes: Vec<Change>) {
-        let mut routes = Vec::new();
         for change in changes {
+            // The back end then deletes the replicas of every function that it does not know, so versions come first.
+            if matches!(change, Change::UnlistedNamespaces(_)) {
+                self.settle_versions().await;
+            }
             // The lock is taken for each change, so that a large batch does not hold up leases.
-            routes.extend(self.update(|state, now| self.apply_one(state, now, change)));
+            self.update(|state, now| self.apply_one(state, now, change));
             // Yield now and then, because `run_timers` is polled by the same task.
             tokio::task::coop::consume_budget().await;
         }
-        self.state.lock().route_watchers.publish(routes);
+        self.settle_versions().await;
+        self.state.lock().route_watchers.flush();
     }
 
-    fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) -> Option<RouteChange> {
+    fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) {
         match change {
             Change::Environment(environment) => self.backend.set_environment(environment),
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
+            Change::Function(version) if version.config.meta.version().is_some() => state.versions.set_version(version),
             Change::Function(function) => {
-                let config = function.config.clone();
-                let key = config.meta.key();
-                let mut old = state.functions.remove(key);
-                let counters = old.as_mut().and_then(|old| old.counters.take());
-                // A write to the function's status or labels arrives here too, and says nothing about the crash.
-                let last_crash =
-                    old.filter(|old| old.function.config.revision == config.revision).and_then(|old| old.last_crash);
-                let settings = self.settings_of(state, &function);
-                let entry = FunctionEntry { function, counters, last_failure: None, last_crash, changed_at: now };
-                state.functions.insert(key.clone(), entry);
-                state.ledger.set_function(now, config.clone(), settings);
-                self.restart_replica_watch(state, key);
-                return Some(RouteChange::Function(config));
+                state.versions.function_changed(&function);
+                self.set_function(state, now, function);
             }
             Change::FunctionRemoved(key) => {
+                state.versions.remove_function(&key);
                 state.functions.remove(&key);
                 state.provisioning.remove(&key);
                 state.ledger.remove_function(now, &key);
                 self.restart_replica_watch(state, &key);
-                return Some(RouteChange::FunctionRemoved(key));
+                state.route_watchers.queued.push(RouteChange::FunctionRemoved(key));
+            }
+            Change::Alias(alias) => state.versions.set_alias(alias),
+            Change::AliasRemoved(key) => {
+                state.versions.remove_alias(&key);
+                state.route_watchers.queued.push(RouteChange::AliasRemoved(key));
             }
             Change::UnlistedNamespaces(namespaces) => {
                 self.backend.set_unlisted_namespaces(&namespaces);
                 state.unlisted_namespaces = namespaces;
                 self.retire_unadopted_pods(state);
             }
-            Change::Trigger(trigger) => return Some(RouteChange::Trigger(trigger)),
-            Change::TriggerRemoved(key) => return Some(RouteChange::TriggerRemoved(key)),
+            Change::Trigger(trigger) => state.route_watchers.queued.push(RouteChange::Trigger(trigger)),
+            Change::TriggerRemoved(key) => state.route_watchers.queued.push(RouteChange::TriggerRemoved(key)),
         }
-        None
+    }
+
+    /// Gives the ledger a new or changed function or version, and queues its route.
+    pub fn set_function(self: &Arc<Self>, state: &mut State, now: Instant, function: Arc<Function>) {
+        let config = function.config.clone();
+        let key = config.meta.key();
+        let mut old = state.functions.remove(key);
+        let counters = old.as_mut().and_then(|old| old.counters.take());
+        // A write to the function's status or labels arrives here too, and says nothing about the crash.
+        let last_crash =
+            old.filter(|old| old.function.config.revision == config.revision).and_then(|old| old.last_crash);
+        let settings = self.settings_of(state, &function);
+        let entry = FunctionEntry { function, counters, last_failure: None, last_crash, changed_at: now };
+        state.functions.insert(key.clone(), entry);
+        state.ledger.set_function(now, config.clone(), settings);
+        self.restart_replica_watch(state, key);
+        state.route_watchers.queued.push(RouteChange::Function(config));
     }
 }
 
@@ -300,6 +322,7 @@ impl State {
         self.is_stopped = true;
         self.control_streams.clear();
         self.replica_watches.clear();
+        self.versions.stop_moves();
         self.starts.drain().for_each(|(_, task)| task.abort());
         for (_, stream) in self.lease_streams.drain() {
             let _ = stream.send(LeaseEvent::Ended(Err(stopping())));

@@ -9,7 +9,7 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 use super::{counters::Totals, driver::Driver, ledger::FunctionStats};
 use crate::{
     contract::Key,
-    telemetry::metrics::{Families, Histogram, function_labels},
+    telemetry::metrics::{Families, FunctionLabels, Histogram},
 };
 
 /// How many functions a scrape reads before it lets others have the lock.
@@ -57,7 +57,7 @@ impl Collector for Metrics {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let mut page = Families(encoder);
         let rows = self.read();
-        let rows = || rows.iter().map(|row| (function_labels(&row.function), row));
+        let rows = || rows.iter().map(|row| (FunctionLabels(&row.function), row));
 
         let mut counter = |name, help, value: fn(&Row) -> u64| {
             page.counters(name, help, rows().map(|(labels, row)| (labels, value(row))))

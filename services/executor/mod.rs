@@ -5,8 +5,10 @@
 //! - A cold start: `api` receives an acquire, the ledger commands a start, `pod_lifecycle` runs it on the back end and
 //!   reports the pod to the ledger, and the driver sends the resulting grant on the acquire's stream.
 //! - A fail-over: `election` makes this executor the leader, and `failover` adopts the previous leader's pods.
+//! - An alias that moves: `versions` records it, and `aliases` warms its new versions and then changes its route.
 
 mod admin;
+mod aliases;
 mod api;
 mod audit;
 pub(crate) mod backend;
@@ -28,6 +30,8 @@ mod route_watch;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod versions;
+mod warming;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -36,6 +40,7 @@ use futures_util::StreamExt;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
 
+pub(crate) use self::versions::VersionChanges;
 use self::{
     backend::Backend,
     driver::Driver,

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::contract::{FunctionConfig, Key, RouteChange, RouteUpdate, Trigger};
+use crate::contract::{AliasTarget, FunctionConfig, Key, RouteChange, RouteUpdate, Trigger};
 
 const CHANGES_PER_MESSAGE: usize = 256;
 /// A watcher that falls more than this many messages behind is disconnected, and starts again from a snapshot.
@@ -15,16 +15,34 @@ const MAX_LAG: usize = 1024;
 #[derive(Default)]
 pub(super) struct RouteWatchers {
     functions: BTreeMap<Key, Arc<FunctionConfig>>,
-    triggers: BTreeMap<Key, Arc<Trigger>>,
+    aliases: BTreeMap<Key, Arc<AliasTarget>>,
+    pub triggers: BTreeMap<Key, Arc<Trigger>>,
+    /// The changes of a batch that is still being applied.
+    pub queued: Vec<RouteChange>,
     watchers: Vec<mpsc::Sender<RouteUpdate>>,
 }
 
 impl RouteWatchers {
-    pub fn publish(&mut self, changes: Vec<RouteChange>) {
+    /// Sends the queued changes, in an order in which nothing is ever missing that another route names.
+    pub fn flush(&mut self) {
+        let mut changes = std::mem::take(&mut self.queued);
+        changes.sort_by_key(|change| match change {
+            RouteChange::Function(_) => 0,
+            RouteChange::Alias(..) => 1,
+            RouteChange::Trigger(_) | RouteChange::TriggerRemoved(_) => 2,
+            RouteChange::AliasRemoved(_) => 3,
+            RouteChange::FunctionRemoved(_) => 4,
+        });
+        self.publish(changes);
+    }
+
+    fn publish(&mut self, changes: Vec<RouteChange>) {
         for change in &changes {
             match change {
                 RouteChange::Function(config) => drop(self.functions.insert(config.meta.key().clone(), config.clone())),
                 RouteChange::FunctionRemoved(key) => drop(self.functions.remove(key)),
+                RouteChange::Alias(key, target) => drop(self.aliases.insert(key.clone(), target.clone())),
+                RouteChange::AliasRemoved(key) => drop(self.aliases.remove(key)),
                 RouteChange::Trigger(trigger) => drop(self.triggers.insert(trigger.key.clone(), trigger.clone())),
                 RouteChange::TriggerRemoved(key) => drop(self.triggers.remove(key)),
             }
@@ -34,7 +52,9 @@ impl RouteWatchers {
 
     pub fn subscribe(&mut self) -> BoxStream<'static, RouteUpdate> {
         let functions = self.functions.values().cloned().map(RouteChange::Function);
-        let all: Vec<_> = functions.chain(self.triggers.values().cloned().map(RouteChange::Trigger)).collect();
+        let aliases = self.aliases.iter().map(|(key, target)| RouteChange::Alias(key.clone(), target.clone()));
+        let triggers = self.triggers.values().cloned().map(RouteChange::Trigger);
+        let all: Vec<_> = functions.chain(aliases).chain(triggers).collect();
         let snapshot: Vec<_> = messages(&all).chain([RouteUpdate::Synced]).collect();
         let (watcher, changes) = mpsc::channel(MAX_LAG);
         self.watchers.retain(|watcher| !watcher.is_closed());

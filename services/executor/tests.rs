@@ -124,6 +124,7 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
         code: Ok(code()),
         scaling: None,
         pod_policy: Default::default(),
+        versioning: None,
     };
     executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
@@ -166,6 +167,7 @@ async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
             code,
             scaling: None,
             pod_policy: Default::default(),
+            versioning: None,
         };
         faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
@@ -206,6 +208,7 @@ async fn a_crash_is_remembered_until_the_next_revision() {
             code: Ok(code()),
             scaling: None,
             pod_policy: Default::default(),
+            versioning: None,
         };
         driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };

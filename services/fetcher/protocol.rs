@@ -127,7 +127,7 @@ pub(super) fn encode(pod: &Uid, function: &FunctionMeta, code: &Code) -> anyhow:
     };
     let request = serde_json::to_vec(&SpecializeRequest {
         pod_uid: pod.to_string(),
-        function: object(function.key()),
+        function: object(&function.key().unqualified()),
         uid: function.uid().to_string(),
         resource_version: function.resource_version().to_string(),
         generation: function.generation().get(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::api::ObjectMeta;
 use sha2::{Digest, Sha256};
 
-use crate::contract::{Key, Namespace};
+use crate::contract::{Key, Namespace, Uid};
 
 pub(crate) const INSTANCE: &str = "tapline.io/instance";
 pub(crate) const EXECUTOR_NAMESPACE: &str = "tapline.io/home";
@@ -14,6 +14,8 @@ pub(crate) const POOL: &str = "tapline.io/pool";
 pub(crate) const REPLICAS: &str = "tapline.io/replicas";
 /// Fission's own label: `true` on a generic pod, `false` once it is claimed.
 pub(crate) const MANAGED: &str = "managed";
+/// Fission's own label on the pods of a version.
+const FUNCTION_VERSION: &str = "fission.io/function-version";
 
 pub(crate) const ENVIRONMENT: &str = "tapline.io/environment";
 pub(crate) const FUNCTION: &str = "tapline.io/function";
@@ -59,11 +61,22 @@ impl Installation {
     }
 
     /// The name of a replicated function's objects, and the value of their `REPLICAS` label. It starts with a letter,
-    /// as a Service's name must.
-    pub fn replicas_name(&self, function: &Key) -> String {
+    /// as a Service's name must. A version has its function's name and a suffix such as `-v2`.
+    pub fn replicas_name(&self, key: &Key) -> String {
+        let function = key.unqualified();
         let identity = format!("{} {} function {function}", self.namespace, self.instance);
-        object_name(&format!("fn-{}-{}", self.instance, function.name), MAX_PREFIX_BYTES, &identity)
+        let name = object_name(&format!("fn-{}-{}", self.instance, function.name), MAX_PREFIX_BYTES, &identity);
+        name + key.qualifier().and_then(|version| version.strip_prefix(function.name.as_str())).unwrap_or_default()
     }
+}
+
+/// The labels that name a function or a version on its pods.
+pub(crate) fn of_function(namespace: &str, name: &str, uid: &Uid) -> Labels {
+    let (name, version) = name.split_once(':').map_or((name, None), |(name, version)| (name, Some(version)));
+    let mut labels =
+        from_pairs([("functionName", name), ("functionNamespace", namespace), ("functionUid", uid.as_str())]);
+    labels.extend(version.into_iter().flat_map(|version| from_pairs([(FUNCTION_VERSION, version)])));
+    labels
 }
 
 pub(crate) fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     contract::tls::PublicAcceptor,
-    telemetry::metrics::{Families, Histogram, function_labels},
+    telemetry::metrics::{Families, FunctionLabels, Histogram},
 };
 
 /// Fission leaves WebSockets out of its HTTP metrics.
@@ -149,11 +149,8 @@ fn encode_calls(page: &mut Families<'_>, functions: &[(Arc<Function>, Totals)]) 
     }
     let from_code = |lowest: u16| {
         rows.iter().filter(move |(.., series)| series.code >= lowest).map(|(function, path, code, series)| {
-            let [namespace, name] = function_labels(function);
-            (
-                [namespace, name, ("path", &**path), ("method", series.method.name()), ("code", code)],
-                &series.time_to_head,
-            )
+            let request = [("path", &**path), ("method", series.method.name()), ("code", code.as_str())];
+            ((FunctionLabels(function), request), &series.time_to_head)
         })
     };
     let counts = |lowest| from_code(lowest).map(|(labels, times)| (labels, times.count()));
@@ -163,7 +160,7 @@ fn encode_calls(page: &mut Families<'_>, functions: &[(Arc<Function>, Totals)]) 
 }
 
 fn encode_slots(page: &mut Families<'_>, functions: &[(Arc<Function>, Totals)]) -> fmt::Result {
-    let rows = || functions.iter().map(|(function, totals)| (function_labels(&function.key), function, totals));
+    let rows = || functions.iter().map(|(function, totals)| (FunctionLabels(&function.key), function, totals));
     let waits = rows().map(|(labels, _, totals)| (labels, &totals.waits));
     page.histograms("tapline_wait_seconds", "Waits of requests that found no kept lease idle.", waits)?;
     let passed_over = rows().filter_map(|(labels, function, _)| Some((labels, function.passed_over()?)));

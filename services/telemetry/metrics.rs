@@ -7,7 +7,7 @@ use http::{StatusCode, header::CONTENT_TYPE};
 use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, NoLabelSet, text},
+    encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, LabelSetEncoder, NoLabelSet, text},
     metrics::{MetricType, counter::ConstCounter},
     registry::Registry,
 };
@@ -69,8 +69,16 @@ impl Collector for ProcessMetrics {
     }
 }
 
-pub(crate) fn function_labels(function: &Key) -> [(&'static str, &str); 2] {
-    [("function_namespace", function.namespace.as_str()), ("function_name", function.name.as_str())]
+/// The labels of a function's series. Only a version has `function_version`.
+#[derive(Clone, Copy)]
+pub(crate) struct FunctionLabels<'a>(pub &'a Key);
+
+impl EncodeLabelSet for FunctionLabels<'_> {
+    fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
+        let (name, version) = self.0.name.split();
+        EncodeLabelSet::encode(&[("function_namespace", self.0.namespace.as_str()), ("function_name", name)], encoder)?;
+        version.map_or(Ok(()), |version| EncodeLabelSet::encode(&[("function_version", version)], encoder))
+    }
 }
 
 /// The buckets' upper bounds in seconds. They range from the time of a warm request to the lifetime of a pod.

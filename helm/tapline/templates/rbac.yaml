@@ -8,6 +8,24 @@
 - apiGroups: [fission.io]
   resources: [functions, functions/status, httptriggers/status]
   verbs: [patch]
+# Publishing and deleting versions, each with a copy of its Package, and the status and owner of aliases.
+# Fission's CLI publishes only a Package that has a status.
+- apiGroups: [fission.io]
+  resources: [functionversions]
+  verbs: [list, watch, create, delete]
+- apiGroups: [fission.io]
+  resources: [packages]
+  verbs: [create]
+- apiGroups: [fission.io]
+  resources: [functionaliases]
+  verbs: [list, watch, patch]
+- apiGroups: [fission.io]
+  resources: [functionaliases/status, packages/status]
+  verbs: [patch]
+# A version that one of these names is kept.
+- apiGroups: [fission.io]
+  resources: [timetriggers, messagequeuetriggers, kuberneteswatchtriggers]
+  verbs: [list]
 # Events about a Function, in its own namespace.
 - apiGroups: [""]
   resources: [events]

@@ -21,7 +21,7 @@ use crate::{
         objects::{Id, Kind, Object, Version},
         store::Store,
     },
-    contract::{Namespace, ResourceVersion, Revision},
+    contract::{Key, Namespace, ResourceVersion, Revision},
 };
 
 struct Entry {
@@ -67,6 +67,8 @@ pub(super) struct Cache {
     records: HashMap<Namespace, HashMap<Id, Arc<StoredMetadata>>>,
     /// The Functions and triggers that have changed since `take_stored_changes`.
     changed: HashSet<Id>,
+    /// The same for versions and aliases, each with whether a trigger can call it.
+    changed_qualified: HashMap<Key, bool>,
     /// The namespaces whose objects are in the store.
     in_store: BTreeSet<Namespace>,
     pub store: Store,
@@ -107,17 +109,27 @@ impl Cache {
 
     /// Notes the Functions and triggers that are now served differently, although they may not have been edited.
     pub fn mark_changed(&mut self, batch: &[Change]) {
-        self.changed.extend(batch.iter().filter_map(|change| match change {
-            Change::Function(function) => Some(Kind::Function.id(function.config.meta.key())),
-            Change::FunctionRemoved(key) => Some(Kind::Function.id(key)),
-            Change::Trigger(trigger) => Some(Kind::Trigger.id(&trigger.key)),
-            Change::TriggerRemoved(key) => Some(Kind::Trigger.id(key)),
-            Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => None,
-        }));
+        for change in batch {
+            let (kind, key, is_served) = match change {
+                Change::Function(function) => (Kind::Function, function.config.meta.key(), true),
+                Change::FunctionRemoved(key) => (Kind::Function, key, false),
+                Change::Alias(alias) => (Kind::Alias, &alias.key, alias.wanted.is_ok() || alias.last_served.is_some()),
+                Change::AliasRemoved(key) => (Kind::Alias, key, false),
+                Change::Trigger(trigger) => (Kind::Trigger, &trigger.key, true),
+                Change::TriggerRemoved(key) => (Kind::Trigger, key, false),
+                Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => continue,
+            };
+            if key.qualifier().is_some() {
+                self.changed_qualified.insert(key.clone(), is_served);
+            } else {
+                self.changed.insert(kind.id(key));
+            }
+        }
     }
 
     pub fn take_stored_changes(&mut self, unlisted: &BTreeSet<Namespace>) -> StoredChanges {
-        let mut changes = StoredChanges { unlisted: unlisted.clone(), ..StoredChanges::default() };
+        let qualified = mem::take(&mut self.changed_qualified);
+        let mut changes = StoredChanges { unlisted: unlisted.clone(), qualified, ..StoredChanges::default() };
         changes.tenants = self.tenants.take_stored_changes();
         for id in mem::take(&mut self.changed) {
             if id.kind == Kind::Function {
@@ -130,6 +142,8 @@ impl Cache {
                     }
                 }
                 changes.functions.push((id.key.clone(), stored));
+            } else if id.kind == Kind::Package {
+                changes.packages.push((id.key.clone(), self.stored::<()>(&id, None).map(|stored| stored.record)));
             } else {
                 changes.triggers.push((id.key.clone(), self.stored(&id, self.store.triggers.get(&id.key))));
             }
@@ -173,6 +187,10 @@ impl Cache {
     pub fn apply(&mut self, update: Update) {
         match update {
             Update::Changed(observation) => self.observe(observation),
+            // Roles that were written before these kinds existed must not keep the functions from being served.
+            Update::Forbidden(source) if source.is_versions_or_aliases() && self.unlisted.contains(&source) => {
+                self.apply(Update::Listed(source, Vec::new()));
+            }
             Update::Forbidden(source) => self.forbidden.extend(self.unlisted.get(&source).cloned()),
             Update::Listed(source, listed) => {
                 for observation in self.missed_deletions(&source, &listed).into_iter().chain(listed) {
@@ -271,8 +289,8 @@ impl Cache {
     }
 
     fn put(&mut self, id: &Id, ParsedObject { version, object: parsed, warnings }: ParsedObject) {
-        // A trigger that asks for something unimplemented, such as an alias, does not fall back to its last good
-        // version. That would go on calling code that the trigger no longer names.
+        // A trigger that asks for something unimplemented does not fall back to its last good version. That would go
+        // on doing what the trigger no longer asks for.
         let is_refused = id.kind == Kind::Trigger && parsed.as_ref().is_err_and(|error| error.is_unimplemented);
         let parsed = parsed.map_err(|error| error.to_string());
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();

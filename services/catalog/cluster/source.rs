@@ -15,8 +15,16 @@ use crate::{
     kubernetes::{ApiError, api},
 };
 
-const KINDS: [Kind; 6] =
-    [Kind::Environment, Kind::Package, Kind::Function, Kind::Trigger, Kind::Secret, Kind::ConfigMap];
+const KINDS: [Kind; 8] = [
+    Kind::Environment,
+    Kind::Package,
+    Kind::Function,
+    Kind::FunctionVersion,
+    Kind::Alias,
+    Kind::Trigger,
+    Kind::Secret,
+    Kind::ConfigMap,
+];
 /// Leaves out the types of Secret that are many or large, and that no function should read.
 const SECRET_SELECTOR: &str =
     "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token,type!=bootstrap.kubernetes.io/token";
@@ -37,9 +45,10 @@ pub(super) enum Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |kind: &Kind| format!("{}{}", kind.name(), if *kind == Kind::Alias { "es" } else { "s" });
         match self {
-            Self::Objects(kind, Some(namespace)) => write!(f, "{}s in the namespace {namespace}", kind.name()),
-            Self::Objects(kind, None) => write!(f, "{}s in all namespaces", kind.name()),
+            Self::Objects(kind, Some(namespace)) => write!(f, "{} in the namespace {namespace}", plural(kind)),
+            Self::Objects(kind, None) => write!(f, "{} in all namespaces", plural(kind)),
             Self::Namespaces(selector) => write!(f, "the namespaces that match {selector:?}"),
             Self::NamespaceLabels => f.write_str("namespaces"),
             Self::Tenants => f.write_str("FissionTenants"),
@@ -69,7 +78,11 @@ impl Source {
 
     /// Whether a cluster may lack the kind's definition, as one with an older Fission's CRDs does.
     pub fn is_optional(&self) -> bool {
-        *self == Self::Tenants
+        *self == Self::Tenants || self.is_versions_or_aliases()
+    }
+
+    pub fn is_versions_or_aliases(&self) -> bool {
+        matches!(self, Self::Objects(Kind::FunctionVersion | Kind::Alias, _))
     }
 
     pub fn api<const METADATA_ONLY: bool>(&self, client: &Client) -> Api<Document<METADATA_ONLY>> {

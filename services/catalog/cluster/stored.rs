@@ -12,7 +12,7 @@ use super::load_request::LoadRequest;
 use crate::{
     catalog::{
         Function,
-        objects::{Field, FieldError, Id, Kind, Parsed, RouteConfig, Version},
+        objects::{Field, FieldError, Id, Kind, Package, Parsed, RouteConfig, Version},
     },
     contract::{Generation, Key, Namespace, ResourceVersion, Revision, Trigger, Uid},
 };
@@ -25,6 +25,10 @@ pub(crate) struct StoredChanges {
     pub triggers: Vec<(Key, Option<StoredObject<Trigger>>)>,
     /// Each key has the tenant's name, and the namespace that it selects.
     pub tenants: Vec<(Key, Option<StoredObject<TenantState>>)>,
+    /// `Some` for a Package that Fission's CLI has created, for as long as it waits for a status.
+    pub packages: Vec<(Key, Option<Arc<StoredMetadata>>)>,
+    /// Versions and aliases by their qualified keys, each with whether a trigger can call it.
+    pub qualified: HashMap<Key, bool>,
     /// The namespaces that could not be read, so an object may exist there although it was not reported.
     pub unlisted: BTreeSet<Namespace>,
     /// Those of `functions` whose load request can be answered now, with the revision to load or why there is none.
@@ -82,9 +86,10 @@ pub(crate) struct IngressConfig {
 }
 
 impl StoredMetadata {
-    /// Returns `None` unless the object is a Function or a trigger.
+    /// Returns `None` unless the object is a Function, a trigger or a Package that waits for a status.
     pub(super) fn read(id: &Id, version: &Version, document: &Value) -> Option<Arc<Self>> {
-        if !matches!(id.kind, Kind::Function | Kind::Trigger) {
+        let is_waiting_package = id.kind == Kind::Package && awaits_status(document);
+        if !matches!(id.kind, Kind::Function | Kind::Trigger) && !is_waiting_package {
             return None;
         }
         Some(Arc::new(Self::of(id.key.clone(), version, document)))
@@ -105,6 +110,14 @@ impl StoredMetadata {
             load_request: LoadRequest::of(document),
         }
     }
+}
+
+/// Whether Fission's CLI has written a Package that needs no build, and no builder manager has said so yet.
+fn awaits_status(package: &Value) -> bool {
+    let mut writers = package["metadata"]["managedFields"].as_array().into_iter().flatten();
+    package["status"]["buildstatus"].as_str().is_none_or(str::is_empty)
+        && writers.any(|writer| writer["manager"].as_str().is_some_and(|name| name.starts_with("fission")))
+        && Package::deployment_archive(package).is_some()
 }
 
 fn ingress(root: &Field) -> Parsed<Option<IngressConfig>> {

@@ -71,7 +71,7 @@ fn unset_variables(declaration: &Declaration, spec: &EnvironmentSpec) -> Option<
 fn unserved(trigger: &Trigger, declared: &Declarations, name_index: &NameIndex) -> Vec<String> {
     let mut reasons = Vec::new();
     for (name, _) in &trigger.functions {
-        let id = Kind::Function.id(&Key { namespace: trigger.key.namespace.clone(), name: name.clone() });
+        let id = Kind::Function.id(&Key { namespace: trigger.key.namespace.clone(), name: name.clone() }.unqualified());
         if !declared.contains_key(&id) {
             reasons.push(format!("is not served, since {id} does not exist{}", name_index.hint(&id)));
         }

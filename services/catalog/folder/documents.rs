@@ -22,7 +22,6 @@ use crate::catalog::{
 
 const MAX_DOCUMENTS: usize = 50_000;
 const CLUSTER_KINDS: [&str; 4] = ["TimeTrigger", "KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
-const UNIMPLEMENTED_KINDS: [&str; 2] = ["FunctionAlias", "FunctionVersion"];
 
 pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
 
@@ -191,8 +190,6 @@ fn skipped(root: &Field, kind: &str) -> (Severity, String) {
     } else if api_version.starts_with("fission.io/") && is_among(&["FissionTenant"]) {
         let name = root.get("metadata.name").and_then(|name| name.text()).unwrap_or_default();
         (Severity::Warning, format!("{kind} {name}: skipped: every namespace of a spec folder is served"))
-    } else if api_version.starts_with("fission.io/") && is_among(&UNIMPLEMENTED_KINDS) {
-        (Severity::Warning, format!("{subject}: skipped: this kind is not implemented"))
     } else if api_version.starts_with("fission.io/") && !is_among(&CLUSTER_KINDS) {
         (Severity::Error, format!("{subject}: Fission has no such kind"))
     } else {

@@ -2,31 +2,43 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
+use anyhow::{Context, anyhow};
+use serde_json::Value;
+
 use super::{
-    diagnose,
+    alias_file, diagnose, diagnose_versions,
     documents::{Declaration, Declarations},
     dotenv::DotEnv,
     files::{Scan, SpecFiles},
     locate::Layout,
+    published::Published,
+    state::StateFolder,
     upload::Upload,
     versions::Versions,
     watch_set::{ChangedPaths, WatchSet},
+    yaml,
 };
-use crate::catalog::{
-    Change, Function, Problem, Severity,
-    digest::{Digest, Hasher},
-    objects::{EnvironmentSpec, Id, Kind, Object},
-    store::Store,
+use crate::{
+    catalog::{
+        Alias, Change, Function, Problem, Severity,
+        digest::{Digest, Hasher},
+        objects::{EnvironmentSpec, Field, Id, Kind, Object},
+        store::Store,
+    },
+    contract::{AliasTarget, Key},
 };
 
 /// All that a folder holds, and all that is wrong with it.
 #[derive(Debug)]
 pub(crate) struct Report {
     pub functions: Vec<Arc<Function>>,
+    /// The qualified keys of the functions' versions.
+    pub versions: Vec<Key>,
+    pub aliases: Vec<Arc<Alias>>,
     pub triggers: usize,
     /// In the order of files and lines.
     pub problems: Vec<Problem>,
@@ -45,6 +57,7 @@ pub(crate) struct SpecFolder {
     uploads: BTreeMap<Id, (Option<Digest>, Upload)>,
     versions: Versions,
     dotenv: DotEnv,
+    published: Option<Published>,
     pub(super) store: Store,
 }
 
@@ -62,14 +75,52 @@ impl SpecFolder {
         &self.layout.project
     }
 
-    /// Reads the folder once.
-    pub fn check(mut self) -> Report {
+    /// Also serves the versions in the state folder, which is the project's own unless one is `chosen`. Returns that
+    /// folder, or `None` for a single file of code, which has no versions.
+    pub fn use_state(&mut self, chosen: Option<&Path>) -> anyhow::Result<Option<StateFolder>> {
+        let state = self.layout.single_file.is_none().then(|| StateFolder::new(chosen, self.project())).transpose()?;
+        self.published = state.clone().map(Published::new);
+        Ok(state)
+    }
+
+    pub(super) fn has_state_changed(&self) -> bool {
+        self.published.as_ref().is_some_and(Published::has_changed)
+    }
+
+    /// The `spec` of a Function that `check` has found.
+    pub fn function_spec(&self, function: &Key) -> anyhow::Result<Value> {
+        let id = Kind::Function.id(function);
+        let declaration = self.declared.get(&id).with_context(|| format!("{id} does not exist"))?;
+        let file = declaration.file.display();
+        let unreadable = |error: yaml::Unreadable| anyhow!("{file}: {}", error.reason);
+        let text = yaml::read_text(&declaration.file).map_err(unreadable)?;
+        let raw = yaml::split(&text).into_iter().find(|raw| raw.line == declaration.line);
+        let document = raw.with_context(|| format!("{file} has changed meanwhile"))?.parse().map_err(unreadable)?;
+        Ok(Field::root(&document).get("spec")?.value().clone())
+    }
+
+    /// After `check`, declares the alias with this key as an object, or changes its declaration. Returns the file.
+    pub fn write_alias(&self, alias: &Key, target: &AliasTarget) -> anyhow::Result<PathBuf> {
+        match self.declared.get(&Kind::Alias.id(alias)) {
+            Some(declaration) => alias_file::replace(declaration, target),
+            None => alias_file::create(&self.layout.as_typed(&self.layout.specs), alias, target),
+        }
+    }
+
+    /// Reads the folder. It can be called once.
+    pub fn check(&mut self) -> Report {
         self.reload(&ChangedPaths::Everything);
         let mut functions = Vec::new();
+        let mut versions = Vec::new();
+        let mut aliases = Vec::new();
         let mut triggers = 0;
         for change in self.store.take_changes() {
             match change {
+                Change::Function(it) if it.config.meta.version().is_some() => {
+                    versions.push(it.config.meta.key().clone())
+                }
                 Change::Function(function) => functions.push(function),
+                Change::Alias(alias) => aliases.push(alias),
                 Change::Trigger(_) => triggers += 1,
                 _ => {}
             }
@@ -79,7 +130,7 @@ impl SpecFolder {
             problems.extend(self.missing_sources(&problems));
         }
         problems.sort();
-        Report { functions, triggers, problems }
+        Report { functions, versions, aliases, triggers, problems }
     }
 
     /// Finds the missing sources that no function runs from. They stop only `fission spec apply`.
@@ -113,6 +164,9 @@ impl SpecFolder {
             }
         }
         self.write_uploads(changed_paths);
+        if let Some(published) = self.published.as_mut().filter(|published| published.has_changed()) {
+            published.reload(&mut self.store, &self.declared);
+        }
         if changed_paths.affects(&self.dotenv.watch_set) {
             self.dotenv = DotEnv::read(&self.layout.project);
             self.store.set_project_variables(self.dotenv.variables.clone());
@@ -132,12 +186,14 @@ impl SpecFolder {
         let of_files = self.specs.files.values().flat_map(|file| &file.problems);
         let mut problems: Vec<_> = of_files.chain(&self.specs.problems).chain(&self.duplicates).cloned().collect();
         problems.extend(self.dotenv.problems.iter().cloned());
+        problems.extend(self.published.iter().flat_map(|published| &published.problems).cloned());
         problems.extend(diagnose::objects(&self.declared, &self.inferred, &self.store.faults));
         problems.extend(
             self.store
                 .function_warnings()
                 .filter_map(|(id, warning)| Some(self.declared.get(&id)?.problem(Severity::Warning, warning))),
         );
+        problems.extend(diagnose_versions::objects(&self.declared, &self.store));
         for (id, (_, upload)) in &self.uploads {
             if let Some(declaration) = self.declared.get(id) {
                 problems.extend(upload.warnings.iter().map(|warning| declaration.problem(Severity::Warning, warning)));

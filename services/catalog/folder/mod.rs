@@ -1,6 +1,8 @@
 //! The catalog source that reads a `fission spec` folder, and reloads it when its files change.
 
+mod alias_file;
 mod diagnose;
+mod diagnose_versions;
 mod documents;
 mod dotenv;
 mod files;
@@ -10,8 +12,10 @@ mod loader;
 mod locate;
 mod patterns;
 mod project;
+mod published;
 mod reload;
 mod single_file;
+mod state;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -22,8 +26,10 @@ mod watcher;
 mod yaml;
 
 pub(crate) use self::{
+    alias_file::alias_spec,
     inventory::Inventory,
     loader::{Report, SpecFolder},
     locate::{DEPLOYMENT_CONFIG, SPECS},
     project::{Project, SpecDocument},
+    state::{StateFolder, StateIndex, StoredVersion, archive_at},
 };

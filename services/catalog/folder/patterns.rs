@@ -7,7 +7,7 @@ use std::{
 
 use glob::Pattern;
 
-use super::watch_set::WatchSet;
+use super::{state::STATE_SUBFOLDER, watch_set::WatchSet};
 
 /// The most files and folders that one archive is made from.
 pub(super) const MAX_ENTRIES: usize = 100_000;
@@ -106,7 +106,7 @@ fn pattern(go: &str) -> Result<Pattern, glob::PatternError> {
 /// Whether an interpreter, an editor or Git wrote this file. Packing it would restart pods on every run or edit.
 pub(super) fn is_tool_file(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    matches!(&*name, "__pycache__" | ".git" | ".DS_Store")
+    matches!(&*name, "__pycache__" | ".git" | ".DS_Store" | STATE_SUBFOLDER)
         || name.ends_with('~')
         || name.starts_with(".#")
         || (name.starts_with('#') && name.ends_with('#'))

@@ -52,7 +52,8 @@ fn run(mut folder: SpecFolder, batches: &mpsc::Sender<Vec<Change>>) {
         if !std::mem::take(&mut is_first) {
             log.report(folder.problems());
         }
-        while changed_paths.is_nothing() {
+        // The state folder is not watched, but looked at whenever a wait has ended.
+        while changed_paths.is_nothing() && !folder.has_state_changed() {
             if batches.is_closed() {
                 return;
             }

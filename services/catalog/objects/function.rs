@@ -7,9 +7,10 @@ use super::{
     mounts::{self, DataReference},
     pod_policy, sticky,
     variables::VariablesSpec,
+    versioning,
 };
 use crate::{
-    catalog::{PodPolicy, Scaling},
+    catalog::{PodPolicy, Scaling, Versioning},
     contract::{FunctionKind, Key, Limits, PoolLimits, Sticky, Streaming},
 };
 
@@ -31,6 +32,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub sticky: Option<Sticky>,
     pub scaling: Option<Arc<Scaling>>,
     pub pod_policy: PodPolicy,
+    pub versioning: Option<Arc<Versioning>>,
 }
 
 impl FunctionSpec {
@@ -73,6 +75,7 @@ impl FunctionSpec {
             variables,
             limits,
             sticky: sticky::parse(spec)?,
+            versioning: versioning::parse(spec)?.map(Arc::new),
             pod_policy: if scaling.is_none() { pod_policy::parse(function)? } else { PodPolicy::default() },
             scaling: scaling.map(Arc::new),
         })

@@ -1,5 +1,6 @@
 //! Parses single objects and applies their defaults. Their references are followed later, by the store.
 
+mod alias;
 mod cors;
 mod data;
 mod environment;
@@ -18,6 +19,8 @@ mod tests;
 mod trigger;
 mod unsupported;
 mod variables;
+mod version;
+mod versioning;
 mod workload;
 
 use std::{fmt, sync::Arc};
@@ -25,6 +28,7 @@ use std::{fmt, sync::Arc};
 use serde_json::Value;
 
 pub(super) use self::{
+    alias::{AliasSpec, Wanted},
     data::Data,
     environment::EnvironmentSpec,
     field::{Field, Parsed},
@@ -35,6 +39,7 @@ pub(super) use self::{
     route_config::check_route_config,
     unsupported::unsupported,
     variables::{EnvFrom, MAX_FUNCTION_VARIABLES, VariableSource, VariablesSpec, is_reserved},
+    version::VersionSpec,
 };
 pub(crate) use self::{
     exposed_path::PathMatch,
@@ -54,6 +59,8 @@ pub(super) enum Kind {
     Environment,
     Package,
     Function,
+    FunctionVersion,
+    Alias,
     Trigger,
     Secret,
     ConfigMap,
@@ -63,9 +70,19 @@ pub(super) enum Kind {
 
 impl Kind {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Environment, Self::Package, Self::Function, Self::Trigger, Self::Secret, Self::ConfigMap, Self::Upload]
-            .into_iter()
-            .find(|kind| kind.name().eq_ignore_ascii_case(name))
+        [
+            Self::Environment,
+            Self::Package,
+            Self::Function,
+            Self::FunctionVersion,
+            Self::Alias,
+            Self::Trigger,
+            Self::Secret,
+            Self::ConfigMap,
+            Self::Upload,
+        ]
+        .into_iter()
+        .find(|kind| kind.name().eq_ignore_ascii_case(name))
     }
 
     pub fn name(self) -> &'static str {
@@ -73,6 +90,8 @@ impl Kind {
             Self::Environment => "Environment",
             Self::Package => "Package",
             Self::Function => "Function",
+            Self::FunctionVersion => "FunctionVersion",
+            Self::Alias => "FunctionAlias",
             Self::Trigger => "HTTPTrigger",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
@@ -146,6 +165,8 @@ pub(super) enum Object {
     Environment(Arc<EnvironmentSpec>),
     Package(Package),
     Function(Arc<FunctionSpec>),
+    FunctionVersion(Arc<VersionSpec>),
+    Alias(Arc<AliasSpec>),
     Trigger(Arc<Trigger>),
     /// A Secret or a ConfigMap.
     Data(Data),
@@ -177,9 +198,10 @@ impl Object {
                 }
                 Self::Function(spec.into())
             }
+            Kind::FunctionVersion => Self::FunctionVersion(VersionSpec::parse(&id.key, &root, Some(namespace))?.into()),
             Kind::Package => Self::Package(Package::parse_from_cluster(&root)?),
             Kind::Secret | Kind::ConfigMap => Self::Unfetched,
-            Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
+            Kind::Alias | Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
         })
     }
 
@@ -190,6 +212,8 @@ impl Object {
             Kind::Environment => Self::Environment(EnvironmentSpec::parse_from_folder(&id.key, &root)?.into()),
             Kind::Package => Self::Package(Package::parse(&spec)?),
             Kind::Function => Self::Function(FunctionSpec::parse(&id.key, &root)?.into()),
+            Kind::FunctionVersion => Self::FunctionVersion(VersionSpec::parse(&id.key, &root, None)?.into()),
+            Kind::Alias => Self::Alias(AliasSpec::parse(&id.key, &root)?.into()),
             Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),
             Kind::Secret => Self::Data(Data::parse(&id.key, &root, "data", "stringData")?),
             Kind::ConfigMap => Self::Data(Data::parse(&id.key, &root, "binaryData", "data")?),

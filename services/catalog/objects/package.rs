@@ -46,6 +46,14 @@ impl Package {
         })
     }
 
+    /// The archive that it holds itself, which on a cluster is that of the last build that succeeded.
+    pub fn content(&self) -> Option<&Content> {
+        match self {
+            Self::Ready(content) | Self::Building(Some(content)) | Self::Failed(Some(content)) => Some(content),
+            _ => None,
+        }
+    }
+
     /// The upload that the Package runs or is built from.
     pub fn upload(&self) -> Option<&Id> {
         match self {

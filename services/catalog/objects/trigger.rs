@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Field, Parsed, cors};
+use super::{Field, Parsed, alias, cors, version};
 use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
 
 pub(crate) const MAX_PATH_BYTES: usize = 2_048;
@@ -27,14 +27,8 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     })
 }
 
-/// These fields cannot just be ignored: the trigger would run other code than it names, or keep its caller waiting.
+/// The field cannot just be ignored: the trigger would keep its caller waiting.
 fn refuse_unimplemented(spec: &Field) -> Parsed<()> {
-    for path in ["functionref.alias", "functionref.version"] {
-        let field = spec.get(path)?;
-        if field.is_set() {
-            return Err(field.unimplemented("a trigger can only call a function's current code"));
-        }
-    }
     let mode = spec.get("invocationMode")?;
     if mode.is_set() {
         return Err(mode.unimplemented("every call is synchronous"));
@@ -77,12 +71,23 @@ fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {
     let kind = reference.get("type")?;
     let name = reference.get("name")?;
     let weights = reference.get("functionweights")?;
-    match kind.text()?.to_ascii_lowercase().as_str() {
-        "function-weights" => weighted(&weights),
-        "" if !name.is_set() && weights.is_set() => weighted(&weights),
-        "" | "name" => Ok(vec![(name.key_in(namespace)?.name, 1)]),
-        _ => Err(kind.error("must be name or function-weights")),
-    }
+    let is_weighted = match kind.text()?.to_ascii_lowercase().as_str() {
+        "function-weights" => true,
+        "" => !name.is_set() && weights.is_set(),
+        "name" => false,
+        _ => return Err(kind.error("must be name or function-weights")),
+    };
+    let alias = reference.get("alias")?;
+    let version = reference.get("version")?;
+    let key = match (alias.is_set(), version.is_set()) {
+        (false, false) if is_weighted => return weighted(&weights),
+        _ if is_weighted => return Err(kind.error("must be name if there is an alias or a version")),
+        (false, false) => name.key_in(namespace)?,
+        (true, false) => alias::qualify(&name.key_in(namespace)?, &alias)?,
+        (false, true) => version::reference(&name.key_in(namespace)?, &version)?,
+        (true, true) => return Err(version.error("cannot be set together with alias")),
+    };
+    Ok(vec![(key.name, 1)])
 }
 
 fn weighted(weights: &Field) -> Parsed<Vec<(Name, u32)>> {

@@ -31,6 +31,8 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Function, "spec.provisionedConcurrency.windows", "duration name start target"),
     (Kind::Function, "spec.state", "backend defaultTTL keyspace maxKeys maxValueBytes sticky"),
     (Kind::Function, "spec.state.sticky", "name source"),
+    (Kind::Function, "spec.versioning", "mode retain"),
+    (Kind::Alias, "spec", "functionName packageDigest secondaryVersion version weight"),
     (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
     (
         Kind::Environment,
@@ -83,7 +85,6 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             if let Some(why) = root.get("spec").ok().and_then(|spec| sticky::why_ignored(&spec)) {
                 note("spec.state.sticky", true, &format!("is ignored: {why}"));
             }
-            note("spec.versioning", true, "is ignored: only the function's current code is served");
             note("spec.podspec", executor != "container", "is ignored: only a container function has its own");
             note("spec.resources", is_pooled, "is ignored: a poolmgr function has its Environment's");
             for name in ["MinScale", "hpaMetrics", "hpaBehavior"] {
@@ -97,7 +98,8 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             note("spec.runtime.podspec.ephemeralContainers", true, "is ignored: no pod can be created with them");
         }
         Kind::Trigger => found.extend(route_config::ignored(document).unwrap_or_default()),
-        Kind::Package | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+        Kind::Alias => note("spec.secondaryVersion", text("spec.weight").is_empty(), "is ignored without a weight"),
+        Kind::Package | Kind::FunctionVersion | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
     found.extend(other_features(kind.name(), document));
     if kind == Kind::Function

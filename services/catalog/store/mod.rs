@@ -10,6 +10,7 @@ mod resolve;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod versions;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -19,10 +20,10 @@ use std::{
 
 use self::{cluster::LastGood, index::ReverseIndex, resolve::Resolver};
 use super::{
-    Change, Environment, Function, Severity, Variables,
+    Alias, Change, Environment, Function, Severity, Variables,
     objects::{FunctionSpec, Id, Kind, Object, Version},
 };
-use crate::contract::{Key, Namespace, Trigger};
+use crate::contract::{AliasTarget, Key, Namespace, Trigger};
 
 /// Why an Environment or a Function cannot run.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,9 +55,15 @@ pub(super) struct Store {
     index: ReverseIndex,
     /// The last spec and archive with which each function could load.
     last_good: HashMap<Key, LastGood>,
+    /// The qualified keys of each function's versions, whether or not the function exists.
+    pub versions: HashMap<Key, BTreeSet<Key>>,
+    /// What the state folder says that each alias serves, by its qualified key. A cluster has that in the alias.
+    pub served_targets: HashMap<Key, AliasTarget>,
     // What `take_changes` has found so far.
     environments: HashMap<Key, Arc<Environment>>,
     pub functions: HashMap<Key, Arc<Function>>,
+    /// By the key of the object.
+    pub aliases: HashMap<Key, Arc<Alias>>,
     pub triggers: HashMap<Key, Arc<Trigger>>,
     pub faults: HashMap<Id, ResolveError>,
     /// The functions that need an object which has not been read yet. No change is reported for them until it has.
@@ -89,11 +96,16 @@ impl Store {
     /// An Environment that cannot run is left out, so that no pool is started for it.
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.edited.extend(self.incomplete_functions.iter().map(|key| Kind::Function.id(key)));
+        self.index_edited_versions();
         let stale = self.take_stale();
         let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
         let mut changes = Vec::new();
         changes.extend(keys(Kind::Environment).filter_map(|key| self.refresh_environment(key)));
-        changes.extend(keys(Kind::Function).filter_map(|key| self.refresh_function(key)));
+        changes.extend(keys(Kind::Function).filter_map(|key| match key.qualifier() {
+            None => self.refresh_function(key),
+            Some(_) => self.refresh_version(key),
+        }));
+        changes.extend(keys(Kind::Alias).flat_map(|key| self.refresh_alias(key)));
         changes.extend(keys(Kind::Trigger).filter_map(|key| self.refresh_trigger(key)));
         changes.sort_by_key(Change::rank);
         changes

@@ -48,6 +48,8 @@ pub(super) struct Resolver<'a> {
     pub store: &'a Store,
     /// The function's archive, once found. If it is set beforehand, the Package is not consulted.
     pub content: Option<&'a Content>,
+    /// Set for a version whose Package no longer has the code that was published.
+    pub has_lost_code: bool,
     /// The function's Package, once found.
     pub package: Option<&'a Package>,
     /// Something that the function needs has yet to be read from the cluster.
@@ -58,7 +60,7 @@ pub(super) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, content: None, package: None, is_incomplete: false, reads: Vec::new() }
+        Self { store, content: None, has_lost_code: false, package: None, is_incomplete: false, reads: Vec::new() }
     }
 
     pub fn find(&mut self, id: &Id) -> Option<&'a Object> {
@@ -162,7 +164,8 @@ impl<'a> Resolver<'a> {
             Ok(References::Container(_)) => Err(NoCode::Container),
             Err(fault) => Err(NoCode::Broken(fault.message)),
         };
-        (Function { config: Arc::new(config), code, scaling, pod_policy: spec.pod_policy.clone() }, fault)
+        let (pod_policy, versioning) = (spec.pod_policy.clone(), spec.versioning.clone());
+        (Function { config: Arc::new(config), code, scaling, pod_policy, versioning }, fault)
     }
 
     fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<References, ResolveError> {
@@ -188,6 +191,9 @@ impl<'a> Resolver<'a> {
         let package = spec.package.as_ref().ok_or_else(|| unset("spec.package.packageref.name"))?;
         let content = match self.content {
             Some(content) => content,
+            None if self.has_lost_code => {
+                return Err(ResolveError::broken(format!("Package {package} no longer has this version's code")));
+            }
             None => self.content(&in_own_namespace(key, Kind::Package, package)?)?,
         };
         self.content = Some(content);

@@ -20,6 +20,8 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
     let describe = |change| match change {
         Change::Environment(environment) => format!("+environment {}", environment.key.name),
         Change::Function(function) => format!("+function {}", function.config.meta.name()),
+        Change::Alias(alias) => format!("+alias {}", alias.key.name),
+        Change::AliasRemoved(key) => format!("-alias {}", key.name),
         Change::Trigger(trigger) => format!("+trigger {}", trigger.key.name),
         Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
         Change::FunctionRemoved(key) => format!("-function {}", key.name),

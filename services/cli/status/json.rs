@@ -9,7 +9,7 @@ use super::{
     report::{Function, Report, event_kind, lease_state, pod_state},
     table::is_terminal_control,
 };
-use crate::contract::{Event, LeaseInfo, PodInfo, Reason, TraceId, WaiterInfo};
+use crate::contract::{AliasInfo, Event, LeaseInfo, PodInfo, Reason, TraceId, WaiterInfo};
 
 pub(super) fn document(report: &Report) -> String {
     escaped(&format!("{:#}\n", value(report)))
@@ -60,6 +60,13 @@ fn function(function: &Function, is_detailed: bool) -> Value {
         "lastError": info.last_error,
         "policy": info.policy.as_ref().map(policy::json),
     });
+    if let Some(version) = info.meta.version() {
+        value["version"] = version.into();
+    }
+    if !function.versions.is_empty() || !info.aliases.is_empty() {
+        value["versions"] = function.versions.iter().map(|version| self::function(version, is_detailed)).collect();
+        value["aliases"] = info.aliases.iter().map(alias).collect();
+    }
     if is_detailed {
         value["pods"] = function.pods.iter().map(pod).collect();
         value["leases"] = function.leases.iter().map(lease).collect();
@@ -67,6 +74,16 @@ fn function(function: &Function, is_detailed: bool) -> Value {
         value["events"] = function.events.iter().map(event).collect();
     }
     value
+}
+
+fn alias(alias: &AliasInfo) -> Value {
+    json!({
+        "name": alias.name,
+        "version": alias.version,
+        "secondaryVersion": alias.secondary_version,
+        "weight": alias.weight,
+        "pending": alias.pending.as_ref().map(reason),
+    })
 }
 
 fn pod(pod: &PodInfo) -> Value {

@@ -15,6 +15,7 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
+pub(super) use self::table::table;
 use self::{report::Report, table::sanitize};
 use super::{
     flags::{Expected, boolean},
@@ -29,7 +30,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Args)]
 pub(super) struct Status {
-    /// Show this function's pods, holders, waiters and recent events
+    /// Show this function's pods, holders, waiters and recent events; NAME:VERSION shows only that version
     #[arg(value_name = "[NAMESPACE/]NAME", value_parser = function)]
     function: Option<Filter>,
     /// Refresh every second until Ctrl-C, even after an error

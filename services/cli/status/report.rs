@@ -2,8 +2,12 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use crate::contract::{
-    Client, Error, Event, EventKind, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, PodInfo, PodState, WaiterInfo,
+use crate::{
+    catalog::sequence_of,
+    contract::{
+        Client, Error, Event, EventKind, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, PodInfo, PodState,
+        WaiterInfo,
+    },
 };
 
 const RECENT_EVENTS: u32 = 20;
@@ -22,14 +26,18 @@ pub(super) struct Function {
     pub waiters: Vec<WaiterInfo>,
     /// Oldest first.
     pub events: Vec<Event>,
+    /// Its published versions, oldest first.
+    pub versions: Vec<Function>,
 }
 
 impl Report {
     pub async fn fetch(client: &Client, named: Option<&Filter>) -> Result<Self, Error> {
-        let filter = named.cloned().unwrap_or_default();
+        let filter = Filter { versions: true, ..named.cloned().unwrap_or_default() };
         let holders = async {
-            let Some(named) = named else { return Ok(Default::default()) };
-            tokio::try_join!(client.leases_in(named), client.waiters(named))
+            if named.is_none() {
+                return Ok(Default::default());
+            }
+            tokio::try_join!(client.leases_in(&filter), client.waiters(&filter))
         };
         let (listed, pods, (leases, waiters)) =
             tokio::try_join!(client.functions_in(&filter), client.pods(&filter), holders)?;
@@ -37,9 +45,9 @@ impl Report {
         let mut leases = by_function(leases, |lease| lease.function.key());
         let mut waiters = by_function(waiters, |waiter| waiter.function.key());
 
-        let mut functions = Vec::new();
+        let mut functions = BTreeMap::<Key, Function>::new();
         for info in listed {
-            let key = info.meta.key();
+            let key = &info.meta.key().clone();
             let mut events = Vec::new();
             if named.is_some() {
                 let own = Filter::function(key.namespace.as_str(), key.name.as_str());
@@ -49,8 +57,17 @@ impl Report {
             pods.sort_by_key(|pod| pod.since);
             let leases = leases.remove(key).unwrap_or_default();
             let waiters = waiters.remove(key).unwrap_or_default();
-            functions.push(Function { info, pods, leases, waiters, events });
+            let function = Function { info, pods, leases, waiters, events, versions: Vec::new() };
+            // A function is listed before its versions.
+            match functions.get_mut(&key.unqualified()) {
+                Some(live) => {
+                    live.versions.push(function);
+                    live.versions.sort_by_key(|version| sequence_of(version.info.meta.key()));
+                }
+                None => drop(functions.insert(key.clone(), function)),
+            }
         }
+        let functions = functions.into_values().collect();
         Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions })
     }
 }
@@ -64,6 +81,12 @@ fn by_function<Row>(rows: Vec<Row>, function: impl Fn(&Row) -> &Key) -> BTreeMap
 }
 
 impl Function {
+    /// Itself, and those of its versions about which there is something to say.
+    pub fn with_used_versions(&self) -> impl Iterator<Item = &Self> + Clone {
+        let is_used = |it: &&Self| !it.pods.is_empty() || it.info.requests > 0 || it.info.last_error.is_some();
+        [self].into_iter().chain(self.versions.iter().filter(is_used))
+    }
+
     /// Slots that could take a request now, whether they are free or a router keeps them.
     pub fn idle_slots(&self) -> u64 {
         let serving = self.pods.iter().filter(|pod| pod.state == PodState::Serving);

@@ -20,7 +20,10 @@ pub(super) fn sanitize(text: &str) -> String {
 }
 
 /// Returns an empty string if there are no rows.
-pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(in crate::cli) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut lines = vec![headings.map(str::to_owned)];
     lines.extend(rows.into_iter().map(|row| row.map(|cell| sanitize(&cell))));
     if lines.len() == 1 {

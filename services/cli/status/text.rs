@@ -12,16 +12,42 @@ use crate::contract::{Event, FunctionInfo};
 const MAX_SUMMARY_CHARACTERS: usize = 100;
 
 pub(super) fn page(report: &Report) -> String {
+    let shown = report.functions.iter().flat_map(Function::with_used_versions);
     if report.functions.is_empty() {
         "There are no functions.\n".to_owned()
     } else if report.is_detailed {
-        report.functions.iter().map(|function| details(function, report.time)).collect::<Vec<_>>().join("\n")
+        shown.map(|function| details(function, report.time)).collect::<Vec<_>>().join("\n")
     } else {
-        overview(&report.functions) + &policy::summary(report.functions.iter().filter_map(|it| it.info.policy.as_ref()))
+        let aliases = aliases(&report.functions);
+        let gap = if aliases.is_empty() { "" } else { "\n" };
+        overview(shown.clone()) + gap + &aliases + &policy::summary(shown.filter_map(|it| it.info.policy.as_ref()))
     }
 }
 
-fn overview(functions: &[Function]) -> String {
+fn aliases(functions: &[Function]) -> String {
+    let rows = functions.iter().flat_map(|Function { info, .. }| {
+        info.aliases.iter().map(move |alias| {
+            let serves = match (alias.weight, &alias.secondary_version) {
+                (Some(weight), Some(secondary)) => {
+                    format!(
+                        "{weight}% {}, {}% {secondary}",
+                        or_dash(alias.version.as_ref()),
+                        100_u32.saturating_sub(weight)
+                    )
+                }
+                _ => or_dash(alias.version.as_ref()),
+            };
+            let pending = alias.pending.as_ref().map(|reason| match reason.text.split_once(": ") {
+                Some((what, cause)) => format!("{what}: {}", summary(cause)),
+                None => reason.text.clone(),
+            });
+            [format!("{}:{}", info.meta, alias.name), serves, or_dash(pending)]
+        })
+    });
+    table(["ALIAS", "SERVES", "PENDING"], rows)
+}
+
+fn overview<'a>(functions: impl IntoIterator<Item = &'a Function>) -> String {
     let row = |function: &Function| {
         let info = &function.info;
         [
@@ -38,7 +64,7 @@ fn overview(functions: &[Function]) -> String {
         ]
     };
     let headings = ["FUNCTION", "PODS", "BUSY", "IDLE", "WAITING", "REQUESTS", "STARTS", "REUSE", "LAST ERROR"];
-    table(headings, functions.iter().map(row))
+    table(headings, functions.into_iter().map(row))
 }
 
 fn pod_counts(info: &FunctionInfo) -> String {
@@ -79,7 +105,8 @@ fn details(function: &Function, now: SystemTime) -> String {
         error.lines().fold("LAST ERROR\n".to_owned(), |text, line| format!("{text}  {}\n", sanitize(line)))
     });
     let sections = [
-        overview(std::slice::from_ref(function)),
+        overview([function]),
+        aliases(std::slice::from_ref(function)),
         table(["POD", "STATE", "AGE", "BUSY", "WHY IT EXISTS"], pods),
         table(["HOLDER", "POD", "STATE", "FOR", "REQUESTS", "TRACE"], leases),
         table(["WAITING AT", "REQUESTS", "FOR", "TRACE", "WHY"], waiters),

@@ -9,28 +9,34 @@ use crate::contract::{
 };
 
 impl Client {
-    /// The current [`FunctionMeta`] of one function.
+    /// The current [`FunctionMeta`] of one function. A `name` such as `hello:hello-v2` means that version.
     pub async fn function(&self, namespace: &str, name: &str) -> Result<FunctionMeta, Error> {
         let key = Key::new(namespace, name)?;
         let found = self.functions_in(&Filter::function(namespace, name)).await?.pop();
         found.map(|info| info.meta).ok_or_else(|| Error::no_function(&key))
     }
 
-    /// Every function, in order of namespace and name.
+    /// Every function, in order of namespace and name, without its versions.
     pub async fn functions(&self) -> Result<Vec<FunctionInfo>, Error> {
         self.functions_in(&Filter::default()).await
     }
 
     /// Every slot that is taken.
     pub async fn leases(&self) -> Result<Vec<LeaseInfo>, Error> {
-        self.leases_in(&Filter::default()).await
+        self.leases_in(&Filter { versions: true, ..Filter::default() }).await
     }
 
     /// The functions that match the filter.
     pub async fn functions_in(&self, filter: &Filter) -> Result<Vec<FunctionInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, .. } = filter.clone();
-            let request = pb::ListFunctionsRequest { page_size: None, page_token, namespace, name };
+            let request = pb::ListFunctionsRequest {
+                page_size: None,
+                page_token,
+                namespace,
+                name,
+                versions: Some(filter.versions),
+            };
             let page = self.admin().list_functions(request).await?.into_inner();
             Ok((page.functions, page.next_page_token))
         };
@@ -41,7 +47,15 @@ impl Client {
     pub async fn leases_in(&self, filter: &Filter) -> Result<Vec<LeaseInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, pod, holder, .. } = filter.clone();
-            let request = pb::ListLeasesRequest { page_size: None, page_token, namespace, name, pod, holder };
+            let request = pb::ListLeasesRequest {
+                page_size: None,
+                page_token,
+                namespace,
+                name,
+                pod,
+                holder,
+                versions: Some(filter.versions),
+            };
             let page = self.admin().list_leases(request).await?.into_inner();
             Ok((page.leases, page.next_page_token))
         };
@@ -52,7 +66,14 @@ impl Client {
     pub async fn pods(&self, filter: &Filter) -> Result<Vec<PodInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, pod, .. } = filter.clone();
-            let request = pb::ListPodsRequest { page_size: None, page_token, namespace, name, pod };
+            let request = pb::ListPodsRequest {
+                page_size: None,
+                page_token,
+                namespace,
+                name,
+                pod,
+                versions: Some(filter.versions),
+            };
             let page = self.admin().list_pods(request).await?.into_inner();
             Ok((page.pods, page.next_page_token))
         };
@@ -63,7 +84,14 @@ impl Client {
     pub async fn waiters(&self, filter: &Filter) -> Result<Vec<WaiterInfo>, Error> {
         let fetch = |page_token| async move {
             let Filter { namespace, name, holder, .. } = filter.clone();
-            let request = pb::ListWaitersRequest { page_size: None, page_token, namespace, name, holder };
+            let request = pb::ListWaitersRequest {
+                page_size: None,
+                page_token,
+                namespace,
+                name,
+                holder,
+                versions: Some(filter.versions),
+            };
             let page = self.admin().list_waiters(request).await?.into_inner();
             Ok((page.waiters, page.next_page_token))
         };

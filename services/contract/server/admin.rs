@@ -31,36 +31,42 @@ impl<Api: AdminApi> pb::admin_server::Admin for Adapter<Api> {
     type WatchEventsStream = BoxStream<'static, Result<pb::WatchEventsResponse, Status>>;
 
     async fn list_functions(&self, request: Request<pb::ListFunctionsRequest>) -> Reply<pb::ListFunctionsResponse> {
-        let pb::ListFunctionsRequest { page_size, page_token, namespace, name } = request.into_inner();
-        let query = query(page_size, page_token, Filter { namespace, name, ..Filter::default() })?;
+        let pb::ListFunctionsRequest { page_size, page_token, namespace, name, versions } = request.into_inner();
+        let versions = versions.unwrap_or_default();
+        let query = query(page_size, page_token, Filter { namespace, name, versions, ..Filter::default() })?;
         let (functions, next_page_token) = encode_page(self.api()?.functions(query).await, wire::encode_function);
         Ok(Response::new(pb::ListFunctionsResponse { functions, next_page_token }))
     }
 
     async fn list_leases(&self, request: Request<pb::ListLeasesRequest>) -> Reply<pb::ListLeasesResponse> {
-        let pb::ListLeasesRequest { page_size, page_token, namespace, name, pod, holder } = request.into_inner();
-        let query = query(page_size, page_token, Filter { namespace, name, pod, holder, ..Filter::default() })?;
+        let pb::ListLeasesRequest { page_size, page_token, namespace, name, pod, holder, versions } =
+            request.into_inner();
+        let versions = versions.unwrap_or_default();
+        let query =
+            query(page_size, page_token, Filter { namespace, name, pod, holder, versions, ..Filter::default() })?;
         let (leases, next_page_token) = encode_page(self.api()?.leases(query).await, wire::encode_lease);
         Ok(Response::new(pb::ListLeasesResponse { leases, next_page_token }))
     }
 
     async fn list_pods(&self, request: Request<pb::ListPodsRequest>) -> Reply<pb::ListPodsResponse> {
-        let pb::ListPodsRequest { page_size, page_token, namespace, name, pod } = request.into_inner();
-        let query = query(page_size, page_token, Filter { namespace, name, pod, ..Filter::default() })?;
+        let pb::ListPodsRequest { page_size, page_token, namespace, name, pod, versions } = request.into_inner();
+        let versions = versions.unwrap_or_default();
+        let query = query(page_size, page_token, Filter { namespace, name, pod, versions, ..Filter::default() })?;
         let (pods, next_page_token) = encode_page(self.api()?.pods(query).await, wire::encode_pod);
         Ok(Response::new(pb::ListPodsResponse { pods, next_page_token }))
     }
 
     async fn list_waiters(&self, request: Request<pb::ListWaitersRequest>) -> Reply<pb::ListWaitersResponse> {
-        let pb::ListWaitersRequest { page_size, page_token, namespace, name, holder } = request.into_inner();
-        let query = query(page_size, page_token, Filter { namespace, name, holder, ..Filter::default() })?;
+        let pb::ListWaitersRequest { page_size, page_token, namespace, name, holder, versions } = request.into_inner();
+        let versions = versions.unwrap_or_default();
+        let query = query(page_size, page_token, Filter { namespace, name, holder, versions, ..Filter::default() })?;
         let (waiters, next_page_token) = encode_page(self.api()?.waiters(query).await, wire::encode_waiter);
         Ok(Response::new(pb::ListWaitersResponse { waiters, next_page_token }))
     }
 
     async fn list_events(&self, request: Request<pb::ListEventsRequest>) -> Reply<pb::ListEventsResponse> {
         let pb::ListEventsRequest { page_size, page_token, namespace, name, pod, kinds } = request.into_inner();
-        let filter = Filter { namespace, name, pod, holder: None, kinds: wire::decode_kinds(kinds) };
+        let filter = Filter { namespace, name, pod, kinds: wire::decode_kinds(kinds), ..Filter::default() };
         let query = wire::decode_query(page_size, page_token, filter, |serial| serial.parse().ok()).map_err(invalid)?;
         let Page { rows, next } = self.api()?.events(&query);
         let events = rows.into_iter().map(wire::encode_event).collect();
@@ -69,7 +75,7 @@ impl<Api: AdminApi> pb::admin_server::Admin for Adapter<Api> {
 
     async fn watch_events(&self, request: Request<pb::WatchEventsRequest>) -> Reply<Self::WatchEventsStream> {
         let pb::WatchEventsRequest { namespace, name, pod, kinds } = request.into_inner();
-        let filter = Filter { namespace, name, pod, holder: None, kinds: wire::decode_kinds(kinds) };
+        let filter = Filter { namespace, name, pod, kinds: wire::decode_kinds(kinds), ..Filter::default() };
         let events = self.api()?.watch_events(filter.without_blanks());
         let encode = |event| pb::WatchEventsResponse { event: wire::encode_event(event) };
         Ok(Response::new(events.map(move |event| event.map(encode).map_err(Error::into_status)).boxed()))

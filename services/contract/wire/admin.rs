@@ -8,8 +8,8 @@ use super::{
     address, decode_meta, decode_trace, duration, encode_meta, encode_trace, millis, pb, policy, status::abridged,
 };
 use crate::contract::{
-    Event, EventKind, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState, Query, Reason,
-    WaiterInfo,
+    AliasInfo, Event, EventKind, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState,
+    Query, Reason, WaiterInfo,
 };
 
 const DEFAULT_PAGE_SIZE: u32 = 500;
@@ -75,7 +75,16 @@ pub fn encode_function(info: FunctionInfo) -> pb::FunctionInfo {
         cold_starts: Some(info.cold_starts),
         last_error: info.last_error.as_deref().map(abridged),
         policy: info.policy.map(policy::encode),
+        aliases: info.aliases.into_iter().map(encode_alias).collect(),
     }
+}
+
+fn encode_alias(AliasInfo { name, version, secondary_version, weight, pending }: AliasInfo) -> pb::AliasInfo {
+    pb::AliasInfo { name, version, secondary_version, weight, pending: pending.map(encode_reason) }
+}
+
+fn decode_alias(pb::AliasInfo { name, version, secondary_version, weight, pending }: pb::AliasInfo) -> AliasInfo {
+    AliasInfo { name, version, secondary_version, weight, pending: pending.map(decode_reason) }
 }
 
 pub fn decode_function(info: pb::FunctionInfo) -> Result<FunctionInfo, InvalidField> {
@@ -90,6 +99,7 @@ pub fn decode_function(info: pb::FunctionInfo) -> Result<FunctionInfo, InvalidFi
         requests: info.requests(),
         cold_starts: info.cold_starts(),
         last_error: info.last_error,
+        aliases: info.aliases.into_iter().map(decode_alias).collect(),
         meta: decode_meta(info.meta)?,
     })
 }

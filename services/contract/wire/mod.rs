@@ -90,13 +90,19 @@ fn encode_meta(meta: &FunctionMeta) -> pb::FunctionMeta {
         uid: meta.uid().to_string(),
         resource_version: meta.resource_version().to_string(),
         generation: meta.generation().get(),
+        version: meta.version().map(str::to_owned),
     }
 }
 
 fn decode_meta(meta: pb::FunctionMeta) -> Result<FunctionMeta, InvalidField> {
+    let namespace = Namespace::new(meta.namespace)?;
+    let mut name = Name::new(meta.name)?;
+    if let Some(version) = meta.version.filter(|version| !version.is_empty()) {
+        name = name.qualified(&version).map_err(|_| InvalidField::new("version", "is no version's name"))?;
+    }
     Ok(FunctionMeta::new(
-        Namespace::new(meta.namespace)?,
-        Name::new(meta.name)?,
+        namespace,
+        name,
         Uid::new(meta.uid)?,
         ResourceVersion::new(meta.resource_version)?,
         Generation::new(meta.generation)?,

@@ -7,8 +7,8 @@ use super::{
     pb::{self, route_change::Kind as Change, sticky::Source, watch_routes_response::Kind as Update},
 };
 use crate::contract::{
-    Cors, FunctionConfig, FunctionKind, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange, RouteUpdate,
-    Sticky, Streaming, Trigger, TriggerPath,
+    AliasTarget, Cors, FunctionConfig, FunctionKind, InvalidField, Limits, Name, PoolLimits, Revision, RouteChange,
+    RouteUpdate, Split, Sticky, Streaming, Trigger, TriggerPath,
 };
 
 pub fn encode_update(update: RouteUpdate) -> pb::WatchRoutesResponse {
@@ -35,8 +35,16 @@ pub fn decode_update(response: pb::WatchRoutesResponse) -> Result<Option<RouteUp
 
 fn encode_change(change: &RouteChange) -> pb::RouteChange {
     let kind = match change {
+        RouteChange::Function(route) if route.meta.version().is_some() => Change::Version(encode_function(route)),
         RouteChange::Function(route) => Change::Function(encode_function(route)),
         RouteChange::FunctionRemoved(key) => Change::FunctionRemoved(encode_key(key)),
+        RouteChange::Alias(key, target) => Change::Alias(pb::AliasRoute {
+            key: encode_key(key),
+            primary: encode_key(&target.primary),
+            secondary: target.split.as_ref().map(|split| encode_key(&split.secondary)),
+            weight: target.split.as_ref().map(|split| split.weight),
+        }),
+        RouteChange::AliasRemoved(key) => Change::AliasRemoved(encode_key(key)),
         RouteChange::Trigger(trigger) => Change::Trigger(encode_trigger(trigger)),
         RouteChange::TriggerRemoved(key) => Change::TriggerRemoved(encode_key(key)),
     };
@@ -45,8 +53,15 @@ fn encode_change(change: &RouteChange) -> pb::RouteChange {
 
 fn decode_change(change: Change) -> Result<RouteChange, InvalidField> {
     Ok(match change {
-        Change::Function(route) => RouteChange::Function(Arc::new(decode_function(route)?)),
+        Change::Function(route) | Change::Version(route) => RouteChange::Function(Arc::new(decode_function(route)?)),
         Change::FunctionRemoved(key) => RouteChange::FunctionRemoved(decode_key(key)?),
+        Change::Alias(alias) => {
+            let weight = alias.weight();
+            let split = alias.secondary.map(decode_key).transpose()?.map(|secondary| Split { weight, secondary });
+            let target = AliasTarget { primary: decode_key(alias.primary)?, split };
+            RouteChange::Alias(decode_key(alias.key)?, Arc::new(target))
+        }
+        Change::AliasRemoved(key) => RouteChange::AliasRemoved(decode_key(key)?),
         Change::Trigger(trigger) => RouteChange::Trigger(Arc::new(decode_trigger(trigger)?)),
         Change::TriggerRemoved(key) => RouteChange::TriggerRemoved(decode_key(key)?),
     })
@@ -169,4 +184,24 @@ fn decode_cors(cors: pb::Cors) -> Result<Cors, InvalidField> {
 
 fn decode_methods(names: &[String], field: &'static str) -> Result<Vec<http::Method>, InvalidField> {
     names.iter().map(|name| name.parse().map_err(|_| InvalidField::new(field, "must be HTTP methods"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{config, key, limits};
+
+    #[test]
+    fn a_version_and_an_alias_survive_the_wire_as_kinds_that_an_older_router_ignores() {
+        let target = AliasTarget::parse(&key("f"), "0% f-v1, 100% f-v2").unwrap();
+        let version = RouteChange::Function(config("f:f-v1", 1, limits(1, 1)));
+        for change in [version, RouteChange::Alias(key("f:prod"), Arc::new(target))] {
+            let sent = encode_change(&change).kind.unwrap();
+            match &sent {
+                Change::Version(route) => assert_eq!((&*route.meta.name, route.meta.version()), ("f", "f-v1")),
+                other => assert!(matches!(other, Change::Alias(_))),
+            }
+            assert_eq!(decode_change(sent), Ok(change));
+        }
+    }
 }

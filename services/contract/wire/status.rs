@@ -89,8 +89,14 @@ mod tests {
     #[test]
     fn every_error_survives_the_wire() {
         let text = || "a".to_owned();
-        let meta =
-            pb::FunctionMeta { namespace: text(), name: text(), uid: text(), resource_version: text(), generation: 2 };
+        let meta = pb::FunctionMeta {
+            namespace: text(),
+            name: text(),
+            uid: text(),
+            resource_version: text(),
+            generation: 2,
+            version: Some(text()),
+        };
         for error in [
             Error::Invalid("a".into()),
             Error::NotFound("b".into()),

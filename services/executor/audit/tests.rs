@@ -27,6 +27,7 @@ fn function(generation: i64, limits: Limits) -> Function {
         code: Ok(code(&environment("python"), &answering("f"))),
         scaling: None,
         pod_policy: Default::default(),
+        versioning: None,
     }
 }
 

@@ -16,7 +16,7 @@ use super::{
     wire::{ApiError, Metadata},
 };
 use crate::{
-    contract::{Acquire, Error, FunctionConfig, Key, LeaseEvent, server::ExecutorApi},
+    contract::{Acquire, Error, FunctionConfig, LeaseEvent, server::ExecutorApi},
     executor::stopping,
 };
 
@@ -25,7 +25,7 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl FissionApi {
     pub(super) async fn look_up(&self, requested: Metadata, peer: SocketAddr) -> Result<String, ApiError> {
-        let key = Key::new(&requested.namespace, &requested.name).map_err(Error::from)?;
+        let key = requested.key()?;
         if requested.is_too_long() {
             return Err(ApiError::new(StatusCode::BAD_REQUEST, "uid or resourceVersion is too long"));
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::contract::Error;
+use crate::contract::{Error, Key};
 
 /// The posted spec is ignored, because only the catalog defines what a function is.
 #[derive(Deserialize)]
@@ -23,9 +23,23 @@ pub(super) struct Metadata {
     uid: String,
     resource_version: String,
     generation: i64,
+    labels: Option<Labels>,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct Labels {
+    /// Fission's router adds it when it calls a version.
+    #[serde(rename = "fission.io/function-version")]
+    version: Option<String>,
 }
 
 impl Metadata {
+    pub fn key(&self) -> Result<Key, Error> {
+        let function = Key::new(&self.namespace, &self.name)?;
+        let version = self.labels.as_ref().and_then(|labels| labels.version.as_deref());
+        Ok(version.map_or(Ok(function.clone()), |version| function.qualified(version))?)
+    }
+
     /// Limits the memory that a table entry takes.
     pub fn is_too_long(&self) -> bool {
         self.uid.len().max(self.resource_version.len()) > 253

@@ -135,7 +135,7 @@ impl StartReason {
             Self::PodLost => ("pod_lost", "its pod was lost"),
             Self::Reaped => ("reaped", "its pod was reaped earlier"),
             Self::Evicted => ("evicted", "its pod gave way to another function"),
-            Self::Warmed => ("warmed", "warmed by hand"),
+            Self::Warmed => ("warmed", "warmed by hand, by a deployment or for an alias"),
             Self::Adopted => ("adopted", "an earlier executor left it"),
             Self::Scaled => ("scaled", "the function runs as replicas"),
             Self::OnceOnly => ("once_only", "the function is once-only"),

@@ -143,6 +143,7 @@ impl Function {
             cold_starts: self.state.cold_starts,
             last_error: self.last_refusal.as_ref().map(ToString::to_string).or(last_error.map(ToString::to_string)),
             policy: self.policy_info(now),
+            aliases: Vec::new(),
         })
     }
 

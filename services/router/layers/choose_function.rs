@@ -13,8 +13,10 @@ use super::{
     service::{Handler, Middleware, OrBoxed, respond},
 };
 use crate::{
+    contract::Key,
     router::{
         caller::Port,
+        leases::Function,
         message::{Request, RequestId, headers, not_found, plain},
         routes::{Match, Miss, Path},
         upstream::Forwarding,
@@ -29,6 +31,20 @@ const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-
 pub(crate) struct ChooseFunction(pub Arc<Routing>);
 
 impl ChooseFunction {
+    /// The function or version of this key or, if the key is an alias's, one of its versions.
+    fn function(&self, key: &Key, request: &Request) -> Option<Arc<Function>> {
+        let Routing { functions, routes, .. } = &*self.0;
+        functions.get_or_create(key, routes).or_else(|| {
+            let table = routes.table.read();
+            let alias = table.aliases.get(key)?.clone();
+            let live = alias.split.as_ref().and_then(|_| table.functions.get(&key.unqualified()));
+            let sticky_key = live.and_then(|live| live.sticky.as_ref()?.key(request.headers(), request.uri()));
+            drop(table);
+            let draw = sticky_key.map_or_else(|| fastrand::u32(..100), |key| sticky_draw(&key));
+            functions.get_or_create(alias.choose(draw), routes)
+        })
+    }
+
     /// `None` if the function would see a path that loads code into its runtime.
     fn forwarding(&self, request: &Request, route: &Match) -> Option<Forwarding> {
         let path = Path::of(request.uri(), self.0.use_encoded_path);
@@ -62,7 +78,7 @@ impl<S: Handler<Invocation>> Middleware<Matched, S> for ChooseFunction {
             Match::Trigger(route) => route.choose_function(),
             Match::Internal { function, .. } => Some(function),
         };
-        let Some(function) = key.and_then(|key| self.0.functions.get_or_create(key, &self.0.routes)) else {
+        let Some(function) = key.and_then(|key| self.function(key, &request)) else {
             return Either::Right(unrouted(request, Miss::NoRoute, self.0.fallback.clone()));
         };
         // Running the function at once would tell the caller that its call is stored and will be retried, which it is not.
@@ -87,6 +103,12 @@ impl<S: Handler<Invocation>> Middleware<Matched, S> for ChooseFunction {
         access_log::record(&invocation);
         Either::Left(inner.call(invocation))
     }
+}
+
+/// A number below 100. It is 64-bit FNV-1a, as in Fission's router, so that both send a key to the same side of a split.
+fn sticky_draw(key: &[u8]) -> u32 {
+    let add = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
+    (key.iter().fold(0xcbf2_9ce4_8422_2325, add) % 100) as u32
 }
 
 fn asks_for_async(request: &Request, route: &Match) -> bool {
@@ -119,6 +141,11 @@ mod tests {
         });
         let service = Layered(ChooseFunction(Arc::new(routing)), inner);
         service.oneshot(Matched { request, route, is_preflight: false }).await.unwrap()
+    }
+
+    #[test]
+    fn a_sticky_key_draws_by_fnv_1a() {
+        assert_eq!(u64::from(sticky_draw(b"foobar")), 0x8594_4171_f739_67e8_u64 % 100);
     }
 
     #[tokio::test]

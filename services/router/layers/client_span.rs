@@ -51,7 +51,7 @@ fn describe_lease(request_span: &Span, own_trace: TraceId, slot: &Slot) {
     let grant = slot.grant();
     let is_reused = slot.is_lease_reused();
     traces::set(request_span, || {
-        traces::function_attributes(&grant.function).into_iter().chain(traces::grant_attributes(grant)).chain([
+        traces::function_attributes(&grant.function).chain(traces::grant_attributes(grant)).chain([
             KeyValue::new("tapline.lease.kept", is_reused),
             KeyValue::new("faas.coldstart", grant.cold_start && !is_reused),
         ])

@@ -6,7 +6,7 @@ use futures_util::{
     FutureExt, TryFutureExt,
     future::{BoxFuture, Either, ErrInto},
 };
-use http::{Method, StatusCode};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use tracing::{debug, warn};
 
 use super::{
@@ -28,6 +28,9 @@ use crate::{
     },
 };
 
+/// Tells Fission's CLI and dispatcher that a 404 is the router's, and not the function's.
+const ROUTE_MISS: HeaderName = HeaderName::from_static("x-fission-route-miss");
+
 /// Answers a request that matched no route.
 pub(super) fn unrouted(
     request: Request,
@@ -41,6 +44,11 @@ pub(super) fn unrouted(
             _ if request.uri().path() == "/" => cors::wrong_method(&request),
             (None, Miss::WrongMethod) => plain(StatusCode::METHOD_NOT_ALLOWED, ""),
             (None, Miss::NoRoute) => not_found(),
+            (None, Miss::NoVersion) => {
+                let mut response = not_found();
+                response.headers_mut().insert(ROUTE_MISS, HeaderValue::from_static("1"));
+                response
+            }
         })
     })
 }

@@ -68,7 +68,7 @@ fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
         let span = info_span!(parent: None, "request", otel.name = name, otel.kind = "server", %trace_id);
         traces::start_root(&span, Component::Router, sampling, began);
         traces::set(&span, || {
-            traces::function_attributes(&function.meta()).into_iter().chain([
+            traces::function_attributes(&function.meta()).chain([
                 method_attribute(method),
                 KeyValue::new("http.route", route.to_owned()),
                 KeyValue::new("url.scheme", if has_tls { "https" } else { "http" }),

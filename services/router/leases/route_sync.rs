@@ -1,6 +1,6 @@
 //! Applies one `WatchRoutes` stream to the route table, and tells each called function of its changes.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, mem::take};
 
 use tracing::warn;
 
@@ -20,6 +20,7 @@ pub(super) struct RouteSync<'a> {
     regexes: RegexCache,
     /// What is left from the last stream and has not come again on this one. It is served until the list is complete.
     unconfirmed_functions: HashSet<Key>,
+    unconfirmed_aliases: HashSet<Key>,
     unconfirmed_triggers: HashSet<Key>,
 }
 
@@ -32,6 +33,7 @@ impl<'a> RouteSync<'a> {
             stats,
             regexes: RegexCache::default(),
             unconfirmed_functions: table.functions.keys().cloned().collect(),
+            unconfirmed_aliases: table.aliases.keys().cloned().collect(),
             unconfirmed_triggers: table.trigger_keys().cloned().collect(),
         }
     }
@@ -40,10 +42,10 @@ impl<'a> RouteSync<'a> {
         match update {
             RouteUpdate::Changes(changes) => changes.into_iter().for_each(|change| self.change(change)),
             RouteUpdate::Synced => {
-                let triggers = std::mem::take(&mut self.unconfirmed_triggers).into_iter();
-                let functions = std::mem::take(&mut self.unconfirmed_functions).into_iter();
-                let gone = triggers.map(RouteChange::TriggerRemoved).chain(functions.map(RouteChange::FunctionRemoved));
-                gone.for_each(|change| self.change(change));
+                let triggers = take(&mut self.unconfirmed_triggers).into_iter().map(RouteChange::TriggerRemoved);
+                let aliases = take(&mut self.unconfirmed_aliases).into_iter().map(RouteChange::AliasRemoved);
+                let functions = take(&mut self.unconfirmed_functions).into_iter().map(RouteChange::FunctionRemoved);
+                triggers.chain(aliases).chain(functions).for_each(|change| self.change(change));
                 self.routes.mark_synced();
             }
         }
@@ -67,6 +69,11 @@ impl<'a> RouteSync<'a> {
                 self.functions.remove(&key);
                 table.functions.remove(&key);
             }
+            RouteChange::Alias(key, target) => {
+                self.unconfirmed_aliases.remove(&key);
+                self.routes.table.write().aliases.insert(key, target);
+            }
+            RouteChange::AliasRemoved(key) => drop(self.routes.table.write().aliases.remove(&key)),
             RouteChange::Trigger(trigger) => {
                 let key = trigger.key.clone();
                 self.unconfirmed_triggers.remove(&key);

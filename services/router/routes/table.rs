@@ -6,14 +6,16 @@ use hashbrown::{Equivalent, HashMap};
 use http::Method;
 
 use super::{route::Route, tree::Tree};
-use crate::contract::{FunctionConfig, Key, Trigger};
+use crate::contract::{AliasTarget, FunctionConfig, Key, Trigger};
 
 const INTERNAL: &str = "/fission-function/";
 const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(Default)]
 pub(crate) struct Table {
+    /// The functions and their versions.
     pub functions: HashMap<Key, Arc<FunctionConfig>>,
+    pub aliases: HashMap<Key, Arc<AliasTarget>>,
     triggers: HashMap<Key, Arc<Route>>,
     /// By lower-case host name.
     pub(super) hosts: HashMap<String, Tree>,
@@ -52,6 +54,8 @@ impl Equivalent<Key> for Names<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Miss {
     NoRoute,
+    /// An internal route names a version or an alias that is not served.
+    NoVersion,
     WrongMethod,
 }
 
@@ -73,7 +77,7 @@ pub(crate) fn internal_path(function: &Key) -> String {
 }
 
 impl Table {
-    /// Lists every trigger, and the internal route of each function that has none.
+    /// Lists every trigger, and the internal route of each function and alias that has none.
     pub fn summaries(&self) -> Vec<RouteSummary> {
         let routes = || self.triggers.values().filter(|route| self.has_functions_of(route));
         let routed: HashSet<_> = routes().flat_map(|route| route.functions()).collect();
@@ -83,7 +87,8 @@ impl Table {
             methods: route.trigger.methods.iter().map(Method::to_string).collect(),
             functions: route.functions().cloned().collect(),
         });
-        let internal = self.functions.keys().filter(|key| !routed.contains(key)).map(|key| RouteSummary {
+        let live = self.functions.keys().filter(|key| key.qualifier().is_none());
+        let internal = live.chain(self.aliases.keys()).filter(|key| !routed.contains(key)).map(|key| RouteSummary {
             path: internal_path(key),
             host: String::new(),
             methods: Vec::new(),
@@ -122,12 +127,18 @@ impl Table {
         let first = segments.next()?;
         let second = segments.next();
         let find = |namespace, name, length| {
-            let (function, _) = self.functions.get_key_value(&Names(namespace, name))?;
+            let names = Names(namespace, name);
+            let function = self.functions.get_key_value(&names).map(|(key, _)| key);
+            let function = function.or_else(|| Some(self.aliases.get_key_value(&names)?.0))?;
             Some(Match::Internal { function: function.clone(), prefix_bytes: INTERNAL.len() + length })
         };
-        let in_namespace = second.filter(|_| first != DEFAULT_NAMESPACE);
+        let is_qualified = |name: &str| name.contains(':');
+        // As in Fission, the namespace `default` may be spelled out only before a version or an alias.
+        let in_namespace = second.filter(|name| first != DEFAULT_NAMESPACE || is_qualified(name));
         let found = in_namespace.and_then(|name| find(first, name, first.len() + 1 + name.len()));
-        Some(found.or_else(|| find(DEFAULT_NAMESPACE, first, first.len())).ok_or(Miss::NoRoute))
+        Some(found.or_else(|| find(DEFAULT_NAMESPACE, first, first.len())).ok_or_else(|| {
+            if is_qualified(first) || second.is_some_and(is_qualified) { Miss::NoVersion } else { Miss::NoRoute }
+        }))
     }
 
     pub fn find_trigger(&self, host: &str, method: &Method, path: &str) -> Result<&Arc<Route>, Miss> {
@@ -172,6 +183,7 @@ impl Table {
     }
 
     fn has_functions_of(&self, route: &Route) -> bool {
-        route.functions().all(|key| self.functions.contains_key(key))
+        let has = |key: &Key| self.functions.contains_key(key);
+        route.functions().all(|key| has(key) || self.aliases.get(key).is_some_and(|alias| alias.versions().all(has)))
     }
 }

@@ -13,7 +13,8 @@ use crate::contract::{FunctionMeta, Grant, TraceParent};
 
 const LEASE_RPC: &str = "tapline.v1.Executor/Lease";
 
-pub(crate) fn function_attributes(function: &FunctionMeta) -> [KeyValue; 5] {
+pub(crate) fn function_attributes(function: &FunctionMeta) -> impl Iterator<Item = KeyValue> + use<> {
+    let version = function.version().map(|version| KeyValue::new("tapline.function.version", version.to_owned()));
     [
         KeyValue::new("tapline.function.namespace", function.namespace().to_string()),
         KeyValue::new("tapline.function.name", function.name().to_string()),
@@ -21,6 +22,8 @@ pub(crate) fn function_attributes(function: &FunctionMeta) -> [KeyValue; 5] {
         KeyValue::new("tapline.function.resource_version", function.resource_version().to_string()),
         KeyValue::new("tapline.function.generation", function.generation().get()),
     ]
+    .into_iter()
+    .chain(version)
 }
 
 pub(crate) fn grant_attributes(grant: &Grant) -> [KeyValue; 2] {

@@ -151,7 +151,7 @@ async fn what_is_not_implemented_is_named_and_refused() {
     let versioned = Function::new("versioned").with("versioning", json!({"mode": "auto"}));
     let write_file = |function_ref: Value, last: &Function| {
         let mut objects = Vec::new();
-        for kind in ["FunctionAlias", "FunctionVersion", "Workflow", "WorkflowRun", "FissionTenant"] {
+        for kind in ["Workflow", "WorkflowRun"] {
             objects.push(json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "new"}}));
         }
         for function in [&plain, &versioned] {
@@ -177,11 +177,10 @@ async fn what_is_not_implemented_is_named_and_refused() {
         run_to_end(crate::harness::tapline().args(["check", "--runtime=probe=true"]).arg(fixture.specs.project()))
             .await;
     for named in [
-        "FunctionAlias default/new: skipped: this kind is not implemented",
-        "HTTPTrigger default/pinned: spec.functionref.alias is not implemented",
+        "Workflow default/new: skipped: Tapline runs no workflows",
+        "HTTPTrigger default/pinned: is not served, since FunctionAlias default/stable does not exist",
         "HTTPTrigger default/later: spec.invocationMode is not implemented",
-        "Function default/versioned: spec.versioning is ignored",
-        "2 errors, 6 warnings",
+        "2 errors, 2 warnings",
     ] {
         assert!(report.mentions(named), "expected {named:?}: {report}");
     }

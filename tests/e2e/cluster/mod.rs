@@ -28,3 +28,4 @@ mod tenants;
 mod traces;
 mod upgrade;
 mod variables;
+mod versions;

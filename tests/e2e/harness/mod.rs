@@ -28,7 +28,7 @@ pub use self::{
     fixture::Fixture,
     folder::SpecFolder,
     http::{Call, PendingCall, Reply},
-    objects::{Function, Trigger},
+    objects::{Function, Trigger, alias},
     probe::{Probe, SeenRequest},
     process::{Pid, Process},
     raw_connection::RawConnection,

@@ -7,6 +7,12 @@ fn object(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
 
+/// A FunctionAlias of the function `f`.
+pub fn alias(name: &str, mut spec: Value) -> Value {
+    spec["functionName"] = "f".into();
+    object("FunctionAlias", "default", name, spec)
+}
+
 /// A Function with its Package and Environment. Unless it is given a source, the probe runtime serves it.
 #[derive(Clone)]
 pub struct Function {

@@ -20,6 +20,7 @@ pub fn tapline_at(binary: impl AsRef<OsStr>) -> Command {
         command.env_remove(name);
     }
     command.env("TAPLINE_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+    command.env("XDG_STATE_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/state"));
     command
 }
 

@@ -11,3 +11,4 @@ mod policies;
 mod replicas;
 mod updates;
 mod variables;
+mod versions;

@@ -167,8 +167,10 @@ async fn probes_wrong_methods_and_unclean_paths_are_answered_by_the_router() {
         let reply = tapline.request(method, path).header("x-fission-request-id", "mine").await;
         assert_eq!((reply.status, &*reply.text(), reply.header("x-fission-request-id")), (status, "", Some("mine")));
     }
-    let missing = tapline.get("/fission-function/f:alias").await;
-    assert_eq!((missing.status, missing.header("x-fission-route-miss")), (404, None));
+    for (path, marker) in [("/fission-function/f:alias", Some("1")), ("/fission-function/other", None)] {
+        let missing = tapline.get(path).await;
+        assert_eq!((missing.status, missing.header("x-fission-route-miss")), (404, marker));
+    }
     let moved = RawConnection::open(tapline.router_address(), "GET //f?\"a\" HTTP/1.0\r\n\r\n").await.head().await;
     assert!(moved.contains(" 301 ") && moved.contains("location: /f?\"a\"\r\n"), "{moved}");
 }

@@ -24,7 +24,7 @@ use crate::{
         store::Store,
     },
     contract::{Key, Namespace},
-    kubernetes::api,
+    kubernetes::{ApiError, api},
 };
 
 #[derive(Default)]
@@ -70,7 +70,9 @@ pub(crate) async fn check_cluster(
             (Kind::Function, _) => drop(functions.insert(id.key.clone())),
             (_, Ok(Object::Trigger(trigger))) => triggers.push(trigger.clone()),
             // The store reports the other kinds, or the functions that need them.
-            (Kind::Trigger | Kind::Package, Err(cause)) => report.add(Severity::Error, &id, &cause.to_string()),
+            (Kind::Trigger | Kind::Package | Kind::FunctionVersion | Kind::Alias, Err(cause)) => {
+                report.add(Severity::Error, &id, &cause.to_string())
+            }
             _ => {}
         }
         report.triggers += usize::from(id.kind == Kind::Trigger);
@@ -95,6 +97,14 @@ pub(crate) async fn check_cluster(
         report.add(Severity::Error, id, fault.message.strip_prefix(&format!("{id}: ")).unwrap_or(&fault.message));
     }
 
+    for (key, alias) in &store.aliases {
+        if let Err(cause) = &alias.wanted {
+            report.add(Severity::Error, Kind::Alias.id(key), &cause.to_string());
+        }
+    }
+    functions.extend(store.versions.values().flatten().cloned());
+    functions.extend(store.aliases.values().map(|alias| alias.key.clone()));
+
     triggers.retain(|trigger| {
         let mut keys = trigger.functions.iter().map(|(name, _)| Key { name: name.clone(), ..trigger.key.clone() });
         let reason = match keys.find(|key| !functions.contains(key)) {
@@ -109,7 +119,6 @@ pub(crate) async fn check_cluster(
         report.add(Severity::Warning, Kind::Trigger.id(key), &message);
     }
     settings::inspect(client, scope, fission, &used_namespaces, &mut report).await?;
-    inspect_aliases(client, &used_namespaces, &mut report).await?;
     features::inspect_gateway_api(client, &gateway_triggers, fission, &mut report).await;
     let is_served = |namespace: &Namespace| served.as_ref().is_none_or(|served| served.contains(namespace));
     features::inspect_other_kinds(client, is_served, &mut report).await;
@@ -152,6 +161,10 @@ async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<(Vec<Lis
         } else {
             source::list(source.api::<false>(client), source.config(), each).await
         };
+        let is_absent = |error: &ApiError| {
+            source.is_versions_or_aliases() && matches!(error.code(), Some(api::NOT_FOUND | api::FORBIDDEN))
+        };
+        let listed = listed.or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) });
         listed.map_err(|error| anyhow!("cannot read {source}: {}", error.describe_list_failure()))?;
     }
     let served = match &scope.namespaces {
@@ -162,34 +175,6 @@ async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<(Vec<Lis
     };
     objects.retain(|object| served.as_ref().is_none_or(|served| served.contains(&object.id.key.namespace)));
     Ok((objects, served))
-}
-
-/// Finds the objects that depend on function aliases or versions, which Tapline does not serve.
-async fn inspect_aliases(
-    client: &Client,
-    namespaces: &BTreeSet<Namespace>,
-    report: &mut ClusterReport,
-) -> anyhow::Result<()> {
-    // Fission's own components run these triggers, and call the router.
-    for kind in ["FunctionAlias", "TimeTrigger", "MessageQueueTrigger", "KubernetesWatchTrigger"] {
-        for object in list_kind(client, "fission.io", kind, None).await? {
-            let namespace = text(&object["metadata"]["namespace"]);
-            if !Namespace::new(namespace).is_ok_and(|namespace| namespaces.contains(&namespace)) {
-                continue;
-            }
-            let subject = format!("{kind} {namespace}/{}", text(&object["metadata"]["name"]));
-            if kind == "FunctionAlias" {
-                report.add(Severity::Warning, &subject, "is not implemented: a call to the alias finds no route");
-            }
-            for field in ["alias", "version"] {
-                if !text(&object["spec"]["functionref"][field]).is_empty() {
-                    let message = format!("spec.functionref.{field} is not implemented: its calls find no route");
-                    report.add(Severity::Error, &subject, &message);
-                }
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Lists all objects of a kind. The list is empty if the cluster does not know the kind.

@@ -5,6 +5,7 @@ mod revisions;
 mod scale;
 mod tenants;
 mod variables;
+mod versions;
 
 use std::{
     cell::RefCell,
@@ -66,11 +67,11 @@ impl View {
                 Change::Environment(it) => drop(self.environments.insert(it.key.to_string(), it)),
                 Change::EnvironmentRemoved(key) => drop(self.environments.remove(&key.to_string()).unwrap()),
                 Change::Function(it) => {
-                    self.functions.insert(format!("{}/{}", it.config.meta.namespace(), it.config.meta.name()), it);
+                    self.functions.insert(it.config.meta.to_string(), it);
                 }
                 Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
                 Change::UnlistedNamespaces(namespaces) => self.unlisted = Some(namespaces),
-                Change::Trigger(_) | Change::TriggerRemoved(_) => {}
+                Change::Alias(_) | Change::AliasRemoved(_) | Change::Trigger(_) | Change::TriggerRemoved(_) => {}
             }
         }
     }

@@ -131,14 +131,12 @@ fn a_package_with_both_archives_and_no_status_follows_its_deployment_archive() {
 }
 
 #[test]
-fn a_trigger_that_comes_to_name_an_alias_or_a_version_loses_its_route() {
-    for path in ["spec.functionref.alias", "spec.functionref.version", "spec.invocationMode"] {
-        let mut fixture = Fixture::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
-        let batch = fixture.set("HTTPTrigger a/f", path, json!("async"));
-        assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{path}: {batch:?}");
-        let (_, stored) = fixture.cache.take_stored_changes(&names(&[])).triggers.remove(0);
-        assert!(stored.unwrap().problem.as_ref().unwrap().starts_with(&format!("{path} is not implemented")));
-    }
+fn a_trigger_that_becomes_asynchronous_loses_its_route() {
+    let mut fixture = Fixture::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
+    let batch = fixture.set("HTTPTrigger a/f", "spec.invocationMode", json!("async"));
+    assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{batch:?}");
+    let (_, stored) = fixture.cache.take_stored_changes(&names(&[])).triggers.remove(0);
+    assert!(stored.unwrap().problem.as_ref().unwrap().starts_with("spec.invocationMode is not implemented"));
 }
 
 #[test]

@@ -16,6 +16,7 @@ use crate::{
 pub(crate) struct Claim {
     pub id: String,
     pub namespace: String,
+    /// Qualified for a version.
     pub function: String,
     pub revision: String,
     pub timeout_seconds: u32,
@@ -36,7 +37,7 @@ impl Claim {
         Self {
             id,
             namespace: function.meta.namespace().to_string(),
-            function: function.meta.name().to_string(),
+            function: function.meta.key().name.to_string(),
             revision: function.revision.to_string(),
             timeout_seconds: grace_seconds(function.limits.function_timeout),
         }
@@ -44,12 +45,9 @@ impl Claim {
 
     /// The labels that take a generic pod out of its pool and make it the function's.
     pub fn labels(&self, function_uid: &Uid) -> Labels {
-        labels::from_pairs([
-            (labels::MANAGED, "false"),
-            ("functionName", &self.function),
-            ("functionNamespace", &self.namespace),
-            ("functionUid", function_uid.as_str()),
-        ])
+        let mut labels = labels::of_function(&self.namespace, &self.function, function_uid);
+        labels.insert(labels::MANAGED.into(), "false".into());
+        labels
     }
 
     pub fn annotations(&self) -> Labels {

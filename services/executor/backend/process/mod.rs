@@ -11,6 +11,7 @@ mod launcher;
 mod libraries;
 mod originals;
 mod output;
+mod packages;
 mod pool;
 mod port;
 mod port_owner;
@@ -46,6 +47,7 @@ use self::{
 };
 pub(crate) use self::{
     libraries::Libraries,
+    packages::{Package, Packages},
     settings::{DebugSettings, Settings},
 };
 use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};

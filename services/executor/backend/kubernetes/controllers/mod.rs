@@ -11,6 +11,7 @@ mod external_routes;
 mod finalizer;
 mod loads;
 mod objects;
+mod package_status;
 mod queue;
 mod routes;
 #[cfg(test)]
@@ -29,6 +30,7 @@ use self::{
     finalizer::FinalizerController,
     loads::{Load, LoadController},
     objects::Objects,
+    package_status::PackageStatusController,
 };
 use crate::{
     catalog::{ProvisionedStatus, StoredChanges},
@@ -50,6 +52,8 @@ pub(crate) async fn run_controllers(
     let Some(first) = changes.recv().await else { return std::future::pending().await };
     let mut loads = LoadController::new(load);
     loads.apply(&client, &first);
+    let mut packages = PackageStatusController::default();
+    packages.enqueue(&first);
     let mut controllers = Controllers::new(client, routes);
     controllers.apply(first);
     let mut has_backlog = false;
@@ -58,10 +62,12 @@ pub(crate) async fn run_controllers(
         controllers.routes.watch_for(pause).await;
         if let Ok(next) = changes.try_recv() {
             loads.apply(&controllers.client, &next);
+            packages.enqueue(&next);
             controllers.apply(next);
         }
         controllers.set_provisioned(provisioned_status());
         has_backlog = controllers.run_pass().await;
+        has_backlog |= packages.reconcile(&controllers.client).await;
     }
 }
 

@@ -17,6 +17,8 @@ pub(super) struct Objects {
     pub unlisted: BTreeSet<Namespace>,
     /// The served triggers whose functions all exist.
     pub routes: Routes,
+    /// The versions and aliases that a trigger can call.
+    qualified: HashSet<Key>,
     /// The served triggers that name each function, whether or not it exists.
     triggers_by_function: HashMap<Key, HashSet<Key>>,
 }
@@ -45,6 +47,12 @@ impl Objects {
             set(&mut self.tenants, &key, tenant);
             affected.tenants.insert(key);
         }
+        for (key, is_served) in changes.qualified {
+            let has_changed = if is_served { self.qualified.insert(key.clone()) } else { self.qualified.remove(&key) };
+            if has_changed {
+                affected.triggers.extend(self.triggers_by_function.get(&key).into_iter().flatten().cloned());
+            }
+        }
         for (key, trigger) in changes.triggers {
             self.set_trigger(&key, trigger);
             affected.triggers.insert(key);
@@ -72,6 +80,7 @@ impl Objects {
 
     fn is_served(&self, function: &Key) -> bool {
         self.functions.get(function).is_some_and(|function| function.served.is_some())
+            || self.qualified.contains(function)
     }
 
     fn set_trigger(&mut self, key: &Key, trigger: Option<StoredObject<Trigger>>) {

@@ -39,7 +39,16 @@ fn stored<T>(name: &str, served: T) -> (Key, Option<StoredObject<T>>) {
 
 fn function(name: &str) -> (Key, Option<StoredObject<Function>>) {
     let config = testing::config("f", 1, testing::limits(1, 1));
-    stored(name, Function { config, code: Err(NoCode::Container), scaling: None, pod_policy: Default::default() })
+    stored(
+        name,
+        Function {
+            config,
+            code: Err(NoCode::Container),
+            scaling: None,
+            pod_policy: Default::default(),
+            versioning: None,
+        },
+    )
 }
 
 /// It calls the function of its own name.

@@ -62,13 +62,8 @@ impl ReplicaManifests {
         labels.remove(labels::MANAGED);
         labels.extend(environment_labels);
         labels.extend(installation.labels());
-        labels.extend(labels::from_pairs([
-            ("executorType", labels::EXECUTOR_TYPE),
-            ("functionName", meta.name().as_str()),
-            ("functionNamespace", meta.namespace().as_str()),
-            ("functionUid", meta.uid().as_str()),
-            (labels::REPLICAS, &name),
-        ]));
+        labels.extend(labels::of_function(meta.namespace().as_str(), meta.key().name.as_str(), meta.uid()));
+        labels.extend(labels::from_pairs([("executorType", labels::EXECUTOR_TYPE), (labels::REPLICAS, &name)]));
         let mut annotations = pod_annotations.clone();
         annotations.extend(labels::unreserved(&spec.annotations));
 

@@ -73,7 +73,7 @@ impl RouteSettings {
     }
 
     fn object(&self, provider: RouteProvider, trigger: &Trigger, copied: &Labels, mut spec: Value) -> DynamicObject {
-        let function = if let [(only, _)] = &trigger.functions[..] { only.as_str() } else { "" };
+        let function = if let [(only, _)] = &trigger.functions[..] { only.split().0 } else { "" };
         let mut labels = self.installation.labels();
         labels.extend(labels::from_pairs([
             ("triggerName", trigger.key.name.as_str()),
