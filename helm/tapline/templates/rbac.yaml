@@ -16,9 +16,10 @@
 - apiGroups: [fission.io]
   resources: [packages]
   verbs: [create]
+# No alias is deleted. Where OwnerReferencesPermissionEnforcement is on, as on OpenShift, giving one an owner needs the verb.
 - apiGroups: [fission.io]
   resources: [functionaliases]
-  verbs: [list, watch, patch]
+  verbs: [list, watch, patch, delete]
 - apiGroups: [fission.io]
   resources: [functionaliases/status, packages/status]
   verbs: [patch]
