@@ -3,14 +3,21 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::LazyLock,
 };
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar};
+use regex::{Captures, Regex};
 
 /// Linux starts no process with a longer `NAME=value`.
 const MAX_VARIABLE_BYTES: usize = 128 << 10;
 const MAX_TOTAL_BYTES: usize = 1 << 20;
+/// Goes before the name of a variable whose replacement refers to it.
+const REPLACED_PREFIX: &str = "TAPLINE_REPLACED_";
+
+/// `$(NAME)`, or the escape `$$`.
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\$|\$\(([^)]+)\)").expect("the pattern is valid"));
 
 /// A container's variables, which may come from Secrets.
 #[derive(Clone, Default, PartialEq)]
@@ -56,8 +63,8 @@ impl FunctionVariables {
     pub fn add_to(&self, container: &mut Container) {
         let known = container.env.take().unwrap_or_default();
         let imported = self.imported_keys.iter().filter(|key| known.iter().all(|known| known.name != key.name));
-        let mut env: Vec<_> = imported.chain(&known).cloned().collect();
-        override_variables(&mut env, self.env.clone(), |variable| (variable.name.as_str(), variable.value.as_deref()));
+        let base = imported.chain(&known).cloned().collect();
+        let env = override_variables(base, self.env.clone(), |it| (&mut it.name, it.value.as_mut()));
         container.env = Some(env).filter(|env| !env.is_empty());
         if !self.env_from.is_empty() {
             container.env_from.get_or_insert_default().extend(self.env_from.clone());
@@ -67,16 +74,66 @@ impl FunctionVariables {
 
 /// Lets each of `own` replace the variable of its name. `parts` gives a variable's name, and its text if it has one.
 ///
-/// A variable can refer only to earlier ones. So a replacement takes the old one's place, where the others can still
-/// refer to it, unless it has references of its own.
-pub(super) fn override_variables<T>(all: &mut Vec<T>, own: Vec<T>, parts: impl Fn(&T) -> (&str, Option<&str>)) {
-    for variable in own {
-        let (name, text) = parts(&variable);
-        let has_references = text.is_some_and(|text| text.contains("$("));
-        let place = all.iter().position(|known| parts(known).0 == name).filter(|_| !has_references);
-        all.retain(|known| parts(known).0 != name);
-        all.insert(place.unwrap_or(all.len()), variable);
+/// A variable can refer only to earlier ones, and a container can have each name only once. So a replacement without
+/// references takes the old one's place. Any other goes last, followed by those that refer to it. If it refers to the
+/// old one, that stays under another name.
+pub(super) fn override_variables<T>(
+    base: Vec<T>,
+    own: Vec<T>,
+    parts: impl Fn(&mut T) -> (&mut String, Option<&mut String>),
+) -> Vec<T> {
+    let entry = |mut variable: T| {
+        let (name, text) = parts(&mut variable);
+        let found = text.iter().flat_map(|text| REFERENCE.captures_iter(text));
+        let references = found.filter_map(|found| Some(found.get(1)?.as_str().to_owned())).collect();
+        Entry { name: name.clone(), references, variable }
+    };
+    let mut all: Vec<_> = base.into_iter().map(entry).collect();
+    for mut new in own.into_iter().map(entry) {
+        let Some(place) = all.iter().rposition(|old| old.name == new.name) else {
+            all.push(new);
+            continue;
+        };
+        if new.references.is_empty() {
+            all[place] = new;
+            continue;
+        }
+        let mut old = all.remove(place);
+        let mut moved = BTreeSet::from([new.name.clone()]);
+        let is_dependent = |later: &mut Entry<T>| {
+            let refers = !later.references.is_disjoint(&moved);
+            moved.extend(refers.then(|| later.name.clone()));
+            refers
+        };
+        let dependents: Vec<_> = all.extract_if(place.., is_dependent).collect();
+        if new.references.remove(&new.name) {
+            old.name = format!("{REPLACED_PREFIX}{}", new.name);
+            parts(&mut old.variable).0.clone_from(&old.name);
+            if let (_, Some(text)) = parts(&mut new.variable) {
+                *text = rename_references(text, &new.name, &old.name);
+            }
+            new.references.insert(old.name.clone());
+            all.insert(place, old);
+        }
+        all.push(new);
+        all.extend(dependents);
     }
+    all.into_iter().map(|entry| entry.variable).collect()
+}
+
+/// A variable, with the names that its text refers to.
+struct Entry<T> {
+    name: String,
+    references: BTreeSet<String>,
+    variable: T,
+}
+
+fn rename_references(text: &str, from: &str, to: &str) -> String {
+    let rename = |found: &Captures| match found.get(1) {
+        Some(name) if name.as_str() == from => format!("$({to})"),
+        _ => found[0].to_owned(),
+    };
+    REFERENCE.replace_all(text, rename).into_owned()
 }
 
 #[derive(Clone, PartialEq)]

@@ -10,7 +10,7 @@ use std::{
 use super::{
     ResolveError, Store,
     resolve::{FunctionData, Resolver, in_own_namespace},
-    variables::{self, Found, LocalVariables},
+    variables::{self, Found, LocalVariables, VariableError},
 };
 use crate::{
     catalog::{
@@ -130,7 +130,14 @@ impl Resolver<'_> {
             }
         }
         fault.map_or(Ok(()), Err)?;
-        let variables = variables::of_function(&spec.variables, local, &found).map_err(ResolveError::broken)?;
+        let variables = variables::of_function(&spec.variables, local, &found).map_err(|error| match &error {
+            VariableError::MissingEnvFrom(id) | VariableError::MissingSource(_, id)
+                if store.is_cluster && id.kind == Kind::Secret =>
+            {
+                ResolveError::broken(format!("{error} (or is a token or a Helm release, which Tapline never reads)"))
+            }
+            _ => ResolveError::broken(&error),
+        })?;
         hasher.add(serde_json::json!([variables.env, variables.env_from, variables.imported_keys]).to_string());
         for (name, value) in &variables.assignments {
             hasher.add(LOCAL_SALT.to_le_bytes()).add(name);

@@ -229,3 +229,18 @@ fn a_function_whose_variables_or_folders_cannot_be_made_says_why() {
     apply(&mut store, &[infinite, function("a", "secrets: [{name: db, mountPath: app}]")]);
     assert!(fault(&store, "a").unwrap().contains("allowedFunctionsPerContainer: infinite"));
 }
+
+#[test]
+fn references_to_a_replaced_variable_still_resolve() {
+    let mut store = two_functions();
+    let container = "env: [{name: KEY, valueFrom: {secretKeyRef: {name: db, key: password}}}, {name: HOST, value: db}, \
+        {name: URL, value: '//$(HOST)'}, {name: DSN, value: 'pg:$(URL)'}]";
+    let spec = "env: [{name: TENANT, value: t}, {name: HOST, value: '$(TENANT).db'}, \
+        {name: KEY, value: '$(KEY) $$(KEY) $(DSN)'}]";
+    let python = environment("python", &format!("runtime: {{container: {{{container}}}}}"));
+    apply(&mut store, &[python, function("a", spec)]);
+    let variables = worker_variables(&store);
+    for expected in ["HOST=t.db", "URL=//t.db", "DSN=pg://t.db", "KEY=one $(KEY) pg://t.db"] {
+        assert!(variables.iter().any(|variable| variable == expected), "{expected}: {variables:?}");
+    }
+}

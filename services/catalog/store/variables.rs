@@ -129,9 +129,9 @@ impl LocalVariables<'_> {
         for (name, source) in &self.environment.env {
             env.extend(value(name, source, found)?.map(|value| (name.clone(), value)));
         }
-        override_variables(&mut env, own, |(name, value)| match value {
-            VariableValue::Text(text) => (name.as_str(), Some(text.as_str())),
-            VariableValue::Exact(_) => (name.as_str(), None),
+        let env = override_variables(env, own, |(name, value)| match value {
+            VariableValue::Text(text) => (name, Some(text)),
+            VariableValue::Exact(_) => (name, None),
         });
         let mut all = Vec::new();
         for source in &self.environment.env_from {
