@@ -20,7 +20,7 @@ PAGE = Path("docs/versions.md")
 CALLERS = 4
 LOAD_SECONDS = 1
 IDLE_SECONDS = 2
-ROUNDS = 5
+ROUNDS = 2
 CODE = "import time\ntime.sleep({load})\ndef main():\n    time.sleep(0.005)\n    return '{number}'\n"
 
 

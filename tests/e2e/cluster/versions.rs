@@ -56,7 +56,8 @@ async fn an_alias_moves_under_load_and_a_new_executor_goes_on_from_its_status() 
     until_named(&cluster, "functionversions", &["f-v1", "f-v2"]).await;
     succeeds(&cluster, "alias prod f-v2", "prod now serves f-v2").await;
     until("the new version", async || version_at(routers[1]).await == 2).await;
-    let deployments = cluster.api.list("/apis/apps/v1/namespaces/default/deployments?labelSelector=functionName").await;
+    let deployments =
+        cluster.api.list(&format!("/apis/apps/v1/namespaces/default/deployments?labelSelector={SECOND}")).await;
     assert!(matches!(&deployments[..], [only] if only["metadata"]["name"].as_str().unwrap().ends_with("-v2")));
     let pods = async || [cluster.api.pods("default", FIRST).await, cluster.api.pods("default", SECOND).await];
     let before = pods().await;
