@@ -113,8 +113,8 @@ def add_versions(cluster: Cluster, cases: Cases) -> None:
         cluster.apply(package("shop", "probe", code), function("shop", "probe", spec))
         if number < 3:
             cluster.fission("function", "publish", "--name=shop")
-    split = {"version": "shop-v1", "secondaryVersion": "shop-v2"}
-    aliases = {
+    split: Json = {"version": "shop-v1", "secondaryVersion": "shop-v2"}
+    aliases: dict[str, Json] = {
         "prod": {"version": "shop-v1"},
         "all": split | {"weight": 100},
         "none": split | {"weight": 0},
