@@ -59,7 +59,9 @@ def advice_on(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         if error.name in DISTRIBUTIONS:
             return f"Install it with: pip install {DISTRIBUTIONS[error.name]}\n"
-        return f"Add '{error.name}' to the function's files, or install its package, whose name may differ\n"
+        return (
+            f"Add '{error.name}' to the function's files, or its package (whose name may differ) to requirements.txt\n"
+        )
     for folder, variable in POD_FOLDERS.items():
         local = os.environ.get(variable, folder)
         if local != folder and isinstance(error, OSError) and re.search(rf"""(^|[ '"]){folder}\b""", str(error)):
