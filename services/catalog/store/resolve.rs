@@ -164,7 +164,8 @@ impl<'a> Resolver<'a> {
             Ok(References::Container(_)) => Err(NoCode::Container),
             Err(fault) => Err(NoCode::Broken(fault.message)),
         };
-        let (pod_policy, versioning) = (spec.pod_policy.clone(), spec.versioning.clone());
+        let pod_policy = spec.pod_policy.clone();
+        let versioning = spec.versioning.clone();
         (Function { config: Arc::new(config), code, scaling, pod_policy, versioning }, fault)
     }
 
