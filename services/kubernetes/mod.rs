@@ -15,7 +15,7 @@ pub(crate) use self::{
     backoff::RetryTimer,
     client::connect,
     labels::{Installation, Labels},
-    watch::{WatchEvent, watch, watch_optional, watch_with_list_limit},
+    watch::{Definition, WatchEvent, watch, watch_with_list_limit},
 };
 
 /// Parses a Kubernetes quantity such as `250m` or `16Mi`.

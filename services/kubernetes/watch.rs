@@ -38,9 +38,16 @@ pub(crate) enum WatchEvent<K, T> {
     Deleted(K),
     /// The API server answered 403. The watch keeps trying.
     Forbidden(ApiError),
-    /// The cluster has no definition of the kind, and so none of its objects. Only [`watch_optional`] reports this.
+    /// The cluster has no definition of the kind, and so none of its objects. It is reported only for an optional one.
     /// `Listed` follows if the definition is installed.
     Missing,
+}
+
+/// Whether a cluster must define the watched kind.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Definition {
+    Required,
+    Optional,
 }
 
 /// Lists and watches objects for ever. `what` names them in the log. `trim` is applied to each object as it arrives, so
@@ -56,7 +63,7 @@ pub(crate) fn watch<K, T: Send + 'static>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    watch_with_list_limit(api, config, what, Arc::new(Semaphore::new(1)), trim)
+    watch_with_list_limit(api, config, what, Arc::new(Semaphore::new(1)), Definition::Required, trim)
 }
 
 /// Like [`watch`], but each list waits for one of the permits of `lists`, which limits how many run at once.
@@ -65,35 +72,8 @@ pub(crate) fn watch_with_list_limit<K, T: Send + 'static>(
     config: Config,
     what: String,
     lists: Arc<Semaphore>,
+    definition: Definition,
     trim: impl Fn(K) -> Option<T> + Send + 'static,
-) -> BoxStream<'static, WatchEvent<K, T>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    start_watch(api, config, what, lists, trim, false)
-}
-
-/// Like [`watch_with_list_limit`], for a kind that a cluster need not have.
-pub(crate) fn watch_optional<K, T: Send + 'static>(
-    api: Api<K>,
-    config: Config,
-    what: String,
-    lists: Arc<Semaphore>,
-    trim: impl Fn(K) -> Option<T> + Send + 'static,
-) -> BoxStream<'static, WatchEvent<K, T>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    start_watch(api, config, what, lists, trim, true)
-}
-
-fn start_watch<K, T: Send + 'static>(
-    api: Api<K>,
-    config: Config,
-    what: String,
-    lists: Arc<Semaphore>,
-    trim: impl Fn(K) -> Option<T> + Send + 'static,
-    is_optional: bool,
 ) -> BoxStream<'static, WatchEvent<K, T>>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -101,7 +81,7 @@ where
     let start = Box::new(move || watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed());
     let trim = Box::new(trim);
     let outage = Outage::default();
-    let watch = Watch { events: start(), start, trim, what, is_optional, lists, list_permit: None, outage };
+    let watch = Watch { events: start(), start, trim, what, definition, lists, list_permit: None, outage };
     stream::unfold(watch, |mut watch| async move { Some((watch.next().await?, watch)) }).boxed()
 }
 
@@ -112,7 +92,7 @@ struct Watch<K, T> {
     events: Events<K>,
     trim: Box<dyn Fn(K) -> Option<T> + Send>,
     what: String,
-    is_optional: bool,
+    definition: Definition,
     lists: Arc<Semaphore>,
     list_permit: Option<OwnedSemaphorePermit>,
     outage: Outage,
@@ -195,7 +175,7 @@ impl<K, T> Watch<K, T> {
         if self.outage.retry.retry_at.is_some_and(|at| at.elapsed() > RECOVERED_AFTER) {
             self.outage = Outage::default();
         }
-        let is_missing = self.is_optional && error.code() == Some(NOT_FOUND);
+        let is_missing = self.definition == Definition::Optional && error.code() == Some(NOT_FOUND);
         let cause = error.describe_list_failure();
         if self.outage.cause.as_ref() != Some(&cause) {
             if is_missing {
@@ -272,7 +252,10 @@ mod tests {
         });
         let pods = Api::<Pod>::all(kube::Client::new(server, "default"));
         let lists = Arc::new(Semaphore::new(1));
-        let events = watch_optional(pods, Config::default(), "pods".into(), lists, |pod| pod.metadata.name);
+        let events =
+            watch_with_list_limit(pods, Config::default(), "pods".into(), lists, Definition::Optional, |pod| {
+                pod.metadata.name
+            });
         let mut events = events.filter(|event| ready(!matches!(event, WatchEvent::ListStarted)));
         assert!(matches!(events.next().await, Some(WatchEvent::Missing)));
         assert!(matches!(events.next().await, Some(WatchEvent::Listed(names)) if names == ["a"]));

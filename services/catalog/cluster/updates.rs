@@ -15,7 +15,7 @@ use crate::{
         objects::{FAILED_BUILD, Id, Kind, Object, Package, Parsed, Version, unsupported},
     },
     contract::Namespace,
-    kubernetes::{self, WatchEvent},
+    kubernetes::{self, Definition, WatchEvent},
 };
 
 /// How much of the Packages' literals is kept in memory.
@@ -130,11 +130,9 @@ pub(super) async fn watch<const METADATA_ONLY: bool>(source: Source, watches: Wa
         Some(Observation::of(&watched, &document.body, &scope)?.with_literal_in(&literals))
     };
     let api = source.api(&client);
-    let mut events = if source.is_optional() {
-        kubernetes::watch_optional(api, source.config(), source.to_string(), lists, parse)
-    } else {
-        kubernetes::watch_with_list_limit(api, source.config(), source.to_string(), lists, parse)
-    };
+    let definition = if source.is_optional() { Definition::Optional } else { Definition::Required };
+    let mut events =
+        kubernetes::watch_with_list_limit(api, source.config(), source.to_string(), lists, definition, parse);
     let mut has_listed = false;
     while let Some(event) = events.next().await {
         has_listed |= matches!(event, WatchEvent::Listed(_));

@@ -76,8 +76,10 @@ impl Store {
     }
 
     pub fn set_project_variables(&mut self, variables: Variables) {
-        self.project_variables = variables;
-        self.edited.extend(self.objects.keys().filter(|id| id.kind == Kind::Environment).cloned());
+        if variables != self.project_variables {
+            self.project_variables = variables;
+            self.edited.extend(self.objects.keys().filter(|id| id.kind == Kind::Environment).cloned());
+        }
     }
 
     pub fn upsert(&mut self, id: Id, version: Version, object: Object) {

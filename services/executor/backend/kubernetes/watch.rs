@@ -21,7 +21,7 @@ use super::{
 use crate::{
     contract::Namespace,
     executor::backend::StartError,
-    kubernetes::{WatchEvent, watch_with_list_limit},
+    kubernetes::{Definition, WatchEvent, watch_with_list_limit},
 };
 
 /// Starts all watches, and returns once each watch of pods has had its first list or was forbidden it.
@@ -63,7 +63,14 @@ where
     let place = scope.as_ref().map_or("all namespaces".into(), |namespace| format!("namespace {namespace}"));
     let what = format!("{} in {place}", K::plural(&()));
     let trim = move |object: K| key_of(object.meta()).zip(trim(object));
-    let mut events = watch_with_list_limit(ctx.api(scope.as_ref()), config, what.clone(), ctx.lists.clone(), trim);
+    let mut events = watch_with_list_limit(
+        ctx.api(scope.as_ref()),
+        config,
+        what.clone(),
+        ctx.lists.clone(),
+        Definition::Required,
+        trim,
+    );
     while let Some(event) = events.next().await {
         match event {
             // Functions can be served without the other kinds, so a leader that waits for those has not stalled.

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamMap;
 use tracing::{error, warn};
 
-use super::{DebugSettings, Settings, go};
+use super::{Settings, go};
 use crate::{
     build::{Artifact, Builder, Request},
     catalog::{Change, Code, Function, Language},
@@ -30,7 +30,7 @@ type WeakBuild = WeakShared<BoxFuture<'static, Outcome>>;
 
 pub(super) struct Builds {
     builder: Arc<Builder>,
-    is_debugging: bool,
+    settings: Arc<Settings>,
     /// The builds of the functions that are served or held back, by their digest.
     builds: Mutex<HashMap<Revision, RunningBuild>>,
     /// For each Package, the build that last began to install dependencies, with the hash of those.
@@ -38,9 +38,9 @@ pub(super) struct Builds {
 }
 
 impl Builds {
-    pub fn new(settings: &Settings, scratch: PathBuf) -> Self {
+    pub fn new(settings: Arc<Settings>, scratch: PathBuf) -> Self {
         let builder = Arc::new(Builder::local(settings.project.clone(), scratch));
-        Self { builder, is_debugging: settings.debug.is_some(), builds: Mutex::default(), installing: Mutex::default() }
+        Self { builder, settings, builds: Mutex::default(), installing: Mutex::default() }
     }
 
     /// Joins the build of `code`, or starts it. One that has failed is tried again, since a download may work now.
@@ -76,7 +76,7 @@ impl Builds {
         let mut request = Request::of(code)?;
         if request.language == Some(Language::Go) {
             // Without optimization a debugger sees every line and variable. Without symbols, linking is quicker.
-            let flags = if self.is_debugging { "'-gcflags=./...=-N -l'" } else { "'-ldflags=-s -w'" };
+            let flags = if self.settings.debug.is_some() { "'-gcflags=./...=-N -l'" } else { "'-ldflags=-s -w'" };
             let own = request.variables.remove("GOFLAGS").or_else(|| std::env::var("GOFLAGS").ok());
             let flags = format!("{} {flags}", own.unwrap_or_default());
             let variables = [go::LOCAL_TOOLCHAIN, ("CGO_ENABLED", "1"), ("GOFLAGS", &flags)];
@@ -93,15 +93,10 @@ impl Builds {
 
     /// Passes the catalog's changes on. The update of a function that works waits for its build, and is dropped if that
     /// fails, so the last good version keeps serving. Any other function is passed on at once, and its pods wait.
-    pub async fn hold_updates(
-        &self,
-        mut catalog: mpsc::Receiver<Vec<Change>>,
-        executor: mpsc::Sender<Vec<Change>>,
-        debug: Option<&DebugSettings>,
-    ) {
+    pub async fn hold_updates(&self, mut catalog: mpsc::Receiver<Vec<Change>>, executor: mpsc::Sender<Vec<Change>>) {
         let mut updates = Updates::default();
         let mut is_first = true;
-        let adjust = |change| if let Some(debug) = debug { debug.adjust(change) } else { change };
+        let adjust = |change| if let Some(debug) = &self.settings.debug { debug.adjust(change) } else { change };
         loop {
             let changes = tokio::select! {
                 batch = catalog.recv() => match batch {

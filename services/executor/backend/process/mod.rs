@@ -86,12 +86,13 @@ struct Shared {
 impl ProcessBackend {
     /// Must be called inside tokio.
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        let settings = Arc::new(settings);
         let scratch = Scratch::new()?;
         builtin::write_hosts(&scratch.path).context("cannot write the built-in hosts")?;
         Ok(Self(Arc::new(Shared {
-            builds: Builds::new(&settings, scratch.path.clone()),
+            builds: Builds::new(settings.clone(), scratch.path.clone()),
             fetcher: Fetcher::new(scratch.path.clone()).with_docker_logins(settings.insecure_registries.clone()),
-            settings: Arc::new(settings),
+            settings,
             launcher: Arc::new(Launcher::new(scratch.path.clone())),
             scratch,
             pools: Mutex::default(),
@@ -104,9 +105,7 @@ impl ProcessBackend {
     pub fn build_updates(&self, catalog: mpsc::Receiver<Vec<Change>>) -> mpsc::Receiver<Vec<Change>> {
         let (sender, built) = mpsc::channel(1);
         let shared = self.0.clone();
-        supervisor::spawn("builds", async move {
-            shared.builds.hold_updates(catalog, sender, shared.settings.debug.as_ref()).await
-        });
+        supervisor::spawn("builds", async move { shared.builds.hold_updates(catalog, sender).await });
         built
     }
 }

@@ -35,7 +35,7 @@ use super::{
 use crate::{
     catalog::{RouteConfig, RouteProvider, StoredMetadata, StoredObject},
     contract::{Generation, Key},
-    kubernetes::{ApiError, WatchEvent, api, labels, watch_optional},
+    kubernetes::{ApiError, Definition, WatchEvent, api, labels, watch_with_list_limit},
 };
 
 const WRITE_FAILED: &str = "RouteWriteFailed";
@@ -82,7 +82,14 @@ impl RouteController {
         };
         Self {
             provider,
-            events: watch_optional(api.clone(), config, format!("{kind} objects"), Arc::new(Semaphore::new(1)), trim),
+            events: watch_with_list_limit(
+                api.clone(),
+                config,
+                format!("{kind} objects"),
+                Arc::new(Semaphore::new(1)),
+                Definition::Optional,
+                trim,
+            ),
             api,
             settings,
             stored: None,
