@@ -8,6 +8,7 @@ mod digest;
 #[cfg(test)]
 mod fixtures;
 mod folder;
+mod invocation;
 mod language;
 mod literals;
 mod model;
@@ -31,6 +32,7 @@ pub(crate) use folder::{
     DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder, StateFolder, StateIndex,
     StoredVersion, alias_spec, archive_at,
 };
+pub(crate) use invocation::{AsyncSettings, TimeTrigger};
 pub(crate) use language::Language;
 pub(crate) use model::*;
 pub(crate) use names::label_from;
@@ -40,6 +42,7 @@ pub(crate) use objects::{
 };
 pub(crate) use problem::{Problem, Severity};
 pub(crate) use provisioned::{Provisioned, ProvisionedStatus};
+pub(crate) use schedule::Schedule;
 pub(crate) use scope::{Namespaces, Scope, Tenancy};
 pub(crate) use variables::{FunctionVariables, Variables};
 pub(crate) use versions::*;

@@ -13,7 +13,9 @@ use k8s_openapi::api::{
     core::v1::{Container, PodSpec, ResourceRequirements},
 };
 
-use super::{Alias, FunctionVariables, Language, Variables, Versioning, literals::StoredLiteral};
+use super::{
+    Alias, AsyncSettings, FunctionVariables, Language, TimeTrigger, Variables, Versioning, literals::StoredLiteral,
+};
 use crate::{
     contract::{FunctionConfig, Key, Namespace, Revision, Trigger, Uid},
     oci::{Access, Reference},
@@ -34,6 +36,8 @@ pub(crate) enum Change {
     AliasRemoved(Key),
     Trigger(Arc<Trigger>),
     TriggerRemoved(Key),
+    TimeTrigger(Arc<TimeTrigger>),
+    TimeTriggerRemoved(Key),
     /// The served namespaces that have never been listed in full. An object that is missing from one of them may still
     /// exist. The set starts empty, and each of these changes replaces it.
     UnlistedNamespaces(BTreeSet<Namespace>),
@@ -46,8 +50,8 @@ impl Change {
             Self::Environment(_) => 0,
             Self::Function(_) => 1,
             Self::Alias(_) => 2,
-            Self::Trigger(_) => 3,
-            Self::TriggerRemoved(_) => 4,
+            Self::Trigger(_) | Self::TimeTrigger(_) => 3,
+            Self::TriggerRemoved(_) | Self::TimeTriggerRemoved(_) => 4,
             Self::AliasRemoved(_) => 5,
             Self::FunctionRemoved(_) => 6,
             Self::EnvironmentRemoved(_) => 7,
@@ -66,6 +70,8 @@ pub(crate) struct Function {
     pub pod_policy: PodPolicy,
     /// A version has none.
     pub versioning: Option<Arc<Versioning>>,
+    /// `None` stands for the defaults.
+    pub async_settings: Option<Arc<AsyncSettings>>,
 }
 
 /// What a pooled function's author says about when its pods start and stop. `None` leaves a choice to the executor.

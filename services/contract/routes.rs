@@ -88,6 +88,8 @@ pub(crate) struct Trigger {
     /// name is qualified if it is to a version or an alias.
     pub functions: Box<[(Name, u32)]>,
     pub cors: Option<Box<Cors>>,
+    /// Whether every request is stored as an asynchronous call.
+    pub is_async: bool,
 }
 
 /// A trigger's `corsConfig`, with every default applied.

@@ -125,6 +125,7 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
         scaling: None,
         pod_policy: Default::default(),
         versioning: None,
+        async_settings: None,
     };
     executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
@@ -168,6 +169,7 @@ async fn a_call_waits_for_an_environment_that_is_just_behind_its_function() {
             scaling: None,
             pod_policy: Default::default(),
             versioning: None,
+            async_settings: None,
         };
         faulty.executor.driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };
@@ -209,6 +211,7 @@ async fn a_crash_is_remembered_until_the_next_revision() {
             scaling: None,
             pod_policy: Default::default(),
             versioning: None,
+            async_settings: None,
         };
         driver.apply(vec![Change::Function(Arc::new(function))]).await;
     };

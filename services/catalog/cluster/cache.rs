@@ -117,6 +117,7 @@ impl Cache {
                 Change::AliasRemoved(key) => (Kind::Alias, key, false),
                 Change::Trigger(trigger) => (Kind::Trigger, &trigger.key, true),
                 Change::TriggerRemoved(key) => (Kind::Trigger, key, false),
+                Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => continue,
                 Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => continue,
             };
             if key.qualifier().is_some() {

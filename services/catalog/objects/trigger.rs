@@ -23,6 +23,7 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
         path: path(&spec)?,
         cors: cors::parse(&spec.get("corsConfig")?, &methods)?.map(Box::new),
         methods: methods.into(),
+        is_async: false,
         functions: functions(&spec.get("functionref")?, key.namespace.as_str())?.into(),
     })
 }

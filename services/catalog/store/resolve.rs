@@ -166,7 +166,7 @@ impl<'a> Resolver<'a> {
         };
         let pod_policy = spec.pod_policy.clone();
         let versioning = spec.versioning.clone();
-        (Function { config: Arc::new(config), code, scaling, pod_policy, versioning }, fault)
+        (Function { config: Arc::new(config), code, scaling, pod_policy, versioning, async_settings: None }, fault)
     }
 
     fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<References, ResolveError> {

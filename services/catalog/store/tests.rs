@@ -26,6 +26,8 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
         Change::EnvironmentRemoved(key) => format!("-environment {}", key.name),
         Change::FunctionRemoved(key) => format!("-function {}", key.name),
         Change::TriggerRemoved(key) => format!("-trigger {}", key.name),
+        Change::TimeTrigger(trigger) => format!("+timer {}", trigger.key.name),
+        Change::TimeTriggerRemoved(key) => format!("-timer {}", key.name),
         Change::UnlistedNamespaces(namespaces) => format!("unread {namespaces:?}"),
     };
     store.take_changes().into_iter().map(describe).collect()

@@ -140,6 +140,7 @@ fn encode_trigger(trigger: &Trigger) -> pb::Trigger {
         methods: trigger.methods.iter().map(ToString::to_string).collect(),
         functions: trigger.functions.iter().map(weighted).collect(),
         cors: trigger.cors.as_deref().map(encode_cors),
+        asynchronous: Some(trigger.is_async),
     }
 }
 
@@ -147,6 +148,7 @@ fn decode_trigger(trigger: pb::Trigger) -> Result<Trigger, InvalidField> {
     let functions = trigger.functions.iter().map(|function| Ok((Name::new(&function.name)?, function.weight)));
     Ok(Trigger {
         created: trigger.created(),
+        is_async: trigger.asynchronous(),
         host: trigger.host().to_owned(),
         methods: decode_methods(&trigger.methods, "methods")?.into(),
         functions: functions.collect::<Result<_, InvalidField>>()?,

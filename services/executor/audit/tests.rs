@@ -28,6 +28,7 @@ fn function(generation: i64, limits: Limits) -> Function {
         scaling: None,
         pod_policy: Default::default(),
         versioning: None,
+        async_settings: None,
     }
 }
 

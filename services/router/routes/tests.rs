@@ -18,6 +18,7 @@ pub(crate) fn trigger(name: &str, path: TriggerPath, functions: &[(&str, u32)]) 
         methods: [Method::GET].into(),
         functions,
         cors: None,
+        is_async: false,
     }
 }
 

@@ -72,6 +72,7 @@ impl View {
                 Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
                 Change::UnlistedNamespaces(namespaces) => self.unlisted = Some(namespaces),
                 Change::Alias(_) | Change::AliasRemoved(_) | Change::Trigger(_) | Change::TriggerRemoved(_) => {}
+                Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => {}
             }
         }
     }

@@ -47,6 +47,7 @@ fn function(name: &str) -> (Key, Option<StoredObject<Function>>) {
             scaling: None,
             pod_policy: Default::default(),
             versioning: None,
+            async_settings: None,
         },
     )
 }
@@ -61,6 +62,7 @@ fn trigger(name: &str, path: &str) -> (Key, Option<StoredObject<Trigger>>) {
         methods: [Method::GET].into(),
         functions: [(Name::new(key(name).name.as_str()).unwrap(), 1)].into(),
         cors: None,
+        is_async: false,
     };
     stored(name, trigger)
 }

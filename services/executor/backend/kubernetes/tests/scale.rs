@@ -22,6 +22,7 @@ fn replicated(name: &str, max: u32) -> Arc<Function> {
     Arc::new(Function {
         pod_policy: Default::default(),
         versioning: None,
+        async_settings: None,
         config: testing::config(name, 1, testing::limits(1, 1)),
         code: Ok(contract::code(&environment("python", 0), "")),
         scaling: Some(Arc::new(Scaling { min: 0, max, workload: Some(workload) })),
