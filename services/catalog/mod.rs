@@ -5,6 +5,7 @@
 
 mod cluster;
 mod digest;
+mod duration;
 #[cfg(test)]
 mod fixtures;
 mod folder;

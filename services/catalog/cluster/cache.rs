@@ -290,16 +290,13 @@ impl Cache {
     }
 
     fn put(&mut self, id: &Id, ParsedObject { version, object: parsed, warnings }: ParsedObject) {
-        // A trigger that asks for something unimplemented does not fall back to its last good version. That would go
-        // on doing what the trigger no longer asks for.
-        let is_refused = id.kind == Kind::Trigger && parsed.as_ref().is_err_and(|error| error.is_unimplemented);
         let parsed = parsed.map_err(|error| error.to_string());
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();
         // An object that was deleted and created again has a new UID, and no last good version.
         let before = entries.remove(id).filter(|before| before.version.uid == version.uid);
         let has_new_problem = before.as_ref().and_then(|before| before.problem.as_ref()) != parsed.as_ref().err();
         let has_new_warnings = before.as_ref().is_none_or(|before| before.warnings != warnings);
-        let last_good = before.filter(|before| !is_refused && !matches!(before.object, Object::Undecodable(_)));
+        let last_good = before.filter(|before| !matches!(before.object, Object::Undecodable(_)));
         let newest = version.resource_version.clone();
         let entry = match (parsed, last_good) {
             (Ok(object), _) => Entry { version, newest, object, problem: None, warnings },

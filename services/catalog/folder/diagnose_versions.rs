@@ -1,4 +1,5 @@
-//! Finds the aliases and triggers that name a version or an alias which cannot be served.
+//! Finds the aliases and triggers that name a version or an alias which cannot be served, and the timers and
+//! destinations that have nothing to call.
 
 use super::documents::Declarations;
 use crate::{
@@ -22,7 +23,9 @@ pub(super) fn objects(declared: &Declarations, store: &Store) -> Vec<Problem> {
                 let keys = trigger.functions.iter().map(|(name, _)| Key { name: name.clone(), ..id.key.clone() });
                 keys.filter_map(|key| of_reference(store, &key)).collect()
             }
-            _ => continue,
+            object => {
+                object.async_targets().into_iter().filter_map(|(field, key)| of_target(store, field, key)).collect()
+            }
         };
         problems.extend(findings.into_iter().map(|(severity, message)| declaration.problem(severity, message)));
     }
@@ -51,6 +54,17 @@ fn of_reference(store: &Store, key: &Key) -> Option<Finding> {
         None => "does not exist",
     };
     Some((Severity::Error, format!("is not served, since {} {problem}", Kind::Alias.id(&alias))))
+}
+
+fn of_target(store: &Store, field: &str, key: &Key) -> Option<Finding> {
+    let exists = if !store.functions.contains_key(&key.unqualified()) {
+        false
+    } else if sequence_of(key).is_some() {
+        return of_version(store, key).map(|(severity, message)| (severity, format!("{field}: {message}")));
+    } else {
+        of_reference(store, key).is_none()
+    };
+    (!exists).then(|| (Severity::Warning, format!("{field} names Function {key}, which does not exist")))
 }
 
 /// These are only warnings, since a cluster to which the project is deployed has versions of its own.

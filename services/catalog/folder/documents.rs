@@ -21,7 +21,7 @@ use crate::catalog::{
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
-const CLUSTER_KINDS: [&str; 4] = ["TimeTrigger", "KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
+const CLUSTER_KINDS: [&str; 3] = ["KubernetesWatchTrigger", "MessageQueueTrigger", "CanaryConfig"];
 
 pub(super) type Declarations = BTreeMap<Id, Arc<Declaration>>;
 
@@ -153,11 +153,8 @@ impl SpecFile {
                 }
                 self.declarations.push(Arc::new(declaration));
             }
-            Err(error) if kind == Kind::Trigger => {
-                // A trigger with an unimplemented field loses its old version, which would go on calling other code.
-                if !error.is_unimplemented {
-                    self.invalid_triggers.insert(id.clone());
-                }
+            Err(error) if matches!(kind, Kind::Trigger | Kind::TimeTrigger) => {
+                self.invalid_triggers.insert(id.clone());
                 self.problems.push(invalid(&id, error));
             }
             Err(error) => self.add_problem(invalid(&id, error)),

@@ -2,7 +2,7 @@
 
 use super::{
     field::{Field, Parsed},
-    version,
+    version_reference,
 };
 use crate::{
     catalog::{SERVING_CONDITION, sequence_of},
@@ -34,7 +34,7 @@ impl AliasSpec {
         let version = spec.get("version")?;
         let digest = spec.get("packageDigest")?;
         let primary = match (version.is_set(), digest.is_set()) {
-            (true, false) => Wanted::Version(version::reference(&function, &version)?),
+            (true, false) => Wanted::Version(version_reference::parse(&function, &version)?),
             (false, true) => Wanted::Digest(package_digest(&digest)?),
             _ => return Err(spec.error("needs exactly one of version and packageDigest")),
         };
@@ -78,7 +78,7 @@ fn split(function: &Key, spec: &Field) -> Parsed<Option<Split>> {
         None => Ok(None),
         Some(101..) => Err(weight.error("must be from 0 to 100")),
         Some(_) if !secondary.is_set() => Err(weight.error("needs a secondaryVersion")),
-        Some(weight) => Ok(Some(Split { weight, secondary: version::reference(function, &secondary)? })),
+        Some(weight) => Ok(Some(Split { weight, secondary: version_reference::parse(function, &secondary)? })),
     }
 }
 

@@ -23,13 +23,11 @@ pub(crate) struct FieldError {
     /// Such as `spec.methods[1]`.
     pub field: String,
     problem: String,
-    /// The field is valid in Fission, and asks for something that Tapline does not do.
-    pub is_unimplemented: bool,
 }
 
 impl FieldError {
     pub(super) fn new(field: &str, problem: impl ToString) -> Self {
-        Self { field: field.to_owned(), problem: problem.to_string(), is_unimplemented: false }
+        Self { field: field.to_owned(), problem: problem.to_string() }
     }
 }
 
@@ -57,11 +55,7 @@ impl<'a> Field<'a> {
 
     pub fn error(&self, problem: impl Into<String>) -> FieldError {
         let field = if self.path.is_empty() { "the document" } else { &self.path };
-        FieldError { field: field.to_owned(), problem: problem.into(), is_unimplemented: false }
-    }
-
-    pub fn unimplemented(&self, advice: &str) -> FieldError {
-        FieldError { is_unimplemented: true, ..self.error(format!("is not implemented: {advice}")) }
+        FieldError { field: field.to_owned(), problem: problem.into() }
     }
 
     fn child(&self, name: &str, value: &'a Value) -> Self {

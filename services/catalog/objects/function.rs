@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc, time::Duration};
 
 use super::{
     field::{Field, Parsed},
+    invocation,
     mounts::{self, DataReference},
     pod_policy, sticky,
     variables::VariablesSpec,
     versioning,
 };
 use crate::{
-    catalog::{PodPolicy, Scaling, Versioning},
+    catalog::{AsyncSettings, PodPolicy, Scaling, Versioning},
     contract::{FunctionKind, Key, Limits, PoolLimits, Sticky, Streaming},
 };
 
@@ -33,6 +34,7 @@ pub(in crate::catalog) struct FunctionSpec {
     pub scaling: Option<Arc<Scaling>>,
     pub pod_policy: PodPolicy,
     pub versioning: Option<Arc<Versioning>>,
+    pub async_settings: Option<Arc<AsyncSettings>>,
 }
 
 impl FunctionSpec {
@@ -76,6 +78,7 @@ impl FunctionSpec {
             limits,
             sticky: sticky::parse(spec)?,
             versioning: versioning::parse(spec)?.map(Arc::new),
+            async_settings: invocation::parse(function, namespace)?.map(Arc::new),
             pod_policy: if scaling.is_none() { pod_policy::parse(function)? } else { PodPolicy::default() },
             scaling: scaling.map(Arc::new),
         })

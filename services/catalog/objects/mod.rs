@@ -7,6 +7,7 @@ mod environment;
 mod exposed_path;
 mod field;
 mod function;
+mod invocation;
 mod mounts;
 mod oci;
 mod other_features;
@@ -16,10 +17,12 @@ mod route_config;
 mod sticky;
 #[cfg(test)]
 mod tests;
+mod time_trigger;
 mod trigger;
 mod unsupported;
 mod variables;
 mod version;
+mod version_reference;
 mod versioning;
 mod workload;
 
@@ -48,7 +51,7 @@ pub(crate) use self::{
     route_config::{Exposure, ParentRef, RouteConfig, RouteProvider, is_dns_name},
     trigger::MAX_PATH_BYTES,
 };
-use super::{Scaling, Scope};
+use super::{Scaling, Scope, TimeTrigger};
 use crate::contract::{Generation, Key, ResourceVersion, Trigger, Uid};
 
 /// The namespace of an object that names none.
@@ -62,6 +65,7 @@ pub(super) enum Kind {
     FunctionVersion,
     Alias,
     Trigger,
+    TimeTrigger,
     Secret,
     ConfigMap,
     /// Exists only in spec folders.
@@ -77,6 +81,7 @@ impl Kind {
             Self::FunctionVersion,
             Self::Alias,
             Self::Trigger,
+            Self::TimeTrigger,
             Self::Secret,
             Self::ConfigMap,
             Self::Upload,
@@ -93,6 +98,7 @@ impl Kind {
             Self::FunctionVersion => "FunctionVersion",
             Self::Alias => "FunctionAlias",
             Self::Trigger => "HTTPTrigger",
+            Self::TimeTrigger => "TimeTrigger",
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",
             Self::Upload => "ArchiveUploadSpec",
@@ -168,6 +174,7 @@ pub(super) enum Object {
     FunctionVersion(Arc<VersionSpec>),
     Alias(Arc<AliasSpec>),
     Trigger(Arc<Trigger>),
+    TimeTrigger(Arc<TimeTrigger>),
     /// A Secret or a ConfigMap.
     Data(Data),
     UploadSpec(Arc<UploadSpec>),
@@ -180,6 +187,20 @@ pub(super) enum Object {
 }
 
 impl Object {
+    /// What a TimeTrigger or a Function's destinations call, each with the field that names it.
+    pub fn async_targets(&self) -> Vec<(&'static str, &Key)> {
+        match self {
+            Self::TimeTrigger(trigger) => trigger.functions.iter().map(|(key, _)| ("spec.functionref", key)).collect(),
+            Self::Function(function) => {
+                let Some(settings) = &function.async_settings else { return Vec::new() };
+                let on_success = settings.policy.on_success.iter().map(|key| ("spec.invocation.onSuccess", key));
+                let on_failure = settings.policy.on_failure.iter().map(|key| ("spec.invocation.onFailure", key));
+                on_success.chain(on_failure).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Parses what a watch sends, which for a Secret or a ConfigMap is only its metadata.
     pub fn parse_from_cluster(id: &Id, version: &Version, document: &Value, scope: &Scope) -> Parsed<Self> {
         let root = Field::root(document);
@@ -201,7 +222,7 @@ impl Object {
             Kind::FunctionVersion => Self::FunctionVersion(VersionSpec::parse(&id.key, &root, Some(namespace))?.into()),
             Kind::Package => Self::Package(Package::parse_from_cluster(&root)?),
             Kind::Secret | Kind::ConfigMap => Self::Unfetched,
-            Kind::Alias | Kind::Trigger | Kind::Upload => Self::parse(id, document)?,
+            Kind::Alias | Kind::Trigger | Kind::TimeTrigger | Kind::Upload => Self::parse(id, document)?,
         })
     }
 
@@ -215,6 +236,7 @@ impl Object {
             Kind::FunctionVersion => Self::FunctionVersion(VersionSpec::parse(&id.key, &root, None)?.into()),
             Kind::Alias => Self::Alias(AliasSpec::parse(&id.key, &root)?.into()),
             Kind::Trigger => Self::Trigger(trigger::parse(&id.key, &root)?.into()),
+            Kind::TimeTrigger => Self::TimeTrigger(time_trigger::parse(&id.key, &spec)?.into()),
             Kind::Secret => Self::Data(Data::parse(&id.key, &root, "data", "stringData")?),
             Kind::ConfigMap => Self::Data(Data::parse(&id.key, &root, "binaryData", "data")?),
             Kind::Upload => Self::UploadSpec(UploadSpec::parse(&root)?.into()),

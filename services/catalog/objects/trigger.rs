@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Field, Parsed, alias, cors, version};
+use super::{Field, Parsed, alias, cors, version_reference};
 use crate::contract::{Key, Name, Template, Trigger, TriggerPath};
 
 pub(crate) const MAX_PATH_BYTES: usize = 2_048;
@@ -13,7 +13,6 @@ const MAX_WEIGHT: u32 = 1_000_000;
 
 pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
     let spec = root.get("spec")?;
-    refuse_unimplemented(&spec)?;
     let created = root.get("metadata.creationTimestamp")?.text()?.parse();
     let methods = methods(&spec)?;
     Ok(Trigger {
@@ -23,18 +22,17 @@ pub(super) fn parse(key: &Key, root: &Field) -> Parsed<Trigger> {
         path: path(&spec)?,
         cors: cors::parse(&spec.get("corsConfig")?, &methods)?.map(Box::new),
         methods: methods.into(),
-        is_async: false,
+        is_async: is_async(&spec.get("invocationMode")?)?,
         functions: functions(&spec.get("functionref")?, key.namespace.as_str())?.into(),
     })
 }
 
-/// The field cannot just be ignored: the trigger would keep its caller waiting.
-fn refuse_unimplemented(spec: &Field) -> Parsed<()> {
-    let mode = spec.get("invocationMode")?;
-    if mode.is_set() {
-        return Err(mode.unimplemented("every call is synchronous"));
+fn is_async(mode: &Field) -> Parsed<bool> {
+    match mode.text()?.as_str() {
+        "" => Ok(false),
+        "async" => Ok(true),
+        _ => Err(mode.error("must be async, or be left out")),
     }
-    Ok(())
 }
 
 fn path(spec: &Field) -> Parsed<TriggerPath> {
@@ -68,27 +66,37 @@ fn methods(spec: &Field) -> Parsed<Vec<Method>> {
     Ok(methods)
 }
 
-fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {
+pub(super) fn functions(reference: &Field, namespace: &str) -> Parsed<Vec<(Name, u32)>> {
+    if !is_weighted(reference)? {
+        Ok(vec![(named_function(reference, namespace)?.name, 1)])
+    } else if reference.get("alias")?.is_set() || reference.get("version")?.is_set() {
+        Err(reference.get("type")?.error("must be name if there is an alias or a version"))
+    } else {
+        weighted(&reference.get("functionweights")?)
+    }
+}
+
+pub(super) fn is_weighted(reference: &Field) -> Parsed<bool> {
     let kind = reference.get("type")?;
-    let name = reference.get("name")?;
-    let weights = reference.get("functionweights")?;
-    let is_weighted = match kind.text()?.to_ascii_lowercase().as_str() {
-        "function-weights" => true,
-        "" => !name.is_set() && weights.is_set(),
-        "name" => false,
-        _ => return Err(kind.error("must be name or function-weights")),
-    };
+    match kind.text()?.to_ascii_lowercase().as_str() {
+        "function-weights" => Ok(true),
+        "" => Ok(!reference.get("name")?.is_set() && reference.get("functionweights")?.is_set()),
+        "name" => Ok(false),
+        _ => Err(kind.error("must be name or function-weights")),
+    }
+}
+
+/// The function, alias or version that a reference of the type `name` stands for.
+pub(super) fn named_function(reference: &Field, namespace: &str) -> Parsed<Key> {
+    let function = || reference.get("name")?.key_in(namespace);
     let alias = reference.get("alias")?;
     let version = reference.get("version")?;
-    let key = match (alias.is_set(), version.is_set()) {
-        (false, false) if is_weighted => return weighted(&weights),
-        _ if is_weighted => return Err(kind.error("must be name if there is an alias or a version")),
-        (false, false) => name.key_in(namespace)?,
-        (true, false) => alias::qualify(&name.key_in(namespace)?, &alias)?,
-        (false, true) => version::reference(&name.key_in(namespace)?, &version)?,
-        (true, true) => return Err(version.error("cannot be set together with alias")),
-    };
-    Ok(vec![(key.name, 1)])
+    match (alias.is_set(), version.is_set()) {
+        (false, false) => function(),
+        (true, false) => alias::qualify(&function()?, &alias),
+        (false, true) => version_reference::parse(&function()?, &version),
+        (true, true) => Err(version.error("cannot be set together with alias")),
+    }
 }
 
 fn weighted(weights: &Field) -> Parsed<Vec<(Name, u32)>> {

@@ -32,6 +32,14 @@ const KNOWN: &[(Kind, &str, &str)] = &[
     (Kind::Function, "spec.state", "backend defaultTTL keyspace maxKeys maxValueBytes sticky"),
     (Kind::Function, "spec.state.sticky", "name source"),
     (Kind::Function, "spec.versioning", "mode retain"),
+    (Kind::Function, "spec.invocation", "maxAge onFailure onSuccess retry"),
+    (Kind::Function, "spec.invocation.retry", "backoffBase backoffCap jitter maxAttempts"),
+    (Kind::Function, "spec.invocation.onSuccess", "function topic"),
+    (Kind::Function, "spec.invocation.onSuccess.function", FUNCTION_REFERENCE),
+    (Kind::Function, "spec.invocation.onFailure", "function topic"),
+    (Kind::Function, "spec.invocation.onFailure.function", FUNCTION_REFERENCE),
+    (Kind::TimeTrigger, "spec", "cron functionref method subpath"),
+    (Kind::TimeTrigger, "spec.functionref", FUNCTION_REFERENCE),
     (Kind::Alias, "spec", "functionName packageDigest secondaryVersion version weight"),
     (Kind::Function, "spec.streaming", "idleTimeoutSeconds maxDurationSeconds protocol"),
     (
@@ -53,13 +61,14 @@ const KNOWN: &[(Kind, &str, &str)] = &[
         "corsConfig createingress functionref host ingressconfig invocationMode keepPrefix method methods prefix \
          relativeurl routeConfig",
     ),
-    (Kind::Trigger, "spec.functionref", "alias functionweights name type version"),
+    (Kind::Trigger, "spec.functionref", FUNCTION_REFERENCE),
     (Kind::Trigger, "spec.ingressconfig", "annotations host path tls"),
     (Kind::Trigger, "spec.routeConfig", "annotations gateway hostnames path provider tls"),
     (Kind::Trigger, "spec.routeConfig.gateway", "parentRefs"),
     (Kind::Trigger, "spec.routeConfig.gateway.parentRefs", "name namespace port sectionName"),
     (Kind::Trigger, "spec.corsConfig", "allowCredentials allowHeaders allowMethods allowOrigins exposeHeaders maxAge"),
 ];
+const FUNCTION_REFERENCE: &str = "alias functionweights name type version";
 /// The most unknown fields that are named for one mapping, and the most characters of each name.
 const MAX_UNKNOWN: usize = 10;
 const MAX_NAME: usize = 63;
@@ -80,7 +89,6 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
             let is_pooled = matches!(executor.as_str(), "" | "poolmgr");
             let strategy = "spec.InvokeStrategy.StrategyType";
             note(strategy, text(strategy) != "execution", "is ignored: the only strategy is execution");
-            note("spec.invocation", true, "is ignored: every call is synchronous");
             note("spec.provisionedConcurrency", !is_pooled, "is ignored: only a poolmgr function has it; see MinScale");
             if let Some(why) = root.get("spec").ok().and_then(|spec| sticky::why_ignored(&spec)) {
                 note("spec.state.sticky", true, &format!("is ignored: {why}"));
@@ -99,7 +107,7 @@ pub(in crate::catalog) fn unsupported(kind: Kind, document: &Value) -> Vec<Strin
         }
         Kind::Trigger => found.extend(route_config::ignored(document).unwrap_or_default()),
         Kind::Alias => note("spec.secondaryVersion", text("spec.weight").is_empty(), "is ignored without a weight"),
-        Kind::Package | Kind::FunctionVersion | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+        Kind::Package | Kind::FunctionVersion | Kind::TimeTrigger | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
     }
     found.extend(other_features(kind.name(), document));
     if kind == Kind::Function

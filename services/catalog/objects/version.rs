@@ -77,10 +77,3 @@ fn in_snapshot(mut error: FieldError) -> FieldError {
     error.field = error.field.replacen("spec", "spec.snapshot", 1);
     error
 }
-
-/// The qualified key of the version that a field names.
-pub(super) fn reference(function: &Key, field: &Field) -> Parsed<Key> {
-    let key = key_of_version(&field.key_in(function.namespace.as_str())?);
-    key.filter(|key| key.unqualified() == *function)
-        .ok_or_else(|| field.error(format!("must be the full name of a version, such as {}-v1", function.name)))
-}

@@ -20,7 +20,7 @@ use std::{
 
 use self::{cluster::LastGood, index::ReverseIndex, resolve::Resolver};
 use super::{
-    Alias, Change, Environment, Function, Severity, Variables,
+    Alias, Change, Environment, Function, Severity, TimeTrigger, Variables,
     objects::{FunctionSpec, Id, Kind, Object, Version},
 };
 use crate::contract::{AliasTarget, Key, Namespace, Trigger};
@@ -65,6 +65,7 @@ pub(super) struct Store {
     /// By the key of the object.
     pub aliases: HashMap<Key, Arc<Alias>>,
     pub triggers: HashMap<Key, Arc<Trigger>>,
+    pub time_triggers: HashMap<Key, Arc<TimeTrigger>>,
     pub faults: HashMap<Id, ResolveError>,
     /// The functions that need an object which has not been read yet. No change is reported for them until it has.
     pub incomplete_functions: BTreeSet<Key>,
@@ -109,6 +110,7 @@ impl Store {
         }));
         changes.extend(keys(Kind::Alias).flat_map(|key| self.refresh_alias(key)));
         changes.extend(keys(Kind::Trigger).filter_map(|key| self.refresh_trigger(key)));
+        changes.extend(keys(Kind::TimeTrigger).filter_map(|key| self.refresh_time_trigger(key)));
         changes.sort_by_key(Change::rank);
         changes
     }
@@ -181,6 +183,17 @@ impl Store {
             _ => None,
         };
         publish(&mut self.triggers, key, trigger, Change::Trigger, Change::TriggerRemoved)
+    }
+
+    fn refresh_time_trigger(&mut self, key: &Key) -> Option<Change> {
+        let id = Kind::TimeTrigger.id(key);
+        let trigger = match self.objects.get(&id) {
+            Some((_, Object::TimeTrigger(trigger))) => Some(TimeTrigger::clone(trigger)),
+            _ => None,
+        };
+        let fault = trigger.as_ref().and_then(|trigger| trigger.schedule.as_ref().err()).map(ResolveError::broken);
+        self.record(id, Vec::new(), fault);
+        publish(&mut self.time_triggers, key, trigger, Change::TimeTrigger, Change::TimeTriggerRemoved)
     }
 
     fn record(&mut self, id: Id, reads: Vec<Id>, fault: Option<ResolveError>) {

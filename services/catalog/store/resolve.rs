@@ -166,7 +166,8 @@ impl<'a> Resolver<'a> {
         };
         let pod_policy = spec.pod_policy.clone();
         let versioning = spec.versioning.clone();
-        (Function { config: Arc::new(config), code, scaling, pod_policy, versioning, async_settings: None }, fault)
+        let async_settings = spec.async_settings.clone();
+        (Function { config: Arc::new(config), code, scaling, pod_policy, versioning, async_settings }, fault)
     }
 
     fn references(&mut self, key: &Key, spec: &FunctionSpec, hasher: &mut Hasher) -> Result<References, ResolveError> {

@@ -37,10 +37,10 @@ async fn a_valid_folder_passes_by_either_path() {
 #[tokio::test]
 async fn a_kind_that_cannot_run_locally_is_mentioned_and_passes() {
     let (folder, _) = valid_folder();
-    let timer = json!({"apiVersion": "fission.io/v1", "kind": "TimeTrigger", "metadata": {"name": "nightly"}});
-    folder.write_objects("timer", &[timer]);
+    let canary = json!({"apiVersion": "fission.io/v1", "kind": "CanaryConfig", "metadata": {"name": "nightly"}});
+    folder.write_objects("canary", &[canary]);
     let report = check(&folder.project()).await;
-    assert!(report.code == Some(0) && report.mentions("TimeTrigger"), "{report}");
+    assert!(report.code == Some(0) && report.mentions("CanaryConfig"), "{report}");
 }
 
 #[tokio::test]
@@ -159,7 +159,7 @@ async fn what_is_not_implemented_is_named_and_refused() {
         }
         objects.push(plain.environment_object());
         objects.push(Trigger::url("/pinned", &plain).with("functionref", function_ref).object("pinned"));
-        objects.push(Trigger::url("/later", &plain).with("invocationMode", "async").object("later"));
+        objects.push(Trigger::url("/later", &plain).with("invocationMode", "later").object("later"));
         objects.push(Trigger::url("/last", last).object("last"));
         fixture.specs.write_objects("all", &objects);
     };
@@ -179,7 +179,7 @@ async fn what_is_not_implemented_is_named_and_refused() {
     for named in [
         "Workflow default/new: skipped: Tapline runs no workflows",
         "HTTPTrigger default/pinned: is not served, since FunctionAlias default/stable does not exist",
-        "HTTPTrigger default/later: spec.invocationMode is not implemented",
+        "HTTPTrigger default/later: spec.invocationMode must be async",
         "2 errors, 2 warnings",
     ] {
         assert!(report.mentions(named), "expected {named:?}: {report}");

@@ -56,7 +56,13 @@ pub(super) fn of(kind: Kind, document: &Value) -> Vec<String> {
                 "a function of weight 0 gets no request, where Fission v1.22 can send it a few",
             );
         }
-        Kind::Package | Kind::FunctionVersion | Kind::Alias | Kind::Secret | Kind::ConfigMap | Kind::Upload => {}
+        Kind::Package
+        | Kind::FunctionVersion
+        | Kind::Alias
+        | Kind::TimeTrigger
+        | Kind::Secret
+        | Kind::ConfigMap
+        | Kind::Upload => {}
     }
     let fields = match kind {
         Kind::Environment => unsafe_fields::of_environment(&spec["runtime"]),

@@ -131,12 +131,13 @@ fn a_package_with_both_archives_and_no_status_follows_its_deployment_archive() {
 }
 
 #[test]
-fn a_trigger_that_becomes_asynchronous_loses_its_route() {
+fn a_trigger_becomes_asynchronous_and_stays_so_through_an_unknown_mode() {
     let mut fixture = Fixture::started(&[tenant("a"), vec![trigger("a/f", "/f")]].concat());
     let batch = fixture.set("HTTPTrigger a/f", "spec.invocationMode", json!("async"));
-    assert!(matches!(batch[..], [Change::TriggerRemoved(_)]), "{batch:?}");
+    assert!(matches!(&batch[..], [Change::Trigger(trigger)] if trigger.is_async), "{batch:?}");
+    assert_eq!(fixture.set("HTTPTrigger a/f", "spec.invocationMode", json!("later")), []);
     let (_, stored) = fixture.cache.take_stored_changes(&names(&[])).triggers.remove(0);
-    assert!(stored.unwrap().problem.as_ref().unwrap().starts_with("spec.invocationMode is not implemented"));
+    assert!(stored.unwrap().problem.as_ref().unwrap().starts_with("spec.invocationMode must be async"));
 }
 
 #[test]

@@ -125,11 +125,36 @@ fn a_broken_secret_is_not_quoted() {
 }
 
 #[test]
+fn an_invalid_schedule_is_an_error_and_nothing_to_call_is_a_warning() {
+    let project = Project::new();
+    let timer =
+        |name, cron, reference| with_spec("TimeTrigger", name, &format!("cron: '{cron}', functionref: {reference}"));
+    let documents = [
+        inline_function("hello", ""),
+        timer("fine", "@daily", "{name: hello}"),
+        timer("never", "0 0 30 2 *", "{name: hello}"),
+        timer("orphan", "@daily", "{name: gone}"),
+        timer("unaliased", "@daily", "{name: hello, alias: live}"),
+    ];
+    project.write("specs/all.yaml", joined(&documents));
+    let problems = project.problems();
+    let expected = [
+        ("Error", "never: spec.cron never fires, since none of its months has such a day"),
+        ("Warning", "orphan: spec.functionref names Function default/gone, which does not exist"),
+        ("Warning", "unaliased: spec.functionref names Function default/hello:live, which does not exist"),
+    ];
+    assert_eq!(problems.len(), expected.len(), "{problems:?}");
+    for (problem, (severity, end)) in problems.iter().zip(expected) {
+        assert!(problem.starts_with(severity) && problem.ends_with(end), "{problem}");
+    }
+}
+
+#[test]
 fn what_cannot_run_locally_gets_one_warning_and_stops_nothing_else() {
     let project = Project::new();
     let in_ruby = |name| function(name, "").replace("python", "ruby");
     let documents = [
-        with_spec("TimeTrigger", "nightly", "cron: '@daily'"),
+        with_spec("CanaryConfig", "slowly", "trigger: t"),
         environment("ruby", "runtime: {image: fission/ruby-env}"),
         with_spec("Function", "image", "InvokeStrategy: {ExecutionStrategy: {ExecutorType: container}}"),
         in_ruby("a"),
@@ -140,7 +165,7 @@ fn what_cannot_run_locally_gets_one_warning_and_stops_nothing_else() {
     assert_eq!(
         project.problems(),
         [
-            "Warning specs/all.yaml:1: TimeTrigger default/nightly: skipped: this kind needs a cluster",
+            "Warning specs/all.yaml:1: CanaryConfig default/slowly: skipped: this kind needs a cluster",
             "Warning specs/all.yaml:6: Environment default/ruby: cannot run locally: the image fission/ruby-env matches no \
              built-in host (Python, FastAPI, Node.js, Go, PHP, binary); name one in the annotation tapline.io/host, \
              or pass --runtime ruby=COMMAND to use a server of your own",
