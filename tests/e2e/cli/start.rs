@@ -35,6 +35,9 @@ async fn serve_and_save(name: &str, code: &str) {
     let save = |word| fs::write(folder.path().join(name), code.replace("WORD", word)).unwrap();
     save("first");
     let service = Service::start(tapline().args(["run", name]).current_dir(&folder)).await;
+    if name.ends_with(".go") {
+        service.until_built().await;
+    }
     for method in ["GET", "POST", "DELETE"] {
         assert_eq!(service.request(method, "/").await.ok().trim(), "first", "{method} {name}");
     }
@@ -66,7 +69,8 @@ async fn one_node_or_php_file_is_served_and_reloaded() {
 async fn one_go_file_and_a_new_go_function_are_served() {
     let code = "package main\nimport \"net/http\"\n\
                 func Handler(w http.ResponseWriter, r *http.Request) { w.Write([]byte(\"WORD\")) }\n";
-    serve_and_save("one.go", code).await;
+    // The comment keeps an earlier run's build from being found in the cache.
+    serve_and_save("one.go", &format!("{code}// {}\n", fastrand::u64(..))).await;
     serve_new(&["go"]).await;
 }
 

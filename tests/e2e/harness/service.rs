@@ -1,11 +1,11 @@
 //! A running `tapline` process, with the addresses that it listens on.
 
-use std::{env, ffi::OsStr, net::SocketAddr, process::Command};
+use std::{env, ffi::OsStr, net::SocketAddr, process::Command, time::Duration};
 
 use tapline::contract::{Client, FunctionInfo};
 use tempfile::TempDir;
 
-use super::{Call, Process, SeenRequest, eventually, until, with_timeout};
+use super::{Call, Process, SeenRequest, eventually, until, until_within, with_timeout};
 
 /// The binary under test.
 pub fn tapline() -> Command {
@@ -96,6 +96,12 @@ impl Service {
 
     pub async fn until_status(&self, target: &str, status: u16) {
         until(&format!("{target} to answer {status}"), async || self.get(target).await.status == status).await;
+    }
+
+    /// With an empty cache, Go first compiles its standard library.
+    pub async fn until_built(&self) {
+        until_within(Duration::from_secs(300), "the build", async || self.process.log().contains("built Package"))
+            .await;
     }
 
     /// Retries, because an executor listens before it has read its folder and a `Client` may time out meanwhile.

@@ -1,10 +1,10 @@
 //! Sources that `tapline run` builds, and the variables that it gives a function.
 
-use std::{fs, time::Duration};
+use std::fs;
 
 use serde_json::json;
 
-use crate::harness::{Fixture, Function, Service, run_to_end, tapline, until, until_within};
+use crate::harness::{Fixture, Function, Service, run_to_end, tapline, until};
 
 pub const PATH: &str = "/fission-function/f";
 
@@ -23,11 +23,6 @@ pub fn project(environment: &str, entry_point: &str, command: &str, files: &[(&s
 
 async fn until_answered(tapline: &Service, text: &str) {
     until(&format!("the answer {text:?}"), async || tapline.get(PATH).await.ok() == text).await;
-}
-
-/// With an empty cache, Go first compiles its standard library.
-pub async fn until_built(tapline: &Service) {
-    until_within(Duration::from_secs(300), "the build", async || tapline.process.log().contains("built Package")).await;
 }
 
 fn builds(tapline: &Service) -> usize {
@@ -130,7 +125,7 @@ async fn go_is_compiled_and_its_errors_name_the_authors_file() {
     let fixture = project("go", "Handler", "", &[("f.go", &code("w.Write([]byte(zero[:8]))")), ("go.mod", &module)]);
     let file = fixture.specs.project().canonicalize().unwrap().join("f/f.go").display().to_string();
     let mut tapline = fixture.run(&[]).await;
-    until_built(&tapline).await;
+    tapline.until_built().await;
     assert_eq!(tapline.get(PATH).await.ok(), "00000000");
     let reply = tapline.post(PATH).await;
     assert!(reply.status == 500 && reply.text().contains(&format!("{file}:5")), "{reply:?}");
