@@ -75,6 +75,40 @@ need_host_libraries() {
   TAPLINE_HOST_LIBRARIES=$cache node $hosts/node/libraries.cjs express ws >/dev/null
 }
 
+# Debian keeps the server's programs off PATH.
+need_postgres() {
+  ! command -v initdb >/dev/null || return 0
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_with_apt postgresql
+  PATH=$PATH:$(dirname "$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1)")
+}
+
+# What the ignored tests need.
+need_test_tools() {
+  need_from_apt curl curl
+  need_from_apt docker-registry docker-registry
+  need_from_apt gcc gcc
+  need_from_apt git git
+  need_from_apt node nodejs
+  need_from_apt npm npm
+  need_from_apt openssl openssl
+  need_from_apt php php-cli
+  need_from_apt prometheus prometheus
+  need_from_conda buf buf
+  need_from_conda grpcurl grpcurl
+  need_from_conda dlv delve
+  need_from_conda go go
+  need_postgres
+  need_python_libraries
+  need_host_libraries
+  need_cluster_tools
+  need_gateway_crds
+}
+
+# Most end-to-end tests wait for over half of their time. More threads than this would only starve their elections.
+use_more_test_threads() {
+  export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+}
+
 # What tests/interop runs, apart from Fission and the cluster.
 need_interop_tools() {
   PATH=$PATH:/usr/sbin

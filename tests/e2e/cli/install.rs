@@ -37,10 +37,12 @@ async fn reuse_dependencies() {
     }
 }
 
-/// Its target folder is not the tests' own, where it would replace the binary under test.
+/// Its target folder is not the tests' own, where it would replace the binary under test. It runs at the lowest
+/// priority, so that the compiler starves no test that has a time limit.
 async fn cargo(arguments: &[&str]) {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("nice");
     cargo
+        .args(["-n", "19", env!("CARGO")])
         .args(arguments)
         .arg("--locked")
         .current_dir(repository())
@@ -50,7 +52,8 @@ async fn cargo(arguments: &[&str]) {
 }
 
 async fn install(source: &[&str], home: &Path) {
-    cargo(&[&["install", "--debug", "--root", home.to_str().unwrap()], source].concat()).await;
+    let without_debug_info = "--config=profile.dev.package.tapline.debug=false";
+    cargo(&[&["install", "--debug", without_debug_info, "--root", home.to_str().unwrap()], source].concat()).await;
 }
 
 async fn copy_example(sources: &Path, home: &Path) {
