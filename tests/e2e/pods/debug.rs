@@ -107,11 +107,15 @@ async fn python_stops_at_a_breakpoint_before_and_after_a_save() {
 #[tokio::test]
 #[ignore = "needs Go and Delve"]
 async fn go_stops_at_a_breakpoint() {
-    let code = "package main\nimport \"net/http\"\nfunc Handler(w http.ResponseWriter, r *http.Request) {\n\
+    let code = "package main\nimport (\"net/http\"; \"os\")\nfunc Handler(w http.ResponseWriter, r *http.Request) {\n\
+                if r.Method == \"POST\" { status, _ := os.ReadFile(\"/proc/self/status\"); w.Write(status); return }\n\
                 word := r.Method\nw.Write([]byte(word))\n}\n";
     let fixture = project("go", "Handler", "", &[("f.go", code)]);
     let (tapline, address) = start(&fixture).await;
-    let stopped = stop_at(&tapline, address, json!({"mode": "remote"}), &real_path(&fixture, "f.go"), 5).await;
+    // Delve listens before it has stopped and resumed the worker, and a client that comes sooner races with that.
+    until("Delve to attach", async || !tapline.request("POST", PATH).await.ok().contains("TracerPid:\t0\n")).await;
+    tapline.get(PATH).await.ok();
+    let stopped = stop_at(&tapline, address, json!({"mode": "remote"}), &real_path(&fixture, "f.go"), 6).await;
     assert_eq!(stopped, ("\"GET\"".into(), "GET".into()));
 }
 
