@@ -91,6 +91,13 @@ fn no_history_with_sticky_keys_breaks_one_either() {
     run_seeds(|seed, is_replay| run_world(seed, World::new(seed, None, is_replay).with_keys(seed)));
 }
 
+/// An empty list of pods reaches the router while its keyed acquire is on the way to an executor that now has a pod.
+#[test]
+fn a_second_pod_starts_in_time_when_the_first_is_ready_just_as_keyed_requests_arrive() {
+    let seed = 127_958;
+    run_world(seed, World::new(seed, None, false).with_keys(seed)).unwrap();
+}
+
 fn run_seeds(run: fn(u64, bool) -> Result<u64, Violation>) {
     let seeds = seeds();
     let threads = thread::available_parallelism().map_or(1, usize::from);

@@ -203,10 +203,12 @@ impl Slots {
         true
     }
 
-    /// Ends the waits that are over, or that can no longer succeed.
+    /// Ends the waits that are over, or that can no longer succeed. One with an open acquire is never ended early: the
+    /// executor may have a pod by now, and would then keep that acquire out of its queue for the whole wait.
     pub(super) fn end_due_sticky_waits(&mut self, now: Instant) {
         self.end_sticky_waits(now, |slots, waiter| {
-            waiter.time_left(now).is_zero() || !slots.can_get_lease_on(waiter.pod.as_ref())
+            waiter.time_left(now).is_zero()
+                || (waiter.acquire.is_none() && !slots.can_get_lease_on(waiter.pod.as_ref()))
         });
     }
 

@@ -77,6 +77,17 @@ fn a_lease_that_is_wanted_for_a_key_serves_our_waiters_for_one_turn_only() {
 }
 
 #[test]
+fn an_empty_list_of_pods_does_not_make_a_keyed_acquire_stand_in_for_an_ordinary_one() {
+    let mut fixture = Fixture::new(limits(1, 1), None);
+    fixture.slots.set_config(fixture.now, sticky(config("f", 1, limits(1, 1))));
+    fixture.wait_for(1);
+    fixture.slots.set_serving_pods(fixture.now, [].into_iter().collect());
+    assert!(matches!(fixture.effects()[..], [Effect::Acquire { number: 1, sticky: Some(_), .. }]));
+    let waiter = fixture.slots.wait(fixture.now, false, None, None).unwrap();
+    assert_eq!(fixture.effects(), [Effect::Acquire { number: 2, waiter, sticky: None }]);
+}
+
+#[test]
 fn a_retry_does_not_wait_for_the_pod_that_failed() {
     let mut fixture = Fixture::sticky();
     fixture.slots.set_serving_pods(fixture.now, pods().into_iter().take(2).collect());
