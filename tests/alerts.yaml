@@ -151,3 +151,74 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="TaplineCertificateStale", alertstate="firing", severity="warning", instance="bad"}'
             value: 1
+  - name: TaplineStoreDown
+    interval: 1m
+    input_series:
+      - series: 'tapline_store_up{instance="down"}'
+        values: 1 0x5
+      - series: 'tapline_store_up{instance="restarted"}'
+        values: 1 0 1x4
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 2m
+        exp_samples: []
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 4m
+        exp_samples:
+          - labels: 'ALERTS{alertname="TaplineStoreDown", alertstate="firing", severity="critical", instance="down"}'
+            value: 1
+  - name: TaplineStoreNearlyFull
+    interval: 1m
+    input_series:
+      - series: 'tapline_store_bytes{instance="full"}'
+        values: 10 81x8
+      - series: 'tapline_store_max_bytes{instance="full"}'
+        values: 100x9
+      - series: 'tapline_store_bytes{instance="large"}'
+        values: 790x9
+      - series: 'tapline_store_max_bytes{instance="large"}'
+        values: 1000x9
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 4m
+        exp_samples: []
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 7m
+        exp_samples:
+          - labels: 'ALERTS{alertname="TaplineStoreNearlyFull", alertstate="firing", severity="warning", instance="full"}'
+            value: 1
+  - name: TaplineAsyncCallsWaiting
+    interval: 1m
+    input_series:
+      - series: 'tapline_async_oldest_seconds{function_namespace="n", function_name="stuck"}'
+        values: 0+60x25
+      - series: 'tapline_async_oldest_seconds{function_namespace="n", function_name="busy"}'
+        values: 600x25
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 20m
+        exp_samples: []
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 22m
+        exp_samples:
+          - labels: 'ALERTS{alertname="TaplineAsyncCallsWaiting", alertstate="firing", severity="warning", function_namespace="n", function_name="stuck"}'
+            value: 1
+  - name: TaplineDeadLetters
+    interval: 1m
+    input_series:
+      - series: 'tapline_async_dead_letters{function_namespace="n", function_name="failing", function_version="v1"}'
+        values: _ _ 1 1 0 0
+      - series: 'tapline_async_dead_letters{function_namespace="n", function_name="fine"}'
+        values: 0x5
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 1m
+        exp_samples: []
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 2m
+        exp_samples:
+          - labels: 'ALERTS{alertname="TaplineDeadLetters", alertstate="firing", severity="warning", function_namespace="n", function_name="failing"}'
+            value: 1
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []

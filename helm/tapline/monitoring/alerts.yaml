@@ -57,3 +57,30 @@ groups:
         annotations:
           summary: "Router {{ $labels.instance }} cannot use its new certificate."
           description: "It serves the earlier one, and would not start again. Its log says what is wrong."
+      - alert: TaplineStoreDown
+        expr: tapline_store_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Executor {{ $labels.instance }} cannot use its store."
+          description: "Asynchronous calls are refused, and those that were accepted wait. Its log says what is wrong."
+      - alert: TaplineStoreNearlyFull
+        expr: tapline_store_bytes > 0.8 * tapline_store_max_bytes
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store of executor {{ $labels.instance }} is over 80% full."
+          description: "Once it is full, asynchronous calls get 503. `tapline status` shows whose calls and dead letters it holds."
+      - alert: TaplineAsyncCallsWaiting
+        expr: max by (function_namespace, function_name) (tapline_async_oldest_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "An asynchronous call of {{ $labels.function_namespace }}/{{ $labels.function_name }} has waited over 15 minutes."
+          description: "Calls come faster than the function takes them, or keep failing."
+      - alert: TaplineDeadLetters
+        expr: sum by (function_namespace, function_name) (tapline_async_dead_letters) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.function_namespace }}/{{ $labels.function_name }} has dead letters."
+          description: "`tapline dlq` shows, redrives and purges them. Otherwise they expire."
