@@ -73,6 +73,28 @@ pods:
       requests: {cpu: 10m, memory: 16Mi}
       limits: {}
 
+# Where the executor keeps asynchronous calls and the firings of timers. Choose sqlite or postgres: see docs/deploy.md.
+# With neither, asynchronous calls get 501 and timers are off.
+store:
+  # A file on a volume. It needs executor.replicas: 1.
+  sqlite:
+    enabled: false
+    # For the claim RELEASE-store, which outlasts the release. Leave room above maxMib.
+    size: 8Gi
+    # Empty: the cluster's default. It must not be a network file system, such as NFS.
+    storageClass: ""
+    # A claim of your own, in place of that one.
+    existingClaim: ""
+  # A Secret, in the release's namespace, whose key holds a postgres:// URL.
+  postgres: {secretName: "", key: url}
+  # Past this size, new calls get 503.
+  maxMib: 4096
+  # The executor's --async-concurrency: see docs/flags.md.
+  asyncConcurrency: 32
+  # How long results and dead letters are kept.
+  resultTtl: 24h
+  deadLetterTtl: 14d
+
 # Where Fission's own components run, if they do.
 fissionNamespace: fission
 
@@ -268,7 +290,7 @@ router:
   priorityClassName: ""
 
 executor:
-  # One leads, and the others stand by.
+  # One leads, and the others stand by. With store.sqlite there can be only one.
   replicas: 2
   disruptionBudget:
     enabled: true

@@ -95,6 +95,18 @@ http://{{ .Release.Name }}-router.{{ .Release.Namespace }}:{{ .Values.router.ser
 {{- join "," $pairs }}
 {{- end }}
 
+{{/* The claim that holds the SQLite store, or nothing if there is no such store. */}}
+{{- define "tapline.storeClaim" -}}
+{{- if ((.Values.store).sqlite).enabled -}}
+{{ .Values.store.sqlite.existingClaim | default (print .Release.Name "-store") }}
+{{- end }}
+{{- end }}
+
+{{/* The Secret with the URL of the PostgreSQL store, or nothing if there is no such store. */}}
+{{- define "tapline.storeSecret" -}}
+{{ ((.Values.store).postgres).secretName | default "" }}
+{{- end }}
+
 {{/* dynamic or cluster, or nothing in static mode. */}}
 {{- define "tapline.tenancy" -}}
 {{- $mode := (.Values.tenancy).mode | default "static" }}
@@ -134,8 +146,14 @@ annotations:
 serviceAccountName: {{ $.Release.Name }}-{{ last . }}
 # A Service's variables would start with TAPLINE_, like those of the flags.
 enableServiceLinks: false
+{{- $context := $.Values.podSecurityContext }}
+{{- /* A new volume belongs to root. OpenShift assigns a group by itself, and refuses any other. */}}
+{{- $assignsGroup := $.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+{{- if and (eq (last .) "executor") (include "tapline.storeClaim" $) (not $assignsGroup) }}
+{{- $context = merge (dict) ($context | default dict) (dict "fsGroup" 10001) }}
+{{- end }}
 securityContext:
-  {{- toYaml $.Values.podSecurityContext | nindent 2 }}
+  {{- toYaml $context | nindent 2 }}
 {{- with $.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}

@@ -10,6 +10,21 @@
 {{- fail (printf "namespaces.shared names %s, which is not in namespaces.list" .) }}
 {{- end }}
 {{- end }}
+{{- if include "tapline.storeClaim" . }}
+{{- if include "tapline.storeSecret" . }}
+{{- fail "set store.sqlite.enabled or store.postgres.secretName, not both" }}
+{{- end }}
+{{- if gt (int .Values.executor.replicas) 1 }}
+{{- fail "store.sqlite.enabled needs executor.replicas of 1, since executors can't share its volume. For more, use store.postgres" }}
+{{- end }}
+{{- if and .Values.store.sqlite.existingClaim .Values.store.sqlite.storageClass }}
+{{- fail "set store.sqlite.existingClaim or store.sqlite.storageClass, not both" }}
+{{- end }}
+{{- end }}
+{{- /* The schema's message would repeat the value, and so a password. */}}
+{{- if not (regexMatch "^[-a-z0-9.]*$" (include "tapline.storeSecret" .)) }}
+{{- fail "store.postgres.secretName must be the name of a Secret that holds the URL" }}
+{{- end }}
 {{- with .Values.router }}
 {{- if and .autoscaling.enabled (gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas)) }}
 {{- fail "router.autoscaling.minReplicas is above maxReplicas" }}

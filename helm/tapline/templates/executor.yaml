@@ -3,6 +3,8 @@
 {{- $fissionApi := .Values.executor.fissionApi.enabled }}
 {{- $pods := .Values.pods }}
 {{- $gateway := .Values.gatewayAPI | default dict }}
+{{- $claim := include "tapline.storeClaim" . }}
+{{- $storeSecret := include "tapline.storeSecret" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -15,7 +17,12 @@ metadata:
 spec:
   replicas: {{ .Values.executor.replicas }}
   strategy:
+    {{- if $claim }}
+    # A new pod on another node could not mount the volume while the old one runs.
+    type: Recreate
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "tapline.selector" $executor | nindent 6 }}
@@ -120,6 +127,23 @@ spec:
             {{- if hasKey .Values.executor "maxProvisionedPods" }}
             - --max-provisioned-pods={{ int .Values.executor.maxProvisionedPods }}
             {{- end }}
+            {{- if $claim }}
+            - --store=sqlite:/var/lib/tapline/queue.db
+            {{- end }}
+            {{- if or $claim $storeSecret }}
+            {{- with .Values.store.maxMib }}
+            - --store-max-mib={{ int64 . }}
+            {{- end }}
+            {{- with .Values.store.asyncConcurrency }}
+            - --async-concurrency={{ int64 . }}
+            {{- end }}
+            {{- with .Values.store.resultTtl }}
+            - --result-ttl={{ . }}
+            {{- end }}
+            {{- with .Values.store.deadLetterTtl }}
+            - --dead-letter-ttl={{ . }}
+            {{- end }}
+            {{- end }}
             {{- if $fissionApi }}
             - --fission-api=:8888
             {{- end }}
@@ -142,6 +166,15 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
+            {{- if $claim }}
+            # No other folder is writable.
+            - {name: SQLITE_TMPDIR, value: /var/lib/tapline}
+            {{- end }}
+            {{- if $storeSecret }}
+            - name: TAPLINE_STORE
+              valueFrom:
+                secretKeyRef: {name: {{ quote $storeSecret }}, key: {{ .Values.store.postgres.key | default "url" | quote }}}
+            {{- end }}
             {{- include "tapline.traceVariables" . | nindent 12 }}
             {{- with .Values.executor.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -162,13 +195,16 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
-          {{- if or $tls $pods.spec }}
+          {{- if or $tls $pods.spec $claim }}
           volumeMounts:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/tapline/tls, readOnly: true}
             {{- end }}
             {{- if $pods.spec }}
             - {name: pod-spec, mountPath: /etc/tapline/pods, readOnly: true}
+            {{- end }}
+            {{- if $claim }}
+            - {name: store, mountPath: /var/lib/tapline}
             {{- end }}
       volumes:
         {{- if $tls }}
@@ -177,6 +213,10 @@ spec:
         {{- if $pods.spec }}
         - name: pod-spec
           configMap: {name: {{ .Release.Name }}-executor}
+        {{- end }}
+        {{- if $claim }}
+        - name: store
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
         {{- end }}
           {{- end }}
 ---

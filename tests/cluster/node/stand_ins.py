@@ -105,7 +105,7 @@ def move_paths(text: str, mounts: dict[str, Path]) -> str:
     if not mounts:
         return text
     longest_first = "|".join(map(re.escape, sorted(mounts, key=len, reverse=True)))
-    return re.sub(rf"(?<![^=,\s])({longest_first})(?![^/,\s])", lambda found: str(mounts[found[1]]), text)
+    return re.sub(rf"(?<![^=,:\s])({longest_first})(?![^/,\s])", lambda found: str(mounts[found[1]]), text)
 
 
 def move_addresses(text: str, pod: Json) -> str:

@@ -3,6 +3,7 @@
 mod network;
 mod public_port;
 mod router_url;
+mod store;
 mod take_over;
 
 use std::{collections::BTreeSet, fs, process::Command};

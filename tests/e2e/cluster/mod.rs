@@ -24,6 +24,7 @@ mod route_config;
 mod router_url;
 mod runbook;
 mod scale;
+mod store;
 mod tenants;
 mod traces;
 mod upgrade;
