@@ -94,7 +94,11 @@ impl Candidate<'_> {
         let serve = async {
             let installation = self.pods.installation(&client)?;
             let system = [installation.namespace.clone(), self.pods.fission_namespace()?];
-            let (catalog, snapshots) = watch_cluster(client.clone(), self.scope.clone().with_system_namespaces(system));
+            let (catalog, snapshots) = watch_cluster(
+                client.clone(),
+                self.scope.clone().with_system_namespaces(system),
+                self.pods.fission_namespace()?,
+            );
             let backend = self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
             let executor = &*started.insert(executor.with_policies(self.policies));
@@ -113,7 +117,7 @@ impl Candidate<'_> {
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
                 never = versions::run_controller(executor, &version_store) => match never {},
-                never = run_controllers(client, snapshots, routes, provisioned_status, load) => match never {},
+                never = run_controllers(client, snapshots, routes, provisioned_status, load, true) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };

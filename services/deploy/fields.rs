@@ -19,7 +19,8 @@ const FIELD_NAMES: &str = "
     protocol provisionedConcurrency relativeurl requestsPerPod resources resourceversion respTopic retainPods runtime
     secret secrets source spec start streaming stringData sum target terminationGracePeriod tls topic type uid url
     version windows gateway hostnames parentRefs provider routeConfig sectionName
-    alias mode packageDigest retain secondaryVersion versioning weight";
+    alias mode packageDigest retain secondaryVersion versioning weight
+    backoffBase backoffCap function invocation invocationMode jitter maxAttempts onFailure onSuccess retry";
 
 /// Fields that hold Kubernetes' types, in which nothing is renamed and a zero may have a meaning.
 const KUBERNETES_FIELDS: &str = "container env envFrom hpaMetrics podspec resources";
@@ -33,7 +34,8 @@ const TEXT_MAPS: &str = "annotations binaryData data labels labelselector limits
 
 /// Fields that hold text, or a list of it, whatever it looks like.
 const TEXT_FIELDS: &str = "alias args buildcmd command errorTopic functionName image key literal mountPath name
-    namespace prefix resourceversion respTopic secretName sum topic uid value values hostnames sectionName";
+    namespace prefix resourceversion respTopic secretName sum topic uid value values hostnames sectionName
+    backoffBase backoffCap cron maxAge subpath";
 
 fn is_among(names: &str, name: &str) -> bool {
     names.split_ascii_whitespace().any(|listed| listed == name)
@@ -120,7 +122,9 @@ pub(super) fn add_empty_fields(kind: Kind, spec: &mut Value) {
                 },
             },
         }),
-        Kind::HttpTrigger if spec["functionref"]["functionweights"].as_object().is_some_and(|it| !it.is_empty()) => {
+        Kind::HttpTrigger | Kind::TimeTrigger
+            if spec["functionref"]["functionweights"].as_object().is_some_and(|it| !it.is_empty()) =>
+        {
             json!({"functionref": {"type": "function-weights", "name": ""}})
         }
         Kind::HttpTrigger | Kind::TimeTrigger | Kind::MessageQueueTrigger => json!({"functionref": function_reference}),
@@ -128,6 +132,15 @@ pub(super) fn add_empty_fields(kind: Kind, spec: &mut Value) {
         Kind::Secret | Kind::ConfigMap | Kind::FunctionAlias | Kind::Workflow => return,
     };
     add_missing(spec, empty);
+    for destination in ["/invocation/onSuccess/function", "/invocation/onFailure/function"] {
+        if let Some(reference) = spec.pointer_mut(destination) {
+            add_missing(reference, json!({"type": "name"}));
+        }
+    }
+    // Fission's CRDs fill these in, which must not look like a change at each deployment.
+    if kind == Kind::TimeTrigger {
+        add_missing(spec, json!({"method": "POST", "subpath": "/"}));
+    }
 }
 
 fn add_missing(value: &mut Value, defaults: Value) {

@@ -23,7 +23,7 @@ pub(crate) const IGNORED_BY_ROUTER: &[Variable] = &[
     ("ROUTER_UNTAP_SERVICE_TIMEOUT", &["3600s"], LEASES),
     ("ROUTER_ENDPOINTSLICE_CACHE_MODE", &["on"], LEASES),
     ("ROUTER_ENDPOINTSLICE_ENDPOINT_LB", &["false"], LEASES),
-    ("ASYNC_INVOCATION_ENABLED", &["false"], "every call is synchronous"),
+    ("ASYNC_INVOCATION_ENABLED", &["false"], "the executor's --store turns them on, and takes over no stored call"),
     ("KUBE_CLIENT_QPS", &["200"], RATE_LIMITS),
     ("KUBE_CLIENT_BURST", &["500"], RATE_LIMITS),
     ("PPROF_ENABLED", &["false"], "Tapline serves no profiles"),

@@ -2,11 +2,11 @@
 
 {{- define "tapline.rules.catalog" }}
 - apiGroups: [fission.io]
-  resources: [functions, environments, packages, httptriggers]
+  resources: [functions, environments, packages, httptriggers, timetriggers]
   verbs: [list, watch]
 # Conditions, and on a Function itself only to remove Fission's finalizer.
 - apiGroups: [fission.io]
-  resources: [functions, functions/status, httptriggers/status]
+  resources: [functions, functions/status, httptriggers/status, timetriggers/status]
   verbs: [patch]
 # Publishing and deleting versions, each with a copy of its Package, and the status and owner of aliases.
 # Fission's CLI publishes only a Package that has a status.
@@ -25,7 +25,7 @@
   verbs: [patch]
 # A version that one of these names is kept.
 - apiGroups: [fission.io]
-  resources: [timetriggers, messagequeuetriggers, kuberneteswatchtriggers]
+  resources: [messagequeuetriggers, kuberneteswatchtriggers]
   verbs: [list]
 # Events about a Function, in its own namespace.
 - apiGroups: [""]

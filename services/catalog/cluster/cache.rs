@@ -71,6 +71,7 @@ pub(super) struct Cache {
     changed_qualified: HashMap<Key, bool>,
     /// The namespaces whose objects are in the store.
     in_store: BTreeSet<Namespace>,
+    pub has_seen_time_trigger: bool,
     pub store: Store,
 }
 
@@ -117,7 +118,8 @@ impl Cache {
                 Change::AliasRemoved(key) => (Kind::Alias, key, false),
                 Change::Trigger(trigger) => (Kind::Trigger, &trigger.key, true),
                 Change::TriggerRemoved(key) => (Kind::Trigger, key, false),
-                Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => continue,
+                Change::TimeTrigger(trigger) => (Kind::TimeTrigger, &trigger.key, true),
+                Change::TimeTriggerRemoved(key) => (Kind::TimeTrigger, key, false),
                 Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => continue,
             };
             if key.qualifier().is_some() {
@@ -125,6 +127,14 @@ impl Cache {
             } else {
                 self.changed.insert(kind.id(key));
             }
+        }
+    }
+
+    /// Takes the reason why no TimeTrigger is fired, if there is one.
+    pub fn set_timers_off(&mut self, cause: Option<String>) {
+        if cause.as_deref() != self.store.timers_off() {
+            self.changed.extend(ids_in(&self.records, None).filter(|id| id.kind == Kind::TimeTrigger).cloned());
+            self.store.set_timers_off(cause);
         }
     }
 
@@ -143,6 +153,9 @@ impl Cache {
                     }
                 }
                 changes.functions.push((id.key.clone(), stored));
+            } else if id.kind == Kind::TimeTrigger {
+                let stored = self.stored(&id, self.store.time_triggers.get(&id.key));
+                changes.time_triggers.push((id.key, stored.filter(|_| self.store.timers_off().is_none())));
             } else if id.kind == Kind::Package {
                 changes.packages.push((id.key.clone(), self.stored::<()>(&id, None).map(|stored| stored.record)));
             } else {
@@ -189,7 +202,7 @@ impl Cache {
         match update {
             Update::Changed(observation) => self.observe(observation),
             // Roles that were written before these kinds existed must not keep the functions from being served.
-            Update::Forbidden(source) if source.is_versions_or_aliases() && self.unlisted.contains(&source) => {
+            Update::Forbidden(source) if source.is_dispensable() && self.unlisted.contains(&source) => {
                 self.apply(Update::Listed(source, Vec::new()));
             }
             Update::Forbidden(source) => self.forbidden.extend(self.unlisted.get(&source).cloned()),
@@ -290,6 +303,7 @@ impl Cache {
     }
 
     fn put(&mut self, id: &Id, ParsedObject { version, object: parsed, warnings }: ParsedObject) {
+        self.has_seen_time_trigger |= id.kind == Kind::TimeTrigger;
         let parsed = parsed.map_err(|error| error.to_string());
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();
         // An object that was deleted and created again has a new UID, and no last good version.

@@ -6,6 +6,7 @@
 mod cache;
 mod check;
 mod document;
+mod fission_timer;
 mod literal;
 mod load_request;
 mod publisher;
@@ -26,7 +27,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use self::{cache::Cache, publisher::Publisher, updates::Watches};
+use self::{cache::Cache, fission_timer::FissionTimer, publisher::Publisher, updates::Watches};
 pub(crate) use self::{
     check::check_cluster,
     literal::{LiteralError, read_literal},
@@ -35,7 +36,7 @@ pub(crate) use self::{
     tenants::tenant_namespaces,
 };
 use super::{Change, Scope};
-use crate::supervisor;
+use crate::{contract::Namespace, supervisor};
 
 const QUEUED_UPDATES: usize = 1_024;
 /// Lets objects that are applied together land in one batch, so that a function does not fail for lack of its Package.
@@ -47,15 +48,17 @@ const FETCH_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// or refused, however long that takes, and ends with `Change::UnlistedNamespaces`.
 ///
 /// From then on the second receiver gets the stored objects that have changed, whenever it has taken the last ones.
+/// Fission's timer is looked for in the namespace `fission`.
 pub(crate) fn watch_cluster(
     client: Client,
     scope: Scope,
+    fission: Namespace,
 ) -> (mpsc::Receiver<Vec<Change>>, mpsc::Receiver<StoredChanges>) {
     let (stored, stored_receiver) = mpsc::channel(1);
     let (batches, receiver) = mpsc::channel(1);
     supervisor::spawn("cluster catalog", async move {
         tokio::select! {
-            () = run(client, Arc::new(scope), &batches, &stored) => {}
+            () = run(client, Arc::new(scope), fission, &batches, &stored) => {}
             () = batches.closed() => {}
         }
     });
@@ -65,6 +68,7 @@ pub(crate) fn watch_cluster(
 async fn run(
     client: Client,
     scope: Arc<Scope>,
+    fission: Namespace,
     batches: &mpsc::Sender<Vec<Change>>,
     stored: &mpsc::Sender<StoredChanges>,
 ) {
@@ -80,6 +84,7 @@ async fn run(
     }
     let mut cache = Cache::new(&scope);
     let mut publisher = Publisher::new();
+    let mut fission_timer = FissionTimer::new(client.clone(), fission);
     let mut has_stored_changes = false;
     loop {
         let wait = if cache.store.data_to_fetch().is_empty() { Duration::MAX } else { FETCH_RETRY_INTERVAL };
@@ -97,12 +102,17 @@ async fn run(
                 has_stored_changes = false;
                 continue;
             }
+            () = fission_timer.changed() => {}
             // Only a panic ends a watch. The catalog then ends too, rather than go on serving stale objects.
             Some(_) = watches.join_next() => return,
         }
         sleep(DEBOUNCE).await;
         for update in (0..updates.len()).map_while(|_| updates.try_recv().ok()) {
             cache.apply(update);
+        }
+        if cache.has_seen_time_trigger {
+            fission_timer.start().await;
+            cache.set_timers_off(fission_timer.timers_off().map(|off| off.to_string()));
         }
         let batch = publisher.next_batch(&mut cache, |id| Box::pin(source::fetch(client.clone(), id))).await;
         has_stored_changes = true;
@@ -115,6 +125,10 @@ async fn run(
                 && let Some(warning) = function.warning()
             {
                 tracing::warn!(function = %function.config.meta, "{warning}");
+            } else if let Change::TimeTrigger(trigger) = change
+                && let Err(cause) = &trigger.schedule
+            {
+                tracing::warn!(trigger = %trigger.key, cause, "a TimeTrigger is not fired");
             }
         }
         if !batch.is_empty() && batches.send(batch).await.is_err() {

@@ -15,13 +15,14 @@ use crate::{
     kubernetes::{ApiError, api},
 };
 
-const KINDS: [Kind; 8] = [
+const KINDS: [Kind; 9] = [
     Kind::Environment,
     Kind::Package,
     Kind::Function,
     Kind::FunctionVersion,
     Kind::Alias,
     Kind::Trigger,
+    Kind::TimeTrigger,
     Kind::Secret,
     Kind::ConfigMap,
 ];
@@ -78,11 +79,12 @@ impl Source {
 
     /// Whether a cluster may lack the kind's definition, as one with an older Fission's CRDs does.
     pub fn is_optional(&self) -> bool {
-        *self == Self::Tenants || self.is_versions_or_aliases()
+        *self == Self::Tenants || self.is_dispensable()
     }
 
-    pub fn is_versions_or_aliases(&self) -> bool {
-        matches!(self, Self::Objects(Kind::FunctionVersion | Kind::Alias, _))
+    /// Whether functions are served without the kind, if it is not defined or may not be read.
+    pub fn is_dispensable(&self) -> bool {
+        matches!(self, Self::Objects(Kind::FunctionVersion | Kind::Alias | Kind::TimeTrigger, _))
     }
 
     pub fn api<const METADATA_ONLY: bool>(&self, client: &Client) -> Api<Document<METADATA_ONLY>> {

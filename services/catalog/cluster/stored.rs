@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::load_request::LoadRequest;
 use crate::{
     catalog::{
-        Function,
+        Function, TimeTrigger,
         objects::{Field, FieldError, Id, Kind, Package, Parsed, RouteConfig, Version},
     },
     contract::{Generation, Key, Namespace, ResourceVersion, Revision, Trigger, Uid},
@@ -23,6 +23,8 @@ pub(crate) struct StoredChanges {
     /// `None` for an object that is gone, or whose namespace is not served.
     pub functions: Vec<(Key, Option<StoredObject<Function>>)>,
     pub triggers: Vec<(Key, Option<StoredObject<Trigger>>)>,
+    /// Also `None` while timers are off, when their status is left to Fission.
+    pub time_triggers: Vec<(Key, Option<StoredObject<TimeTrigger>>)>,
     /// Each key has the tenant's name, and the namespace that it selects.
     pub tenants: Vec<(Key, Option<StoredObject<TenantState>>)>,
     /// `Some` for a Package that Fission's CLI has created, for as long as it waits for a status.
@@ -89,7 +91,7 @@ impl StoredMetadata {
     /// Returns `None` unless the object is a Function, a trigger or a Package that waits for a status.
     pub(super) fn read(id: &Id, version: &Version, document: &Value) -> Option<Arc<Self>> {
         let is_waiting_package = id.kind == Kind::Package && awaits_status(document);
-        if !matches!(id.kind, Kind::Function | Kind::Trigger) && !is_waiting_package {
+        if !matches!(id.kind, Kind::Function | Kind::Trigger | Kind::TimeTrigger) && !is_waiting_package {
             return None;
         }
         Some(Arc::new(Self::of(id.key.clone(), version, document)))

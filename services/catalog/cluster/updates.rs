@@ -20,7 +20,7 @@ use crate::{
 
 /// How much of the Packages' literals is kept in memory.
 const MAX_LITERAL_BYTES: usize = 16 << 20;
-/// Each list has a page in memory, and a fixed list of namespaces has eight lists for each.
+/// Each list has a page in memory, and a fixed list of namespaces has a list of every kind for each.
 const LISTS_AT_ONCE: usize = 8;
 
 pub(super) enum Update {
@@ -62,8 +62,15 @@ impl Observation {
         let record = StoredMetadata::read(&id, &version, document);
         // These count as gone once their deletion has begun. A finalizer may keep the object for ever, and a deletion
         // in the foreground waits for its pods to go.
-        if matches!(kind, Kind::Environment | Kind::Function | Kind::FunctionVersion | Kind::Alias | Kind::Trigger)
-            && document["metadata"]["deletionTimestamp"].is_string()
+        if matches!(
+            kind,
+            Kind::Environment
+                | Kind::Function
+                | Kind::FunctionVersion
+                | Kind::Alias
+                | Kind::Trigger
+                | Kind::TimeTrigger
+        ) && document["metadata"]["deletionTimestamp"].is_string()
         {
             return Some(Self::Object { id, spec: None, record });
         }

@@ -42,6 +42,15 @@ impl Store {
         Self { is_cluster: true, shared, ..Self::default() }
     }
 
+    pub fn timers_off(&self) -> Option<&str> {
+        self.timers_off.as_deref()
+    }
+
+    pub fn set_timers_off(&mut self, cause: Option<String>) {
+        self.timers_off = cause;
+        self.edited.extend(self.time_triggers.keys().map(|key| Kind::TimeTrigger.id(key)));
+    }
+
     /// Like `upsert`, but keeps the data of a Secret or ConfigMap if it was fetched at this version.
     pub fn upsert_from_cluster(&mut self, id: Id, version: Version, object: Object) {
         self.outdated.remove(&id);

@@ -40,6 +40,8 @@ pub(super) struct Store {
     /// Those of a project's `.env`, which override each Environment's.
     project_variables: Variables,
     is_cluster: bool,
+    /// Why no TimeTrigger is fired, if none is.
+    timers_off: Option<String>,
     /// The namespaces of a cluster whose Environments any function may use.
     shared: BTreeSet<Namespace>,
     /// The served namespaces whose objects are not in the store yet.
@@ -193,6 +195,10 @@ impl Store {
         };
         let fault = trigger.as_ref().and_then(|trigger| trigger.schedule.as_ref().err()).map(ResolveError::broken);
         self.record(id, Vec::new(), fault);
+        let trigger = trigger.map(|trigger| match &self.timers_off {
+            Some(cause) if trigger.schedule.is_ok() => TimeTrigger { schedule: Err(cause.clone()), ..trigger },
+            _ => trigger,
+        });
         publish(&mut self.time_triggers, key, trigger, Change::TimeTrigger, Change::TimeTriggerRemoved)
     }
 

@@ -15,7 +15,7 @@ use crate::{
     versions::rules::expired,
 };
 
-/// The kinds besides HTTPTrigger whose `functionref` can name a version. Fission's own components run them.
+/// The kinds besides HTTPTrigger whose `functionref` can name a version.
 const TRIGGERS: [&str; 3] = ["TimeTrigger", "MessageQueueTrigger", "KubernetesWatchTrigger"];
 
 impl Objects {

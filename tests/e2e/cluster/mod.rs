@@ -26,6 +26,7 @@ mod runbook;
 mod scale;
 mod store;
 mod tenants;
+mod time_triggers;
 mod traces;
 mod upgrade;
 mod variables;

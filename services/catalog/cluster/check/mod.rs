@@ -12,6 +12,7 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{
+    fission_timer::FissionTimer,
     source::{self, Source},
     tenants::tenant_namespaces,
     updates::{Observation, ParsedObject},
@@ -51,6 +52,7 @@ pub(crate) async fn check_cluster(
     let mut store = Store::for_cluster(scope.shared.clone());
     let mut functions = BTreeSet::new();
     let mut triggers = Vec::new();
+    let mut async_targets = Vec::new();
     let mut used_namespaces = BTreeSet::new();
     let mut gateway_triggers = Vec::new();
     let (objects, served) = read_objects(client, scope).await?;
@@ -70,11 +72,13 @@ pub(crate) async fn check_cluster(
             (Kind::Function, _) => drop(functions.insert(id.key.clone())),
             (_, Ok(Object::Trigger(trigger))) => triggers.push(trigger.clone()),
             // The store reports the other kinds, or the functions that need them.
-            (Kind::Trigger | Kind::Package | Kind::FunctionVersion | Kind::Alias, Err(cause)) => {
+            (Kind::Trigger | Kind::TimeTrigger | Kind::Package | Kind::FunctionVersion | Kind::Alias, Err(cause)) => {
                 report.add(Severity::Error, &id, &cause.to_string())
             }
             _ => {}
         }
+        let targets = parsed.iter().flat_map(Object::async_targets);
+        async_targets.extend(targets.map(|(field, key)| (id.clone(), field, key.clone())));
         report.triggers += usize::from(id.kind == Kind::Trigger);
         store.upsert_from_cluster(id, version, parsed.unwrap_or_else(|error| Object::Undecodable(error.to_string())));
     }
@@ -105,6 +109,14 @@ pub(crate) async fn check_cluster(
     functions.extend(store.versions.values().flatten().cloned());
     functions.extend(store.aliases.values().map(|alias| alias.key.clone()));
 
+    for (id, field, key) in async_targets.iter().filter(|(.., key)| !functions.contains(key)) {
+        report.add(Severity::Warning, id, &format!("{field} names Function {key}, which does not exist"));
+    }
+    if !store.time_triggers.is_empty()
+        && let Some(off) = FissionTimer::new(client.clone(), fission.clone()).read_once().await
+    {
+        report.add(Severity::Warning, "TimeTriggers", &off.to_string());
+    }
     triggers.retain(|trigger| {
         let mut keys = trigger.functions.iter().map(|(name, _)| Key { name: name.clone(), ..trigger.key.clone() });
         let reason = match keys.find(|key| !functions.contains(key)) {
@@ -161,9 +173,8 @@ async fn read_objects(client: &Client, scope: &Scope) -> anyhow::Result<(Vec<Lis
         } else {
             source::list(source.api::<false>(client), source.config(), each).await
         };
-        let is_absent = |error: &ApiError| {
-            source.is_versions_or_aliases() && matches!(error.code(), Some(api::NOT_FOUND | api::FORBIDDEN))
-        };
+        let is_absent =
+            |error: &ApiError| source.is_dispensable() && matches!(error.code(), Some(api::NOT_FOUND | api::FORBIDDEN));
         let listed = listed.or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) });
         listed.map_err(|error| anyhow!("cannot read {source}: {}", error.describe_list_failure()))?;
     }

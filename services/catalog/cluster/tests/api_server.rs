@@ -16,7 +16,8 @@ struct Watch {
 impl Watch {
     /// Returns after the first batch.
     async fn start(client: kube::Client, namespaces: Namespaces) -> Self {
-        let (batches, _) = watch_cluster(client, Scope { namespaces, ..Scope::default() });
+        let (batches, _) =
+            watch_cluster(client, Scope { namespaces, ..Scope::default() }, Namespace::new("fission").unwrap());
         let mut watch = Self { batches, view: View::default() };
         watch.next().await;
         watch

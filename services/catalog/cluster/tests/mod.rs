@@ -4,6 +4,7 @@ mod outages;
 mod revisions;
 mod scale;
 mod tenants;
+mod timers;
 mod variables;
 mod versions;
 

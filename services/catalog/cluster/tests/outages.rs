@@ -86,7 +86,11 @@ async fn only_a_named_secret_is_read_in_full_and_a_slow_one_is_logged_and_arrive
             io::Result::Ok(Response::new(Body::from(list.to_string().into_bytes())))
         }
     });
-    let (mut batches, _) = crate::catalog::watch_cluster(kube::Client::new(server, "default"), Scope::default());
+    let (mut batches, _) = crate::catalog::watch_cluster(
+        kube::Client::new(server, "default"),
+        Scope::default(),
+        Namespace::new("fission").unwrap(),
+    );
     let mut view = View::default();
     let mut next = async || timeout(Duration::from_secs(30), batches.recv()).await.unwrap().unwrap();
 

@@ -109,7 +109,8 @@ async fn a_long_list_of_namespaces_is_listed_a_few_at_a_time() {
     });
     let listed = (0..50).map(|number| Namespace::new(format!("n{number}")).unwrap()).collect();
     let scope = Scope { namespaces: Namespaces::Listed(listed), ..Scope::default() };
-    let (mut batches, _) = crate::catalog::watch_cluster(kube::Client::new(server, "default"), scope);
+    let (mut batches, _) =
+        crate::catalog::watch_cluster(kube::Client::new(server, "default"), scope, Namespace::new("fission").unwrap());
     assert_eq!(batches.recv().await.unwrap(), [Change::UnlistedNamespaces(names(&[]))]);
     assert!((2..=8).contains(&lists.lock().1), "{lists:?}");
 }

@@ -83,14 +83,14 @@ fn an_alias_follows_the_newest_version_of_its_digest_and_notices_a_changed_envir
 }
 
 #[test]
-fn roles_that_forbid_the_two_kinds_do_not_keep_functions_from_being_served() {
+fn roles_that_forbid_the_newer_kinds_do_not_keep_functions_from_being_served() {
     let mut fixture = Fixture::new(Scope::default(), &[tenant("a"), vec![version(1, "f", "")]].concat());
-    fixture.list(|source| !source.is_versions_or_aliases());
-    for kind in [Kind::FunctionVersion, Kind::Alias] {
+    fixture.list(|source| !source.is_dispensable());
+    for kind in [Kind::FunctionVersion, Kind::Alias, Kind::TimeTrigger] {
         fixture.update(Update::Forbidden(Source::Objects(kind, None)));
     }
     assert_eq!(fixture.view.working(), ["a/f"]);
-    fixture.list(Source::is_versions_or_aliases);
+    fixture.list(Source::is_dispensable);
     fixture.update(Update::Forbidden(Source::Objects(Kind::FunctionVersion, None)));
     assert_eq!(fixture.view.working(), ["a/f", "a/f:f-v1"]);
 }

@@ -8,6 +8,7 @@ use crate::{
 
 const READY: &str = "Ready";
 const ADMITTED: &str = "RouteAdmitted";
+const SCHEDULED: &str = "Scheduled";
 const PROVISIONED: &str = "Provisioned";
 const MAX_MESSAGE_BYTES: usize = 1_024;
 
@@ -95,6 +96,20 @@ pub(super) fn of_trigger<'a>(objects: &'a Objects, key: &Key, route_fault: Optio
         _ => DesiredCondition { kind: READY, ..admitted.clone() },
     };
     Some((record, vec![admitted, ready]))
+}
+
+pub(super) fn of_time_trigger<'a>(objects: &'a Objects, key: &Key, has_store: bool) -> Desired<'a> {
+    let StoredObject { record, served, problem } =
+        objects.time_triggers.get(key).filter(|trigger| trigger.record.deleted_at.is_none())?;
+    let (is_true, reason, message) = match problem {
+        Some(problem) => (false, "InvalidSpec", problem.as_str()),
+        None => match &served.as_ref()?.schedule {
+            Err(cause) => (false, "InvalidCron", cause.as_str()),
+            Ok(_) if has_store => (true, "CronRegistered", "the trigger is scheduled"),
+            Ok(_) => (false, "NoStore", "timers are off, since the executor has no --store"),
+        },
+    };
+    Some((record, [SCHEDULED, READY].map(|kind| DesiredCondition::new(kind, is_true, reason, message)).into()))
 }
 
 /// Fission's tenant controller adds its finalizer before it does anything else, and then the status is left to it.

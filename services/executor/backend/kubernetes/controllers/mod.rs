@@ -47,6 +47,7 @@ pub(crate) async fn run_controllers(
     routes: Option<RouteSettings>,
     provisioned_status: impl Fn() -> HashMap<Key, ProvisionedStatus>,
     load: Load,
+    has_store: bool,
 ) -> Infallible {
     // The first changes come once the catalog is complete.
     let Some(first) = changes.recv().await else { return std::future::pending().await };
@@ -54,7 +55,7 @@ pub(crate) async fn run_controllers(
     loads.apply(&client, &first);
     let mut packages = PackageStatusController::default();
     packages.enqueue(&first);
-    let mut controllers = Controllers::new(client, routes);
+    let mut controllers = Controllers::new(client, routes, has_store);
     controllers.apply(first);
     let mut has_backlog = false;
     loop {
@@ -81,10 +82,13 @@ struct Controllers {
     tenants: ConditionController,
     triggers: ConditionController,
     functions: ConditionController,
+    time_triggers: ConditionController,
+    /// Without a store for asynchronous calls, no timer fires.
+    has_store: bool,
 }
 
 impl Controllers {
-    fn new(client: Client, routes: Option<RouteSettings>) -> Self {
+    fn new(client: Client, routes: Option<RouteSettings>, has_store: bool) -> Self {
         Self {
             objects: Objects::default(),
             provisioned: HashMap::new(),
@@ -94,6 +98,8 @@ impl Controllers {
             tenants: ConditionController::new(writes::TENANT),
             triggers: ConditionController::new("HTTPTrigger"),
             functions: ConditionController::new("Function"),
+            time_triggers: ConditionController::new("TimeTrigger"),
+            has_store,
             client,
         }
     }
@@ -105,6 +111,7 @@ impl Controllers {
         self.routes.enqueue(&affected, &self.objects);
         self.tenants.enqueue(affected.tenants, &self.objects.tenants);
         self.functions.enqueue(affected.functions, &self.objects.functions);
+        self.time_triggers.enqueue(affected.time_triggers, &self.objects.time_triggers);
         self.triggers.enqueue(affected.triggers, &self.objects.triggers);
     }
 
@@ -117,8 +124,19 @@ impl Controllers {
 
     /// Returns whether there is more to do at once.
     async fn run_pass(&mut self) -> bool {
-        let Self { client, objects, provisioned, finalizer, tenant_finalizer, routes, tenants, triggers, functions } =
-            self;
+        let Self {
+            client,
+            objects,
+            provisioned,
+            finalizer,
+            tenant_finalizer,
+            routes,
+            tenants,
+            triggers,
+            functions,
+            time_triggers,
+            has_store,
+        } = self;
         let objects = &*objects;
         let mut has_backlog = finalizer.reconcile(client, &objects.functions).await;
         has_backlog |= tenant_finalizer.reconcile(client, &objects.tenants).await;
@@ -135,6 +153,8 @@ impl Controllers {
         has_backlog |= functions
             .reconcile(client, |key| desired_conditions::of_function(objects, key, provisioned.get(key).copied()))
             .await;
+        has_backlog |=
+            time_triggers.reconcile(client, |key| desired_conditions::of_time_trigger(objects, key, *has_store)).await;
         has_backlog
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::routes::Routes;
 use crate::{
-    catalog::{Function, StoredChanges, StoredObject, TenantState},
+    catalog::{Function, StoredChanges, StoredObject, TenantState, TimeTrigger},
     contract::{Key, Namespace, Trigger},
 };
 
@@ -12,6 +12,7 @@ use crate::{
 pub(super) struct Objects {
     pub functions: HashMap<Key, StoredObject<Function>>,
     pub triggers: HashMap<Key, StoredObject<Trigger>>,
+    pub time_triggers: HashMap<Key, StoredObject<TimeTrigger>>,
     pub tenants: HashMap<Key, StoredObject<TenantState>>,
     /// The namespaces that could not be read, so an object may exist there although it is missing here.
     pub unlisted: BTreeSet<Namespace>,
@@ -28,6 +29,7 @@ pub(super) struct Objects {
 pub(super) struct Affected {
     pub functions: BTreeSet<Key>,
     pub triggers: BTreeSet<Key>,
+    pub time_triggers: BTreeSet<Key>,
     pub tenants: BTreeSet<Key>,
     pub has_listed_namespace: bool,
 }
@@ -42,6 +44,10 @@ impl Objects {
                 affected.triggers.extend(self.triggers_by_function.get(&key).into_iter().flatten().cloned());
             }
             affected.functions.insert(key);
+        }
+        for (key, trigger) in changes.time_triggers {
+            set(&mut self.time_triggers, &key, trigger);
+            affected.time_triggers.insert(key);
         }
         for (key, tenant) in changes.tenants {
             set(&mut self.tenants, &key, tenant);

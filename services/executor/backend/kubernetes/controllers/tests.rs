@@ -99,7 +99,7 @@ fn controllers() -> (Controllers, Arc<Mutex<Server>>) {
         server.writes.push(format!("{}/{} {reason}", path[5], path[7]));
         ready(Ok(Response::new(Body::from(body))))
     });
-    (Controllers::new(Client::new(service, "default"), None), server)
+    (Controllers::new(Client::new(service, "default"), None, true), server)
 }
 
 async fn settle(controllers: &mut Controllers, server: &Mutex<Server>, changes: StoredChanges) -> Vec<String> {
