@@ -83,12 +83,24 @@ fn a_project_needs_one_uid_and_owns_only_what_carries_it() {
         error(&["{kind: DeploymentConfig, name: shop, uid: ''}"]).contains("all.yaml:1: the DeploymentConfig needs")
     );
     assert!(error(&[CONFIG, "{kind: DeploymentConfig, uid: other}"]).contains("all.yaml:3: this DeploymentConfig has"));
-    assert!(error(&[CONFIG, "{kind: TimeTrigger, metadata: {name: ../x}}"]).contains("metadata.name"));
+    assert!(error(&[CONFIG, "{kind: MessageQueueTrigger, metadata: {name: ../x}}"]).contains("metadata.name"));
 
     let owner = read(&[CONFIG], "team").unwrap().owner;
     let owns = |annotations| owner.owns(&json!({"metadata": {"annotations": annotations}}));
     assert!(owns(json!({"fission-uid": "0123"})));
     assert!(!owns(json!({"fission-uid": "", "fission-name": "shop"})) && !owns(Value::Null));
+}
+
+#[test]
+fn timers_and_destinations_get_what_fissions_crds_require_or_fill_in() {
+    let timer = object("{kind: TimeTrigger, metadata: {name: t}, spec: {functionref: {functionweights: {f: 1}}}}");
+    let reference = json!({"type": "function-weights", "name": "", "functionweights": {"f": 1}});
+    assert_eq!(timer["spec"], json!({"functionref": reference, "method": "POST", "subpath": "/"}));
+
+    let invocation = "{Retry: {BackoffBase: 0, jitter: false}, onfailure: {function: {name: g}}}";
+    let function = object(&format!("{{kind: Function, metadata: {{name: f}}, spec: {{invocation: {invocation}}}}}"));
+    let expected = json!({"retry": {"backoffBase": "0", "jitter": false}, "onFailure": {"function": {"type": "name", "name": "g"}}});
+    assert_eq!(function["spec"]["invocation"], expected);
 }
 
 #[test]
