@@ -7,7 +7,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["proto"])?;
     // With source info, `grpcurl describe` shows the comments.
     compiler.include_imports(true).include_source_info(true);
-    compiler.open_files(["tapline/v1/executor.proto", "tapline/v1/admin.proto"])?;
+    compiler.open_files(["tapline/v1/executor.proto", "tapline/v1/admin.proto", "tapline/v1/queue.proto"])?;
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;

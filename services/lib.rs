@@ -15,12 +15,14 @@ mod fetcher;
 mod kubernetes;
 mod net;
 mod oci;
+mod queue;
 mod router;
 mod scaffold;
 mod signature;
 mod subprocess;
 mod supervisor;
 mod telemetry;
+mod text;
 mod toolchain;
 mod versions;
 

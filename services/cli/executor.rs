@@ -20,6 +20,7 @@ use super::{
     project::{Project, keep_versions},
     registries::InsecureRegistries,
     scope::Scope,
+    store::Store,
     tls::Certificates,
 };
 use crate::{
@@ -28,7 +29,7 @@ use crate::{
         tls::Acceptor,
     },
     executor::{self, backend::process::ProcessBackend},
-    net,
+    net, queue,
 };
 
 #[derive(Args)]
@@ -79,12 +80,14 @@ pub(super) struct SharedFlags {
     #[command(flatten)]
     pub state: StateDir,
     #[command(flatten)]
+    pub store: Store,
+    #[command(flatten)]
     pub registries: InsecureRegistries,
 }
 
 impl SharedFlags {
-    pub fn executor(&self, backend: ProcessBackend) -> executor::Executor {
-        let executor = executor::Executor::new(Arc::new(backend));
+    pub fn executor(&self, backend: ProcessBackend, store: Option<queue::Settings>) -> executor::Executor {
+        let executor = executor::Executor::new(Arc::new(backend)).with_store(store);
         executor.with_pod_limits(self.pod_limits.get()).with_policies(self.policies.get())
     }
 
@@ -116,6 +119,7 @@ impl Executor {
                 insecure_registries: self.shared.registries.get()?,
                 pod_limits: self.shared.pod_limits.get(),
                 policies: self.shared.policies.get(),
+                store: self.shared.store.for_cluster()?,
                 routes: &self.routes,
                 fission_api: self.fission_api,
                 address: Some(address).filter(|address| !address.ip().is_unspecified()),
@@ -126,8 +130,9 @@ impl Executor {
         self.routes.refuse_without_cluster()?;
         let mut project = Project::open(specs, &self.shared.runtimes, &self.shared.state)?;
         project.settings.insecure_registries = self.shared.registries.get()?;
+        let store = self.shared.store.for_project(project.database.clone())?;
         let (backend, catalog, versions) = project.start()?;
-        let executor = self.shared.executor(backend);
+        let executor = self.shared.executor(backend, store);
         executor.register_metrics(&mut registry.write());
         let result = tokio::select! {
             result = executor.serve(listener, catalog) => result,

@@ -15,7 +15,7 @@ use clap::Args;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 
-use crate::{net, supervisor, telemetry::metrics};
+use crate::{contract::Filter, net, supervisor, telemetry::metrics};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -44,6 +44,15 @@ pub(super) fn boolean(text: &str) -> Result<bool, Expected> {
         "1" | "t" | "true" => Ok(true),
         "0" | "f" | "false" => Ok(false),
         _ => Err(Expected("true or false")),
+    }
+}
+
+/// Parses `[NAMESPACE/]NAME`. A bare name matches in every namespace.
+pub(super) fn function(text: &str) -> Result<Filter, Expected> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [name] if !name.is_empty() => Ok(Filter { name: Some(name.to_owned()), ..Filter::default() }),
+        [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Filter::function(namespace, name)),
+        _ => Err(Expected("NAME or NAMESPACE/NAME")),
     }
 }
 
@@ -78,7 +87,7 @@ impl Metrics {
 
 #[derive(Args)]
 pub(super) struct StateDir {
-    /// Where a project's published versions are kept [default: a folder for each project in ~/.local/state/tapline]
+    /// Where a project's published versions and asynchronous calls are kept [default: a folder for each project in ~/.local/state/tapline]
     #[arg(long, env = "TAPLINE_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 }

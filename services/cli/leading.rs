@@ -23,7 +23,7 @@ use crate::{
         policy::PolicyDefaults,
     },
     kubernetes::deadline::{REQUEST_TIMEOUT, with_deadline},
-    net, supervisor,
+    net, queue, supervisor,
     versions::{self, ClusterStore},
 };
 
@@ -34,6 +34,7 @@ pub(super) struct Candidate<'a> {
     pub insecure_registries: Vec<String>,
     pub pod_limits: PodLimits,
     pub policies: PolicyDefaults,
+    pub store: Option<queue::Settings>,
     pub routes: &'a ExternalRoutes,
     pub fission_api: Option<SocketAddr>,
     /// Where other machines reach the gRPC port.
@@ -101,7 +102,7 @@ impl Candidate<'_> {
             );
             let backend = self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
-            let executor = &*started.insert(executor.with_policies(self.policies));
+            let executor = &*started.insert(executor.with_policies(self.policies).with_store(self.store.clone()));
             let routes = self.routes.settings(installation.clone())?;
             let is_leader = self.reset_metrics();
             executor.register_metrics(&mut self.registry.write());
@@ -117,7 +118,7 @@ impl Candidate<'_> {
                 never = report_term(term, is_leader) => match never {},
                 never = executor.watch_router_pods(client.clone(), &installation.namespace) => match never {},
                 never = versions::run_controller(executor, &version_store) => match never {},
-                never = run_controllers(client, snapshots, routes, provisioned_status, load, true) => match never {},
+                never = run_controllers(client, snapshots, routes, provisioned_status, load, self.store.is_some()) => match never {},
                 Err(error) = serve_fission_api(self.fission_api, executor, &self.registry, Some(term)) => Err(error),
             }
         };

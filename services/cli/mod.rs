@@ -4,7 +4,9 @@ mod access;
 mod auth;
 mod check;
 mod cleanup;
+mod connect;
 mod deploy;
+mod dlq;
 mod executor;
 mod external_routes;
 mod fetcher;
@@ -13,6 +15,7 @@ mod init;
 mod leading;
 mod limits;
 mod new;
+mod output;
 mod pod_limits;
 mod pods;
 mod policies;
@@ -24,6 +27,7 @@ mod router;
 mod run;
 mod scope;
 mod status;
+mod store;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -116,6 +120,11 @@ enum Command {
   tapline status team-a/hello
   tapline status --json --executor 127.0.0.1:50051 --tls admin")]
     Status(status::Status),
+    /// List, show, redrive or purge the asynchronous calls that have failed for good
+    #[command(after_help = "Examples:
+  tapline dlq list
+  tapline dlq redrive --function orders")]
+    Dlq(dlq::Dlq),
     /// Remove all that an installation made in a cluster
     #[command(after_help = "Examples:
   tapline cleanup --own-namespace fission --dry-run
@@ -178,6 +187,7 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Alias(alias) => process::block_on(alias.execute()),
         Command::Rollback(rollback) => process::block_on(rollback.execute()),
         Command::Status(status) => process::block_on(status.execute()),
+        Command::Dlq(dlq) => process::block_on(dlq.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {
             // Write to a buffer, since the generator panics when a write fails.

@@ -1,6 +1,10 @@
 //! Sets up a spec folder to be served by local processes, for `tapline run` and `tapline executor --specs`.
 
-use std::{convert::Infallible, future::pending, path::Path};
+use std::{
+    convert::Infallible,
+    future::pending,
+    path::{Path, PathBuf},
+};
 
 use anyhow::bail;
 use tokio::sync::mpsc;
@@ -22,15 +26,23 @@ const MAX_LISTED: usize = 20;
 pub(super) struct Project {
     folder: SpecFolder,
     state: Option<StateFolder>,
+    /// The SQLite file for asynchronous calls. `None` if there can be no state folder.
+    pub database: Option<PathBuf>,
     pub settings: Settings,
 }
 
 impl Project {
     pub fn open(dir: &Path, runtimes: &Runtimes, state: &StateDir) -> anyhow::Result<Self> {
         let mut folder = SpecFolder::open(dir, runtimes.environments())?;
+        let database = folder.database(state.state_dir.as_deref()).ok();
         let state = use_state(&mut folder, state);
         let project = Some(folder.project().to_owned());
-        Ok(Self { folder, state, settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() } })
+        Ok(Self {
+            folder,
+            state,
+            database,
+            settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() },
+        })
     }
 
     /// Returns the back end, the changes to the folder for the executor to serve, and where versions are kept.

@@ -74,8 +74,9 @@ impl Run {
             None => public.clone(),
         };
         project.settings.variables.0.insert("FISSION_ROUTER_URL".into(), public.clone());
+        let store = self.shared.store.for_project(project.database.clone())?;
         let (backend, catalog, versions) = project.start()?;
-        let executor = self.shared.executor(backend);
+        let executor = self.shared.executor(backend, store);
         executor.register_metrics(&mut registry.write());
         if !logs::is_json() {
             supervisor::spawn("URL list", print_urls(router.clone(), public, internal));

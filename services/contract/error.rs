@@ -38,6 +38,12 @@ pub enum Error {
     /// This executor does not lead. It gives the leader's address if it knows it.
     #[error("this executor is a standby; {}", .0.map_or("no leader is ready".to_owned(), |at| format!("the leader is at {at}")))]
     Standby(Option<SocketAddr>),
+    /// The executor has no store for asynchronous calls and timers.
+    #[error("the executor has no --store")]
+    NoStore,
+    /// The store's database cannot be used now; the text says why.
+    #[error("{0}")]
+    StoreUnavailable(String),
     /// The executor could not be reached, or the connection to it broke.
     #[error("{0}")]
     Unreachable(String),

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     catalog::Function,
-    contract::{AliasTarget, FunctionKind, Key, RouteChange},
+    contract::{AliasTarget, FunctionKind, Key, RouteChange, server::QueueApi},
     kubernetes::{RetryTimer, backoff},
     supervisor,
 };
@@ -192,12 +192,18 @@ impl Executor {
         Some((state.functions.get(key)?.function.clone(), versions.cloned().collect()))
     }
 
-    /// Those of a function's versions that an alias names or serves, or that a trigger names.
+    /// Those of a function's versions that an alias names or serves, or that a trigger or a destination names.
     pub fn versions_in_use(&self, function: &Key) -> BTreeSet<Key> {
+        // The queue takes the driver's lock while it holds its own, so it is asked first.
+        let timers = self.queue.status().timers;
         let state = self.driver.state.lock();
         let Some(own) = state.versions.functions.get(function) else { return BTreeSet::new() };
         let triggers = state.route_watchers.triggers.values().filter(|it| it.key.namespace == function.namespace);
-        let named: HashSet<_> = triggers.flat_map(|trigger| &trigger.functions).map(|(name, _)| name).collect();
+        let mut named: HashSet<_> = triggers.flat_map(|trigger| &trigger.functions).map(|(name, _)| name).collect();
+        let settings = state.functions.values().filter_map(|entry| entry.function.async_settings.as_deref());
+        let destinations = settings.flat_map(|it| it.policy.on_success.iter().chain(&it.policy.on_failure));
+        let called = timers.iter().flat_map(|timer| &timer.functions).chain(destinations);
+        named.extend(called.filter(|key| key.namespace == function.namespace).map(|key| &key.name));
         let by_triggers = own.versions.keys().filter(|version| named.contains(&version.name));
         by_triggers.chain(own.used_by_aliases()).cloned().collect()
     }

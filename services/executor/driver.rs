@@ -295,6 +295,7 @@ impl Driver {
             }
             Change::Trigger(trigger) => state.route_watchers.queued.push(RouteChange::Trigger(trigger)),
             Change::TriggerRemoved(key) => state.route_watchers.queued.push(RouteChange::TriggerRemoved(key)),
+            // The queue follows these.
             Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => {}
         }
     }

@@ -24,6 +24,7 @@ mod own_pods;
 mod pod_lifecycle;
 pub(crate) mod policy;
 mod provisioning;
+mod queue;
 pub(crate) mod replay;
 mod replicas;
 mod route_watch;
@@ -39,6 +40,7 @@ use anyhow::Context;
 use futures_util::StreamExt;
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::versions::VersionChanges;
 use self::{
@@ -51,6 +53,8 @@ use self::{
 use crate::{
     catalog::Change,
     contract::{Error, Namespace, server},
+    queue::{Queue, Settings as QueueSettings},
+    supervisor,
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -58,17 +62,25 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) struct Executor {
     driver: Arc<Driver>,
+    queue: Queue,
     watchdog: Option<Watchdog>,
 }
 
 impl Executor {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { driver: Driver::new(backend, None), watchdog: None }
+        let driver = Driver::new(backend, None);
+        Self { queue: Queue::new(None, driver.clone()), driver, watchdog: None }
     }
 
     /// An elected executor, which stops when its term as leader is over.
     pub fn for_term(backend: Arc<dyn Backend>, term: Term, watchdog: Watchdog) -> Self {
-        Self { driver: Driver::new(backend, Some(term)), watchdog: Some(watchdog) }
+        let driver = Driver::new(backend, Some(term));
+        Self { queue: Queue::new(None, driver.clone()), driver, watchdog: Some(watchdog) }
+    }
+
+    /// Must be called before the executor runs.
+    pub fn with_store(self, settings: Option<QueueSettings>) -> Self {
+        Self { queue: Queue::new(settings, self.driver.clone()), ..self }
     }
 
     /// Must be called before the executor runs.
@@ -87,13 +99,14 @@ impl Executor {
         let help = "Differences between the ledger and the real pods";
         self.driver.repairs.register(registry, "tapline_reconciler_repairs", help);
         registry.register_collector(Box::new(metrics::Metrics(self.driver.clone())));
+        registry.register_collector(Box::new(self.queue.clone()));
     }
 
     /// Serves until the future is dropped.
     pub async fn serve(&self, listener: server::Listener, catalog: mpsc::Receiver<Vec<Change>>) -> anyhow::Result<()> {
         let executor = self.clone();
         let gate: server::Gate<Self> = Arc::new(move || Ok(executor.clone()));
-        self.run(catalog, server::serve(listener, gate.clone(), gate)).await
+        self.run(catalog, serve_grpc(listener, gate)).await
     }
 
     /// Fills the ledger from the catalog and the existing pods. Then runs `server` and the background loops.
@@ -108,12 +121,14 @@ impl Executor {
         // The first batch is the whole catalog. Serving before it would tell routers that every function is gone.
         let functions = catalog.recv().await.context("the catalog could not be read")?;
         driver.state.lock().ledger.expect_recovery();
-        driver.apply(functions).await;
+        self.apply(functions).await;
         driver.adopt(inherited);
         driver.is_ready.send_replace(true);
+        // It has a task of its own, so that a large batch of changes does not hold up commits.
+        let _queue = AbortOnDropHandle::new(supervisor::spawn("queue", self.queue.clone().run()));
         let follow_catalog = async {
             while let Some(changes) = catalog.recv().await {
-                driver.apply(changes).await;
+                self.apply(changes).await;
             }
             anyhow::bail!("the catalog stopped")
         };
@@ -128,6 +143,11 @@ impl Executor {
             never = self.report_progress() => match never {},
             never = self.follow_term() => match never {},
         }
+    }
+
+    async fn apply(&self, changes: Vec<Change>) {
+        self.driver.apply(changes.clone()).await;
+        self.queue.apply(&changes);
     }
 
     /// Makes the ledger react when the term expires or is renewed, even if no other event comes.
@@ -170,8 +190,14 @@ impl Executor {
     /// Stops granting. Local workers end, while pods on Kubernetes are left for the next executor.
     pub async fn shutdown(&self) {
         self.driver.state.lock().stop();
+        self.queue.stop();
         self.driver.backend.shutdown().await;
     }
+}
+
+async fn serve_grpc(listener: server::Listener, gate: server::Gate<Executor>) -> anyhow::Result<()> {
+    let leader = gate.clone();
+    server::serve(listener, gate.clone(), gate, Arc::new(move || Ok(leader()?.queue))).await
 }
 
 /// The answer to calls that the executor's shutdown cuts short.

@@ -15,7 +15,7 @@ const MAX_LAG: usize = 1024;
 #[derive(Default)]
 pub(super) struct RouteWatchers {
     functions: BTreeMap<Key, Arc<FunctionConfig>>,
-    aliases: BTreeMap<Key, Arc<AliasTarget>>,
+    pub aliases: BTreeMap<Key, Arc<AliasTarget>>,
     pub triggers: BTreeMap<Key, Arc<Trigger>>,
     /// The changes of a batch that is still being applied.
     pub queued: Vec<RouteChange>,

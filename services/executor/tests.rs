@@ -131,7 +131,12 @@ async fn serve(concurrency: u32) -> (Client, Arc<Pods>, Arc<Faulty>) {
     let faulty = Arc::new(Faulty { executor: executor.clone(), panics: AtomicU32::new(0) });
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = listener.local_addr().unwrap().to_string();
-    tokio::spawn(server::serve(server::Listener::new(listener, None), open_gate(&faulty), open_gate(&executor)));
+    tokio::spawn(server::serve(
+        server::Listener::new(listener, None),
+        open_gate(&faulty),
+        open_gate(&executor),
+        open_gate(&executor.queue),
+    ));
     tokio::spawn(async move { executor.driver.run_timers().await });
     (Client::connect(&url).await.unwrap(), pods, faulty)
 }

@@ -8,6 +8,7 @@
 //! 4. `upstream` sends the request to a pod, and streams the response back.
 //! 5. `leases` holds the slots that the executor has granted, and keeps the session with it.
 //!
+//! An asynchronous call enters at `deliver`, which passes it to the inner layers of `stack`.
 //! `routes` is the route table, which the executor fills, and `admission` counts requests against their limits. The
 //! other modules are types that several of these share.
 
@@ -15,6 +16,7 @@ mod activity;
 mod admission;
 mod budget;
 mod caller;
+mod deliver;
 mod error;
 mod jwt;
 mod layers;
@@ -40,6 +42,7 @@ use tracing::warn;
 use self::{
     admission::Admission,
     budget::Budget,
+    deliver::Deliverer,
     leases::{ExecutorSession, Functions, slots::Policy},
     listen::{ConnectionLimit, Server},
     metrics::Metrics,
@@ -64,6 +67,7 @@ const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) struct Router {
     server: Arc<Server>,
     session: ExecutorSession,
+    deliverer: Deliverer,
     stack: Stack,
 }
 
@@ -89,7 +93,9 @@ impl Router {
         };
         let Stack { options, functions, routes, stats, .. } = stack.clone();
         let session = ExecutorSession::new(options.executor.clone(), functions, routes, stats)?;
-        Ok(Arc::new(Self { server: Server::new(stack.clone(), limit), session, stack }))
+        // Each needs a connection to a pod, so they too get half of the connections.
+        let deliverer = Deliverer::new(stack.clone(), (limit.max() / 2).max(1));
+        Ok(Arc::new(Self { server: Server::new(stack.clone(), limit), session, deliverer, stack }))
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -108,8 +114,10 @@ impl Router {
         self.stack.routes.changed().await;
     }
 
-    /// From now on each response closes its connection, so that callers move to another router.
+    /// From now on each response closes its connection, so that callers move to another router. So do the
+    /// asynchronous calls that have not begun.
     pub fn disable_keep_alive(&self) {
+        self.deliverer.stop();
         self.server.disable_keep_alive();
     }
 
@@ -117,6 +125,7 @@ impl Router {
     pub async fn serve(&self, listeners: Listeners, stop: &CancellationToken) {
         let serve = async {
             self.server.accept(listeners, stop).await;
+            self.deliverer.stop();
             if timeout(self.stack.options.drain_timeout, self.drain()).await.is_err() {
                 warn!("cutting the requests that are still in flight");
             }
@@ -125,6 +134,7 @@ impl Router {
         tokio::select! {
             () = serve => {}
             never = self.session.run() => match never {},
+            never = self.deliverer.run() => match never {},
             never = self.stack.functions.run_timers() => match never {},
             never = self.stack.connections.close_idle_connections() => match never {},
             never = self.reload_certificate() => match never {},
@@ -140,6 +150,7 @@ impl Router {
 
     async fn drain(&self) {
         self.server.connections_closed().await;
+        self.deliverer.finished().await;
         // A WebSocket, or a request whose caller has left, is still running although hyper is done with it.
         let fallbacks = || self.stack.options.fallback.iter().chain(&self.stack.options.internal_fallback);
         while self.stack.functions.is_busy() || fallbacks().any(Fallback::has_tunnels) {

@@ -44,6 +44,7 @@ impl Stack {
             Port::Internal => (None, access.signatures.clone()),
         };
         let routing = self.routing(caller);
+        let stack = Arc::new(self.clone());
 
         ServiceBuilder::new()
             .layer(middleware(AccessLog { peer: access.is_logged.then(|| caller.address.clone()) }))
@@ -64,13 +65,36 @@ impl Stack {
                 version: access.version.clone(),
                 use_encoded_path: *use_encoded_path,
             }))
+            .layer(middleware(ServeInvocationState {
+                routing: routing.clone(),
+                login: login.clone(),
+                admission: self.admission.clone(),
+            }))
+            .layer(middleware(ServeDeadLetters {
+                functions: (caller.port == Port::Internal).then(|| self.functions.clone()),
+            }))
             .layer(middleware(MatchRoute(routing.clone())))
             // Before authentication, since a browser sends no token with a preflight and must be able to read a 401.
             .layer(middleware(Cors))
             .layer(middleware(Authenticate { login }))
             .layer(middleware(ChooseFunction(routing)))
             .layer(middleware(ErrorResponse { style: access.errors }))
+            .layer(middleware(IfAsync(move || stack.enqueue())))
             .service(self.invoke())
+    }
+
+    /// The service that stores an asynchronous call. `deliver` later passes it to [`Self::invoke`].
+    fn enqueue(&self) -> impl Handler<Invocation, InvocationError> + use<> {
+        let enqueuer = Enqueuer {
+            functions: self.functions.clone(),
+            budget: self.budget.clone(),
+            stats: self.stats.clone(),
+            body_timeout: self.options.client_timeout,
+        };
+        ServiceBuilder::new()
+            .layer(middleware(Trace { is_debugging: LevelFilter::current() >= LevelFilter::DEBUG }))
+            .layer(middleware(Admit { admission: self.admission.clone() }))
+            .service_fn(move |invocation| enqueuer.clone().accept(invocation))
     }
 
     /// The service that calls one function with one request. It needs no connection, route or credentials.

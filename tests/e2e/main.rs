@@ -15,5 +15,6 @@ mod leases;
 mod manual;
 mod overload;
 mod pods;
+mod queue;
 mod router;
 mod telemetry;

@@ -83,6 +83,12 @@ impl SpecFolder {
         Ok(state)
     }
 
+    /// The SQLite file in the state folder. Single files of code each have their own, although they share a project.
+    pub fn database(&self, chosen: Option<&Path>) -> anyhow::Result<PathBuf> {
+        Ok(StateFolder::new(chosen, self.layout.single_file.as_ref().map_or(self.project(), |_| &self.layout.specs))?
+            .database())
+    }
+
     pub(super) fn has_state_changed(&self) -> bool {
         self.published.as_ref().is_some_and(Published::has_changed)
     }

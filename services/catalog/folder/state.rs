@@ -30,6 +30,7 @@ use crate::{
 /// Everything is below a folder of this name, so that it is known wherever it lies, and is never packed.
 pub(super) const STATE_SUBFOLDER: &str = ".tapline";
 const INDEX: &str = "versions.json";
+const DATABASE: &str = "queue/queue.db";
 const PACKAGES: &str = "packages";
 const FORMAT: u32 = 1;
 
@@ -97,6 +98,10 @@ impl StateFolder {
 
     pub fn index_file(&self) -> PathBuf {
         self.0.join(INDEX)
+    }
+
+    pub(super) fn database(&self) -> PathBuf {
+        self.0.join(DATABASE)
     }
 
     /// It changes with every write. `None` while there has been none.

@@ -5,39 +5,30 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use super::{
-    policy,
+    policy, queue,
     report::{Function, Report, event_kind, lease_state, pod_state},
-    table::is_terminal_control,
 };
-use crate::contract::{AliasInfo, Event, LeaseInfo, PodInfo, Reason, TraceId, WaiterInfo};
+use crate::{
+    cli::output::{json_document, json_line, rfc3339 as time},
+    contract::{AliasInfo, Event, LeaseInfo, PodInfo, Reason, TraceId, WaiterInfo},
+};
 
 pub(super) fn document(report: &Report) -> String {
-    escaped(&format!("{:#}\n", value(report)))
+    json_document(&value(report))
 }
 
 pub(super) fn line(report: &anyhow::Result<Report>) -> String {
     let value = report
         .as_ref()
         .map_or_else(|error| json!({"time": time(SystemTime::now()), "error": error.to_string()}), value);
-    escaped(&format!("{value}\n"))
-}
-
-/// Escapes the characters that could control a terminal. JSON itself escapes only those below a space.
-fn escaped(json: &str) -> String {
-    let mut text = String::new();
-    for character in json.chars() {
-        if character > ' ' && is_terminal_control(character) {
-            text += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            text.push(character);
-        }
-    }
-    text
+    json_line(&value)
 }
 
 fn value(report: &Report) -> Value {
     let functions: Value = report.functions.iter().map(|it| function(it, report.is_detailed)).collect();
-    json!({"time": time(report.time), "functions": functions})
+    let mut value = json!({"time": time(report.time), "functions": functions});
+    queue::add_json(&mut value, &report.queue);
+    value
 }
 
 fn function(function: &Function, is_detailed: bool) -> Value {
@@ -144,8 +135,4 @@ fn reason(reason: &Reason) -> Value {
 
 fn trace(id: Option<TraceId>) -> Option<String> {
     id.map(|id| id.to_string())
-}
-
-fn time(time: SystemTime) -> Option<String> {
-    jiff::Timestamp::try_from(time).ok().map(|time| format!("{time:.3}"))
 }

@@ -2,8 +2,8 @@
 
 mod json;
 mod policy;
+mod queue;
 mod report;
-mod table;
 mod text;
 
 use std::{
@@ -15,14 +15,16 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
-pub(super) use self::table::table;
-use self::{report::Report, table::sanitize};
+use self::report::Report;
 use super::{
-    flags::{Expected, boolean},
+    connect::Connect,
+    flags::{boolean, function},
     process::print,
-    tls::Certificates,
 };
-use crate::contract::{Client, ExecutorUrl, Filter};
+use crate::{
+    contract::{Client, ExecutorUrl, Filter},
+    text::sanitize,
+};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,25 +41,13 @@ pub(super) struct Status {
     /// Print JSON; with --watch, one line for each refresh, which has `functions` or `error`
     #[arg(long, env = "TAPLINE_JSON", value_parser = boolean)]
     json: bool,
-    /// The executor's gRPC address; it has 10s to answer
-    #[arg(long, env = "TAPLINE_EXECUTOR", value_name = "URL", default_value = "http://127.0.0.1:50051")]
-    executor: ExecutorUrl,
     #[command(flatten)]
-    certificates: Certificates,
-}
-
-/// A bare name matches in every namespace.
-fn function(text: &str) -> Result<Filter, Expected> {
-    match text.split('/').collect::<Vec<_>>()[..] {
-        [name] if !name.is_empty() => Ok(Filter { name: Some(name.to_owned()), ..Filter::default() }),
-        [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Filter::function(namespace, name)),
-        _ => Err(Expected("NAME or NAMESPACE/NAME")),
-    }
+    connect: Connect,
 }
 
 impl Status {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let url = self.certificates.secure(self.executor.clone())?;
+        let url = self.connect.url()?;
         let mut connection = None;
         loop {
             let report = timeout(FETCH_TIMEOUT, self.fetch(&url, &mut connection)).await;

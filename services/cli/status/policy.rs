@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::table::table;
 use crate::{
+    cli::output::table,
     contract::{KeepAliveCost, KeepAliveMode, PolicyInfo, WarmRange},
     executor::policy::rounded,
 };

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
+use super::queue;
 use crate::{
     catalog::sequence_of,
     contract::{
         Client, Error, Event, EventKind, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, PodInfo, PodState,
-        WaiterInfo,
+        QueueStatus, WaiterInfo,
     },
 };
 
@@ -17,6 +18,7 @@ pub(super) struct Report {
     /// Whether a function was asked for by name. Only then are leases, waiters and events fetched.
     pub is_detailed: bool,
     pub functions: Vec<Function>,
+    pub queue: QueueStatus,
 }
 
 pub(super) struct Function {
@@ -39,8 +41,9 @@ impl Report {
             }
             tokio::try_join!(client.leases_in(&filter), client.waiters(&filter))
         };
-        let (listed, pods, (leases, waiters)) =
-            tokio::try_join!(client.functions_in(&filter), client.pods(&filter), holders)?;
+        let (listed, pods, (leases, waiters), mut queue) =
+            tokio::try_join!(client.functions_in(&filter), client.pods(&filter), holders, client.queue_status())?;
+        queue::retain(&mut queue, &filter);
         let mut pods = by_function(pods, |pod| pod.function.key());
         let mut leases = by_function(leases, |lease| lease.function.key());
         let mut waiters = by_function(waiters, |waiter| waiter.function.key());
@@ -68,7 +71,7 @@ impl Report {
             }
         }
         let functions = functions.into_values().collect();
-        Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions })
+        Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions, queue })
     }
 }
 

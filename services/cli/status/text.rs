@@ -3,15 +3,20 @@
 use std::time::SystemTime;
 
 use super::{
-    policy,
+    policy, queue,
     report::{Function, Report, event_kind, lease_state, pod_state},
-    table::{sanitize, table},
 };
-use crate::contract::{Event, FunctionInfo};
-
-const MAX_SUMMARY_CHARACTERS: usize = 100;
+use crate::{
+    cli::output::{or_dash, table},
+    contract::{Event, FunctionInfo},
+    text::{age, sanitize, summary},
+};
 
 pub(super) fn page(report: &Report) -> String {
+    functions(report) + &queue::text(&report.queue, report.time)
+}
+
+fn functions(report: &Report) -> String {
     let shown = report.functions.iter().flat_map(Function::with_used_versions);
     if report.functions.is_empty() {
         "There are no functions.\n".to_owned()
@@ -121,48 +126,4 @@ fn describe(event: &Event) -> String {
     let took = event.took.map(|took| format!(", in {} ms", took.as_millis())).unwrap_or_default();
     let error = event.error.as_deref().map(|error| format!(": {}", summary(error))).unwrap_or_default();
     format!("{}{took}{error}", event.reason.text)
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
-}
-
-/// Picks the message out of a stack trace. It is the last line that is not indented, since stack frames are.
-fn summary(error: &str) -> String {
-    let line = error.lines().rfind(|line| line.starts_with(char::is_alphabetic)).unwrap_or(error.trim());
-    match line.char_indices().nth(MAX_SUMMARY_CHARACTERS) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line.to_owned(),
-    }
-}
-
-/// Formats the time since `since`. It is zero if the executor's clock is ahead of ours.
-fn age(now: SystemTime, since: SystemTime) -> String {
-    match now.duration_since(since).unwrap_or_default().as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
-        seconds @ ..86_400 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{}d{}h", seconds / 86_400, seconds % 86_400 / 3600),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn the_summary_of_a_stack_trace_is_its_message() {
-        assert_eq!(summary("Traceback:\n  File \"a.py\"\nValueError: no\n"), "ValueError: no");
-        assert_eq!(summary("TypeError: no\n    at main (a.js:1)\n}"), "TypeError: no");
-        assert_eq!(summary(&"é".repeat(101)), "é".repeat(100) + "...");
-    }
-
-    #[test]
-    fn an_age_has_two_units_at_most_and_is_never_negative() {
-        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        assert_eq!([59, 61, 3725, 90_000].map(|now| age(at(now), at(0))), ["59s", "1m1s", "1h2m", "1d1h"]);
-        assert_eq!(age(at(0), at(5)), "0s");
-    }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 
 use self::place::{Place, PlaceFlags};
-use super::{pods::dns_label, process::print, status::table};
+use super::{output::table, pods::dns_label, process::print};
 use crate::{
     catalog::{key_of_version, sequence_of},
     contract::{AliasTarget, Key, Split},

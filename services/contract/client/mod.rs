@@ -3,6 +3,7 @@
 mod leader;
 mod lease;
 mod listing;
+mod queue;
 pub(super) mod redial;
 mod url;
 
@@ -15,7 +16,7 @@ use tower::{BoxError, ServiceExt, service_fn};
 
 use self::leader::LeaderChannel;
 pub use self::lease::Lease;
-pub(crate) use self::{lease::LeaseStream, redial::Redial, url::ExecutorUrl};
+pub(crate) use self::{lease::LeaseStream, queue::DeliveryStream, redial::Redial, url::ExecutorUrl};
 use super::{
     Error, ExpiredTerms, FromRouter, Hello, InvalidField, RouteUpdate, TermStatus, ToRouter,
     tls::Connector,

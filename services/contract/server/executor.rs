@@ -1,17 +1,15 @@
 //! `tapline.v1.Executor`, on top of [`ExecutorApi`].
 
-use std::{task::Poll, time::Duration};
+use std::task::Poll;
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Adapter, Call, ExecutorApi, Reply, invalid, lease::LeaseResponses, stream_limit::StreamLimit};
+use super::{Adapter, Call, ExecutorApi, Reply, first, invalid, lease::LeaseResponses, stream_limit::StreamLimit};
 use crate::contract::{
     Acquire, Error, TraceParent,
     wire::{self, pb},
 };
-
-const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct ExecutorService<Api> {
     pub adapter: Adapter<Api>,
@@ -62,10 +60,4 @@ impl<Api: ExecutorApi> pb::executor_server::Executor for ExecutorService<Api> {
         let term = self.adapter.api()?.term();
         Ok(Response::new(pb::GetTermResponse { term: pb::Term { id: term.id, expired: Some(term.is_expired) } }))
     }
-}
-
-/// Reads a stream's first message. An empty stream gives an empty message, whose conversion names what is missing.
-async fn first<Message: Default>(requests: &mut Streaming<Message>) -> Result<Message, Status> {
-    let message = tokio::time::timeout(FIRST_MESSAGE_TIMEOUT, requests.message()).await;
-    Ok(message.map_err(|_| Status::deadline_exceeded("no first message within 10 s"))??.unwrap_or_default())
 }

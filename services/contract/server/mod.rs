@@ -1,29 +1,31 @@
-//! The gRPC server. It turns each call into a call of [`ExecutorApi`] or [`AdminApi`], which the executor implements.
+//! The gRPC server. It turns each call into a call of [`ExecutorApi`], [`AdminApi`] or [`QueueApi`].
 
 mod admin;
 mod connection;
 mod executor;
 mod lease;
 mod listener;
+mod queue;
 mod stream_limit;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::stream::BoxStream;
-use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Server};
+use tonic::{Response, Status, Streaming, service::interceptor::InterceptedService, transport::Server};
 
 pub(crate) use self::{
     connection::Peer,
     listener::{Listener, accept},
+    queue::{DeliveryGuard, QueueApi},
     stream_limit::DEFAULT_MAX_CLIENT_LEASES,
 };
-use self::{executor::ExecutorService, stream_limit::StreamLimit};
+use self::{executor::ExecutorService, queue::QueueService, stream_limit::StreamLimit};
 use super::{
     Acquire, Error, Event, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page, PodInfo, PodName,
     Query, RouteUpdate, TermStatus, ToRouter, WaiterInfo,
     wire::{
         CONNECTION_WINDOW, DESCRIPTOR, MAX_MESSAGE_BYTES,
-        pb::{admin_server::AdminServer, executor_server::ExecutorServer},
+        pb::{admin_server::AdminServer, executor_server::ExecutorServer, queue_server::QueueServer},
     },
 };
 
@@ -32,6 +34,7 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 200_000;
 /// Together these two bound how long a client that stops responding keeps its streams, and with them its slots.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(7);
+const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Gives the implementation that handles a call. On a standby it fails, and that error is the call's answer.
 pub(crate) type Gate<Api> = Arc<dyn Fn() -> Result<Api, Error> + Send + Sync>;
@@ -72,14 +75,15 @@ pub(crate) trait AdminApi: Send + Sync + 'static {
     fn drain(&self, pod: PodName, who: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
 }
 
-/// Serves both services, with health and reflection, until the future is dropped.
+/// Serves the three services, with health and reflection, until the future is dropped.
 pub(crate) async fn serve(
     listener: Listener,
     executor: Gate<impl ExecutorApi>,
     admin: Gate<impl AdminApi>,
+    queue: Gate<impl QueueApi>,
 ) -> anyhow::Result<()> {
     let (health, health_service) = tonic_health::server::health_reporter();
-    for service in ["tapline.v1.Executor", "tapline.v1.Admin"] {
+    for service in ["tapline.v1.Executor", "tapline.v1.Admin", "tapline.v1.Queue"] {
         health.set_service_status(service, tonic_health::ServingStatus::Serving).await;
     }
     let reflection = || {
@@ -95,6 +99,7 @@ pub(crate) async fn serve(
     let executor =
         ExecutorService { adapter: Adapter(executor), streams: StreamLimit::new(listener.max_client_leases) };
     let executor = ExecutorServer::new(executor).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let queue = QueueService { adapter: Adapter(queue), streams: StreamLimit::new(listener.max_client_leases) };
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -106,13 +111,14 @@ pub(crate) async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(InterceptedService::new(executor, admit.clone()))
+        .add_service(InterceptedService::new(QueueServer::new(queue), admit.clone()))
         .add_service(InterceptedService::new(AdminServer::new(Adapter(admin)), admit))
         .serve_with_incoming(listener.connections())
         .await?;
     Ok(())
 }
 
-/// Gives tonic's trait of either service the implementation to call.
+/// Gives tonic's trait of a service the implementation to call.
 struct Adapter<Api>(Gate<Api>);
 
 impl<Api> Adapter<Api> {
@@ -125,4 +131,10 @@ type Reply<Message> = Result<Response<Message>, Status>;
 
 fn invalid(field: super::InvalidField) -> Status {
     Error::from(field).into_status()
+}
+
+/// Reads a stream's first message. An empty stream gives an empty message, whose conversion names what is missing.
+async fn first<Message: Default>(requests: &mut Streaming<Message>) -> Result<Message, Status> {
+    let message = tokio::time::timeout(FIRST_MESSAGE_TIMEOUT, requests.message()).await;
+    Ok(message.map_err(|_| Status::deadline_exceeded("no first message within 10 s"))??.unwrap_or_default())
 }

@@ -5,6 +5,7 @@ pub(super) mod admin;
 pub(super) mod control;
 pub(super) mod lease;
 mod policy;
+pub(super) mod queue;
 pub(super) mod routes;
 mod status;
 

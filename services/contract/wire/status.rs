@@ -40,6 +40,8 @@ impl Error {
             Self::StaleSession => (Code::Aborted, "STALE_SESSION"),
             Self::Denied => (Code::PermissionDenied, "DENIED"),
             Self::Standby(_) => (Code::Unavailable, "STANDBY"),
+            Self::NoStore => (Code::FailedPrecondition, "NO_STORE"),
+            Self::StoreUnavailable(_) => (Code::Unavailable, "STORE_UNAVAILABLE"),
             Self::Unreachable(_) => (Code::Unavailable, "UNREACHABLE"),
         };
         let mut info = ErrorInfo { reason: reason.into(), domain: DOMAIN.into(), ..ErrorInfo::default() };
@@ -75,6 +77,8 @@ impl Error {
             ("LOAD_FAILED", _) => Self::LoadFailed(message),
             ("NO_POD", _) => Self::NoPod(message),
             ("STALE_SESSION", _) => Self::StaleSession,
+            ("NO_STORE", _) => Self::NoStore,
+            ("STORE_UNAVAILABLE", _) => Self::StoreUnavailable(message),
             ("DENIED", _) => Self::Denied,
             ("STANDBY", _) => Self::Standby(info.metadata.get(LEADER).and_then(|leader| leader.parse().ok())),
             _ => Self::Unreachable(message),
@@ -107,6 +111,8 @@ mod tests {
             Error::NoPod("d".into()),
             Error::StaleSession,
             Error::Denied,
+            Error::NoStore,
+            Error::StoreUnavailable("the disk is full".into()),
             Error::Standby(None),
             Error::Standby(Some(([10, 0, 0, 1], 50051).into())),
             Error::Unreachable("e".into()),

@@ -10,7 +10,7 @@ use super::term::Term;
 use crate::{
     catalog::Change,
     contract::{Error, server},
-    executor::Executor,
+    executor::{Executor, serve_grpc},
 };
 
 #[derive(Default)]
@@ -26,8 +26,7 @@ enum Leader {
 
 impl LeaderGate {
     pub async fn serve(self: Arc<Self>, listener: server::Listener) -> anyhow::Result<()> {
-        let gate: server::Gate<Executor> = Arc::new(move || self.leader());
-        server::serve(listener, gate.clone(), gate).await
+        serve_grpc(listener, Arc::new(move || self.leader())).await
     }
 
     /// From now on, calls are refused with the address of the leader, if that is known.

@@ -96,8 +96,9 @@ impl Admission {
         Ok(Permit { _caller: of_caller, _namespace: None, _share: Some(share), _connection: Some(busy) })
     }
 
-    /// A login does not make its connection busy, so a full router can close one whose body is slow.
-    pub fn admit_login(&self, caller: &Caller, request: &Request) -> Result<Permit, InvocationError> {
+    /// For a login, or a question about a stored call. It does not make its connection busy, so a full router can close
+    /// one whose body is slow.
+    pub fn admit_without_function(&self, caller: &Caller, request: &Request) -> Result<Permit, InvocationError> {
         Ok(Permit { _caller: self.count_caller(caller, request)?, ..Permit::default() })
     }
 

@@ -20,7 +20,11 @@ impl<S: Handler<Invocation, InvocationError>> Middleware<Invocation, S> for Admi
     type Future = OrBoxed<S::Future>;
 
     fn call(&self, mut invocation: Invocation, inner: &mut S) -> Self::Future {
-        let Invocation { forwarding, request, function, .. } = &invocation;
+        let Invocation { forwarding, request, function, mode, .. } = &invocation;
+        // A stored call was admitted when it was accepted. Counting it again would let a backlog use up a limit.
+        if mode.delivery().is_some() {
+            return Either::Left(inner.call(invocation));
+        }
         match self.admission.admit_call(forwarding.caller.as_deref(), request, function) {
             Ok(permit) => {
                 invocation.permit = permit;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::future::Either;
-use http::{HeaderName, StatusCode};
+use http::HeaderName;
 
 use super::{
     access_log,
+    enqueue::INVOCATION_ID,
     fallback::unrouted,
     match_route::Routing,
-    requests::{Invocation, Matched},
+    requests::{Invocation, Matched, Mode},
     service::{Handler, Middleware, OrBoxed, respond},
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
     router::{
         caller::Port,
         leases::Function,
-        message::{Request, RequestId, headers, not_found, plain},
+        message::{Request, RequestId, headers, not_found},
         routes::{Match, Miss, Path},
         upstream::Forwarding,
     },
@@ -25,7 +26,6 @@ use crate::{
 };
 
 const INVOKE_MODE: HeaderName = HeaderName::from_static("x-fission-invoke-mode");
-const INVOCATION_ID: HeaderName = HeaderName::from_static("x-fission-invocation-id");
 
 #[derive(Clone)]
 pub(crate) struct ChooseFunction(pub Arc<Routing>);
@@ -81,13 +81,7 @@ impl<S: Handler<Invocation>> Middleware<Matched, S> for ChooseFunction {
         let Some(function) = key.and_then(|key| self.function(key, &request)) else {
             return Either::Right(unrouted(request, Miss::NoRoute, self.0.fallback.clone()));
         };
-        // Running the function at once would tell the caller that its call is stored and will be retried, which it is not.
-        if asks_for_async(&request, &route) {
-            return respond(plain(
-                StatusCode::NOT_IMPLEMENTED,
-                "Tapline does not implement X-Fission-Invoke-Mode: async\n",
-            ));
-        }
+        let mode = if is_async(&request, &route) { Mode::Enqueue } else { Mode::Wait };
         let Some(forwarding) = self.forwarding(&request, &route) else { return respond(not_found()) };
         let if_deleted = self.0.fallback.clone().map(|fallback| fallback.if_deleted(&request));
         // A function that saw the signature could repeat the call.
@@ -97,6 +91,7 @@ impl<S: Handler<Invocation>> Middleware<Matched, S> for ChooseFunction {
         }
         let mut invocation = Invocation::new(function, request, forwarding);
         invocation.if_deleted = if_deleted;
+        invocation.mode = mode;
         if let Match::Trigger(route) = route {
             invocation.route = Some(route);
         }
@@ -111,7 +106,10 @@ fn sticky_draw(key: &[u8]) -> u32 {
     (key.iter().fold(0xcbf2_9ce4_8422_2325, add) % 100) as u32
 }
 
-fn asks_for_async(request: &Request, route: &Match) -> bool {
+fn is_async(request: &Request, route: &Match) -> bool {
+    if route.route().is_some_and(|route| route.trigger.is_async) {
+        return true;
+    }
     let Some(mode) = headers::get(request.headers(), &INVOKE_MODE) else { return false };
     // Fission's dispatcher delivers a stored call on an internal route, with its id. That call is to run now.
     let is_delivery = route.route().is_none() && request.headers().contains_key(INVOCATION_ID);
@@ -155,9 +153,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn no_function_gets_a_load_endpoint_an_asynchronous_call_or_a_route_without_weights() {
+    async fn no_function_gets_a_load_endpoint_or_a_route_without_weights() {
         assert_eq!(choose(&[("f", 1)], request("GET /api/v2/specialize", &[])).await.status(), 404);
-        assert_eq!(choose(&[("f", 1)], request("GET /api", &[("x-fission-invoke-mode", "async")])).await.status(), 501);
         assert_eq!(choose(&[("f", 0)], request("GET /api", &[])).await.status(), 404);
     }
 }

@@ -32,23 +32,33 @@ impl<S: Handler<Matched>> Middleware<Matched, S> for Cors {
         let Some(policy) = matched.route.route().and_then(|route| route.trigger.cors.as_deref()) else {
             return Either::Left(inner.call(matched));
         };
-        let mut allow = allow_origin(policy, matched.request.headers());
         if matched.is_preflight {
-            return respond(preflight_response(policy, allow));
+            return respond(preflight_response(policy, matched.request.headers()));
         }
-        if !allow.is_empty() {
-            allow.extend(list(&policy.exposed_headers).map(|names| (ACCESS_CONTROL_EXPOSE_HEADERS, names)));
-        }
+        let allow = allow_reading(policy, matched.request.headers());
         let response = inner.call(matched);
         Either::Right(Box::pin(async {
             let mut response = response.await?;
-            // These replace the function's own headers of the same names, since browsers refuse two.
-            response.headers_mut().extend(allow);
-            if let Some(vary) = missing_vary(response.headers()) {
-                response.headers_mut().append(VARY, vary);
-            }
+            add_headers(&mut response, allow);
             Ok(response)
         }))
+    }
+}
+
+/// The headers for the response to a request that is no preflight.
+pub(super) fn allow_reading(policy: &Policy, request: &HeaderMap) -> HeaderMap {
+    let mut allow = allow_origin(policy, request);
+    if !allow.is_empty() {
+        allow.extend(list(&policy.exposed_headers).map(|names| (ACCESS_CONTROL_EXPOSE_HEADERS, names)));
+    }
+    allow
+}
+
+pub(super) fn add_headers(response: &mut Response, allow: HeaderMap) {
+    // These replace the function's own headers of the same names, since browsers refuse two.
+    response.headers_mut().extend(allow);
+    if let Some(vary) = missing_vary(response.headers()) {
+        response.headers_mut().append(VARY, vary);
     }
 }
 
@@ -71,7 +81,8 @@ fn allow_origin(policy: &Policy, request: &HeaderMap) -> HeaderMap {
 }
 
 /// It does not check the requested method. The browser does, and allows GET, HEAD and POST even if they are not listed.
-fn preflight_response(policy: &Policy, allow: HeaderMap) -> Response {
+pub(super) fn preflight_response(policy: &Policy, request: &HeaderMap) -> Response {
+    let allow = allow_origin(policy, request);
     let mut response = if allow.is_empty() {
         forbidden()
     } else {

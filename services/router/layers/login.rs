@@ -91,7 +91,7 @@ impl<S: Handler<Request>> Middleware<Request, S> for ServeLogin {
         let Some(login) = self.login.as_ref().filter(|login| request.uri().path() == login.path).cloned() else {
             return Either::Left(inner.call(request));
         };
-        match self.admission.admit_login(&self.caller, &request) {
+        match self.admission.admit_without_function(&self.caller, &request) {
             Ok(permit) => Either::Right(Box::pin(async move {
                 let _permit = permit;
                 Ok(login.answer(request).await)

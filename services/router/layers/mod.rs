@@ -10,8 +10,11 @@ mod builtin_paths;
 mod choose_function;
 mod client_span;
 mod cors;
+mod dead_letters;
+mod enqueue;
 mod error_response;
 mod fallback;
+mod invocation_state;
 mod local_response;
 mod login;
 mod match_route;
@@ -34,14 +37,17 @@ pub(crate) use self::{
     choose_function::ChooseFunction,
     client_span::ClientSpan,
     cors::Cors,
+    dead_letters::ServeDeadLetters,
+    enqueue::{Enqueuer, INVOCATION_ID, IfAsync},
     error_response::{Causes, ErrorResponse, ErrorStyle},
     fallback::{FallBackIfDeleted, FallbackRoute},
+    invocation_state::ServeInvocationState,
     local_response::LocalResponse,
     login::{Account, Login, ServeLogin},
     match_route::{MatchRoute, Routing},
     metrics::Metrics,
     refuse::{Refusal, Refuse},
-    requests::Invocation,
+    requests::{Delivery, Invocation, Mode},
     retry::{Retry, first_attempt},
     security_headers::security_headers,
     service::{Handler, middleware},

@@ -10,7 +10,7 @@ use http::HeaderName;
 use tracing::Span;
 
 use crate::{
-    contract::{StickyKey, TRACEPARENT, TraceParent},
+    contract::{AttemptId, StickyKey, TRACEPARENT, TraceParent},
     router::{
         admission::Permit,
         leases::{Function, Slot},
@@ -21,7 +21,7 @@ use crate::{
     telemetry::traces::Sampling,
 };
 
-const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
+pub(super) const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 
 /// An extension of a request that was held up before it was routed, so that its span still begins when it arrived.
 #[derive(Clone)]
@@ -47,6 +47,29 @@ pub(crate) struct Invocation {
     pub if_deleted: Option<IfDeleted>,
     /// It counts nothing until the request has been admitted.
     pub permit: Permit,
+    pub mode: Mode,
+}
+
+pub(crate) enum Mode {
+    /// The caller waits for the function's answer.
+    Wait,
+    /// The call is to be stored, and run later.
+    Enqueue,
+    Deliver(Box<Delivery>),
+}
+
+/// One attempt of a stored call.
+pub(crate) struct Delivery {
+    pub attempt: AttemptId,
+    pub is_timer: bool,
+    /// The slot for which the call was taken from the queue, if that is still usable.
+    pub slot: Option<Slot>,
+}
+
+impl Mode {
+    pub fn delivery(&self) -> Option<&Delivery> {
+        if let Self::Deliver(delivery) = self { Some(delivery) } else { None }
+    }
 }
 
 pub(crate) type IfDeleted = Box<dyn FnOnce(RequestBody) -> BoxFuture<'static, Response> + Send>;
@@ -63,7 +86,16 @@ impl Invocation {
             headers::take(headers, &TRACESTATE);
         }
         let trace = RequestTrace { sampling: Sampling::decide(caller), span: None };
-        Self { function, request, forwarding, route: None, trace, if_deleted: None, permit: Permit::default() }
+        Self {
+            function,
+            request,
+            forwarding,
+            route: None,
+            trace,
+            if_deleted: None,
+            permit: Permit::default(),
+            mode: Mode::Wait,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::{
-    requests::{Attempt, Invocation},
+    requests::{Attempt, Invocation, Mode},
     service::{Handler, Middleware},
 };
 use crate::router::{
@@ -16,10 +16,11 @@ const MAX_POD_FAULTS: u32 = 5;
 
 /// Encodes the request once, for all its attempts.
 pub(crate) fn first_attempt(invocation: Invocation) -> Attempt {
-    let Invocation { function, request, forwarding, trace, permit, .. } = invocation;
+    let Invocation { function, request, forwarding, trace, permit, mode, .. } = invocation;
     let sticky_key = function.sticky_key(request.headers(), request.uri());
     let request = PodRequest::new(request, forwarding, trace.sampling.parent, permit);
-    Attempt { function, request, trace, sticky_key, slot: None, is_retry: false }
+    let slot = if let Mode::Deliver(delivery) = mode { delivery.slot } else { None };
+    Attempt { function, request, trace, sticky_key, slot, is_retry: false }
 }
 
 /// tower's own retry layer does not fit: it clones the request, and a streaming body cannot be cloned.

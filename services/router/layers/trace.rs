@@ -61,6 +61,7 @@ fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
     let method = MethodLabel::of(invocation.request.method());
     let uri = invocation.request.uri().clone();
     let has_tls = invocation.forwarding.caller.as_ref().is_some_and(|caller| caller.has_tls);
+    let delivery = invocation.mode.delivery().map(|delivery| (delivery.attempt, delivery.is_timer));
     Box::new(move || {
         let route = route.as_ref().map_or("/fission-function/{function}", |route| route.trigger.path.template());
         let name = format!("{} {route}", span_name(method));
@@ -73,9 +74,13 @@ fn span_builder(invocation: &Invocation) -> Box<dyn FnOnce() -> Span + Send> {
                 KeyValue::new("http.route", route.to_owned()),
                 KeyValue::new("url.scheme", if has_tls { "https" } else { "http" }),
                 KeyValue::new("url.path", truncate_path(uri.path()).to_owned()),
-                KeyValue::new("faas.trigger", "http"),
+                KeyValue::new("faas.trigger", if matches!(delivery, Some((_, true))) { "timer" } else { "http" }),
             ])
         });
+        if let Some((attempt, _)) = delivery {
+            let number = KeyValue::new("tapline.invocation.attempt", i64::from(attempt.number));
+            traces::set(&span, || [KeyValue::new("faas.invocation_id", attempt.id.to_string()), number]);
+        }
         span
     })
 }

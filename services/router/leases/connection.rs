@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::contract::{Client, FromRouter, Session};
 
-pub(super) struct ExecutorConnection {
+pub(crate) struct ExecutorConnection {
     pub client: Client,
     pub session: Session,
     /// Messages for the control stream.

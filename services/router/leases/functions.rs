@@ -3,17 +3,14 @@
 //! Most functions of a large installation are never called through a given router, so a [`Function`] is made only at
 //! its first call.
 
-use std::{
-    convert::Infallible,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
-use tokio::time::sleep;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::{
     connection::ExecutorConnection,
@@ -21,9 +18,12 @@ use super::{
     slots::{Policy, Slots, TICK},
 };
 use crate::{
-    contract::{FunctionConfig, Holding, Key},
+    contract::{Client, Error, FunctionConfig, Holding, Key},
     router::{budget::Budget, routes::Routes},
 };
+
+/// How long a request that needs the executor waits for one. Most fail-overs take less.
+const EXECUTOR_WAIT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Functions {
     policy: Arc<Policy>,
@@ -36,7 +36,7 @@ pub(crate) struct Functions {
     active: Arc<ActiveFunctions>,
     connection: Mutex<Option<Arc<ExecutorConnection>>>,
     /// Whether the executor has answered that connection's hello.
-    is_connected: AtomicBool,
+    is_connected: watch::Sender<bool>,
 }
 
 impl Functions {
@@ -48,7 +48,7 @@ impl Functions {
             called: RwLock::default(),
             active: Arc::default(),
             connection: Mutex::default(),
-            is_connected: AtomicBool::new(false),
+            is_connected: watch::Sender::default(),
         }
     }
 
@@ -125,7 +125,33 @@ impl Functions {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.is_connected.load(Relaxed)
+        *self.is_connected.borrow()
+    }
+
+    pub async fn until_connected(&self) -> Arc<ExecutorConnection> {
+        let mut changes = self.is_connected.subscribe();
+        loop {
+            if let Some(connection) = self.connection().filter(|_| self.is_connected()) {
+                return connection;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Makes a call that is safe to repeat, and repeats it for the next leader if this one is lost.
+    pub async fn call_executor<T, F>(&self, call: impl Fn(Client) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let deadline = Instant::now() + EXECUTOR_WAIT;
+        loop {
+            let connection = timeout_at(deadline, self.until_connected()).await;
+            let connection = connection.map_err(|_| Error::Unreachable("no executor came in time".into()))?;
+            match call(connection.client.clone()).await {
+                Err(Error::Unreachable(_) | Error::Standby(_)) if Instant::now() < deadline => sleep(TICK).await,
+                result => return result,
+            }
+        }
     }
 
     pub(super) fn connection(&self) -> Option<Arc<ExecutorConnection>> {
@@ -140,12 +166,12 @@ impl Functions {
 
     /// The executor has answered the hello, so functions may ask it for leases.
     pub(super) fn welcomed(&self) {
-        self.is_connected.store(true, Relaxed);
+        self.is_connected.send_replace(true);
         self.all().for_each(|function| function.update(Slots::welcomed));
     }
 
     pub(super) fn disconnect(&self) {
-        self.is_connected.store(false, Relaxed);
+        self.is_connected.send_replace(false);
         let connection = self.connection.lock().take();
         if let Some(connection) = connection {
             connection.closed.cancel();

@@ -146,7 +146,7 @@ pub(crate) fn join_cookies(headers: &mut HeaderMap) {
     }
 }
 
-fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &str) -> HeaderValue {
+pub(crate) fn joined<'a>(values: impl IntoIterator<Item = &'a HeaderValue>, separator: &str) -> HeaderValue {
     value(values.into_iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(separator.as_bytes()))
 }
 

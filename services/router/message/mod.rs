@@ -11,5 +11,5 @@ pub(crate) use self::{
     head_buffer::HeadBuffer,
     request::{HTTP2_STREAM_WINDOW, Request, RequestBody},
     request_id::{REQUEST_ID, RequestId},
-    response::{Body, Local, Refused, Response, json, mark_refused, not_found, plain},
+    response::{Body, Local, Refused, Response, json, json_line, mark_refused, not_found, plain},
 };

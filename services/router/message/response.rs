@@ -91,10 +91,15 @@ pub(crate) fn plain(status: StatusCode, text: impl Into<Bytes>) -> Response {
 }
 
 /// A [`Local`] response in JSON.
-pub(crate) fn json(status: StatusCode, body: &serde_json::Value) -> Response {
+pub(crate) fn json(status: StatusCode, body: &impl ToString) -> Response {
     let mut response = plain(status, body.to_string());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
+}
+
+/// The same with a newline at its end, which Fission's routes for asynchronous calls have.
+pub(crate) fn json_line(status: StatusCode, body: &serde_json::Value) -> Response {
+    json(status, &format_args!("{body}\n"))
 }
 
 pub(crate) fn not_found() -> Response {

@@ -103,6 +103,10 @@ impl Table {
         self.triggers.keys()
     }
 
+    pub fn trigger(&self, key: &Key) -> Option<&Arc<Route>> {
+        self.triggers.get(key)
+    }
+
     pub fn set_trigger(&mut self, route: Arc<Route>) {
         self.remove_trigger(&route.trigger.key);
         self.triggers.insert(route.trigger.key.clone(), route.clone());

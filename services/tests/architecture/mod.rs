@@ -17,6 +17,7 @@ const CRATE_ORDER: &[&str] = &[
     "deploy",
     "router",
     "executor",
+    "queue",
     "build",
     "fetcher",
     "toolchain",
@@ -32,11 +33,12 @@ const CRATE_ORDER: &[&str] = &[
     "subprocess",
     "fair",
     "supervisor",
+    "text",
     "contract",
 ];
 /// The same for the router's main parts, in the order in which a request meets them. `routes` imports none of the
 /// others.
-const ROUTER_ORDER: &[&str] = &["listen", "stack", "layers", "upstream", "leases", "routes"];
+const ROUTER_ORDER: &[&str] = &["listen", "deliver", "stack", "layers", "upstream", "leases", "routes"];
 
 /// The imports among the children of one module, by importing and imported child, with one example of each.
 type Graph<'a> = BTreeMap<(&'a str, &'a str), &'a Import>;
@@ -68,7 +70,7 @@ fn violations(tree: &SourceTree) -> Vec<String> {
 fn is_forbidden(parent: &str, from: &str, to: &str) -> bool {
     let order = match parent {
         // The two services share only the contract.
-        "" if (from, to) == ("router", "executor") => return true,
+        "" if from == "router" && matches!(to, "executor" | "queue") => return true,
         "" => CRATE_ORDER,
         "router" => ROUTER_ORDER,
         _ => &[],

@@ -25,6 +25,7 @@ mod router_url;
 mod runbook;
 mod scale;
 mod store;
+mod store_failover;
 mod tenants;
 mod time_triggers;
 mod traces;

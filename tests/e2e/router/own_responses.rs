@@ -94,7 +94,7 @@ async fn an_unread_body_is_read_off_or_else_the_answer_says_that_the_connection_
 }
 
 #[tokio::test]
-async fn an_asynchronous_call_is_refused_by_name_and_never_runs() {
+async fn an_asynchronous_call_is_stored_unless_fissions_dispatcher_delivers_it() {
     let fixture = Fixture::new();
     let function = Function::new("f");
     let internal = fixture.specs.apply(&function);
@@ -102,10 +102,8 @@ async fn an_asynchronous_call_is_refused_by_name_and_never_runs() {
     let tapline = fixture.run(&[]).await;
     let call = |path| tapline.get(path).header("x-fission-invoke-mode", "Async");
     for call in [call(&internal), call("/f"), call("/f").header("x-fission-invocation-id", "1")] {
-        let reply = call.await;
-        assert!(reply.status == 501 && reply.text().contains("X-Fission-Invoke-Mode"), "{reply:?}");
+        assert_eq!(call.await.status, 202);
     }
-    assert!(fixture.probe.calls("f").is_empty());
     call(&internal).header("x-fission-invocation-id", "1").await.ok();
 }
 

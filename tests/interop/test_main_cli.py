@@ -1,7 +1,8 @@
-"""Fission's own commands for versions and aliases work against Tapline, with nothing of Fission in the cluster."""
+"""Fission's own commands for versions, aliases and asynchronous calls work against Tapline, with nothing of Fission in the cluster."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -36,14 +37,14 @@ class FissionCommands(unittest.TestCase):
         name, _, self.kubeconfig = cluster.stdout.readline().strip().partition("=")
         self.assertEqual(name, "KUBECONFIG")
         chart = releases.REPOSITORY / "helm/tapline"
+        self.variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "KUBECONFIG": self.kubeconfig}
         self.run_ok("helm", "install", "tapline", chart, "--namespace=tapline", "--create-namespace", "--wait")
         service = json.loads(self.run_ok("kubectl", "-n", "tapline", "get", "service", "tapline-router", "-ojson"))
         self.router = service["metadata"]["annotations"]["test-node/port-80"]
 
     def run_ok(self, *command: str | Path) -> str:
-        variables = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "KUBECONFIG": self.kubeconfig}
         done = subprocess.run(
-            command, cwd=self.folder, env=variables, capture_output=True, text=True, timeout=90, check=False
+            command, cwd=self.folder, env=self.variables, capture_output=True, text=True, timeout=90, check=False
         )
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
@@ -98,3 +99,29 @@ class FissionCommands(unittest.TestCase):
         self.run_ok("kubectl", "wait", "functionalias/prod", reason)
         self.until_answered("/prod", "one")
         self.assertIn("f-v3 -> f-v1", self.fission("function rollback --name f --alias prod --wait"))
+
+    def test_asynchronous_calls_and_dead_letters(self) -> None:
+        self.run_ok("kubectl", "-n", "tapline", "create", "secret", "generic", "signing", "--from-literal=secret=s")
+        values = "store.sqlite.enabled=true,executor.replicas=1,router.internal.enabled=true,internalAuth.secretName=signing"
+        chart = releases.REPOSITORY / "helm/tapline"
+        self.run_ok("helm", "upgrade", "tapline", chart, "--namespace=tapline", "--wait", "--set", values)
+        services = json.loads(self.run_ok("kubectl", "-n", "tapline", "get", "services", "-ojson"))["items"]
+        addresses = [service["metadata"].get("annotations", {}).get("test-node/port-8889") for service in services]
+        self.variables["FISSION_ROUTER_INTERNAL_URL"] = f"http://{next(filter(None, addresses))}"
+        self.variables["FISSION_INTERNAL_AUTH_SECRET"] = "s"
+        self.fission("environment create --name python --image ghcr.io/fission/python-env --poolsize 1")
+        self.write_code("create", "def main():\n    return 'gone', 410\n")
+
+        def until_printed(words: str, text: str) -> str:
+            deadline = time.monotonic() + 30
+            while text not in (printed := self.fission(words)):
+                self.assertLess(time.monotonic(), deadline, printed)
+            return printed
+
+        (invocation,) = re.findall(r"asyncinv/\w+", self.fission("function test --name f --async --method POST --body job"))
+        self.assertIn("http_4xx", until_printed("function dlq list", invocation))
+        self.assertIn("am9i", self.fission(f"function dlq show --id {invocation}"))
+        self.assertIn("1", self.fission("function dlq redrive --all"))
+        until_printed("function dlq list", invocation)
+        self.assertIn("1", self.fission("function dlq purge"))
+        self.assertNotIn(invocation, self.fission("function dlq list"))
