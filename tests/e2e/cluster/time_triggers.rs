@@ -27,7 +27,7 @@ async fn timers_are_left_to_fissions_timer_until_it_goes() {
         "spec": {"schedulerName": "none", "containers": [{"name": "timer", "image": "timer"}]},
     });
     cluster.api.apply(&timer).await;
-    cluster.install(json!({"router": {"replicas": 1}})).await;
+    cluster.install(json!({"router": {"replicas": 1}, "store": {"sqlite": {"enabled": true}}})).await;
     let nightly = cluster.api.apply(&time_trigger("nightly", "@daily")).await;
     let never = cluster.api.apply(&time_trigger("never", "0 0 30 2 *")).await;
     // A later object's conditions show that the controllers have been at work since.
