@@ -59,9 +59,10 @@ class Children:
         self._lock = threading.Lock()
 
     def start(
-        self, command: Sequence[str], log: Path, variables: Mapping[str, str], folder: Path | None = None
+        self, command: Sequence[str], log: Path | int, variables: Mapping[str, str], folder: Path | None = None
     ) -> Child:
-        with self._lock, log.open("ab") as output:
+        """`log` is a file to append to, or a descriptor, which is closed here."""
+        with self._lock, open(log, "ab") as output:
             process = subprocess.Popen(
                 ["/bin/sh", "-c", REGISTER_THEN_RUN, "sh", *command],
                 stdin=self._sweeper,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Optional
 from urllib.parse import parse_qsl, urlsplit
 
+from . import websocket_port_forward as websocket
+from .container_log import Line
 from .machine import NODE_NAME, Machine, in_background
 from .pod import Pod
 from .port_forward import PortForward
@@ -15,12 +19,20 @@ from .port_forward import PortForward
 FindPod = Callable[[str, str], Optional[Pod]]
 
 
+def format_lines(lines: Iterable[Line], query: dict[str, str]) -> Iterable[bytes]:
+    since = datetime.fromisoformat(query.get("sinceTime", "1970-01-01T00:00:00Z").replace("Z", "+00:00"))
+    for time, text in lines:
+        if time >= since:
+            yield f"{time:%Y-%m-%dT%H:%M:%S.%f}000Z ".encode() + text if query.get("timestamps") == "true" else text
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
     server: Server
 
     def do_GET(self) -> None:
-        # The API server turns a port-forward over WebSocket into SPDY, and keeps its method.
+        # A port-forward over WebSocket is a GET, also when the API server has turned it into SPDY.
         if self.path.startswith("/portForward/"):
             return self.do_POST()
         url = urlsplit(self.path)
@@ -32,23 +44,42 @@ class Handler(BaseHTTPRequestHandler):
         log = pod.log(container, previous=query.get("previous") == "true")
         if log is None:
             return self._answer(400, f'container "{container}" in pod "{name}" is waiting to start'.encode())
-        if "tailLines" in query:
-            lines = log.splitlines(keepends=True)
-            log = b"".join(lines[max(0, len(lines) - int(query["tailLines"])) :])
-        return self._answer(200, log[: int(query.get("limitBytes", len(log)))])
+        follow = query.get("follow") == "true"
+        lines = format_lines(log.lines(int(query["tailLines"]) if "tailLines" in query else None, follow), query)
+        if follow:
+            return self._stream(lines)
+        whole = b"".join(lines)
+        return self._answer(200, whole[: int(query.get("limitBytes", len(whole)))])
 
     def do_POST(self) -> None:
-        _, endpoint, namespace, name = urlsplit(self.path).path.split("/")
+        url = urlsplit(self.path)
+        _, endpoint, namespace, name = url.path.split("/")
         pod = self.server.find(namespace, name)
         if endpoint != "portForward" or not pod:
             return self._answer(404, f'pod "{name}" does not exist'.encode())
+        address = pod.latest["status"]["podIP"]
+        if key := self.headers["Sec-WebSocket-Key"]:
+            accept = {"Sec-WebSocket-Accept": websocket.accept_key(key), "Sec-WebSocket-Protocol": websocket.PROTOCOL}
+            self._upgrade("websocket", accept)
+            port = int(dict(parse_qsl(url.query))["port"])
+            return websocket.WebSocketPortForward(self.rfile, self.wfile).serve(address, port)
+        self._upgrade("SPDY/3.1", {"X-Stream-Protocol-Version": "portforward.k8s.io"})
+        return PortForward(self.rfile, self.wfile, address).serve()
+
+    def _upgrade(self, protocol: str, headers: dict[str, str]) -> None:
         self.send_response(101)
-        self.send_header("Connection", "Upgrade")
-        self.send_header("Upgrade", "SPDY/3.1")
-        self.send_header("X-Stream-Protocol-Version", "portforward.k8s.io")
+        for name, value in {"Connection": "Upgrade", "Upgrade": protocol, **headers}.items():
+            self.send_header(name, value)
         self.end_headers()
         self.close_connection = True
-        return PortForward(self.rfile, self.wfile, pod.latest["status"]["podIP"]).serve()
+
+    def _stream(self, pieces: Iterable[bytes]) -> None:
+        self.send_response(200)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            for piece in pieces:
+                self.wfile.write(piece)
 
     def _answer(self, status: int, body: bytes) -> None:
         self.send_response(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
 import threading
@@ -13,6 +14,7 @@ from children import Child
 
 from . import volumes
 from .container import Container, Ending, now
+from .container_log import ContainerLog
 from .machine import NODE_NAME, Machine, Runtime, in_background
 
 # Changes this close together are reported as one.
@@ -34,8 +36,8 @@ class Pod:
         self._changed = threading.Event()
         self._filling = threading.Lock()
         self._filled = False
-        # Where each run of a container begins in its log file.
-        self._log_starts: dict[str, list[int]] = {}
+        # By container, with one for each of its runs.
+        self._container_logs: dict[str, list[ContainerLog]] = {}
         self._conditions: dict[str, Json] = {}
 
         def container(each: Json, restart_policy: str) -> Container:
@@ -59,16 +61,13 @@ class Pod:
         self._ending.within(seconds)
         self._changed.set()
 
-    def log(self, container: str, previous: bool) -> bytes | None:
+    def log(self, container: str, previous: bool) -> ContainerLog | None:
         """What the container's last run wrote, or with `previous`, the run that its `lastState` describes."""
         status = next((each.status for each in self._init + self._main if each.spec["name"] == container), {})
-        starts = self._log_starts.get(container, [])
-        if not starts or (previous and "lastState" not in status):
+        runs = self._container_logs.get(container, [])
+        if not runs or (previous and "lastState" not in status):
             return None
-        written = (self._logs / f"{container}.log").read_bytes()
-        if previous and "running" in status["state"]:
-            return written[starts[-2] : starts[-1]]
-        return written[starts[-1] :]
+        return runs[-2 if previous and "running" in status["state"] else -1]
 
     def run(self) -> None:
         identity = {"name": self.latest["metadata"]["name"], "uid": uid(self.latest)}
@@ -113,9 +112,10 @@ class Pod:
                 volumes.fill(self._machine.api, pod, self._folder / "volumes", self._machine.folder / "claims")
                 self._filled = True
         launch = self._runtime.prepare(pod, container, self._folder)
-        log = self._logs / f"{container['name']}.log"
-        self._log_starts.setdefault(container["name"], []).append(log.stat().st_size if log.exists() else 0)
-        return self._machine.children.start(launch.command, log, launch.variables, self._folder)
+        reading, writing = os.pipe()
+        log = ContainerLog(reading, self._logs / f"{container['name']}.log")
+        self._container_logs.setdefault(container["name"], []).append(log)
+        return self._machine.children.start(launch.command, writing, launch.variables, self._folder)
 
     def _status(self, finished: bool) -> Json:
         init, main = ([container.status for container in group] for group in (self._init, self._main))
