@@ -1,4 +1,4 @@
-"""Fission's own commands for versions, aliases and asynchronous calls work against Tapline, with nothing of Fission in the cluster."""
+"""Fission's commands for versions, aliases and asynchronous calls work with nothing of Fission in the cluster."""
 
 import json
 import os
@@ -102,9 +102,12 @@ class FissionCommands(unittest.TestCase):
 
     def test_asynchronous_calls_and_dead_letters(self) -> None:
         self.run_ok("kubectl", "-n", "tapline", "create", "secret", "generic", "signing", "--from-literal=secret=s")
-        values = "store.sqlite.enabled=true,executor.replicas=1,router.internal.enabled=true,internalAuth.secretName=signing"
+        values = "store.sqlite.enabled=true,executor.replicas=1"
+        values += ",router.internal.enabled=true,internalAuth.secretName=signing"
         chart = releases.REPOSITORY / "helm/tapline"
-        self.run_ok("helm", "upgrade", "tapline", chart, "--namespace=tapline", "--wait", "--set", values)
+        # Helm's own wait would not end, since the test node binds no volume claim.
+        self.run_ok("helm", "upgrade", "tapline", chart, "--namespace=tapline", "--set", values)
+        self.run_ok("kubectl", "-n", "tapline", "rollout", "status", "deployment")
         services = json.loads(self.run_ok("kubectl", "-n", "tapline", "get", "services", "-ojson"))["items"]
         addresses = [service["metadata"].get("annotations", {}).get("test-node/port-8889") for service in services]
         self.variables["FISSION_ROUTER_INTERNAL_URL"] = f"http://{next(filter(None, addresses))}"
@@ -118,7 +121,8 @@ class FissionCommands(unittest.TestCase):
                 self.assertLess(time.monotonic(), deadline, printed)
             return printed
 
-        (invocation,) = re.findall(r"asyncinv/\w+", self.fission("function test --name f --async --method POST --body job"))
+        accepted = self.fission("function test --name f --async --method POST --body job")
+        (invocation,) = re.findall(r"asyncinv/\w+", accepted)
         self.assertIn("http_4xx", until_printed("function dlq list", invocation))
         self.assertIn("am9i", self.fission(f"function dlq show --id {invocation}"))
         self.assertIn("1", self.fission("function dlq redrive --all"))

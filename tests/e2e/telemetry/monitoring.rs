@@ -73,6 +73,7 @@ async fn prometheus_has_data_for_the_dashboard_the_alerts_and_the_canary_control
     let function = Function::new("f");
     fixture.specs.apply(&function);
     let broken = fixture.specs.apply(&Function::new("broken").code("load_error", "no"));
+    let job = fixture.specs.apply(&Function::new("job"));
     // Its backslash must survive as a label's value.
     fixture.specs.route(&[Trigger::url(r"/u/{id:\d+}", &function)]);
     let executor = fixture.executor(&[]).await;
@@ -85,7 +86,10 @@ async fn prometheus_has_data_for_the_dashboard_the_alerts_and_the_canary_control
         until("the new version", async || router.call("/u/1").await.version == version).await;
         assert_eq!(router.get("/u/1?status=500").await.status, 500);
         assert_eq!(router.get(&broken).await.status, 500);
-        prometheus.values(&format!("tapline_cold_start_seconds_count == {version}")).await;
+        let dead = router.post(&format!("{job}?status=410")).header("x-fission-invoke-mode", "async");
+        assert_eq!(dead.await.status, 202);
+        prometheus.values(&format!("tapline_async_dead_letters == {version}")).await;
+        prometheus.values(&format!("tapline_cold_start_seconds_count{{function_name=\"f\"}} == {version}")).await;
         prometheus.values(&format!("sum(fission_invocation_failures_total) == {version}")).await;
     }
 
