@@ -5,11 +5,13 @@ const require = createRequire(new URL("target/tools/lint-node/", import.meta.url
 const js = require("@eslint/js");
 const globals = require("globals");
 
+const page = "services/ui/assets/**/*.js";
+
 export default [
   { ignores: ["target/"] },
   js.configs.recommended,
   {
-    languageOptions: { ecmaVersion: 2022, globals: globals.node },
+    languageOptions: { ecmaVersion: 2022 },
     rules: {
       eqeqeq: "error",
       "max-len": ["error", { code: 120 }],
@@ -17,4 +19,6 @@ export default [
       "prefer-const": "error",
     },
   },
+  { ignores: [page], languageOptions: { globals: globals.node } },
+  { files: [page], languageOptions: { globals: globals.browser } },
 ];

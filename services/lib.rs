@@ -24,6 +24,7 @@ mod supervisor;
 mod telemetry;
 mod text;
 mod toolchain;
+mod ui;
 mod versions;
 
 #[cfg(test)]

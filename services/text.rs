@@ -1,6 +1,8 @@
 //! Shortens and escapes text for people to read.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
+
+use crate::contract::Event;
 
 const MAX_SUMMARY_CHARACTERS: usize = 100;
 
@@ -23,12 +25,45 @@ pub(crate) fn sanitize(text: &str) -> String {
     line
 }
 
-/// Picks the message out of a stack trace. It is the last line that is not indented, since stack frames are.
+/// Escapes whatever could move a terminal's cursor or forge a log line.
+pub(crate) fn printable(line: &str) -> String {
+    let mut text = String::with_capacity(line.len());
+    for character in line.chars() {
+        if character.is_control() && character != '\t' {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+/// Picks the message out of a stack trace: the last line that names an exception, or else that is not indented.
 pub(crate) fn summary(error: &str) -> String {
-    let line = error.lines().rfind(|line| line.starts_with(char::is_alphabetic)).unwrap_or(error.trim());
+    let mut lines = error.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    let names_exception = |line: &&str| line.split(' ').next().is_some_and(|word| word.ends_with("Error:"));
+    let line = lines.clone().rfind(names_exception).or_else(|| lines.next_back()).unwrap_or(error.trim());
     match line.char_indices().nth(MAX_SUMMARY_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line.to_owned(),
+    }
+}
+
+/// Why it happened, with how long a start took and why it failed.
+pub(crate) fn describe(event: &Event) -> String {
+    let took = event.took.map(|took| format!(" (took {} ms)", took.as_millis())).unwrap_or_default();
+    let error = event.error.as_deref().map(|error| format!(": {}", summary(error))).unwrap_or_default();
+    format!("{}{took}{error}", event.reason.text)
+}
+
+/// Such as `0.25ms`, `12ms` or `1.5s`.
+pub(crate) fn latency(time: Duration) -> String {
+    match time.as_micros() {
+        0 => "0".to_owned(),
+        micros @ 1..1000 => format!("{:.2}ms", micros as f64 / 1e3),
+        micros @ 1000..10_000 => format!("{:.1}ms", micros as f64 / 1e3),
+        10_000..1_000_000 => format!("{}ms", time.as_millis()),
+        _ => format!("{:.1}s", time.as_secs_f64()),
     }
 }
 
@@ -44,14 +79,13 @@ pub(crate) fn age(now: SystemTime, since: SystemTime) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
     fn the_summary_of_a_stack_trace_is_its_message() {
         assert_eq!(summary("Traceback:\n  File \"a.py\"\nValueError: no\n"), "ValueError: no");
         assert_eq!(summary("TypeError: no\n    at main (a.js:1)\n}"), "TypeError: no");
+        assert_eq!(summary("Traceback:\nImportError: no\nInstall it"), "ImportError: no");
         assert_eq!(summary(&"é".repeat(101)), "é".repeat(100) + "...");
     }
 

@@ -84,6 +84,7 @@ need_postgres() {
 
 # What the ignored tests need.
 need_test_tools() {
+  need_from_apt chromedriver chromium-driver
   need_from_apt curl curl
   need_from_apt docker-registry docker-registry
   need_from_apt gcc gcc

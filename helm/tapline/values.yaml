@@ -46,8 +46,12 @@ traces:
   protocol: ""
   # false: TLS to an endpoint that is given as host:port.
   insecure: true
-  # The share of new traces to sample. Cold starts and failed acquires are exported regardless.
+  # The share of new traces to sample. Cold starts, and some slow and failed requests, are exported regardless.
   ratio: 0.1
+  # How long a request must take to count as slow, such as 250ms. Empty: 1s.
+  slowRequest: ""
+  # Where a trace can be seen, for links in status and the page: https://jaeger.example.com/trace/{trace_id}
+  url: ""
   # A Secret whose key holds headers for the collector, as name=value,other=value.
   headers: {secretName: "", key: headers}
 

@@ -6,6 +6,7 @@
 mod cluster;
 mod digest;
 mod duration;
+mod edit;
 #[cfg(test)]
 mod fixtures;
 mod folder;
@@ -19,6 +20,7 @@ mod problem;
 mod provisioned;
 mod schedule;
 mod scope;
+mod snapshot;
 mod store;
 pub(crate) mod unsafe_fields;
 mod variables;
@@ -29,6 +31,7 @@ pub(crate) use cluster::{
     StoredChanges, StoredMetadata, StoredObject, TenantState, check_cluster, read_literal, tenant_namespaces,
     watch_cluster,
 };
+pub(crate) use edit::{Action, Edit};
 pub(crate) use folder::{
     DEPLOYMENT_CONFIG, Inventory, Project, Report, SPECS, SpecDocument, SpecFolder, StateFolder, StateIndex,
     StoredVersion, alias_spec, archive_at,

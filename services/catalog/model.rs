@@ -14,7 +14,8 @@ use k8s_openapi::api::{
 };
 
 use super::{
-    Alias, AsyncSettings, FunctionVariables, Language, TimeTrigger, Variables, Versioning, literals::StoredLiteral,
+    Alias, AsyncSettings, Edit, FunctionVariables, Language, TimeTrigger, Variables, Versioning,
+    literals::StoredLiteral,
 };
 use crate::{
     contract::{FunctionConfig, Key, Namespace, Revision, Trigger, Uid},
@@ -26,6 +27,8 @@ use crate::{
 /// Within a batch, environments come before the functions that use them, and functions before their aliases and triggers.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
+    /// Only for the history. It comes before the changes that it leads to.
+    Edit(Arc<Edit>),
     Environment(Arc<Environment>),
     EnvironmentRemoved(Key),
     /// A Function, or under a qualified key one of its versions.
@@ -47,7 +50,7 @@ impl Change {
     /// The key by which a batch is sorted.
     pub(super) fn rank(&self) -> u8 {
         match self {
-            Self::Environment(_) => 0,
+            Self::Edit(_) | Self::Environment(_) => 0,
             Self::Function(_) => 1,
             Self::Alias(_) => 2,
             Self::Trigger(_) | Self::TimeTrigger(_) => 3,

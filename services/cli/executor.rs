@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     external_routes::ExternalRoutes,
-    flags::{Metrics, Runtimes, StateDir, address, boolean},
+    flags::{Metrics, Runtimes, StateDir, Traces, address, boolean, trace_url},
     leading::{Candidate, serve_fission_api},
     pod_limits::PodLimits,
     pods::Pods,
@@ -22,6 +22,7 @@ use super::{
     scope::Scope,
     store::Store,
     tls::Certificates,
+    ui,
 };
 use crate::{
     contract::{
@@ -45,6 +46,9 @@ pub(super) struct Executor {
     /// Where to serve Fission's HTTP API, for a stock Fission router
     #[arg(long, env = "TAPLINE_FISSION_API", value_name = "ADDRESS", value_parser = address)]
     fission_api: Option<SocketAddr>,
+    /// Where to serve the web page; not with --tls, and only on loopback unless --grpc is outside it too
+    #[arg(long, env = "TAPLINE_UI", value_name = "ADDRESS", value_parser = address)]
+    ui: Option<SocketAddr>,
     #[command(flatten)]
     metrics: Metrics,
     #[command(flatten)]
@@ -71,6 +75,11 @@ pub(super) struct SharedFlags {
     #[arg(long, env = "TAPLINE_MAX_CLIENT_LEASES", value_name = "NUMBER", default_value_t = DEFAULT_MAX_CLIENT_LEASES)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     max_client_leases: u32,
+    /// Where a trace can be seen, such as http://localhost:16686/trace/{trace_id}, for links in status and the page
+    #[arg(long, env = "TAPLINE_TRACE_URL", value_name = "URL", value_parser = trace_url)]
+    trace_url: Option<String>,
+    #[command(flatten)]
+    pub traces: Traces,
     #[command(flatten)]
     pub pod_limits: PodLimits,
     #[command(flatten)]
@@ -87,7 +96,8 @@ pub(super) struct SharedFlags {
 
 impl SharedFlags {
     pub fn executor(&self, backend: ProcessBackend, store: Option<queue::Settings>) -> executor::Executor {
-        let executor = executor::Executor::new(Arc::new(backend)).with_store(store);
+        let executor =
+            executor::Executor::new(Arc::new(backend)).with_store(store).with_trace_url(self.trace_url.as_deref());
         executor.with_pod_limits(self.pod_limits.get()).with_policies(self.policies.get())
     }
 
@@ -107,7 +117,13 @@ impl SharedFlags {
 
 impl Executor {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
+        self.shared.traces.apply();
         let listener = self.shared.listen()?;
+        if let Some(address) = self.ui {
+            let grpc = listener.local_addr()?;
+            ui::check_address(address, grpc, &self.shared.certificates)?;
+            ui::spawn_for_executor(net::listen("ui", "--ui", address)?, grpc, None)?;
+        }
         // Serve `/healthz` before waiting for the API server, or the liveness probe would fail during that wait.
         let registry = self.metrics.serve()?;
         let Some(specs) = &self.specs else {
@@ -120,6 +136,7 @@ impl Executor {
                 pod_limits: self.shared.pod_limits.get(),
                 policies: self.shared.policies.get(),
                 store: self.shared.store.for_cluster()?,
+                trace_url: self.shared.trace_url.as_deref(),
                 routes: &self.routes,
                 fission_api: self.fission_api,
                 address: Some(address).filter(|address| !address.ip().is_unspecified()),

@@ -7,7 +7,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::anyhow;
@@ -15,7 +15,11 @@ use clap::Args;
 use parking_lot::RwLock;
 use prometheus_client::registry::Registry;
 
-use crate::{contract::Filter, net, supervisor, telemetry::metrics};
+use crate::{
+    contract::{Filter, TRACE_ID_PLACEHOLDER},
+    net, supervisor,
+    telemetry::{metrics, traces},
+};
 
 const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -36,6 +40,21 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, Expected> {
 pub(super) fn duration(text: &str) -> Result<Duration, Expected> {
     let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST_DURATION);
     duration.ok_or(Expected("a duration such as 500ms or 1m30s, of a year at most"))
+}
+
+/// Parses a time, or how long ago it was.
+pub(super) fn since(text: &str) -> Result<SystemTime, Expected> {
+    let time = || text.parse::<jiff::Timestamp>().ok()?.try_into().ok();
+    let since = duration(text).ok().map(|ago| SystemTime::now() - ago).or_else(time);
+    since.ok_or(Expected("a duration such as 15m, or a time such as 2030-01-31T09:00:00Z"))
+}
+
+/// The page makes a link of it, so no other scheme is allowed.
+pub(super) fn trace_url(text: &str) -> Result<String, Expected> {
+    let is_web = text.starts_with("http://") || text.starts_with("https://");
+    (is_web && text.contains(TRACE_ID_PLACEHOLDER))
+        .then(|| text.to_owned())
+        .ok_or(Expected("an http or https URL with {trace_id}"))
 }
 
 /// Parses a boolean as Go does.
@@ -86,8 +105,21 @@ impl Metrics {
 }
 
 #[derive(Args)]
+pub(super) struct Traces {
+    /// Export the trace of a request that takes this long even if it was not sampled, up to ten a second
+    #[arg(long, env = "TAPLINE_SLOW_REQUEST", value_name = "DURATION", default_value = "1s", value_parser = duration)]
+    slow_request: Duration,
+}
+
+impl Traces {
+    pub fn apply(&self) {
+        traces::set_slow_request(self.slow_request);
+    }
+}
+
+#[derive(Args)]
 pub(super) struct StateDir {
-    /// Where a project's published versions and asynchronous calls are kept [default: a folder for each project in ~/.local/state/tapline]
+    /// Where a project's published versions, asynchronous calls and history are kept [default: a folder for each project in ~/.local/state/tapline]
     #[arg(long, env = "TAPLINE_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 }

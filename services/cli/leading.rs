@@ -35,6 +35,7 @@ pub(super) struct Candidate<'a> {
     pub pod_limits: PodLimits,
     pub policies: PolicyDefaults,
     pub store: Option<queue::Settings>,
+    pub trace_url: Option<&'a str>,
     pub routes: &'a ExternalRoutes,
     pub fission_api: Option<SocketAddr>,
     /// Where other machines reach the gRPC port.
@@ -102,7 +103,8 @@ impl Candidate<'_> {
             );
             let backend = self.pods.backend(client.clone(), &self.scope, &self.insecure_registries).await?;
             let executor = Executor::for_term(backend, term.clone(), watchdog).with_pod_limits(self.pod_limits.clone());
-            let executor = &*started.insert(executor.with_policies(self.policies).with_store(self.store.clone()));
+            let executor = executor.with_policies(self.policies).with_trace_url(self.trace_url);
+            let executor = &*started.insert(executor.with_store(self.store.clone()));
             let routes = self.routes.settings(installation.clone())?;
             let is_leader = self.reset_metrics();
             executor.register_metrics(&mut self.registry.write());

@@ -7,6 +7,7 @@ mod cleanup;
 mod connect;
 mod deploy;
 mod dlq;
+mod events;
 mod executor;
 mod external_routes;
 mod fetcher;
@@ -14,6 +15,7 @@ mod flags;
 mod init;
 mod leading;
 mod limits;
+mod logs;
 mod new;
 mod output;
 mod pod_limits;
@@ -31,6 +33,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod ui;
 mod versions;
 
 use std::process::ExitCode;
@@ -40,7 +43,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     catalog::Language,
     executor::backend::process::run_host,
-    telemetry::{logs, traces::Component},
+    telemetry::{logs as log, traces::Component},
 };
 
 /// A router and executor for Fission functions.
@@ -63,7 +66,7 @@ struct Cli {
     /// How to write log lines; json writes one object for each
     #[arg(long, env = "TAPLINE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     #[arg(global = true, display_order = 101)]
-    log_format: logs::Format,
+    log_format: log::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -85,7 +88,7 @@ enum Command {
   tapline run hello.py
   tapline run my-project
   tapline run my-project --listen 9000 --runtime go=./server")]
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Say what is wrong with a spec folder, or what Tapline would treat differently in a cluster; exit 1 on an error
     #[command(after_help = "Examples:
   tapline check my-project
@@ -114,12 +117,27 @@ enum Command {
   tapline rollback prod
   tapline rollback prod --cluster --context live")]
     Rollback(versions::Rollback),
-    /// Show functions, their pods, who holds them and why
+    /// Show functions with their requests, errors and latency, their pods, who holds them and why
     #[command(after_help = "Examples:
   tapline status --watch
   tapline status team-a/hello
-  tapline status --json --executor 127.0.0.1:50051 --tls admin")]
+  tapline status --cluster --json")]
     Status(status::Status),
+    /// Show what changed, who changed it, and what happened to pods
+    #[command(after_help = "Examples:
+  tapline events --since 1h --changes
+  tapline events team-a/hello --follow")]
+    Events(events::Events),
+    /// Show what a function's pods have printed, with the request of each line
+    #[command(after_help = "Examples:
+  tapline logs hello --follow
+  tapline logs team-a/hello --request 0b1f6c1e-5d0a-4c57-9a53-2f4f1f0c8a11")]
+    Logs(logs::Logs),
+    /// Open the web page of a cluster, or of any other executor
+    #[command(after_help = "Examples:
+  tapline ui
+  tapline ui --context prod --no-browser")]
+    Ui(ui::Ui),
     /// List, show, redrive or purge the asynchronous calls that have failed for good
     #[command(after_help = "Examples:
   tapline dlq list
@@ -139,7 +157,7 @@ enum Command {
     #[command(after_help = "Examples:
   tapline router --listen 8889 --metrics 8081
   tapline router --executor tapline-executor:50051 --tls /etc/tapline/tls --listen :8888")]
-    Router(router::Router),
+    Router(Box<router::Router>),
     /// Run the sidecar that loads a function into its pod; the executor sets its flags
     #[command(after_help = "Examples (the executor writes this command into each pod):
   tapline fetcher --listen :8000 --loader-key HEX --pod-uid UID")]
@@ -164,16 +182,16 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let code = execute(Cli::parse()).unwrap_or_else(|error| {
-        logs::report_fatal(&format!("{error:#}"));
+        log::report_fatal(&format!("{error:#}"));
         ExitCode::FAILURE
     });
-    logs::flush();
+    log::flush();
     code
 }
 
 fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
     crate::crypto::install();
-    logs::init(&cli.log, cli.log_format)?;
+    log::init(&cli.log, cli.log_format)?;
     match cli.command {
         Command::Init(init) => init.execute(),
         Command::New(new) => new.execute(),
@@ -187,6 +205,9 @@ fn execute(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Alias(alias) => process::block_on(alias.execute()),
         Command::Rollback(rollback) => process::block_on(rollback.execute()),
         Command::Status(status) => process::block_on(status.execute()),
+        Command::Events(events) => process::block_on(events.execute()),
+        Command::Logs(logs) => process::block_on(logs.execute()),
+        Command::Ui(ui) => process::block_on(ui.execute()),
         Command::Dlq(dlq) => process::block_on(dlq.execute()),
         Command::Cleanup(cleanup) => process::block_on(cleanup.execute()),
         Command::Completions { shell } => {

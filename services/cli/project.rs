@@ -34,14 +34,16 @@ pub(super) struct Project {
 impl Project {
     pub fn open(dir: &Path, runtimes: &Runtimes, state: &StateDir) -> anyhow::Result<Self> {
         let mut folder = SpecFolder::open(dir, runtimes.environments())?;
-        let database = folder.database(state.state_dir.as_deref()).ok();
+        let own_state = folder.state_folder(state.state_dir.as_deref()).ok();
+        let database = own_state.as_ref().map(StateFolder::database);
+        let history = own_state.as_ref().map(StateFolder::history_file);
         let state = use_state(&mut folder, state);
         let project = Some(folder.project().to_owned());
         Ok(Self {
             folder,
             state,
             database,
-            settings: Settings { runtimes: runtimes.commands(), project, ..Settings::default() },
+            settings: Settings { runtimes: runtimes.commands(), project, history, ..Settings::default() },
         })
     }
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     access::Access,
-    flags::{Expected, Metrics, address, boolean, duration, fission_variable},
+    flags::{Expected, Metrics, Traces, address, boolean, duration, fission_variable},
     limits::Limits,
 };
 use crate::{
@@ -31,6 +31,8 @@ pub(super) struct Router {
     routing: Routing,
     #[command(flatten)]
     metrics: Metrics,
+    #[command(flatten)]
+    traces: Traces,
 }
 
 #[derive(Args)]
@@ -119,6 +121,7 @@ impl Routing {
 
 impl Router {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
+        self.traces.apply();
         let router = router::Router::new(self.routing.options(self.certificates.secure(self.executor)?)?)?;
         let listeners = self.routing.listen()?;
         router.register_metrics(&mut self.metrics.serve()?.write());

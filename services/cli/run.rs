@@ -1,12 +1,6 @@
 //! `tapline run`: runs a router and an executor in one process. They talk over gRPC, as they do on a cluster.
 
-use std::{
-    collections::BTreeSet,
-    fmt::Write as _,
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, fmt::Write as _, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use clap::Args;
@@ -14,15 +8,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     executor::SharedFlags,
-    flags::Metrics,
+    flags::{Metrics, address, boolean},
     project::{Project, find_function, keep_versions},
     router::Routing,
+    ui,
 };
 use crate::{
     executor::backend::process::DebugSettings,
+    net::{self, reachable},
     router::{Causes, RouteSummary, Router},
     supervisor,
     telemetry::logs,
+    ui::Form,
 };
 
 const MAX_PRINTED_URLS: usize = 40;
@@ -40,6 +37,12 @@ pub(super) struct Run {
     #[arg(long, env = "TAPLINE_DEBUG_PORT", value_name = "PORT", requires = "debug")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     debug_port: Option<u16>,
+    /// Where to serve the web page [default: 127.0.0.1:8880, or a free port if that is taken; nowhere with --tls]
+    #[arg(long, env = "TAPLINE_UI", value_name = "ADDRESS", value_parser = address)]
+    ui: Option<SocketAddr>,
+    /// Serve no web page
+    #[arg(long, env = "TAPLINE_NO_UI", value_parser = boolean, conflicts_with = "ui")]
+    no_ui: bool,
     #[command(flatten)]
     routing: Routing,
     #[command(flatten)]
@@ -50,6 +53,7 @@ pub(super) struct Run {
 
 impl Run {
     pub async fn serve(self, stop: CancellationToken) -> anyhow::Result<()> {
+        self.shared.traces.apply();
         let mut project = Project::open(&self.dir, &self.shared.runtimes, &self.shared.state)?;
         project.settings.shows_errors = true;
         if let Some(name) = &self.debug {
@@ -73,13 +77,15 @@ impl Run {
             Some(listener) => format!("http://{}", reachable(listener.local_addr()?)),
             None => public.clone(),
         };
+        let form = Form::new(router.clone(), public.clone(), internal.clone())?;
+        let page = self.serve_page(grpc.local_addr()?, form)?;
         project.settings.variables.0.insert("FISSION_ROUTER_URL".into(), public.clone());
         let store = self.shared.store.for_project(project.database.clone())?;
         let (backend, catalog, versions) = project.start()?;
         let executor = self.shared.executor(backend, store);
         executor.register_metrics(&mut registry.write());
         if !logs::is_json() {
-            supervisor::spawn("URL list", print_urls(router.clone(), public, internal));
+            supervisor::spawn("URL list", print_urls(router.clone(), public, internal, page));
         }
         let result = tokio::select! {
             result = executor.serve(grpc, catalog) => result,
@@ -89,19 +95,34 @@ impl Run {
         executor.shutdown().await;
         result
     }
-}
 
-fn reachable(address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
+    /// Returns the page's address, if there is a page.
+    fn serve_page(&self, grpc: SocketAddr, form: Form) -> anyhow::Result<Option<SocketAddr>> {
+        let listener = match self.ui {
+            Some(address) => {
+                ui::check_address(address, grpc, &self.shared.certificates)?;
+                net::listen("ui", "--ui", address)?
+            }
+            None if self.no_ui || self.shared.certificates.tls.is_some() => return Ok(None),
+            None => ui::listen_on_usual_port()?,
+        };
+        let address = listener.local_addr()?;
+        // The form would let whoever reaches the page reach the router too.
+        ui::spawn_for_executor(listener, grpc, address.ip().is_loopback().then_some(form))?;
+        Ok(Some(reachable(address)))
+    }
 }
 
 /// Prints every URL once the router has its routes, and from then on each new one.
-async fn print_urls(router: Arc<Router>, public: String, internal: String) {
+async fn print_urls(router: Arc<Router>, public: String, internal: String, page: Option<SocketAddr>) {
     let mut known = BTreeSet::from_iter(router.summaries().await);
     if known.is_empty() {
         logs::print("\nThere is no function yet. Save one in the spec folder, and it is served at once.\n\n");
     } else {
         logs::print(&urls("Ready. Try:", &public, &internal, &Vec::from_iter(&known)));
+    }
+    if let Some(page) = page {
+        logs::print(&format!("See requests, pods and logs at http://{page}\n\n"));
     }
     loop {
         router.routes_changed().await;

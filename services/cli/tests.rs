@@ -26,31 +26,37 @@ SIGTERM or Ctrl-C lets requests in flight finish, and a second one stops at once
 fn reference() -> String {
     let tapline = Cli::command();
     let mut listed = HashMap::new();
-    let mut page = INTRODUCTION.to_owned() + &flag_table(&tapline, &mut listed);
+    let mut page = INTRODUCTION.to_owned() + &flag_table(&tapline, "tapline", &mut listed);
     for command in tapline.get_subcommands().filter(|command| !command.is_hide_set()) {
-        page += &format!("\n## tapline {}\n\n{}.\n", command.get_name(), command.get_about().unwrap());
-        page += &flag_table(command, &mut listed);
+        let name = command.get_name();
+        page += &format!("\n## tapline {name}\n\n{}.\n", command.get_about().unwrap());
+        page += &flag_table(command, name, &mut listed);
+        for inner in command.get_subcommands() {
+            page += &format!("\n### tapline {name} {}\n\n{}.\n", inner.get_name(), inner.get_about().unwrap());
+            page += &flag_table(inner, name, &mut listed);
+        }
     }
     page.replace(env!("CARGO_PKG_VERSION"), "VERSION")
 }
 
 /// `listed` maps each row that the page already has to its command. A flag that is the same here is only named.
-fn flag_table<'a>(command: &'a Command, listed: &mut HashMap<String, &'a str>) -> String {
+fn flag_table<'a>(command: &Command, section: &'a str, listed: &mut HashMap<String, &'a str>) -> String {
     let mut rows = String::new();
     let mut shared: Vec<(&str, Vec<String>)> = Vec::new();
     for flag in command.get_arguments() {
         let row = row(flag);
-        if let Some((&owner, name)) = listed.get(&row).zip(flag.get_long()) {
+        if let Some((&owner, name)) = listed.get(&row).filter(|it| **it != section).zip(flag.get_long()) {
             match shared.iter_mut().find(|(other, _)| *other == owner) {
                 Some((_, names)) => names.push(format!("`--{name}`")),
                 None => shared.push((owner, vec![format!("`--{name}`")])),
             }
         } else {
             rows += &row;
-            listed.insert(row, command.get_name());
+            listed.insert(row, section);
         }
     }
-    let mut text = format!("\n| Flag | Variable | Default | Meaning |\n|---|---|---|---|\n{rows}");
+    let heading = if rows.is_empty() { "" } else { "\n| Flag | Variable | Default | Meaning |\n|---|---|---|---|\n" };
+    let mut text = format!("{heading}{rows}");
     for (owner, names) in shared {
         text += &format!("\nIt also takes {}, as [`tapline {owner}`](#tapline-{owner}) does.\n", names.join(", "));
     }

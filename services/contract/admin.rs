@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::SystemTime};
 
-use super::{Event, EventKind, FunctionMeta, Key, PolicyInfo, Reason, TraceId};
+use super::{Event, EventKind, FunctionMeta, Key, PolicyInfo, Reason, TraceId, TrafficSummary, meta::split_name};
 
 /// A function's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,7 @@ pub struct FunctionInfo {
     pub policy: Option<PolicyInfo>,
     /// Its aliases, in order of name. A version has none.
     pub aliases: Vec<AliasInfo>,
+    pub(crate) traffic: Option<TrafficSummary>,
 }
 
 /// An alias's state.
@@ -187,13 +188,15 @@ impl Filter {
     }
 
     pub(crate) fn matches(&self, function: &Key) -> bool {
-        let matches_as = |name| self.matches_names(Some((function.namespace.as_str(), name)));
-        match function.name.split() {
-            (name, None) => matches_as(name),
+        self.matches_qualified(function.namespace.as_str(), function.name.as_str())
+    }
+
+    pub(crate) fn matches_qualified(&self, namespace: &str, name: &str) -> bool {
+        let matches_as = |name| self.matches_names(Some((namespace, name)));
+        match split_name(name) {
+            (function, None) => matches_as(function),
             // A client that knows nothing of versions would take their rows for the live function's.
-            (name, Some(_)) => {
-                (self.versions && matches_as(name)) || (self.name.is_some() && matches_as(function.name.as_str()))
-            }
+            (function, Some(_)) => (self.versions && matches_as(function)) || (self.name.is_some() && matches_as(name)),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Key, LeaseNumber, PodName, RouterId, ServingPods, Session, TermId, TraceId};
+use super::{FunctionTraffic, Key, LeaseNumber, PodName, RouterId, ServingPods, Session, TermId, TraceId};
 
 /// The most unsent messages at either end. One more ends the session, and the next hello resynchronizes both sides.
 pub(crate) const MAX_CONTROL_BACKLOG: usize = 200_000;
@@ -33,6 +33,7 @@ pub(crate) enum FromRouter {
     PodFault { number: LeaseNumber, fault: Fault },
     Released { number: LeaseNumber, idle: Duration },
     RoutersRemembered { serial: u64 },
+    Traffic(Vec<FunctionTraffic>),
     Goodbye,
 }
 

@@ -66,6 +66,21 @@ pub enum EventKind {
     Other,
 }
 
+impl EventKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::StartFailed => "start_failed",
+            Self::Adopted => "adopted",
+            Self::Retired => "retired",
+            Self::Repaired => "repaired",
+            Self::RouterConnected => "router_connected",
+            Self::RouterDisconnected => "router_disconnected",
+            Self::Other => "other",
+        }
+    }
+}
+
 impl Event {
     /// Makes an event whose serial is still 0. The executor assigns one when it records the event.
     pub(crate) fn new(kind: EventKind, reason: Reason) -> Self {

@@ -1,6 +1,6 @@
 //! The messages of a `Lease` stream.
 
-use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
+use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc, time::Duration};
 
 use super::{Error, FunctionMeta, PodName, Revision, RouterId, StickyAcquire, TraceParent, Uid};
 
@@ -87,6 +87,15 @@ pub(crate) struct Grant {
     /// The lease is on a replica, and carries any number of requests at once.
     pub shared: bool,
     pub cold_start: bool,
+    /// Set if the pod became ready while the acquire waited.
+    pub start: Option<PodStart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PodStart {
+    pub time: Duration,
+    /// The code of the reason for which the pod was started.
+    pub reason: String,
 }
 
 /// A message from the executor on a lease's stream.

@@ -121,11 +121,15 @@ impl fmt::Display for Generation {
 /// Joins a function's name to that of one of its versions or aliases. No object's own name can contain it.
 const QUALIFIER_MARK: char = ':';
 
+pub(super) fn split_name(name: &str) -> (&str, Option<&str>) {
+    let parts = name.split_once(QUALIFIER_MARK).filter(|(name, rest)| !name.is_empty() && !rest.is_empty());
+    parts.map_or((name, None), |(name, qualifier)| (name, Some(qualifier)))
+}
+
 impl Name {
     /// Takes `hello:prod` apart. The second part is `None` for a plain name.
     pub(crate) fn split(&self) -> (&str, Option<&str>) {
-        let parts = self.0.split_once(QUALIFIER_MARK).filter(|(name, rest)| !name.is_empty() && !rest.is_empty());
-        parts.map_or((self.as_str(), None), |(name, qualifier)| (name, Some(qualifier)))
+        split_name(self.as_str())
     }
 
     /// The name of this function's version or alias.
@@ -156,6 +160,11 @@ impl Key {
     /// The name of the version or alias, if this is the key of one.
     pub fn qualifier(&self) -> Option<&str> {
         self.name.split().1
+    }
+
+    /// Whether `other` is this key, or that of a version or an alias of this function.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && (self.name == other.name || self.name.as_str() == other.name.split().0)
     }
 
     /// The key of the Function itself.

@@ -252,3 +252,13 @@ pub(crate) struct TimerResult {
     pub status: Option<u32>,
     pub reason: Option<String>,
 }
+
+impl fmt::Display for TimerResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.status {
+            Some(status) => write!(f, "{status}")?,
+            None => f.write_str("no answer")?,
+        }
+        self.reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
+    }
+}

@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, ensure};
 use http::Request as HttpRequest;
 use kube::{
-    Client, Config,
+    Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
-    config::KubeConfigOptions,
     core::{Request, request::Error as RequestError},
 };
 use serde_json::Value;
@@ -19,6 +18,7 @@ use super::{
 use crate::kubernetes::{
     ApiError,
     api::{self, FIELD_MANAGER, NOT_FOUND},
+    config_of,
 };
 
 /// How many calls are made at once, where their order does not matter.
@@ -40,12 +40,7 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Without a `context` it is the kubeconfig's current one, and without a `namespace` the context's.
     pub async fn connect(context: Option<String>, namespace: Option<String>) -> anyhow::Result<Self> {
-        let config = match context {
-            Some(_) => Config::from_kubeconfig(&KubeConfigOptions { context, ..KubeConfigOptions::default() })
-                .await
-                .context("cannot use --context")?,
-            None => Config::infer().await.context("cannot find a cluster (set KUBECONFIG)")?,
-        };
+        let config = config_of(context).await?;
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
         let client = Client::try_from(config).context("cannot use the kubeconfig")?;

@@ -1,4 +1,4 @@
-//! Implements the `tapline.v1.Admin` service: listings, events, warming a function and draining a pod.
+//! Implements the `tapline.v1.Admin` service: listings, events, traffic, logs, warming a function and draining a pod.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -11,9 +11,12 @@ use super::{
     ledger::{Clock, Ledger, RetireReason},
     stopping,
 };
-use crate::contract::{
-    Error, Event, Filter, FunctionInfo, Key, LeaseInfo, Page, PodInfo, PodName, PodState, Query, Revision, WaiterInfo,
-    server::AdminApi,
+use crate::{
+    contract::{
+        Error, Event, Filter, FunctionInfo, HistoryEntry, Key, LeaseInfo, LogBatch, LogQuery, Namespace, Page, PodInfo,
+        PodName, PodState, PodTime, Query, RecentTraffic, Revision, WaiterInfo, server::AdminApi,
+    },
+    telemetry::traces::Component,
 };
 
 const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -27,6 +30,11 @@ impl AdminApi for Executor {
         }
         for info in &mut page.rows {
             info.aliases = state.versions.alias_infos(info.meta.key());
+        }
+        drop(state);
+        let now = SystemTime::now();
+        for info in &mut page.rows {
+            info.traffic = self.driver.traffic.lock().summary(now, info.meta.key());
         }
         page
     }
@@ -49,6 +57,28 @@ impl AdminApi for Executor {
 
     fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>> {
         self.driver.state.lock().events.watch(filter).take_until(self.driver.term_over()).boxed()
+    }
+
+    fn costs(&self) -> Vec<(Namespace, PodTime)> {
+        self.driver.traffic.lock().costs(SystemTime::now())
+    }
+
+    fn history(&self, query: &Query<u64>, since: Option<SystemTime>) -> Page<HistoryEntry, u64> {
+        self.driver.state.lock().history.page(query, since)
+    }
+
+    async fn traffic(&self, function: Key) -> Result<RecentTraffic, Error> {
+        self.driver.config(&function)?;
+        self.refresh_usage().await;
+        Ok(RecentTraffic {
+            trace_url: self.trace_url.as_deref().map(str::to_owned),
+            exports_traces: Component::Executor.reaches_collector(),
+            ..self.driver.traffic.lock().recent(&function)
+        })
+    }
+
+    async fn logs(&self, query: LogQuery) -> Result<BoxStream<'static, LogBatch>, Error> {
+        self.read_logs(query).await
     }
 
     async fn warm(&self, function: Key, pods: u32, asker: String) -> Result<FunctionInfo, Error> {
@@ -113,7 +143,15 @@ impl Executor {
     }
 
     /// Only a router knows whether its leases are busy, and its last heartbeat may be a second old.
-    async fn refresh_usage(&self) {
+    ///
+    /// Each answer covers all of a router's functions, so callers that come while one is awaited share the next.
+    pub(super) async fn refresh_usage(&self) {
+        let called = Instant::now();
+        let mut last_asked = self.usage_asked.lock().await;
+        if last_asked.is_some_and(|asked| asked > called) {
+            return;
+        }
+        let asked = Instant::now();
         let serial = self.driver.state.lock().request_usage();
         let all_answered = async {
             loop {
@@ -125,5 +163,6 @@ impl Executor {
             }
         };
         let _ = timeout(USAGE_TIMEOUT, all_answered).await;
+        *last_asked = Some(asked);
     }
 }

@@ -38,6 +38,7 @@ impl ExecutorApi for Executor {
             let id = guard.id.insert(state.ledger.acquire(now, acquire, peer)?);
             state.lease_streams.insert(id.clone(), sender);
             if let Some(trace) = trace.take() {
+                trace.queued(|| state.ledger.queue_place(id));
                 state.traces.insert(id, trace);
             }
             Ok::<_, Error>(())
@@ -70,7 +71,7 @@ impl ExecutorApi for Executor {
             self.driver.run_commands(state);
             let stream = ControlStream { session: session.clone(), messages: sender, usage_serial: state.usage_serial };
             state.control_streams.insert(session.router.clone(), stream);
-            state.events.record(session_event(EventKind::RouterConnected, &session));
+            self.driver.record(state, session_event(EventKind::RouterConnected, &session));
             state.ledger.hello(now, hello)
         })?;
         let guard = Box::new(ControlStreamGuard { driver: self.driver.clone(), session: session.clone() });
@@ -125,6 +126,9 @@ struct ControlStreamGuard {
 
 impl SessionGuard for ControlStreamGuard {
     fn on_message(&mut self, message: FromRouter) {
+        if let FromRouter::Traffic(reports) = message {
+            return self.driver.add_traffic(&self.session.router, reports);
+        }
         self.driver.update(|state, now| {
             if let FromRouter::Usage { reply_to: Some(serial), .. } = message
                 && let Some(stream) = state.control_streams.get_mut(&self.session.router)
@@ -142,7 +146,7 @@ impl Drop for ControlStreamGuard {
     fn drop(&mut self) {
         info!(router = %self.session.router, "a router disconnected");
         self.driver.update(|state, now| {
-            state.events.record(session_event(EventKind::RouterDisconnected, &self.session));
+            self.driver.record(state, session_event(EventKind::RouterDisconnected, &self.session));
             state.ledger.control_stream_ended(now, &self.session);
         });
     }

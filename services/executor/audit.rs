@@ -69,7 +69,7 @@ impl Driver {
             }
         };
         warn!(%function, %pod, reason, "repairing a difference between the ledger and the real pods");
-        state.events.record(Event::new(EventKind::Repaired, Reason::new(kind, reason)).of(function, Some(pod)));
+        self.record(state, Event::new(EventKind::Repaired, Reason::new(kind, reason)).of(function, Some(pod)));
         self.repairs.of(kind).inc();
     }
 }

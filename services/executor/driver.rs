@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures_util::future::BoxFuture;
@@ -19,11 +19,13 @@ use super::{
     counters::{FunctionCounters, LabelledCounter},
     election::Term,
     events::EventLog,
+    history::History,
     ledger::{Command, Ledger, StartId},
     policy::PolicyDefaults,
     route_watch::RouteWatchers,
     stopping,
     trace::AcquireTraces,
+    traffic::Traffic,
     versions::Versions,
 };
 use crate::{
@@ -43,6 +45,8 @@ pub(super) struct Driver {
     pub backend: Arc<dyn Backend>,
     /// Never held across an await, or a call that can block.
     pub state: Mutex<State>,
+    /// It has a lock of its own, so that reports and listings do not hold up leases. Take `state` first, if both.
+    pub traffic: Mutex<Traffic>,
     /// This executor's term as leader, or `None` where there is no election.
     pub term: Option<Term>,
     pub term_id: TermId,
@@ -64,6 +68,7 @@ pub(super) struct State {
     pub ledger: Ledger,
     pub route_watchers: RouteWatchers,
     pub events: EventLog,
+    pub history: History,
     pub functions: HashMap<Key, FunctionEntry>,
     pub versions: Versions,
     pub policy_defaults: PolicyDefaults,
@@ -127,6 +132,7 @@ impl Driver {
             ledger: Ledger::new(now),
             route_watchers: RouteWatchers::default(),
             events: EventLog::default(),
+            history: History::new(SystemTime::now()),
             functions: HashMap::new(),
             versions: Versions::default(),
             policy_defaults: PolicyDefaults::default(),
@@ -145,6 +151,7 @@ impl Driver {
         Arc::new(Self {
             backend,
             state: Mutex::new(state),
+            traffic: Mutex::new(Traffic::new(SystemTime::now())),
             term,
             term_id: fastrand::u64(..),
             is_ready: watch::Sender::default(),
@@ -215,10 +222,16 @@ impl Driver {
                 } else {
                     info!(%function, %pod, reason = event.reason.text, "retiring a pod");
                 }
-                state.events.record(event);
+                self.record(state, event);
                 self.backend.retire(&pod, grace);
             }
         }
+    }
+
+    pub fn record(&self, state: &mut State, event: Event) {
+        let event = state.events.record(event);
+        self.traffic.lock().count_pod(event);
+        state.history.record_event(event);
     }
 
     /// Dropping the sender ends the stream, and the stream's guard in `api` then tells the ledger.
@@ -252,6 +265,7 @@ impl Driver {
 
     /// Applies a batch of catalog changes, and then sends the new routes to the routers.
     pub async fn apply(self: &Arc<Self>, changes: Vec<Change>) {
+        self.state.lock().history.begin_batch();
         for change in changes {
             // The back end then deletes the replicas of every function that it does not know, so versions come first.
             if matches!(change, Change::UnlistedNamespaces(_)) {
@@ -268,6 +282,7 @@ impl Driver {
 
     fn apply_one(self: &Arc<Self>, state: &mut State, now: Instant, change: Change) {
         match change {
+            Change::Edit(edit) => state.history.record_edit(SystemTime::now(), &edit),
             Change::Environment(environment) => self.backend.set_environment(environment),
             Change::EnvironmentRemoved(key) => self.backend.remove_environment(&key),
             Change::Function(version) if version.config.meta.version().is_some() => state.versions.set_version(version),
@@ -276,6 +291,7 @@ impl Driver {
                 self.set_function(state, now, function);
             }
             Change::FunctionRemoved(key) => {
+                state.history.record_replaced(&key, || state.ledger.active_pods(&key));
                 state.versions.remove_function(&key);
                 state.functions.remove(&key);
                 state.provisioning.remove(&key);
@@ -305,6 +321,9 @@ impl Driver {
         let config = function.config.clone();
         let key = config.meta.key();
         let mut old = state.functions.remove(key);
+        if old.as_ref().is_none_or(|old| old.function.config.revision != config.revision) {
+            state.history.record_replaced(key, || state.ledger.active_pods(key));
+        }
         let counters = old.as_mut().and_then(|old| old.counters.take());
         // A write to the function's status or labels arrives here too, and says nothing about the crash.
         let last_crash =

@@ -26,7 +26,8 @@ impl Default for EventLog {
 }
 
 impl EventLog {
-    pub fn record(&mut self, mut event: Event) {
+    /// Returns the event as it is kept.
+    pub fn record(&mut self, mut event: Event) -> &Event {
         event.serial = self.recent.back().map_or(1, |last| last.serial + 1);
         let keep_end =
             |text: String| text[text.ceil_char_boundary(text.len().saturating_sub(MAX_ERROR_BYTES))..].into();
@@ -37,7 +38,7 @@ impl EventLog {
         if self.live.receiver_count() > 0 {
             let _ = self.live.send(event.clone());
         }
-        self.recent.push_back(event);
+        self.recent.push_back_mut(event)
     }
 
     /// Returns one page, newest first.
@@ -68,7 +69,7 @@ mod tests {
     #[test]
     fn only_the_newest_are_kept_and_pages_go_back_in_time() {
         let mut events = EventLog::default();
-        (0..MAX_EVENTS + 10).for_each(|number| events.record(event(["f", "g"][number % 2])));
+        (0..MAX_EVENTS + 10).for_each(|number| _ = events.record(event(["f", "g"][number % 2])));
         let serials = |after| {
             let page = events.page(&Query { filter: Filter::function("default", "f"), size: 2, after });
             (page.rows.iter().map(|event| event.serial).collect::<Vec<_>>(), page.next)
@@ -81,7 +82,7 @@ mod tests {
     async fn a_slow_watcher_is_told_that_it_missed_some() {
         let mut events = EventLog::default();
         let mut watcher = events.watch(Filter::default());
-        (0..=MAX_LAG).for_each(|_| events.record(event("f")));
+        (0..=MAX_LAG).for_each(|_| _ = events.record(event("f")));
         assert!(watcher.next().await.unwrap().unwrap_err().to_string().contains("behind"));
     }
 }

@@ -40,7 +40,7 @@ impl Driver {
                 let name = pod.name.clone();
                 let endpoint = pod.endpoint.clone();
                 let event = Event::new(EventKind::Adopted, (&StartReason::Adopted).into());
-                state.events.record(event.of(&function, Some(&name)));
+                self.record(state, event.of(&function, Some(&name)));
                 supervisor::spawn("pod watch", self.clone().watch_pod(function.clone(), pod));
                 adopted.push(AdoptedPod { function, name, endpoint, revision, function_timeout });
             }
@@ -52,11 +52,12 @@ impl Driver {
     /// unknown and has no record of them, so the pods get a whole function timeout to finish their requests.
     pub fn retire_unadopted_pods(&self, state: &mut State) {
         let is_listed = |pod: &mut InheritedPod| !state.unlisted_namespaces.contains(&pod.function.namespace);
-        for InheritedPod { pod, function, function_timeout, .. } in state.unadopted_pods.extract_if(.., is_listed) {
+        let listed = Vec::from_iter(state.unadopted_pods.extract_if(.., is_listed));
+        for InheritedPod { pod, function, function_timeout, .. } in listed {
             let reason = RetireReason::Lost("its namespace was read too late to adopt it".to_owned());
             let event = Event::new(EventKind::Retired, (&reason).into()).of(&function, Some(&pod.name));
             info!(%function, pod = %pod.name, reason = event.reason.text, "retiring a pod");
-            state.events.record(event);
+            self.record(state, event);
             self.backend.retire(&pod.name, function_timeout);
         }
     }

@@ -1,14 +1,14 @@
 //! Exports the executor's metrics. They are read from the functions at each scrape, so that the series of a deleted
 //! function disappear with it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use parking_lot::MutexGuard;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder};
 
 use super::{counters::Totals, driver::Driver, ledger::FunctionStats};
 use crate::{
-    contract::Key,
+    contract::{Key, PodTime},
     telemetry::metrics::{Families, FunctionLabels, Histogram},
 };
 
@@ -27,6 +27,7 @@ struct Row {
     function: Key,
     stats: FunctionStats,
     totals: Totals,
+    pod_time: PodTime,
 }
 
 impl Metrics {
@@ -43,7 +44,8 @@ impl Metrics {
                 // An unused function gets no series. One that only has adopted pods has no counters yet.
                 if entry.counters.is_some() || stats.starting_pods + stats.serving_pods + stats.draining_pods > 0 {
                     let totals = entry.counters.as_ref().map(|counters| counters.totals.clone()).unwrap_or_default();
-                    rows.push(Row { function: function.clone(), stats, totals });
+                    let pod_time = self.0.traffic.lock().pod_time(SystemTime::now(), function);
+                    rows.push(Row { function: function.clone(), stats, totals, pod_time });
                 }
             }
             let Some(last) = last.cloned() else { return rows };
@@ -69,6 +71,10 @@ impl Collector for Metrics {
         counter("tapline_pod_limit_refusals", "Acquires refused at a limit on pods.", |it| {
             it.stats.pod_limit_refusals
         })?;
+        counter("tapline_pod_seconds", "How long its pods have had it loaded.", |it| {
+            (it.pod_time.busy + it.pod_time.idle).as_secs()
+        })?;
+        counter("tapline_pod_busy_seconds", "How long its pods have had a request.", |it| it.pod_time.busy.as_secs())?;
         counter("tapline_slot_uses", "Requests that were given a slot.", |it| it.stats.requests)?;
 
         let mut by_reason = |name, help, counts: fn(&Row) -> &BTreeMap<&'static str, u64>| {

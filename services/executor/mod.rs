@@ -5,6 +5,7 @@
 //! - A cold start: `api` receives an acquire, the ledger commands a start, `pod_lifecycle` runs it on the back end and
 //!   reports the pod to the ledger, and the driver sends the resulting grant on the acquire's stream.
 //! - A fail-over: `election` makes this executor the leader, and `failover` adopts the previous leader's pods.
+//! - What operators see: `admin` lists the ledger, the `traffic` that routers report, the `history` and the `logs`.
 //! - An alias that moves: `versions` records it, and `aliases` warms its new versions and then changes its route.
 
 mod admin;
@@ -18,28 +19,39 @@ pub(crate) mod election;
 mod events;
 mod failover;
 pub(crate) mod fission_api;
+mod history;
 pub(crate) mod ledger;
+mod logs;
 mod metrics;
 mod own_pods;
 mod pod_lifecycle;
 pub(crate) mod policy;
 mod provisioning;
 mod queue;
+mod records;
 pub(crate) mod replay;
 mod replicas;
 mod route_watch;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod traffic;
 mod versions;
 mod warming;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use futures_util::StreamExt;
 use prometheus_client::registry::Registry;
-use tokio::sync::mpsc;
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::versions::VersionChanges;
@@ -58,24 +70,43 @@ use crate::{
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const LAST_STORE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Executor {
     driver: Arc<Driver>,
     queue: Queue,
     watchdog: Option<Watchdog>,
+    log_readers: Arc<Semaphore>,
+    /// When the routers were last asked for their usage. It is locked until they have answered.
+    usage_asked: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    trace_url: Option<Arc<str>>,
 }
 
 impl Executor {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        let driver = Driver::new(backend, None);
-        Self { queue: Queue::new(None, driver.clone()), driver, watchdog: None }
+        Self::with_driver(Driver::new(backend, None), None)
     }
 
     /// An elected executor, which stops when its term as leader is over.
     pub fn for_term(backend: Arc<dyn Backend>, term: Term, watchdog: Watchdog) -> Self {
-        let driver = Driver::new(backend, Some(term));
-        Self { queue: Queue::new(None, driver.clone()), driver, watchdog: Some(watchdog) }
+        Self::with_driver(Driver::new(backend, Some(term)), Some(watchdog))
+    }
+
+    fn with_driver(driver: Arc<Driver>, watchdog: Option<Watchdog>) -> Self {
+        let log_readers = Arc::new(Semaphore::new(logs::MAX_READERS));
+        Self {
+            queue: Queue::new(None, driver.clone()),
+            driver,
+            watchdog,
+            log_readers,
+            usage_asked: Arc::default(),
+            trace_url: None,
+        }
+    }
+
+    pub fn with_trace_url(self, url: Option<&str>) -> Self {
+        Self { trace_url: url.map(Into::into), ..self }
     }
 
     /// Must be called before the executor runs.
@@ -116,7 +147,8 @@ impl Executor {
         server: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let driver = &self.driver;
-        let inherited = driver.backend.inherit().await.context("cannot read what an earlier executor left")?;
+        let (inherited, ()) = tokio::join!(driver.backend.inherit(), driver.restore_history());
+        let inherited = inherited.context("cannot read what an earlier executor left")?;
         let stored_routers = inherited.routers.clone();
         // The first batch is the whole catalog. Serving before it would tell routers that every function is gone.
         let functions = catalog.recv().await.context("the catalog could not be read")?;
@@ -140,6 +172,8 @@ impl Executor {
             never = driver.store_routers(stored_routers) => match never {},
             never = driver.audit(audit::INTERVAL) => match never {},
             never = driver.report_crashes() => match never {},
+            never = driver.expire_traffic() => match never {},
+            never = driver.keep_history_stored() => match never {},
             never = self.report_progress() => match never {},
             never = self.follow_term() => match never {},
         }
@@ -191,7 +225,9 @@ impl Executor {
     pub async fn shutdown(&self) {
         self.driver.state.lock().stop();
         self.queue.stop();
-        self.driver.backend.shutdown().await;
+        // If this fails, the next leader still finds the last changes by the times at which they were written.
+        let store_history = timeout(LAST_STORE_TIMEOUT, self.driver.store_history());
+        let _ = tokio::join!(self.driver.backend.shutdown(), store_history);
     }
 }
 

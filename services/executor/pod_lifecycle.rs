@@ -73,7 +73,7 @@ impl Driver {
                 );
                 self.update(|state, now| {
                     state.finish_start(&config, id, None);
-                    state.events.record(event(EventKind::Started, Some(&pod.name)));
+                    self.record(state, event(EventKind::Started, Some(&pod.name)));
                     if let Some(counters) = state.counters(function) {
                         counters.pod_started(&pod.name, &reason, took);
                     }
@@ -88,9 +88,7 @@ impl Driver {
                 state.ledger.start_failed(now, function, id, cause.clone());
                 if state.finish_start(&config, id, Some(cause.clone())) {
                     error!(%function, %resource_version, trace_id = logged_trace, "cannot start a pod: {cause}");
-                    state
-                        .events
-                        .record(Event { error: Some(cause.to_string()), ..event(EventKind::StartFailed, None) });
+                    self.record(state, Event { error: Some(cause.to_string()), ..event(EventKind::StartFailed, None) });
                     self.backend.warn(&config, Warning::from(&cause), &cause.to_string());
                 }
             }),

@@ -82,7 +82,7 @@ impl Driver {
                 counters.pod_started(pod, &StartReason::Scaled, took);
             }
             let event = Event::new(EventKind::Started, (&StartReason::Scaled).into()).of(function, Some(pod));
-            state.events.record(Event { took, ..event });
+            self.record(state, Event { took, ..event });
             true
         });
         if is_new {
@@ -102,7 +102,7 @@ impl Driver {
                 }
                 self.backend.warn(config, Warning::from(&cause), &cause.to_string());
                 let event = Event::new(EventKind::StartFailed, (&StartReason::Scaled).into());
-                state.events.record(Event { error: Some(cause.to_string()), ..event.of(function, None::<&str>) });
+                self.record(state, Event { error: Some(cause.to_string()), ..event.of(function, None::<&str>) });
             }
         });
     }

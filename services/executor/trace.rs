@@ -1,14 +1,17 @@
 //! The executor's spans: those of each acquire, and of the pod starts that it caused.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{
+    collections::HashMap,
+    time::{Instant, SystemTime},
+};
 
 use opentelemetry::KeyValue;
 use tracing::{Span, field, info_span};
 
-use super::ledger::StartReason;
+use super::ledger::{QueuePlace, StartReason};
 use crate::{
     contract::{Acquire, Error, FunctionMeta, LeaseEvent, LeaseId},
-    telemetry::traces::{self, Component, Sampling},
+    telemetry::traces::{self, Component, Sampling, Unsampled},
 };
 
 /// The spans of an acquire that has had no answer yet. Dropping it ends them.
@@ -17,19 +20,54 @@ pub(super) struct AcquireTrace {
     queue: Span,
     server: Span,
     from_router: bool,
+    /// `None` if no request waits for it, as for the one that a router keeps open for the next replica.
+    began: Option<Instant>,
 }
 
 impl AcquireTrace {
     pub fn begin(acquire: &Acquire) -> Self {
         let server = traces::lease_server_span(acquire.trace, &acquire.function);
         let queue = if server.is_disabled() { Span::none() } else { info_span!(parent: &server, "queue") };
-        Self { queue, server, from_router: acquire.router_lease.is_some() }
+        Self {
+            queue,
+            server,
+            from_router: acquire.router_lease.is_some(),
+            began: acquire.trace.map(|_| Instant::now()),
+        }
+    }
+
+    /// Says what the acquire waits for. `place` is called only if the span is recorded.
+    pub fn queued(&self, place: impl FnOnce() -> Option<QueuePlace>) {
+        let attributes = |QueuePlace { position, reason, kind, holders }| {
+            let holders = Vec::from_iter(holders.iter().map(|(holder, slots)| format!("{slots} by {holder}")));
+            let own = [
+                KeyValue::new("tapline.queue.position", position as i64),
+                KeyValue::new("tapline.wait.reason", reason.code),
+                KeyValue::new("tapline.wait.detail", reason.text),
+                KeyValue::new("tapline.slots.holders", holders.join(", ")),
+            ];
+            own.into_iter().chain(traces::limit_attributes(kind))
+        };
+        traces::set(&self.queue, || place().into_iter().flat_map(attributes));
     }
 
     /// Records a refusal. Returns true if the router must be sent [`LeaseEvent::Traced`].
     pub fn refused(&self, error: &Error) -> bool {
         traces::fail(&self.server, error);
-        !traces::is_kept(&self.server) && Component::Executor.may_export_failure() && self.keep()
+        self.export(Unsampled::Failed)
+    }
+
+    /// Returns true if the router must be sent [`LeaseEvent::Traced`].
+    fn export_if_slow(&self) -> bool {
+        self.began.is_some_and(|began| traces::is_slow(began.elapsed())) && self.export(Unsampled::Slow)
+    }
+
+    fn export(&self, why: Unsampled) -> bool {
+        if traces::is_kept(&self.server) || !Component::Executor.may_export(why) {
+            return false;
+        }
+        traces::set(&self.server, || why.attribute());
+        self.keep()
     }
 
     /// Has the spans exported. Returns true if they were not sampled, and a router has the rest of the trace.
@@ -48,7 +86,8 @@ impl AcquireTraces {
     }
 
     pub fn withdraw(&mut self, id: &LeaseId) {
-        self.0.remove(id);
+        // The request may have got one of its router's own slots. If that took long, the router exports it too.
+        self.0.remove(id).as_ref().map(AcquireTrace::export_if_slow);
     }
 
     /// Ends an acquire's spans. Returns true if the router must first be sent [`LeaseEvent::Traced`].
@@ -61,7 +100,7 @@ impl AcquireTraces {
             }),
             _ => {}
         }
-        false
+        trace.export_if_slow()
     }
 
     /// Makes the span of a pod's start, which is always exported. `cause` is the acquire that the pod is started for.

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use kube::{Client, client::Body};
 use tokio::time::timeout;
 use tower::{BoxError, service_fn};
@@ -12,7 +12,7 @@ use tower::{BoxError, service_fn};
 /// The limit for one whole response. Lists come in pages of at most 500 objects.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A client whose requests, other than watches, fail unless they are answered in full within `limit`.
+/// A client whose requests, other than watches and logs, fail unless they are answered in full within `limit`.
 pub(crate) fn with_deadline(client: Client, limit: Duration) -> Client {
     let namespace = client.default_namespace().to_owned();
     let send = service_fn(move |request| send(client.clone(), request, limit));
@@ -20,7 +20,7 @@ pub(crate) fn with_deadline(client: Client, limit: Duration) -> Client {
 }
 
 async fn send(client: Client, request: Request<Body>, limit: Duration) -> Result<Response<Body>, BoxError> {
-    if request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "watch=true") {
+    if is_stream(request.uri()) {
         return Ok(client.send(request).await?);
     }
     let what = format!("{} {}", request.method(), request.uri().path());
@@ -30,6 +30,13 @@ async fn send(client: Client, request: Request<Body>, limit: Duration) -> Result
     };
     let timed_out = |_| format!("no complete answer to {what} within {}", humantime::format_duration(limit));
     timeout(limit, whole_response).await.map_err(timed_out)?
+}
+
+/// Such a response may have no end, so whoever reads it sets the limits.
+fn is_stream(uri: &Uri) -> bool {
+    let segments = Vec::from_iter(uri.path().split('/'));
+    matches!(segments[..], [.., "namespaces", _, "pods", _, "log"])
+        || uri.query().unwrap_or_default().split('&').any(|pair| pair == "watch=true")
 }
 
 #[cfg(test)]
@@ -55,6 +62,15 @@ mod tests {
     const LIMIT: Duration = Duration::from_millis(20);
     const LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
     const ADDED: &str = "{\"type\": \"ADDED\", \"object\": {\"metadata\": {\"resourceVersion\": \"2\"}}}\n";
+
+    #[test]
+    fn a_pods_log_is_a_stream_but_an_object_named_log_is_not() {
+        let paths = ["a/pods/b/log?follow=true", "a/pods/log", "pods/secrets/log"];
+        assert_eq!(
+            paths.map(|path| is_stream(&format!("/api/v1/namespaces/{path}").parse().unwrap())),
+            [true, false, false]
+        );
+    }
 
     #[tokio::test]
     async fn a_watcher_gets_past_unanswered_lists_and_its_watch_is_not_cut() {

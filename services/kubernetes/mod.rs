@@ -13,7 +13,7 @@ mod watch;
 pub(crate) use self::{
     api::ApiError,
     backoff::RetryTimer,
-    client::connect,
+    client::{config_of, connect},
     labels::{Installation, Labels},
     watch::{Definition, WatchEvent, watch, watch_with_list_limit},
 };

@@ -45,6 +45,11 @@ pub(crate) fn listen(name: &str, flag: &str, address: SocketAddr) -> anyhow::Res
     Ok(listener)
 }
 
+/// The address at which this machine reaches a listener.
+pub(crate) fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
+}
+
 fn socket_for(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
     if address.ip() != Ipv6Addr::UNSPECIFIED {
         let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };

@@ -55,7 +55,7 @@ pub(crate) use self::{
     layers::{Account, Causes, ErrorStyle, Login, Signatures},
     listen::Listeners,
     options::{Access, Options},
-    routes::RouteSummary,
+    routes::{RouteSummary, internal_path},
     upstream::Fallback,
 };
 #[cfg(test)]

@@ -109,6 +109,7 @@ pub fn grant(address: SocketAddr) -> Grant {
         once: false,
         shared: false,
         cold_start: false,
+        start: None,
     }
 }
 

@@ -105,3 +105,21 @@ pub fn set_subscriber(subscriber: impl Subscriber + Send + Sync + 'static) -> De
     SECOND.get_or_init(|| Dispatch::new(NoSubscriber::new()));
     tracing::subscriber::set_default(subscriber)
 }
+
+/// A request that had the pod `pod` to itself, and did not wait.
+pub fn ended_request(id: &str, start: std::time::SystemTime, total: Duration) -> crate::contract::RequestInfo {
+    crate::contract::RequestInfo {
+        id: id.to_owned(),
+        start,
+        method: "GET".to_owned(),
+        route: None,
+        status: Some(200),
+        error: None,
+        pod: crate::contract::PodName::new("pod").ok(),
+        has_pod_alone: true,
+        total,
+        wait: Default::default(),
+        trace_id: None,
+        is_trace_exported: false,
+    }
+}

@@ -14,6 +14,7 @@ mod faults;
 mod leases;
 mod manual;
 mod overload;
+mod page;
 mod pods;
 mod queue;
 mod router;

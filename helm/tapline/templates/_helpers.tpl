@@ -232,6 +232,12 @@ secret:
 {{- with .protocol }}
 - {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ quote . }}}
 {{- end }}
+{{- with .slowRequest }}
+- {name: TAPLINE_SLOW_REQUEST, value: {{ quote . }}}
+{{- end }}
+{{- with .url }}
+- {name: TAPLINE_TRACE_URL, value: {{ quote . }}}
+{{- end }}
 {{- if .headers.secretName }}
 - name: OTEL_EXPORTER_OTLP_HEADERS
   valueFrom:

@@ -55,7 +55,7 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch, create, patch, delete]
-# The traceback of a function that does not load.
+# For `tapline logs`, and the traceback of a function that does not load.
 - apiGroups: [""]
   resources: [pods/log]
   verbs: [get]
@@ -93,7 +93,7 @@
   verbs: [get]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ include "tapline.instance" . }}-routers]
+  resourceNames: [{{ include "tapline.instance" . }}-routers, {{ include "tapline.instance" . }}-history]
   verbs: [get, patch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

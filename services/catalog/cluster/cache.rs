@@ -19,6 +19,7 @@ use crate::{
     catalog::{
         Change, Namespaces, Scope,
         objects::{Id, Kind, Object, Version},
+        snapshot::Snapshot,
         store::Store,
     },
     contract::{Key, Namespace, ResourceVersion, Revision},
@@ -33,6 +34,8 @@ struct Entry {
     /// Why the newest version does not parse.
     problem: Option<String>,
     warnings: Vec<String>,
+    /// Of the newest version. `None` for a Secret or a ConfigMap, whose watch has only the metadata.
+    snapshot: Option<Arc<Snapshot>>,
 }
 
 impl Entry {
@@ -120,7 +123,10 @@ impl Cache {
                 Change::TriggerRemoved(key) => (Kind::Trigger, key, false),
                 Change::TimeTrigger(trigger) => (Kind::TimeTrigger, &trigger.key, true),
                 Change::TimeTriggerRemoved(key) => (Kind::TimeTrigger, key, false),
-                Change::Environment(_) | Change::EnvironmentRemoved(_) | Change::UnlistedNamespaces(_) => continue,
+                Change::Edit(_)
+                | Change::Environment(_)
+                | Change::EnvironmentRemoved(_)
+                | Change::UnlistedNamespaces(_) => continue,
             };
             if key.qualifier().is_some() {
                 self.changed_qualified.insert(key.clone(), is_served);
@@ -302,7 +308,7 @@ impl Cache {
         }
     }
 
-    fn put(&mut self, id: &Id, ParsedObject { version, object: parsed, warnings }: ParsedObject) {
+    fn put(&mut self, id: &Id, ParsedObject { version, object: parsed, warnings, written }: ParsedObject) {
         self.has_seen_time_trigger |= id.kind == Kind::TimeTrigger;
         let parsed = parsed.map_err(|error| error.to_string());
         let entries = self.objects.entry(id.key.namespace.clone()).or_default();
@@ -312,12 +318,13 @@ impl Cache {
         let has_new_warnings = before.as_ref().is_none_or(|before| before.warnings != warnings);
         let last_good = before.filter(|before| !matches!(before.object, Object::Undecodable(_)));
         let newest = version.resource_version.clone();
+        let snapshot = written.as_ref().map(|written| written.snapshot.clone());
         let entry = match (parsed, last_good) {
-            (Ok(object), _) => Entry { version, newest, object, problem: None, warnings },
-            (Err(problem), Some(good)) => Entry { newest, problem: Some(problem), warnings, ..good },
+            (Ok(object), _) => Entry { version, newest, object, problem: None, warnings, snapshot },
+            (Err(problem), Some(good)) => Entry { newest, problem: Some(problem), warnings, snapshot, ..good },
             (Err(problem), None) => {
                 let object = Object::Undecodable(problem.clone());
-                Entry { version, newest, object, problem: Some(problem), warnings }
+                Entry { version, newest, object, problem: Some(problem), warnings, snapshot }
             }
         };
         if self.in_store.contains(&id.key.namespace) {
@@ -326,6 +333,9 @@ impl Cache {
             }
             if has_new_problem {
                 entry.log_problem(id);
+            }
+            if let Some(written) = &written {
+                self.store.record_write(id, written, None);
             }
             self.store.upsert_from_cluster(id.clone(), entry.version.clone(), entry.object.clone());
         }
@@ -347,12 +357,15 @@ impl Cache {
         let entries = self.objects.get(namespace);
         if !self.serves(namespace) || entries.is_none() {
             if self.in_store.remove(namespace) {
-                entries.into_iter().flatten().for_each(|(id, _)| self.store.remove(id));
+                entries.into_iter().flatten().for_each(|(id, _)| self.store.stop_serving(id));
             }
         } else if self.in_store.insert(namespace.clone()) {
             for (id, entry) in entries.into_iter().flatten() {
                 entry.log_problem(id);
                 entry.log_warnings(id);
+                if let Some(snapshot) = &entry.snapshot {
+                    self.store.record_first_sight(id, snapshot, None);
+                }
                 self.store.upsert_from_cluster(id.clone(), entry.version.clone(), entry.object.clone());
             }
         }

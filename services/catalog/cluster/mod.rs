@@ -114,7 +114,10 @@ async fn run(
             fission_timer.start().await;
             cache.set_timers_off(fission_timer.timers_off().map(|off| off.to_string()));
         }
-        let batch = publisher.next_batch(&mut cache, |id| Box::pin(source::fetch(client.clone(), id))).await;
+        let mut batch = publisher.next_batch(&mut cache, |id| Box::pin(source::fetch(client.clone(), id))).await;
+        if publisher.unlisted.is_some() {
+            batch.splice(..0, cache.store.take_edits());
+        }
         has_stored_changes = true;
         for change in &batch {
             if let Change::Function(function) = change

@@ -116,10 +116,11 @@ impl Publisher {
         let FetchResult { id, asked, fetched } = answer;
         self.running_ids.remove(&id);
         match fetched {
-            Ok(Some((version, data))) => {
+            Ok(Some((version, data, written))) => {
                 if self.failing.remove(&id) {
                     info!("can read {id} now");
                 }
+                store.record_write(&id, &written, None);
                 store.set_data(id, &asked, version, data);
                 true
             }

@@ -10,6 +10,7 @@ use crate::{
     catalog::{
         Namespaces,
         objects::{Id, Kind, Object, Version},
+        snapshot::Written,
     },
     contract::Namespace,
     kubernetes::{ApiError, api},
@@ -119,7 +120,7 @@ pub(super) async fn list<const METADATA_ONLY: bool>(
 }
 
 /// A Secret or ConfigMap with its data, or `None` if it is gone.
-pub(super) type Fetched = Result<Option<(Version, Object)>, ApiError>;
+pub(super) type Fetched = Result<Option<(Version, Object, Written)>, ApiError>;
 
 /// Reads one Secret or ConfigMap. It lists by name, so that the executor needs no permission to `get`.
 pub(super) async fn fetch(client: Client, id: Id) -> Fetched {
@@ -131,5 +132,5 @@ pub(super) async fn fetch(client: Client, id: Id) -> Fetched {
     let Some(document) = found else { return Ok(None) };
     let version = Version::read(id.kind, &document).map_err(|_| ApiError::Undecodable)?;
     let object = Object::parse(&id, &document).unwrap_or_else(|error| Object::Undecodable(error.to_string()));
-    Ok(Some((version, object)))
+    Ok(Some((version, object, Written::of(id.kind, &document))))
 }

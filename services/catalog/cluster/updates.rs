@@ -13,6 +13,7 @@ use crate::{
         Scope,
         literals::LiteralCache,
         objects::{FAILED_BUILD, Id, Kind, Object, Package, Parsed, Version, unsupported},
+        snapshot::Written,
     },
     contract::Namespace,
     kubernetes::{self, Definition, WatchEvent},
@@ -51,6 +52,8 @@ pub(super) struct ParsedObject {
     pub object: Parsed<Object>,
     /// For example, the fields that Tapline ignores.
     pub warnings: Vec<String>,
+    /// `None` for a Secret or a ConfigMap.
+    pub written: Option<Written>,
 }
 
 impl Observation {
@@ -79,7 +82,8 @@ impl Observation {
         if matches!(object, Ok(Object::Package(Package::Failed(_)))) {
             warnings.push(format!("{FAILED_BUILD}. Its functions stay on their last good archive, if they have one"));
         }
-        Some(Self::Object { id, spec: Some(Box::new(ParsedObject { version, object, warnings })), record })
+        let written = (!source.is_metadata_only()).then(|| Written::of(kind, document));
+        Some(Self::Object { id, spec: Some(Box::new(ParsedObject { version, object, warnings, written })), record })
     }
 
     pub fn with_literal_in(mut self, cache: &Arc<LiteralCache>) -> Self {

@@ -18,6 +18,7 @@ use crate::catalog::{
     Problem, Severity,
     digest::Digest,
     objects::{Field, FieldError, Id, Kind, Object, Package, Parsed, check_route_config, other_features, unsupported},
+    snapshot::Written,
 };
 
 const MAX_DOCUMENTS: usize = 50_000;
@@ -36,6 +37,7 @@ pub(super) struct Declaration {
     /// The digest of the whole document. `spec_digest` covers only its `spec`.
     pub digest: Digest,
     pub spec_digest: Digest,
+    pub written: Written,
 }
 
 impl Declaration {
@@ -44,7 +46,8 @@ impl Declaration {
         let digest = Digest::of(document.to_string());
         let spec_digest = Digest::of(Field::root(document).get("spec")?.value().to_string());
         let source = Package::source_upload(document).filter(|_| id.kind == Kind::Package);
-        Ok(Self { id: id.clone(), file: file.clone(), line, object, source, digest, spec_digest })
+        let written = Written::of(id.kind, document);
+        Ok(Self { id: id.clone(), file: file.clone(), line, object, source, digest, spec_digest, written })
     }
 
     /// A Function's Environment, or the upload that a Package runs from.

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     catalog::{
-        Alias, Change, Function, Problem, Severity,
+        Alias, Archive, Change, Function, Problem, Severity,
         digest::{Digest, Hasher},
         objects::{EnvironmentSpec, Field, Id, Kind, Object},
         store::Store,
@@ -83,10 +83,10 @@ impl SpecFolder {
         Ok(state)
     }
 
-    /// The SQLite file in the state folder. Single files of code each have their own, although they share a project.
-    pub fn database(&self, chosen: Option<&Path>) -> anyhow::Result<PathBuf> {
-        Ok(StateFolder::new(chosen, self.layout.single_file.as_ref().map_or(self.project(), |_| &self.layout.specs))?
-            .database())
+    /// Where asynchronous calls and the history are kept. Single files of code each have their own, although they
+    /// share a project.
+    pub fn state_folder(&self, chosen: Option<&Path>) -> anyhow::Result<StateFolder> {
+        StateFolder::new(chosen, self.layout.single_file.as_ref().map_or(self.project(), |_| &self.layout.specs))
     }
 
     pub(super) fn has_state_changed(&self) -> bool {
@@ -279,9 +279,8 @@ impl SpecFolder {
         for (id, (scanned_for, upload)) in &mut self.uploads {
             let Some(declaration) = self.declared.get(id) else { continue };
             let Object::UploadSpec(spec) = &declaration.object else { continue };
-            if scanned_for.replace(declaration.digest) == Some(declaration.digest)
-                && !changed_paths.affects(&upload.watch_set)
-            {
+            let last_scan = scanned_for.replace(declaration.digest);
+            if last_scan == Some(declaration.digest) && !changed_paths.affects(&upload.watch_set) {
                 continue;
             }
             let outcome = match &self.layout.single_file {
@@ -294,6 +293,10 @@ impl SpecFolder {
                 Err(error) => Digest::of(error.to_string()),
             };
             if let Some(version) = self.versions.write(id, digest, digest) {
+                if last_scan.is_some() {
+                    let archive = outcome.as_ref().ok().map(|content| &content.archive);
+                    self.store.record_changed_files(id, changed_files(archive, changed_paths));
+                }
                 let object = outcome.map_or_else(|error| Object::Undecodable(error.to_string()), Object::Upload);
                 self.store.upsert(id.clone(), version, object);
             }
@@ -301,11 +304,24 @@ impl SpecFolder {
     }
 }
 
+/// The names in the archive of the files that were written, as far as that is known.
+fn changed_files(archive: Option<&Archive>, changed_paths: &ChangedPaths) -> Vec<String> {
+    let names: Vec<&Path> = match archive {
+        Some(Archive::Tree(files)) => {
+            files.iter().filter(|(_, path)| changed_paths.contains(path)).map(|(name, _)| name.as_path()).collect()
+        }
+        Some(Archive::File(path)) => path.file_name().map(Path::new).into_iter().collect(),
+        _ => Vec::new(),
+    };
+    names.iter().map(|name| name.display().to_string()).collect()
+}
+
 /// An upload is left out, since the store gets what it matches on disk instead.
 fn write_object(versions: &mut Versions, store: &mut Store, declaration: &Declaration) {
     if declaration.id.kind != Kind::Upload
         && let Some(version) = versions.write(&declaration.id, declaration.digest, declaration.spec_digest)
     {
+        store.record_write(&declaration.id, &declaration.written, Some(declaration.file.display().to_string()));
         store.upsert(declaration.id.clone(), version, declaration.object.clone());
     }
 }

@@ -41,7 +41,9 @@ fn run(mut folder: SpecFolder, batches: &mpsc::Sender<Vec<Change>>) {
                 break;
             }
         }
-        let changes = folder.store.take_changes();
+        let mut changes = folder.store.take_changes();
+        // What the folder holds at the start is no news.
+        changes.splice(..0, folder.store.take_edits().into_iter().filter(|_| !is_first));
         // The first time, problems are logged before "Ready" is printed. Later, changes are sent first, for speed.
         if is_first {
             log.report(folder.problems());

@@ -31,6 +31,7 @@ use crate::{
 pub(super) const STATE_SUBFOLDER: &str = ".tapline";
 const INDEX: &str = "versions.json";
 const DATABASE: &str = "queue/queue.db";
+const HISTORY: &str = "history.zst";
 const PACKAGES: &str = "packages";
 const FORMAT: u32 = 1;
 
@@ -100,8 +101,12 @@ impl StateFolder {
         self.0.join(INDEX)
     }
 
-    pub(super) fn database(&self) -> PathBuf {
+    pub fn database(&self) -> PathBuf {
         self.0.join(DATABASE)
+    }
+
+    pub fn history_file(&self) -> PathBuf {
+        self.0.join(HISTORY)
     }
 
     /// It changes with every write. `None` while there has been none.

@@ -95,6 +95,7 @@ impl Store {
         for id in mem::take(&mut self.maybe_unused) {
             if self.index.readers(&id).next().is_none() && self.fetched.remove(&id).is_some() {
                 self.outdated.remove(&id);
+                self.forget_fields(&id);
                 if let Some((_, object)) = self.objects.get_mut(&id) {
                     *object = Object::Unfetched;
                 }

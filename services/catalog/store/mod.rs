@@ -5,6 +5,7 @@
 
 mod cluster;
 mod data;
+mod edits;
 mod index;
 mod resolve;
 #[cfg(test)]
@@ -18,7 +19,7 @@ use std::{
     sync::Arc,
 };
 
-use self::{cluster::LastGood, index::ReverseIndex, resolve::Resolver};
+use self::{cluster::LastGood, edits::Edits, index::ReverseIndex, resolve::Resolver};
 use super::{
     Alias, Change, Environment, Function, Severity, TimeTrigger, Variables,
     objects::{FunctionSpec, Id, Kind, Object, Version},
@@ -54,6 +55,7 @@ pub(super) struct Store {
     maybe_unused: BTreeSet<Id>,
     objects: HashMap<Id, (Version, Object)>,
     edited: BTreeSet<Id>,
+    edits: Edits,
     index: ReverseIndex,
     /// The last spec and archive with which each function could load.
     last_good: HashMap<Key, LastGood>,
@@ -80,6 +82,7 @@ impl Store {
 
     pub fn set_project_variables(&mut self, variables: Variables) {
         if variables != self.project_variables {
+            self.record_project_variables(&variables);
             self.project_variables = variables;
             self.edited.extend(self.objects.keys().filter(|id| id.kind == Kind::Environment).cloned());
         }
@@ -91,6 +94,7 @@ impl Store {
     }
 
     pub fn remove(&mut self, id: &Id) {
+        self.record_deletion(id);
         if self.objects.remove(id).is_some() {
             self.edited.insert(id.clone());
         }
@@ -102,7 +106,8 @@ impl Store {
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.edited.extend(self.incomplete_functions.iter().map(|key| Kind::Function.id(key)));
         self.index_edited_versions();
-        let stale = self.take_stale();
+        let edited = mem::take(&mut self.edited);
+        let stale = self.with_dependents(edited);
         let keys = |kind| stale.iter().filter(move |id| id.kind == kind).map(|id| &id.key);
         let mut changes = Vec::new();
         changes.extend(keys(Kind::Environment).filter_map(|key| self.refresh_environment(key)));
@@ -117,14 +122,13 @@ impl Store {
         changes
     }
 
-    /// The edited objects, and all that depend on them however indirectly.
-    fn take_stale(&mut self) -> BTreeSet<Id> {
-        let mut stale = mem::take(&mut self.edited);
-        let mut unvisited: Vec<Id> = stale.iter().cloned().collect();
+    /// Adds all that depend on the objects however indirectly.
+    fn with_dependents(&self, mut ids: BTreeSet<Id>) -> BTreeSet<Id> {
+        let mut unvisited: Vec<Id> = ids.iter().cloned().collect();
         while let Some(id) = unvisited.pop() {
-            unvisited.extend(self.index.readers(&id).filter(|&reader| stale.insert(reader.clone())).cloned());
+            unvisited.extend(self.index.readers(&id).filter(|&reader| ids.insert(reader.clone())).cloned());
         }
-        stale
+        ids
     }
 
     fn refresh_environment(&mut self, key: &Key) -> Option<Change> {

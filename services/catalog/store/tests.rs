@@ -27,6 +27,7 @@ fn apply(store: &mut Store, documents: &[String]) -> Vec<String> {
         Change::FunctionRemoved(key) => format!("-function {}", key.name),
         Change::TriggerRemoved(key) => format!("-trigger {}", key.name),
         Change::TimeTrigger(trigger) => format!("+timer {}", trigger.key.name),
+        Change::Edit(edit) => format!("edit of {}", edit.object.name),
         Change::TimeTriggerRemoved(key) => format!("-timer {}", key.name),
         Change::UnlistedNamespaces(namespaces) => format!("unread {namespaces:?}"),
     };

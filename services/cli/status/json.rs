@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     policy, queue,
-    report::{Function, Report, event_kind, lease_state, pod_state},
+    report::{Function, Report, lease_state, pod_state},
+    traffic,
 };
 use crate::{
     cli::output::{json_document, json_line, rfc3339 as time},
@@ -27,6 +28,7 @@ pub(super) fn line(report: &anyhow::Result<Report>) -> String {
 fn value(report: &Report) -> Value {
     let functions: Value = report.functions.iter().map(|it| function(it, report.is_detailed)).collect();
     let mut value = json!({"time": time(report.time), "functions": functions});
+    value["namespaces"] = report.costs.iter().map(traffic::cost_json).collect();
     queue::add_json(&mut value, &report.queue);
     value
 }
@@ -49,6 +51,7 @@ fn function(function: &Function, is_detailed: bool) -> Value {
         "coldStarts": info.cold_starts,
         "reuse": function.reuse(),
         "lastError": info.last_error,
+        "traffic": info.traffic.as_ref().map(traffic::summary_json),
         "policy": info.policy.as_ref().map(policy::json),
     });
     if let Some(version) = info.meta.version() {
@@ -62,6 +65,7 @@ fn function(function: &Function, is_detailed: bool) -> Value {
         value["pods"] = function.pods.iter().map(pod).collect();
         value["leases"] = function.leases.iter().map(lease).collect();
         value["waiters"] = function.waiters.iter().map(waiter).collect();
+        value["errors"] = traffic::errors_json(function);
         value["events"] = function.events.iter().map(event).collect();
     }
     value
@@ -116,11 +120,11 @@ fn waiter(waiter: &WaiterInfo) -> Value {
     })
 }
 
-fn event(event: &Event) -> Value {
+pub(in crate::cli) fn event(event: &Event) -> Value {
     json!({
         "serial": event.serial,
         "time": time(event.time),
-        "kind": event_kind(event.kind),
+        "kind": event.kind.name(),
         "pod": event.pod,
         "reason": reason(&event.reason),
         "error": event.error,

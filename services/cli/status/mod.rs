@@ -5,6 +5,7 @@ mod policy;
 mod queue;
 mod report;
 mod text;
+mod traffic;
 
 use std::{
     io::{IsTerminal, stdout},
@@ -15,9 +16,10 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use tokio::time::{sleep, timeout};
 
+pub(super) use self::json::event as event_json;
 use self::report::Report;
 use super::{
-    connect::Connect,
+    connect::{Connect, Target},
     flags::{boolean, function},
     process::print,
 };
@@ -32,7 +34,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(Args)]
 pub(super) struct Status {
-    /// Show this function's pods, holders, waiters and recent events; NAME:VERSION shows only that version
+    /// Show this function's pods, holders, waiters, last errors and recent events; NAME:VERSION shows only that version
     #[arg(value_name = "[NAMESPACE/]NAME", value_parser = function)]
     function: Option<Filter>,
     /// Refresh every second until Ctrl-C, even after an error
@@ -47,18 +49,18 @@ pub(super) struct Status {
 
 impl Status {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let url = self.connect.url()?;
+        let Target { url, name, .. } = self.connect.find().await?;
         let mut connection = None;
         loop {
             let report = timeout(FETCH_TIMEOUT, self.fetch(&url, &mut connection)).await;
             let report =
-                report.unwrap_or_else(|_| Err(anyhow!("the executor at {url} did not answer in {FETCH_TIMEOUT:?}")));
+                report.unwrap_or_else(|_| Err(anyhow!("the executor at {name} did not answer in {FETCH_TIMEOUT:?}")));
             let report = report.map_err(|error| anyhow!(sanitize(&error.to_string())));
             if !self.watch {
                 let report = report?;
                 return print(if self.json { json::document(&report) } else { text::page(&report) }).map(drop);
             }
-            if !print(self.frame(&url, report))? {
+            if !print(self.frame(&name, report))? {
                 return Ok(());
             }
             sleep(WATCH_INTERVAL).await;
@@ -81,12 +83,12 @@ impl Status {
         Ok(report)
     }
 
-    fn frame(&self, url: &ExecutorUrl, report: anyhow::Result<Report>) -> String {
+    fn frame(&self, executor: &str, report: anyhow::Result<Report>) -> String {
         if self.json {
             return json::line(&report);
         }
         let body = report.map_or_else(|error| format!("error: {error}; trying again\n"), |report| text::page(&report));
         let (before, after) = if stdout().is_terminal() { (CLEAR_SCREEN, "") } else { ("", "\n") };
-        format!("{before}{url} at {}\n\n{body}{after}", humantime::format_rfc3339_seconds(SystemTime::now()))
+        format!("{before}{executor} at {}\n\n{body}{after}", humantime::format_rfc3339_seconds(SystemTime::now()))
     }
 }

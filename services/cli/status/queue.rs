@@ -34,10 +34,7 @@ pub(super) fn text(status: &QueueStatus, now: SystemTime) -> String {
         ]
     };
     let timer = |timer: &TimerInfo| {
-        let last = timer
-            .last
-            .as_ref()
-            .map(|last| format!("{}, {} ago", outcome(last), age(now, system_time(last.finished_at))));
+        let last = timer.last.as_ref().map(|last| format!("{last}, {} ago", age(now, system_time(last.finished_at))));
         [timer.key.to_string(), timer.cron.clone(), or_dash(last), next_firing(timer, now)]
     };
     let store = match &status.store {
@@ -61,11 +58,6 @@ pub(super) fn text(status: &QueueStatus, now: SystemTime) -> String {
 
 fn system_time(time: Timestamp) -> SystemTime {
     SystemTime::UNIX_EPOCH + time.as_duration().unsigned_abs()
-}
-
-fn outcome(last: &TimerResult) -> String {
-    let status = last.status.map_or_else(|| "no answer".to_owned(), |status| status.to_string());
-    last.reason.as_ref().map_or_else(|| status.clone(), |reason| format!("{status} ({reason})"))
 }
 
 fn next_firing(timer: &TimerInfo, now: SystemTime) -> String {

@@ -6,12 +6,13 @@ use super::queue;
 use crate::{
     catalog::sequence_of,
     contract::{
-        Client, Error, Event, EventKind, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, PodInfo, PodState,
-        QueueStatus, WaiterInfo,
+        Client, Error, Event, Filter, FunctionInfo, Key, LeaseInfo, LeaseState, Namespace, PodInfo, PodState, PodTime,
+        QueueStatus, RecentTraffic, RequestInfo, TraceId, WaiterInfo,
     },
 };
 
 const RECENT_EVENTS: u32 = 20;
+const LAST_ERRORS: usize = 10;
 
 pub(super) struct Report {
     pub time: SystemTime,
@@ -19,6 +20,8 @@ pub(super) struct Report {
     pub is_detailed: bool,
     pub functions: Vec<Function>,
     pub queue: QueueStatus,
+    /// Empty if a function was asked for by name.
+    pub costs: Vec<(Namespace, PodTime)>,
 }
 
 pub(super) struct Function {
@@ -28,6 +31,8 @@ pub(super) struct Function {
     pub waiters: Vec<WaiterInfo>,
     /// Oldest first.
     pub events: Vec<Event>,
+    /// Fetched only for a function that was asked for by name.
+    pub recent: Option<RecentTraffic>,
     /// Its published versions, oldest first.
     pub versions: Vec<Function>,
 }
@@ -52,7 +57,13 @@ impl Report {
         for info in listed {
             let key = &info.meta.key().clone();
             let mut events = Vec::new();
+            let mut recent = None;
             if named.is_some() {
+                recent = match client.traffic(key).await {
+                    // A router's certificate may see the rest.
+                    Err(Error::Denied) => None,
+                    traffic => traffic?,
+                };
                 let own = Filter::function(key.namespace.as_str(), key.name.as_str());
                 events.extend(client.events(&own, RECENT_EVENTS).await?.into_iter().rev());
             }
@@ -60,7 +71,7 @@ impl Report {
             pods.sort_by_key(|pod| pod.since);
             let leases = leases.remove(key).unwrap_or_default();
             let waiters = waiters.remove(key).unwrap_or_default();
-            let function = Function { info, pods, leases, waiters, events, versions: Vec::new() };
+            let function = Function { info, pods, leases, waiters, events, recent, versions: Vec::new() };
             // A function is listed before its versions.
             match functions.get_mut(&key.unqualified()) {
                 Some(live) => {
@@ -71,7 +82,8 @@ impl Report {
             }
         }
         let functions = functions.into_values().collect();
-        Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions, queue })
+        let costs = if named.is_some() { Vec::new() } else { client.costs().await? };
+        Ok(Self { time: SystemTime::now(), is_detailed: named.is_some(), functions, queue, costs })
     }
 }
 
@@ -96,6 +108,18 @@ impl Function {
         serving.map(|pod| u64::from(pod.slots.saturating_sub(pod.busy_leases))).sum()
     }
 
+    /// Newest first.
+    pub fn last_errors(&self) -> impl Iterator<Item = &RequestInfo> {
+        let requests = self.recent.iter().flat_map(|recent| &recent.requests);
+        requests.filter(|request| request.error.is_some()).take(LAST_ERRORS)
+    }
+
+    /// The link to a request's trace, or without `--trace-url` its id. `None` unless the trace was exported.
+    pub fn trace(&self, id: Option<TraceId>) -> Option<String> {
+        let (recent, id) = self.recent.as_ref().zip(id).filter(|(recent, id)| recent.is_exported(*id))?;
+        Some(recent.link_to(id).unwrap_or_else(|| id.to_string()))
+    }
+
     /// The share of requests that needed no new pod.
     pub fn reuse(&self) -> Option<f64> {
         let FunctionInfo { requests, cold_starts, .. } = self.info;
@@ -117,18 +141,5 @@ pub(super) fn lease_state(state: LeaseState) -> &'static str {
         LeaseState::Busy => "busy",
         LeaseState::Idle => "idle",
         LeaseState::Parked => "parked",
-    }
-}
-
-pub(super) fn event_kind(kind: EventKind) -> &'static str {
-    match kind {
-        EventKind::Started => "started",
-        EventKind::StartFailed => "start_failed",
-        EventKind::Adopted => "adopted",
-        EventKind::Retired => "retired",
-        EventKind::Repaired => "repaired",
-        EventKind::RouterConnected => "router_connected",
-        EventKind::RouterDisconnected => "router_disconnected",
-        EventKind::Other => "other",
     }
 }

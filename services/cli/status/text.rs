@@ -4,12 +4,13 @@ use std::time::SystemTime;
 
 use super::{
     policy, queue,
-    report::{Function, Report, event_kind, lease_state, pod_state},
+    report::{Function, Report, lease_state, pod_state},
+    traffic,
 };
 use crate::{
     cli::output::{or_dash, table},
-    contract::{Event, FunctionInfo},
-    text::{age, sanitize, summary},
+    contract::FunctionInfo,
+    text::{age, describe, sanitize, summary},
 };
 
 pub(super) fn page(report: &Report) -> String {
@@ -23,10 +24,14 @@ fn functions(report: &Report) -> String {
     } else if report.is_detailed {
         shown.map(|function| details(function, report.time)).collect::<Vec<_>>().join("\n")
     } else {
-        let aliases = aliases(&report.functions);
-        let gap = if aliases.is_empty() { "" } else { "\n" };
-        overview(shown.clone()) + gap + &aliases + &policy::summary(shown.filter_map(|it| it.info.policy.as_ref()))
+        let costs = traffic::pod_seconds(report.costs.iter().map(|(namespace, time)| (namespace.to_string(), *time)));
+        join([overview(shown.clone()), traffic::requests(shown.clone()), aliases(&report.functions), costs])
+            + &policy::summary(shown.filter_map(|it| it.info.policy.as_ref()))
     }
+}
+
+fn join(sections: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(sections.into_iter().filter(|section| !section.is_empty())).join("\n")
 }
 
 fn aliases(functions: &[Function]) -> String {
@@ -65,7 +70,7 @@ fn overview<'a>(functions: impl IntoIterator<Item = &'a Function>) -> String {
             info.cold_starts.to_string(),
             // Rounded down, so that 100% means no start at all.
             or_dash(function.reuse().map(|share| format!("{:.1}%", (share * 1000.0).floor() / 10.0))),
-            or_dash(info.last_error.as_deref().map(summary)),
+            or_dash(info.last_error.as_deref().or_else(|| info.traffic.as_ref()?.last_error.as_deref()).map(summary)),
         ]
     };
     let headings = ["FUNCTION", "PODS", "BUSY", "IDLE", "WAITING", "REQUESTS", "STARTS", "REUSE", "LAST ERROR"];
@@ -97,33 +102,36 @@ fn details(function: &Function, now: SystemTime) -> String {
             format!("{}{}", lease_state(lease.state), if lease.recalled { ", recalled" } else { "" }),
             age(lease.since),
             lease.requests.to_string(),
-            or_dash(lease.trace_id),
+            or_dash(function.trace(lease.trace_id)),
         ]
     });
     let waiters = function.waiters.iter().map(|it| {
-        [it.holder.clone(), it.requests.to_string(), age(it.since), or_dash(it.trace_id), it.reason.text.clone()]
+        [
+            it.holder.clone(),
+            it.requests.to_string(),
+            age(it.since),
+            or_dash(function.trace(it.trace_id)),
+            it.reason.text.clone(),
+        ]
     });
     let events = function.events.iter().map(|event| {
-        [age(event.time), event_kind(event.kind).replace('_', " "), or_dash(event.pod.as_ref()), describe(event)]
+        [age(event.time), event.kind.name().replace('_', " "), or_dash(event.pod.as_ref()), describe(event)]
     });
     let last_error = function.info.last_error.as_ref().map(|error| {
         error.lines().fold("LAST ERROR\n".to_owned(), |text, line| format!("{text}  {}\n", sanitize(line)))
     });
-    let sections = [
+    let pod_time = function.info.traffic.as_ref().map(|traffic| (function.info.meta.to_string(), traffic.pod_time));
+    join([
         overview([function]),
+        traffic::requests([function]),
         aliases(std::slice::from_ref(function)),
         table(["POD", "STATE", "AGE", "BUSY", "WHY IT EXISTS"], pods),
         table(["HOLDER", "POD", "STATE", "FOR", "REQUESTS", "TRACE"], leases),
         table(["WAITING AT", "REQUESTS", "FOR", "TRACE", "WHY"], waiters),
         function.info.policy.as_ref().map(policy::details).unwrap_or_default(),
+        traffic::pod_seconds(pod_time),
+        traffic::errors(function, now),
         table(["AGO", "EVENT", "POD", "WHY"], events),
         last_error.unwrap_or_default(),
-    ];
-    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
-}
-
-fn describe(event: &Event) -> String {
-    let took = event.took.map(|took| format!(", in {} ms", took.as_millis())).unwrap_or_default();
-    let error = event.error.as_deref().map(|error| format!(": {}", summary(error))).unwrap_or_default();
-    format!("{}{took}{error}", event.reason.text)
+    ])
 }

@@ -1,11 +1,15 @@
 //! The `Admin` calls. Listings are read to their last page.
 
+use std::time::SystemTime;
+
 use futures_util::stream::BoxStream;
+use tonic::{Code, Response, Status};
 
 use super::{Client, decode_stream};
 use crate::contract::{
-    Error, Event, Filter, FunctionInfo, FunctionMeta, InvalidField, Key, LeaseInfo, PodInfo, WaiterInfo,
-    wire::{admin as wire, pb},
+    Error, Event, Filter, FunctionInfo, FunctionMeta, HistoryEntry, InvalidField, Key, LeaseInfo, LogBatch, LogQuery,
+    Namespace, PodInfo, PodTime, RecentTraffic, WaiterInfo,
+    wire::{admin as wire, history, logs, pb, traffic},
 };
 
 impl Client {
@@ -115,6 +119,42 @@ impl Client {
         Ok(decode_stream(responses.into_inner(), |response| wire::decode_event(response.event).map(Some)))
     }
 
+    /// Empty for an executor of a release that keeps no costs.
+    pub(crate) async fn costs(&self) -> Result<Vec<(Namespace, PodTime)>, Error> {
+        let costs = if_implemented(self.admin().list_costs(pb::ListCostsRequest {}).await)?.unwrap_or_default();
+        Ok(costs.namespaces.into_iter().map(traffic::decode_cost).collect::<Result<_, _>>()?)
+    }
+
+    /// `None` for an executor of a release that keeps no requests.
+    pub(crate) async fn traffic(&self, function: &Key) -> Result<Option<RecentTraffic>, Error> {
+        let request =
+            pb::GetTrafficRequest { namespace: function.namespace.to_string(), name: function.name.to_string() };
+        Ok(if_implemented(self.admin().get_traffic(request).await)?.map(traffic::decode_recent).transpose()?)
+    }
+
+    /// The entries whose ids are above `after`, oldest first.
+    pub(crate) async fn history(
+        &self,
+        filter: &Filter,
+        since: Option<SystemTime>,
+        after: u64,
+    ) -> Result<Vec<HistoryEntry>, Error> {
+        let fetch = |page_token: Option<String>| async move {
+            let Filter { namespace, name, .. } = filter.clone();
+            let page_token = page_token.or(Some(after.to_string()));
+            let request =
+                pb::ListHistoryRequest { page_size: None, page_token, namespace, name, since: since.map(Into::into) };
+            let page = self.admin().list_history(request).await?.into_inner();
+            Ok((page.entries, page.next_page_token))
+        };
+        Ok(all_pages(fetch, history::decode_entry).await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn logs(&self, query: LogQuery) -> Result<BoxStream<'static, Result<LogBatch, Error>>, Error> {
+        let responses = self.admin().read_logs(logs::encode_query(query)).await.map_err(Error::from_status)?;
+        Ok(decode_stream(responses.into_inner(), |batch| logs::decode_batch(batch).map(Some)))
+    }
+
     /// Returns when the function has this many pods, or as many as its `concurrency` allows.
     pub async fn warm(&self, namespace: &str, name: &str, pods: u32) -> Result<FunctionInfo, Error> {
         let request =
@@ -148,5 +188,12 @@ where
         if token.is_none() {
             return Ok(rows);
         }
+    }
+}
+
+fn if_implemented<Message>(reply: Result<Response<Message>, Status>) -> Result<Option<Message>, Error> {
+    match reply {
+        Err(status) if status.code() == Code::Unimplemented => Ok(None),
+        reply => Ok(Some(reply.map_err(Error::from_status)?.into_inner())),
     }
 }

@@ -17,7 +17,15 @@ pub(crate) struct ExecutorUrl {
 impl ExecutorUrl {
     pub fn with_certificates(self, folder: &Path) -> Result<Self, Error> {
         let tls = Connector::open(folder).map_err(|error| Error::Invalid(format!("{error:#}")))?;
-        Ok(Self { is_https: true, tls: Some(tls), ..self })
+        Ok(self.with_tls(tls))
+    }
+
+    pub fn with_tls(self, tls: Connector) -> Self {
+        Self { is_https: true, tls: Some(tls), ..self }
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     pub fn lacks_certificates(&self) -> bool {

@@ -1,13 +1,13 @@
 //! `tapline.v1.Admin`, on top of [`AdminApi`].
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::{Adapter, AdminApi, Peer, Reply, invalid};
 use crate::contract::{
     Error, Filter, Key, Page, PodName, Query,
     tls::Role,
-    wire::{admin as wire, pb},
+    wire::{admin as wire, history, logs, optional_time, pb, traffic},
 };
 
 fn query(size: Option<u32>, token: Option<String>, filter: Filter) -> Result<Query, Status> {
@@ -18,7 +18,7 @@ fn encode_page<Row, Wire>(page: Page<Row>, encode: fn(Row) -> Wire) -> (Vec<Wire
     (page.rows.into_iter().map(encode).collect(), page.next.map(wire::encode_cursor))
 }
 
-/// Returns the caller's name for the log. It refuses routers, which face the internet and so may only read.
+/// Returns the caller's name for the log. It refuses routers, which face the internet and so may only read listings.
 fn require_operator<Message>(request: &Request<Message>) -> Result<String, Status> {
     match Peer::of(request) {
         Some(Peer { role: Some(Role::Router), .. }) => Err(Error::Denied.into_status()),
@@ -29,6 +29,7 @@ fn require_operator<Message>(request: &Request<Message>) -> Result<String, Statu
 #[tonic::async_trait]
 impl<Api: AdminApi> pb::admin_server::Admin for Adapter<Api> {
     type WatchEventsStream = BoxStream<'static, Result<pb::WatchEventsResponse, Status>>;
+    type ReadLogsStream = BoxStream<'static, Result<pb::ReadLogsResponse, Status>>;
 
     async fn list_functions(&self, request: Request<pb::ListFunctionsRequest>) -> Reply<pb::ListFunctionsResponse> {
         let pb::ListFunctionsRequest { page_size, page_token, namespace, name, versions } = request.into_inner();
@@ -79,6 +80,35 @@ impl<Api: AdminApi> pb::admin_server::Admin for Adapter<Api> {
         let events = self.api()?.watch_events(filter.without_blanks());
         let encode = |event| pb::WatchEventsResponse { event: wire::encode_event(event) };
         Ok(Response::new(events.map(move |event| event.map(encode).map_err(Error::into_status)).boxed()))
+    }
+
+    async fn list_costs(&self, _: Request<pb::ListCostsRequest>) -> Reply<pb::ListCostsResponse> {
+        let namespaces = self.api()?.costs().into_iter().map(traffic::encode_cost).collect();
+        Ok(Response::new(pb::ListCostsResponse { namespaces }))
+    }
+
+    async fn list_history(&self, request: Request<pb::ListHistoryRequest>) -> Reply<pb::ListHistoryResponse> {
+        require_operator(&request)?;
+        let pb::ListHistoryRequest { page_size, page_token, namespace, name, since } = request.into_inner();
+        let filter = Filter { namespace, name, versions: true, ..Filter::default() };
+        let query = wire::decode_query(page_size, page_token, filter, |id| id.parse().ok()).map_err(invalid)?;
+        let Page { rows, next } = self.api()?.history(&query, optional_time("since", since).map_err(invalid)?);
+        let entries = rows.into_iter().map(history::encode_entry).collect();
+        Ok(Response::new(pb::ListHistoryResponse { entries, next_page_token: next.map(|id| id.to_string()) }))
+    }
+
+    async fn get_traffic(&self, request: Request<pb::GetTrafficRequest>) -> Reply<pb::GetTrafficResponse> {
+        require_operator(&request)?;
+        let request = request.into_inner();
+        let function = Key::new(&request.namespace, &request.name).map_err(invalid)?;
+        Ok(Response::new(traffic::encode_recent(self.api()?.traffic(function).await.map_err(Error::into_status)?)))
+    }
+
+    async fn read_logs(&self, request: Request<pb::ReadLogsRequest>) -> Reply<Self::ReadLogsStream> {
+        require_operator(&request)?;
+        let query = logs::decode_query(request.into_inner()).map_err(invalid)?;
+        let batches = self.api()?.logs(query).await.map_err(Error::into_status)?;
+        Ok(Response::new(batches.flat_map(|batch| stream::iter(logs::encode_batch(batch))).map(Ok).boxed()))
     }
 
     async fn warm_function(&self, request: Request<pb::WarmFunctionRequest>) -> Reply<pb::WarmFunctionResponse> {

@@ -8,7 +8,11 @@ mod listener;
 mod queue;
 mod stream_limit;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::stream::BoxStream;
 use tonic::{Response, Status, Streaming, service::interceptor::InterceptedService, transport::Server};
@@ -21,8 +25,9 @@ pub(crate) use self::{
 };
 use self::{executor::ExecutorService, queue::QueueService, stream_limit::StreamLimit};
 use super::{
-    Acquire, Error, Event, Filter, FromRouter, FunctionInfo, Hello, Key, LeaseEvent, LeaseInfo, Page, PodInfo, PodName,
-    Query, RouteUpdate, TermStatus, ToRouter, WaiterInfo,
+    Acquire, Error, Event, Filter, FromRouter, FunctionInfo, Hello, HistoryEntry, Key, LeaseEvent, LeaseInfo, LogBatch,
+    LogQuery, Namespace, Page, PodInfo, PodName, PodTime, Query, RecentTraffic, RouteUpdate, TermStatus, ToRouter,
+    WaiterInfo,
     wire::{
         CONNECTION_WINDOW, DESCRIPTOR, MAX_MESSAGE_BYTES,
         pb::{admin_server::AdminServer, executor_server::ExecutorServer, queue_server::QueueServer},
@@ -71,6 +76,10 @@ pub(crate) trait AdminApi: Send + Sync + 'static {
     fn waiters(&self, query: Query) -> impl Future<Output = Page<WaiterInfo>> + Send;
     fn events(&self, query: &Query<u64>) -> Page<Event, u64>;
     fn watch_events(&self, filter: Filter) -> BoxStream<'static, Result<Event, Error>>;
+    fn costs(&self) -> Vec<(Namespace, PodTime)>;
+    fn history(&self, query: &Query<u64>, since: Option<SystemTime>) -> Page<HistoryEntry, u64>;
+    fn traffic(&self, function: Key) -> impl Future<Output = Result<RecentTraffic, Error>> + Send;
+    fn logs(&self, query: LogQuery) -> impl Future<Output = Result<BoxStream<'static, LogBatch>, Error>> + Send;
     fn warm(&self, function: Key, pods: u32, who: String) -> impl Future<Output = Result<FunctionInfo, Error>> + Send;
     fn drain(&self, pod: PodName, who: String) -> impl Future<Output = Result<PodInfo, Error>> + Send;
 }

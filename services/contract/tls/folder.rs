@@ -26,10 +26,10 @@ pub(super) struct Credentials {
 }
 
 #[derive(PartialEq)]
-struct Files {
-    chain: Vec<u8>,
-    key: Vec<u8>,
-    ca: Option<Vec<u8>>,
+pub(crate) struct Files {
+    pub chain: Vec<u8>,
+    pub key: Vec<u8>,
+    pub ca: Option<Vec<u8>>,
 }
 
 fn read_files(folder: &Path, needs_ca: bool) -> anyhow::Result<Files> {
@@ -44,7 +44,7 @@ fn read_files(folder: &Path, needs_ca: bool) -> anyhow::Result<Files> {
     Ok(Files { chain: read("tls.crt")?, key: read("tls.key")?, ca: needs_ca.then(|| read("ca.crt")).transpose()? })
 }
 
-fn parse(Files { chain, key, ca }: &Files) -> anyhow::Result<Credentials> {
+pub(super) fn parse(Files { chain, key, ca }: &Files) -> anyhow::Result<Credentials> {
     let certificates = |name: &str, pem: &[u8]| {
         let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
         all.ok().filter(|all| !all.is_empty()).ok_or_else(|| anyhow!("{name} is not a list of PEM certificates"))

@@ -24,7 +24,7 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use self::folder::{Credentials, Folder};
-pub(crate) use self::public::PublicAcceptor;
+pub(crate) use self::{folder::Files, public::PublicAcceptor};
 
 const ALPN: &[u8] = b"h2";
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -105,16 +105,30 @@ fn server_config(Credentials { chain, key, roots }: Credentials) -> anyhow::Resu
 
 /// The client's side of the handshake.
 #[derive(Clone)]
-pub(crate) struct Connector(Arc<Folder<ClientConfig>>);
+pub(crate) struct Connector(ClientSettings);
+
+#[derive(Clone)]
+enum ClientSettings {
+    Reread(Arc<Folder<ClientConfig>>),
+    Fixed(Arc<ClientConfig>),
+}
 
 impl Connector {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        Folder::open(folder, client_config).map(Self)
+        Folder::open(folder, client_config).map(ClientSettings::Reread).map(Self)
+    }
+
+    /// For a key that must not be written to disk.
+    pub fn from_files(files: &Files) -> anyhow::Result<Self> {
+        Ok(Self(ClientSettings::Fixed(client_config(folder::parse(files)?)?.into())))
     }
 
     /// Expects the executor's name whatever was dialled, so a pod's address or a forwarded port works too.
     pub async fn connect(&self, socket: TcpStream) -> io::Result<client::TlsStream<TcpStream>> {
-        let connector = TlsConnector::from(self.0.current().await?);
+        let connector = TlsConnector::from(match &self.0 {
+            ClientSettings::Reread(folder) => folder.current().await?,
+            ClientSettings::Fixed(config) => config.clone(),
+        });
         let handshake = async {
             let mut stream = connector.connect(Role::Executor.server_name(), socket).await?;
             // A TLS 1.3 server refuses our certificate only after the handshake, so wait for its first message.

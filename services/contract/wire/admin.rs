@@ -1,11 +1,10 @@
 //! `Admin` messages to and from the wire.
 
-use std::time::SystemTime;
-
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
 use super::{
     address, decode_meta, decode_trace, duration, encode_meta, encode_trace, millis, pb, policy, status::abridged,
+    time, traffic,
 };
 use crate::contract::{
     AliasInfo, Event, EventKind, Filter, FunctionInfo, InvalidField, Key, LeaseInfo, LeaseState, PodInfo, PodState,
@@ -76,6 +75,7 @@ pub fn encode_function(info: FunctionInfo) -> pb::FunctionInfo {
         last_error: info.last_error.as_deref().map(abridged),
         policy: info.policy.map(policy::encode),
         aliases: info.aliases.into_iter().map(encode_alias).collect(),
+        traffic: info.traffic.map(traffic::encode_summary),
     }
 }
 
@@ -90,6 +90,7 @@ fn decode_alias(pb::AliasInfo { name, version, secondary_version, weight, pendin
 pub fn decode_function(info: pb::FunctionInfo) -> Result<FunctionInfo, InvalidField> {
     Ok(FunctionInfo {
         policy: info.policy.as_ref().map(policy::decode),
+        traffic: info.traffic.as_ref().map(traffic::decode_summary),
         pods: info.pods(),
         starting_pods: info.starting_pods(),
         draining_pods: info.draining_pods(),
@@ -132,10 +133,6 @@ pub fn decode_lease(info: pb::LeaseInfo) -> Result<LeaseInfo, InvalidField> {
         address: address(&info.address)?,
         holder: info.holder,
     })
-}
-
-fn time(field: &'static str, timestamp: Option<prost_types::Timestamp>) -> Result<SystemTime, InvalidField> {
-    timestamp.and_then(|timestamp| timestamp.try_into().ok()).ok_or(InvalidField::missing(field))
 }
 
 fn to_wire<Typed: PartialEq, Wire: Copy + Into<i32>>(table: &[(Typed, Wire)], value: &Typed) -> i32 {

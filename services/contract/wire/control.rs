@@ -1,13 +1,11 @@
 //! Converts the messages of a `Control` stream to and from their protobuf types.
 
-use std::time::Duration;
-
 use super::{
-    MAX_DURATION, decode_key, decode_trace, duration, encode_key, encode_trace,
+    decode_key, decode_trace, duration, encode_key, encode_trace, from_micros,
     lease::session,
     micros, millis,
     pb::{self, control_request::Kind as Request, control_response::Kind as Response},
-    positive,
+    positive, traffic,
 };
 use crate::contract::{
     Answer, Demand, Fault, Finished, FromRouter, FunctionUsage, Hello, Holding, InvalidField, LeaseUsage,
@@ -83,6 +81,9 @@ pub fn encode_request(message: FromRouter) -> pb::ControlRequest {
             Request::Released(pb::Released { ticket, idle_millis: Some(millis(idle)) })
         }
         FromRouter::RoutersRemembered { serial } => Request::RoutersRemembered(pb::RoutersRemembered { serial }),
+        FromRouter::Traffic(reports) => {
+            Request::Traffic(pb::Traffic { functions: reports.into_iter().map(traffic::encode_report).collect() })
+        }
         FromRouter::Goodbye => Request::Goodbye(pb::Goodbye {}),
     };
     pb::ControlRequest { kind: Some(kind) }
@@ -113,6 +114,9 @@ pub fn decode_request(request: pb::ControlRequest) -> Result<Option<FromRouter>,
             idle: duration(released.idle_millis()),
         },
         Request::RoutersRemembered(reply) => FromRouter::RoutersRemembered { serial: reply.serial },
+        Request::Traffic(pb::Traffic { functions }) => {
+            FromRouter::Traffic(functions.into_iter().map(traffic::decode_report).collect::<Result<_, _>>()?)
+        }
         Request::Goodbye(_) => FromRouter::Goodbye,
     }))
 }
@@ -153,10 +157,7 @@ fn decode_usage(usage: pb::FunctionUsage) -> Result<FunctionUsage, InvalidField>
         longest_wait: usage.longest_wait_millis.map(|millis| (duration(millis), trace)),
         requests: usage.requests(),
         most_busy_slots: usage.most_busy_slots(),
-        finished: Finished {
-            requests: usage.finished(),
-            time: Duration::from_micros(usage.finished_micros()).min(MAX_DURATION),
-        },
+        finished: Finished { requests: usage.finished(), time: from_micros(usage.finished_micros()) },
         function: decode_key(usage.function)?,
     })
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{address, decode_meta, encode_meta, micros, millis, pb, positive};
+use super::{address, decode_meta, encode_meta, from_micros, micros, millis, pb, positive};
 use crate::contract::{
-    Acquire, FetcherEndpoint, Grant, InvalidField, PodName, Revision, RouterId, STICKY_WAIT, Session, StickyAcquire,
-    StickyKey, Uid,
+    Acquire, FetcherEndpoint, Grant, InvalidField, PodName, PodStart, Revision, RouterId, STICKY_WAIT, Session,
+    StickyAcquire, StickyKey, Uid,
 };
 
 pub fn encode_acquire(acquire: Acquire) -> pb::LeaseRequest {
@@ -58,6 +58,10 @@ pub fn encode_grant(grant: &Grant) -> pb::Granted {
         once: grant.once.then_some(true),
         cold_start: Some(grant.cold_start),
         witness: grant.fetcher.as_ref().map(encode_fetcher),
+        start: grant
+            .start
+            .as_ref()
+            .map(|it| pb::PodStart { micros: Some(micros(it.time)), reason: Some(it.reason.clone()) }),
     }
 }
 
@@ -70,6 +74,9 @@ pub fn decode_grant(granted: pb::Granted) -> Result<Grant, InvalidField> {
         once: granted.once(),
         shared: granted.shared(),
         cold_start: granted.cold_start(),
+        start: granted
+            .start
+            .map(|it| PodStart { time: from_micros(it.micros()), reason: it.reason.unwrap_or_default() }),
         lease_id: granted.lease_id,
         address: address(&granted.address)?,
         fetcher: granted.witness.map(decode_fetcher).transpose()?,

@@ -3,13 +3,19 @@
 
 pub(super) mod admin;
 pub(super) mod control;
+pub(super) mod history;
 pub(super) mod lease;
+pub(super) mod logs;
 mod policy;
 pub(super) mod queue;
 pub(super) mod routes;
 mod status;
+pub(super) mod traffic;
 
-use std::{marker::PhantomData, time::Duration};
+use std::{
+    marker::PhantomData,
+    time::{Duration, SystemTime},
+};
 
 use prost::Message;
 use tonic::codec::{BufferSettings, Codec};
@@ -66,6 +72,24 @@ fn millis(duration: Duration) -> u64 {
 
 pub(super) fn duration(millis: u64) -> Duration {
     Duration::from_millis(millis).min(MAX_DURATION)
+}
+
+fn from_micros(micros: u64) -> Duration {
+    Duration::from_micros(micros).min(MAX_DURATION)
+}
+
+/// It must be within the years that a `Timestamp` allows, so that adding a duration to it cannot overflow.
+fn time(field: &'static str, timestamp: Option<prost_types::Timestamp>) -> Result<SystemTime, InvalidField> {
+    let timestamp = timestamp.ok_or(InvalidField::missing(field))?;
+    let time = jiff::Timestamp::new(timestamp.seconds, timestamp.nanos);
+    time.and_then(SystemTime::try_from).map_err(|_| InvalidField::new(field, "is out of range"))
+}
+
+pub(super) fn optional_time(
+    field: &'static str,
+    timestamp: Option<prost_types::Timestamp>,
+) -> Result<Option<SystemTime>, InvalidField> {
+    timestamp.map(|timestamp| time(field, Some(timestamp))).transpose()
 }
 
 fn positive(field: &'static str, number: u64) -> Result<u64, InvalidField> {

@@ -7,7 +7,12 @@ pub(super) mod contract;
 pub(crate) mod kubernetes;
 pub(crate) mod process;
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::{
     future::{self, BoxFuture},
@@ -16,7 +21,10 @@ use futures_util::{
 
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{Error, FetcherEndpoint, FunctionConfig, Key, Namespace, PodName, Revision, RouterId},
+    contract::{
+        Error, FetcherEndpoint, FunctionConfig, Key, LogBatch, LogLine, MAX_LOG_LINES, Namespace, PodName, Revision,
+        RouterId,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,6 +127,34 @@ pub(crate) struct RunningPod {
     pub function_timeout: Duration,
 }
 
+/// Which of a function's output is to be read.
+#[derive(Clone)]
+pub(crate) struct LogSource {
+    /// Unless it is the key of a version, it includes the function's versions.
+    pub function: Key,
+    /// Only these pods.
+    pub pods: Option<BTreeSet<PodName>>,
+    pub since: Option<SystemTime>,
+    /// So many of the newest lines, or with `None` the first 10,000.
+    pub tail: Option<usize>,
+    pub follow: bool,
+}
+
+impl LogSource {
+    pub fn includes(&self, function: &Key, pod: &PodName) -> bool {
+        self.function.includes(function) && self.pods.as_ref().is_none_or(|pods| pods.contains(pod))
+    }
+
+    /// Puts the lines in order, and drops those beyond the limit.
+    pub fn select(&self, lines: &mut Vec<LogLine>) {
+        lines.sort_by_key(|line| line.time);
+        match self.tail {
+            Some(tail) => drop(lines.drain(..lines.len().saturating_sub(tail))),
+            None => lines.truncate(MAX_LOG_LINES),
+        }
+    }
+}
+
 /// Asks the ledger to evict one of these specialized pods, so that a start fits into a full quota.
 ///
 /// Returns true if one is on its way out, or routers have yet to say which are idle: the start should ask again later.
@@ -211,6 +247,21 @@ pub(crate) trait Backend: Send + Sync + 'static {
     /// So the list that was stored, which is returned, can be longer than the one given.
     fn store_routers(&self, routers: BTreeSet<RouterId>) -> BoxFuture<'static, anyhow::Result<BTreeSet<RouterId>>> {
         Box::pin(future::ok(routers))
+    }
+
+    /// What the last executor gave to `store_history`, if anything.
+    fn read_history(&self) -> BoxFuture<'static, anyhow::Result<Option<Vec<u8>>>> {
+        Box::pin(future::ok(None))
+    }
+
+    fn store_history(&self, _history: Vec<u8>) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(future::ok(()))
+    }
+
+    /// The first batch has what has been printed so far. If the source is followed, more come a few times a second,
+    /// and may be empty.
+    fn logs(&self, _source: LogSource) -> BoxStream<'static, LogBatch> {
+        Box::pin(stream::iter([LogBatch::default()]))
     }
 
     /// Ends whatever must not outlive the executor.

@@ -58,6 +58,13 @@ const ADDRESS: &str = "tapline.io/address";
 /// The one that names the leader's pod.
 const POD: &str = "tapline.io/pod";
 
+/// The pod of the executor that holds this Lease, and its gRPC port.
+pub(crate) fn leader_of(lease: &Lease) -> Option<(&str, u16)> {
+    holder(lease)?;
+    let address: SocketAddr = lease.annotations().get(ADDRESS)?.parse().ok()?;
+    Some((lease.annotations().get(POD)?, address.port()))
+}
+
 #[derive(Clone)]
 pub(crate) struct Election {
     leases: Api<Lease>,

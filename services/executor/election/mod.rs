@@ -12,7 +12,7 @@ mod watchdog;
 
 pub(crate) use self::{
     gate::LeaderGate,
-    lease::Election,
+    lease::{Election, leader_of},
     term::Term,
     watchdog::{STALL_TIMEOUT, Watchdog},
 };

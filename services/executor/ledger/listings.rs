@@ -15,8 +15,8 @@ use super::{
     pod::{Origin, Phase, Pod, holder_name},
 };
 use crate::contract::{
-    FunctionInfo, Key, LeaseId, LeaseInfo, LeaseState, Page, PodInfo, PodName, PodState, PolicyInfo, Query, Reason,
-    WaiterInfo,
+    FunctionInfo, FunctionKind, Key, LeaseId, LeaseInfo, LeaseState, Page, PodInfo, PodName, PodState, PolicyInfo,
+    Query, Reason, WaiterInfo,
 };
 
 /// The current time on both the monotonic and the wall clock, to show the ledger's instants as dates.
@@ -32,7 +32,40 @@ impl Clock {
     }
 }
 
+const MAX_NAMED_HOLDERS: usize = 10;
+
+/// What an acquire finds when it joins the queue.
+pub(crate) struct QueuePlace {
+    /// From 1.
+    pub position: usize,
+    pub reason: Reason,
+    pub kind: FunctionKind,
+    /// The first few, each with its number of slots.
+    pub holders: Vec<(String, usize)>,
+}
+
 impl Ledger {
+    /// For the newest acquire. `None` if it has been answered already.
+    pub fn queue_place(&self, id: &LeaseId) -> Option<QueuePlace> {
+        let function = self.functions.get(self.cx.function_of_lease.get(id)?)?;
+        let state = Some(&function.state).filter(|state| !state.leases.contains_key(id))?;
+        let leases = Vec::from_iter(&state.leases);
+        let by_holder = leases.chunk_by(|(one, _), (other, _)| one.router.is_some() && one.router == other.router);
+        let holders = by_holder.map(|leases| (holder_name(leases[0].0, leases[0].1.peer), leases.len()));
+        Some(QueuePlace {
+            position: state.queue.len() + state.sticky.len(),
+            reason: function.wait_reason(),
+            kind: state.config.limits.kind,
+            holders: holders.take(MAX_NAMED_HOLDERS).collect(),
+        })
+    }
+
+    /// The pods that a change of the function would put out of service.
+    pub fn active_pods(&self, key: &Key) -> Vec<PodName> {
+        let pods = self.functions.get(key).into_iter().flat_map(|function| &function.state.pods);
+        pods.filter(|(_, pod)| !pod.is_draining()).map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn function(&self, key: &Key) -> Option<FunctionInfo> {
         self.functions.get(key)?.info(&self.cx, self.cx.now)
     }
@@ -144,6 +177,7 @@ impl Function {
             last_error: self.last_refusal.as_ref().map(ToString::to_string).or(last_error.map(ToString::to_string)),
             policy: self.policy_info(now),
             aliases: Vec::new(),
+            traffic: None,
         })
     }
 

@@ -41,7 +41,7 @@ use std::{
 
 pub(crate) use self::{
     command::{Command, RetireReason, Start, StartId, StartReason},
-    listings::Clock,
+    listings::{Clock, QueuePlace},
     pod_limits::{PodLimit, PodLimits},
     recovery::AdoptedPod,
     stats::FunctionStats,

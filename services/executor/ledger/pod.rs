@@ -12,7 +12,7 @@ use super::{
     context::Context,
 };
 use crate::{
-    contract::{FunctionConfig, FunctionMeta, LeaseId, LeaseState, PodName, PoolLimits, RouterId, TraceId},
+    contract::{FunctionConfig, FunctionMeta, LeaseId, LeaseState, PodName, PodStart, PoolLimits, RouterId, TraceId},
     executor::backend::Endpoint,
 };
 
@@ -28,6 +28,7 @@ pub(super) struct Origin {
 
 pub(super) struct Pod {
     pub origin: Origin,
+    pub ready_at: Instant,
     pub endpoint: Endpoint,
     pub phase: Phase,
     /// The slots that are taken. There is no separate counter that could disagree with this set.
@@ -70,6 +71,7 @@ impl Pod {
     pub fn new(origin: Origin, endpoint: Endpoint, function_timeout: Duration, now: Instant) -> Self {
         Self {
             origin,
+            ready_at: now,
             endpoint,
             phase: Phase::Serving,
             leases: BTreeSet::new(),
@@ -79,6 +81,14 @@ impl Pod {
             lost_routers: BTreeSet::new(),
             function_timeout,
         }
+    }
+
+    /// Its start, if an acquire that came at this time had to wait for that.
+    pub fn start_awaited_since(&self, since: Instant) -> Option<PodStart> {
+        // The ledger first hears of a replica when that is ready.
+        let began = if self.origin.reason == StartReason::Scaled { since } else { self.origin.since };
+        (since < self.ready_at)
+            .then(|| PodStart { time: self.ready_at - began, reason: self.origin.reason.code().into() })
     }
 
     /// Gives a request that no lease covers the time to finish when the pod is deleted.

@@ -106,6 +106,7 @@ impl Ledger {
             }
             FromRouter::Released { number, idle } => self.release(now, &LeaseId::of(router, number), idle),
             FromRouter::RoutersRemembered { serial } => self.admit_remembered_routers(serial),
+            FromRouter::Traffic(_) => {}
             FromRouter::Goodbye => {
                 self.end_session(now, router);
                 self.update_functions_of_router(now, router, |function, cx| function.release_if(cx, router, |_| true));

@@ -131,7 +131,7 @@ impl FunctionState {
     }
 
     /// Gives a slot on the pod to a waiter that has been taken from the queue.
-    pub fn grant(&mut self, cx: &mut Context, Waiter { id, function, peer, trace, .. }: Waiter, name: PodName) {
+    pub fn grant(&mut self, cx: &mut Context, Waiter { id, function, peer, trace, since, .. }: Waiter, name: PodName) {
         let Some(pod) = self.pods.get_mut(&name) else { return };
         let config = pod.old_revision().map_or(&self.config, |old| &old.config);
         let grant = Grant {
@@ -144,6 +144,7 @@ impl FunctionState {
             once: matches!(config.limits.kind, FunctionKind::Pooled(limits) if limits.once_only),
             shared: matches!(config.limits.kind, FunctionKind::Replicated { .. }),
             cold_start: !pod.was_granted,
+            start: pod.start_awaited_since(since),
         };
         pod.was_granted = true;
         self.has_been_called = true;

@@ -6,6 +6,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use http::{Request, uri::Scheme};
 use http_body_util::BodyExt;
 use hyper_util::{
@@ -15,6 +16,7 @@ use hyper_util::{
 use kube::{
     Client, Config,
     client::{Body, ConfigExt, retry::RetryPolicy},
+    config::KubeConfigOptions,
 };
 use tower::{BoxError, ServiceBuilder, retry::RetryLayer, service_fn};
 
@@ -27,6 +29,15 @@ use super::{
 /// connection with any other client.
 pub(crate) async fn connect() -> anyhow::Result<Client> {
     client_for(Config::infer().await.map_err(kube::Error::InferConfig)?)
+}
+
+/// The settings of a kubeconfig's context, or without one of its current context.
+pub(crate) async fn config_of(context: Option<String>) -> anyhow::Result<Config> {
+    if context.is_none() {
+        return Config::infer().await.context("cannot find a cluster (set KUBECONFIG)");
+    }
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Config::from_kubeconfig(&options).await.context("cannot use --context")
 }
 
 fn client_for(config: Config) -> anyhow::Result<Client> {

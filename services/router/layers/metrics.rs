@@ -1,12 +1,6 @@
 //! Counts and times each invocation, up to the last byte of its response.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use http_body_util::BodyExt;
 
@@ -14,11 +8,15 @@ use super::{
     requests::Invocation,
     service::{Handler, MapWith, Middleware},
 };
-use crate::router::{
-    error::{CALLER_LEFT, InvocationError},
-    leases::Function,
-    message::{Body, Response},
-    stats::{MethodLabel, Observation, RouterStats},
+use crate::{
+    contract::Wait,
+    router::{
+        error::{CALLER_LEFT, InvocationError},
+        leases::Function,
+        message::{Body, Response},
+        stats::{MethodLabel, Outcome, RequestKey, RouterStats, RunningRequest},
+    },
+    telemetry::traces::Component,
 };
 
 #[derive(Clone)]
@@ -30,12 +28,15 @@ impl<S: Handler<Invocation, InvocationError>> Middleware<Invocation, S> for Metr
     type Inner = Invocation;
     type Future = MapWith<S::Future, (Arc<RouterStats>, InFlightRequest)>;
 
-    fn call(&self, invocation: Invocation, inner: &mut S) -> Self::Future {
-        let state = (self.stats.clone(), InFlightRequest::begin(&invocation));
-        MapWith::new(inner.call(invocation), state, |(stats, mut request), result| {
-            let status = result.as_ref().map_or_else(InvocationError::status, Response::status);
-            request.observation.code = status.as_u16();
-            let response = result.inspect_err(|error| stats.record_failure(error))?;
+    fn call(&self, mut invocation: Invocation, inner: &mut S) -> Self::Future {
+        let request = InFlightRequest::begin(&invocation);
+        invocation.trace.stats_key = Some(request.key);
+        MapWith::new(inner.call(invocation), (self.stats.clone(), request), |(stats, mut request), result| {
+            request.outcome.code = result.as_ref().map_or_else(InvocationError::status, Response::status).as_u16();
+            let response = result.inspect_err(|error| {
+                stats.record_failure(error);
+                request.fail(error);
+            })?;
             Ok(if response.body().is_streaming() { response.map(|body| request.end_with(body)) } else { response })
         })
     }
@@ -44,50 +45,55 @@ impl<S: Handler<Invocation, InvocationError>> Middleware<Invocation, S> for Metr
 /// Records its request when it is dropped, so that a request whose caller hangs up is counted too.
 pub(crate) struct InFlightRequest {
     function: Arc<Function>,
-    observation: Observation,
+    key: RequestKey,
+    began: Instant,
+    outcome: Outcome,
 }
 
 impl InFlightRequest {
     fn begin(invocation: &Invocation) -> Self {
         let function = invocation.function.clone();
-        let observation = Observation {
+        let sampling = invocation.trace.sampling;
+        let began = Instant::now();
+        let key = function.stats.begin(RunningRequest {
+            id: invocation.forwarding.request_id.clone(),
+            trace_id: sampling.trace_id(),
+            is_trace_exported: sampling.is_sampled && Component::Router.reaches_collector(),
             path: invocation.route.as_ref().map(|route| route.stats.clone()),
             method: MethodLabel::of(invocation.request.method()),
-            code: CALLER_LEFT,
-            concurrency: function.stats.concurrency.fetch_add(1, Relaxed) + 1,
-            began: Instant::now(),
-            time_to_head: None,
-        };
-        let request = Self { function, observation };
-        request.path_gauge().fetch_add(1, Relaxed);
-        request
+            concurrency: 0,
+            began,
+            grant: None,
+            has_pod_alone: false,
+            wait: Wait::default(),
+        });
+        Self { function, key, began, outcome: Outcome { code: CALLER_LEFT, time_to_head: None, error: None } }
+    }
+
+    fn fail(&mut self, error: &InvocationError) {
+        self.outcome.error = Some(error.clone());
     }
 
     /// Moves into the body, so that the request is recorded when the body is dropped.
     fn end_with(mut self, body: Body) -> Body {
-        self.observation.time_to_head = Some(self.observation.began.elapsed());
+        self.outcome.time_to_head = Some(self.began.elapsed());
         Body::streaming(body.map_err(move |error| {
-            let _request = &self;
+            self.fail(&error);
             error
         }))
-    }
-
-    fn path_gauge(&self) -> &AtomicU32 {
-        let Observation { path, method, .. } = &self.observation;
-        path.as_ref().map_or(&self.function.stats.internal_in_flight, |path| &path.in_flight).of(*method)
     }
 }
 
 impl Drop for InFlightRequest {
     fn drop(&mut self) {
-        self.function.stats.record(&self.observation);
-        self.path_gauge().fetch_sub(1, Relaxed);
-        self.function.stats.concurrency.fetch_sub(1, Relaxed);
+        self.function.stats.end(self.key, &self.outcome);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
     use tower::{Service, ServiceExt, service_fn};
 
     use super::{super::service::Layered, *};

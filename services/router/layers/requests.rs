@@ -16,6 +16,7 @@ use crate::{
         leases::{Function, Slot},
         message::{Request, RequestBody, Response, headers},
         routes::{Match, Route},
+        stats::RequestKey,
         upstream::{Forwarding, PodRequest},
     },
     telemetry::traces::Sampling,
@@ -85,7 +86,7 @@ impl Invocation {
         if caller.is_none() {
             headers::take(headers, &TRACESTATE);
         }
-        let trace = RequestTrace { sampling: Sampling::decide(caller), span: None };
+        let trace = RequestTrace { sampling: Sampling::decide(caller), span: None, stats_key: None };
         Self {
             function,
             request,
@@ -121,8 +122,10 @@ pub(crate) struct Leased {
 pub(crate) struct RequestTrace {
     pub sampling: Sampling,
     /// Set by the trace layer if spans are wanted at all. For an unsampled request the span is built only when the
-    /// request waits or fails, so that a warm one costs almost nothing.
+    /// request waits, fails or is slow, so that a warm one costs almost nothing.
     pub span: Option<Arc<LazySpan>>,
+    /// Set by the metrics layer. With it the layers below add to the record that the executor gets.
+    pub stats_key: Option<RequestKey>,
 }
 
 type LazySpan = LazyLock<Span, Box<dyn FnOnce() -> Span + Send>>;

@@ -45,13 +45,20 @@ impl<S: Handler<Leased, AttemptError>> Middleware<Attempt, S> for TakeSlot {
             }),
         };
         match acquired {
-            Ok(Acquired::Ready(slot)) => Either::Left(inner.call(Leased { slot, request, trace })),
+            Ok(Acquired::Ready(slot)) => {
+                slot.record_for(trace.stats_key);
+                Either::Left(inner.call(Leased { slot, request, trace }))
+            }
             Ok(Acquired::Queued(pending)) => {
+                pending.record_for(trace.stats_key);
                 let inner = inner.clone();
                 let budget = self.budget.clone();
                 Either::Right(Box::pin(async move {
                     match wait(pending, &mut request, &budget).await {
-                        Ok(slot) => inner.oneshot(Leased { slot, request, trace }).await,
+                        Ok(slot) => {
+                            slot.record_for(trace.stats_key);
+                            inner.oneshot(Leased { slot, request, trace }).await
+                        }
                         Err(error) => Err(no_slot(error, request)),
                     }
                 }))

@@ -4,7 +4,7 @@
 
 use std::{
     sync::{Arc, LazyLock},
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
 use opentelemetry::KeyValue;
@@ -21,7 +21,7 @@ use crate::{
         message::{RequestId, Response},
         stats::MethodLabel,
     },
-    telemetry::traces::{self, Component},
+    telemetry::traces::{self, Component, Unsampled},
 };
 
 const MAX_PATH_BYTES: usize = 256;
@@ -44,7 +44,8 @@ impl<S: Handler<Invocation, InvocationError>> Middleware<Invocation, S> for Trac
         let span = if trace.sampling.is_sampled || self.is_debugging { trace.force_span() } else { None };
         let span = span.cloned().unwrap_or_else(Span::none);
         let request_id = invocation.forwarding.request_id.clone();
-        let ending = Ending { function: invocation.function.clone(), request_id, trace, status: CALLER_LEFT };
+        let began = Component::Router.is_exported().then(Instant::now);
+        let ending = Ending { function: invocation.function.clone(), request_id, trace, began, status: CALLER_LEFT };
         MapWith::new(inner.call(invocation).instrument(span), ending, |ending, result| {
             ending.record(&result);
             result
@@ -90,6 +91,8 @@ pub(crate) struct Ending {
     function: Arc<Function>,
     request_id: RequestId,
     trace: RequestTrace,
+    /// `None` without a collector.
+    began: Option<Instant>,
     status: u16,
 }
 
@@ -99,14 +102,7 @@ impl Ending {
         match result {
             Ok(_) if self.status >= 500 => self.fail_span("", self.status.to_string()),
             Ok(_) | Err(InvocationError::CallerLeft) => {}
-            Err(error) => {
-                // Failures are exported even if they were not sampled, up to a limit for each second.
-                let is_kept = self.trace.built_span().is_some_and(traces::is_kept);
-                if !is_kept && Component::Router.may_export_failure() {
-                    self.trace.force_span().map(traces::keep);
-                }
-                self.fail_span(error, error.reason().to_owned());
-            }
+            Err(error) => self.fail_span(error, error.reason().to_owned()),
         }
 
         let _entered = self.trace.built_span().map(Span::enter);
@@ -124,7 +120,22 @@ impl Ending {
         debug!(%function, request = request(), %trace_id, status = self.status, "answered a request");
     }
 
+    /// Has the request exported although it was not sampled, up to a limit for each second.
+    fn export(&self, why: Unsampled) {
+        if !self.trace.built_span().is_some_and(traces::is_kept)
+            && Component::Router.may_export(why)
+            && let Some(span) = self.trace.force_span()
+        {
+            traces::keep(span);
+            // A warm request has had no span so far, and so nothing names its pod yet.
+            let grant = self.function.stats.with_request(self.trace.stats_key, |request| request.grant.clone());
+            let of_grant = grant.flatten().into_iter().flat_map(|grant| traces::grant_attributes(&grant));
+            traces::set(span, || of_grant.chain(why.attribute()));
+        }
+    }
+
     fn fail_span(&self, cause: impl ToString, error_type: String) {
+        self.export(Unsampled::Failed);
         if let Some(span) = self.trace.built_span() {
             traces::fail(span, cause);
             traces::set(span, || [KeyValue::new("error.type", error_type)]);
@@ -134,8 +145,13 @@ impl Ending {
 
 impl Drop for Ending {
     fn drop(&mut self) {
+        if self.began.is_some_and(|began| traces::is_slow(began.elapsed())) {
+            self.export(Unsampled::Slow);
+        }
         if let Some(span) = self.trace.built_span() {
             traces::set(span, || [KeyValue::new("http.response.status_code", i64::from(self.status))]);
+            let is_exported = traces::is_kept(span) && Component::Router.reaches_collector();
+            self.function.stats.with_request(self.trace.stats_key, |request| request.is_trace_exported = is_exported);
         }
     }
 }

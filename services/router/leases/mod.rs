@@ -9,6 +9,7 @@ mod functions;
 mod route_sync;
 mod session;
 pub(crate) mod slots;
+mod traffic;
 
 pub(crate) use self::{
     function::{Acquired, Function, PendingSlot, Slot},

@@ -28,11 +28,12 @@ use super::{
     functions::Functions,
     route_sync::RouteSync,
     slots::{Slots, TICK},
+    traffic::TrafficReports,
 };
 use crate::{
     contract::{
-        Error, ExecutorUrl, ExpiredTerms, FromRouter, Hello, InvalidField, LeaseEvent, MAX_CONTROL_BACKLOG, PodName,
-        Redial, RouterId, Session, TermId, ToRouter,
+        Error, ExecutorUrl, ExpiredTerms, FromRouter, FunctionTraffic, Hello, InvalidField, LeaseEvent,
+        MAX_CONTROL_BACKLOG, PodName, Redial, RouterId, Session, TermId, ToRouter,
     },
     router::{routes::Routes, stats::RouterStats},
 };
@@ -53,7 +54,14 @@ pub(crate) struct ExecutorSession {
     functions: Arc<Functions>,
     routes: Arc<Routes>,
     stats: Arc<RouterStats>,
+    traffic: TrafficReports,
     is_closing: AtomicBool,
+}
+
+fn send_traffic(connection: &ExecutorConnection, mut reports: Vec<FunctionTraffic>) {
+    while !reports.is_empty() {
+        connection.send(FromRouter::Traffic(reports.split_off(reports.len().saturating_sub(MAX_FUNCTIONS_PER_REPORT))));
+    }
 }
 
 impl ExecutorSession {
@@ -78,6 +86,7 @@ impl ExecutorSession {
             functions,
             routes,
             stats,
+            traffic: TrafficReports::default(),
             is_closing: AtomicBool::new(false),
         })
     }
@@ -157,6 +166,7 @@ impl ExecutorSession {
         let messages =
             timeout(redial.timeout(), handshake).await.map_err(|_| unreachable("the executor does not answer"))??;
         self.functions.welcomed();
+        send_traffic(connection, self.traffic.take_after_gap(&self.functions));
         info!(router = %self.router, executor = %self.executor, "connected");
 
         tokio::select! {
@@ -230,6 +240,7 @@ impl ExecutorSession {
     }
 
     fn report_usage(&self, connection: &ExecutorConnection, reply_to: Option<u64>) {
+        send_traffic(connection, self.traffic.take(&self.functions));
         let mut functions: Vec<_> = self.functions.active().iter().filter_map(|it| it.update(Slots::usage)).collect();
         while functions.len() > MAX_FUNCTIONS_PER_REPORT {
             let functions = functions.split_off(functions.len() - MAX_FUNCTIONS_PER_REPORT);

@@ -3,15 +3,21 @@
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicU32, AtomicUsize},
+        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use super::router::{InFlight, MethodLabel, PathStats, RouterStats};
-use crate::telemetry::metrics::Histogram;
+use super::{
+    requests::{Outcome, RequestKey, Requests, RunningRequest},
+    router::{InFlight, MethodLabel, PathStats, RouterStats},
+};
+use crate::{
+    contract::{FunctionTraffic, Key},
+    telemetry::metrics::Histogram,
+};
 
 /// A peak is reported for at least this long, so that a scrape still finds a burst that has passed.
 const PEAK_WINDOW: Duration = Duration::from_secs(60);
@@ -24,8 +30,14 @@ pub(crate) struct FunctionStats {
     pub admitted: Arc<AtomicUsize>,
     /// Requests in flight by the internal route. Those by a trigger are in its [`PathStats`].
     pub internal_in_flight: InFlight,
-    /// `None` until the first request has ended or waited.
-    totals: Mutex<Option<Box<Totals>>>,
+    /// `None` until the first request.
+    records: Mutex<Option<Box<Records>>>,
+}
+
+#[derive(Default)]
+struct Records {
+    totals: Totals,
+    requests: Requests,
 }
 
 #[derive(Clone, Default)]
@@ -46,46 +58,61 @@ pub(crate) struct Series {
     pub time_to_end: Histogram,
 }
 
-/// What is recorded of one request.
-pub(crate) struct Observation {
-    /// `None` for the internal route.
-    pub path: Option<Arc<PathStats>>,
-    pub method: MethodLabel,
-    pub code: u16,
-    /// The function's requests in flight when this one arrived, itself included.
-    pub concurrency: u32,
-    pub began: Instant,
-    /// `None` if the whole response came with its head.
-    pub time_to_head: Option<Duration>,
-}
-
 impl FunctionStats {
-    pub fn record(&self, request: &Observation) {
+    /// Every call must be followed by one of [`Self::end`].
+    pub fn begin(&self, mut request: RunningRequest) -> RequestKey {
+        request.concurrency = self.concurrency.fetch_add(1, Relaxed) + 1;
+        self.in_flight(&request).fetch_add(1, Relaxed);
+        self.records.lock().get_or_insert_default().requests.running.insert(request)
+    }
+
+    /// Reads or changes what is known of a request. `None` stands for one that is not recorded.
+    pub fn with_request<T>(&self, key: Option<RequestKey>, read: impl FnOnce(&mut RunningRequest) -> T) -> Option<T> {
+        let key = key?;
+        self.records.lock().as_mut()?.requests.running.get_mut(key).map(read)
+    }
+
+    pub fn end(&self, key: RequestKey, outcome: &Outcome) {
         let now = Instant::now();
+        let mut records = self.records.lock();
+        let Records { totals, requests } = &mut **records.get_or_insert_default();
+        let Some(request) = requests.running.try_remove(key) else { return };
         let time_to_end = now.duration_since(request.began);
-        let mut totals = self.totals.lock();
-        let totals = totals.get_or_insert_default();
         totals.peak_concurrency.observe(now, request.concurrency);
-        let series = totals.series(request.path.as_ref(), request.method, request.code);
-        series.time_to_head.observe(request.time_to_head.unwrap_or(time_to_end));
+        let series = totals.series(request.path.as_ref(), request.method, outcome.code);
+        series.time_to_head.observe(outcome.time_to_head.unwrap_or(time_to_end));
         series.time_to_end.observe(time_to_end);
+        requests.record(now, &request, outcome);
+        drop(records);
+        self.in_flight(&request).fetch_sub(1, Relaxed);
+        self.concurrency.fetch_sub(1, Relaxed);
+    }
+
+    fn in_flight<'a>(&'a self, RunningRequest { path, method, .. }: &'a RunningRequest) -> &'a AtomicU32 {
+        path.as_ref().map_or(&self.internal_in_flight, |path| &path.in_flight).of(*method)
     }
 
     pub fn record_wait(&self, time: Duration) {
-        self.totals.lock().get_or_insert_default().waits.observe(time);
+        self.records.lock().get_or_insert_default().totals.waits.observe(time);
     }
 
     pub fn totals(&self) -> Option<Totals> {
-        let mut totals = self.totals.lock();
-        let totals = totals.as_deref_mut()?;
+        let mut records = self.records.lock();
+        let totals = &mut records.as_mut()?.totals;
         totals.forget_removed_paths();
         Some(totals.clone())
+    }
+
+    /// What has happened since the last call, without the busy pods.
+    pub fn take_traffic(&self, function: &Key, next_listed: usize) -> Option<FunctionTraffic> {
+        Some(self.records.lock().as_mut()?.requests.take_report(function, next_listed))
     }
 
     /// Hands a deleted function's counts to the paths that led to it, since a path's counters must never fall.
     pub fn move_to_paths(&self, router: &RouterStats) {
         let mut paths = router.paths.lock();
-        for series in self.totals.lock().take().into_iter().flat_map(|totals| totals.series) {
+        let totals = self.records.lock().as_mut().map(|records| std::mem::take(&mut records.totals));
+        for series in totals.into_iter().flat_map(|totals| totals.series) {
             if let Some(path) = series.path.and_then(|path| paths.get_mut(&path.upgrade()?.template)) {
                 path.of_deleted_functions.entry((series.method, series.code)).or_default().add(&series.time_to_end);
             }

@@ -117,8 +117,11 @@ fn add_forwarding_headers(head: &mut HeadBuffer, parts: &mut Parts, caller: Opti
         head.add("X-Forwarded-For", &*headers::take_forwarded_for(headers, &caller.address));
         caller.set_forwarded_proto(headers);
     }
-    if headers::get(headers, &FORWARDED).is_none() && headers::get(headers, &FORWARDED_HOST).is_none() {
-        let host = headers::host(uri, headers).unwrap_or_default();
+    // A timer's call, or one to a destination, was sent to no host.
+    if headers::get(headers, &FORWARDED).is_none()
+        && headers::get(headers, &FORWARDED_HOST).is_none()
+        && let Some(host) = headers::host(uri, headers).or(caller.map(|_| &[][..]))
+    {
         let mut forwarded = forwarded(host);
         if caller.is_some_and(|caller| caller.has_tls)
             && headers.get(headers::FORWARDED_PROTO).is_some_and(|it| it == "https")

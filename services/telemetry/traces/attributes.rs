@@ -9,7 +9,7 @@ use super::{
     exporters::{Component, Sampling},
     spans::{set, set_parent, start_root},
 };
-use crate::contract::{FunctionMeta, Grant, TraceParent};
+use crate::contract::{FunctionKind, FunctionMeta, Grant, TraceParent};
 
 const LEASE_RPC: &str = "tapline.v1.Executor/Lease";
 
@@ -28,6 +28,15 @@ pub(crate) fn function_attributes(function: &FunctionMeta) -> impl Iterator<Item
 
 pub(crate) fn grant_attributes(grant: &Grant) -> [KeyValue; 2] {
     [KeyValue::new("tapline.lease.id", grant.lease_id.clone()), KeyValue::new("tapline.pod", grant.pod.to_string())]
+}
+
+/// Replicas have no limit.
+pub(crate) fn limit_attributes(kind: FunctionKind) -> Vec<KeyValue> {
+    let FunctionKind::Pooled(limits) = kind else { return Vec::new() };
+    vec![
+        KeyValue::new("tapline.limit.concurrency", i64::from(limits.concurrency.get())),
+        KeyValue::new("tapline.limit.requests_per_pod", i64::from(limits.requests_per_pod.get())),
+    ]
 }
 
 /// The router's span for an acquire. It may outlive `wait`, the span of the request that it was sent for.

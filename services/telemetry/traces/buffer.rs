@@ -46,8 +46,20 @@ struct SpanTree {
 impl Drop for SpanTree {
     fn drop(&mut self) {
         if *self.is_kept.get_mut() {
+            add_function_attributes(self.ended.get_mut());
             self.ended.get_mut().drain(..).for_each(|span| self.exporter.processor.on_end(span));
         }
+    }
+}
+
+/// Gives every span the function that one of them names, so that a search by function finds each step.
+fn add_function_attributes(spans: &mut [SpanData]) {
+    let of_function = |span: &SpanData| {
+        Vec::from_iter(span.attributes.iter().filter(|it| it.key.as_str().starts_with("tapline.function.")).cloned())
+    };
+    let Some(attributes) = spans.iter().map(of_function).find(|found| !found.is_empty()) else { return };
+    for span in spans.iter_mut().filter(|span| of_function(span).is_empty()) {
+        span.attributes.extend_from_slice(&attributes);
     }
 }
 

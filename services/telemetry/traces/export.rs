@@ -16,6 +16,13 @@ use tracing::{info, warn};
 
 use super::settings::Collector;
 
+static IS_FAILING: AtomicBool = AtomicBool::new(false);
+
+/// Whether the last batch was lost.
+pub(super) fn is_failing() -> bool {
+    IS_FAILING.load(Relaxed)
+}
+
 /// `role` is `router` or `executor`, and `shares_process` says whether this process is both.
 pub(super) fn processor(collector: &Collector, role: &str, shares_process: bool) -> anyhow::Result<BatchSpanProcessor> {
     let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
@@ -24,7 +31,7 @@ pub(super) fn processor(collector: &Collector, role: &str, shares_process: bool)
         .with_scheduled_delay(collector.batching.delay)
         .with_max_queue_size(collector.batching.queue_size)
         .with_max_export_batch_size(collector.batching.batch_size);
-    let exporter = Exporter { otlp, runtime, is_failing: false.into() };
+    let exporter = Exporter { otlp, runtime };
     let mut processor = BatchSpanProcessor::builder(exporter).with_batch_config(config.build()).build();
     processor.set_resource(&resource(role, shares_process));
     Ok(processor)
@@ -59,14 +66,13 @@ fn resource(role: &str, shares_process: bool) -> Resource {
 struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
     runtime: Runtime,
-    is_failing: AtomicBool,
 }
 
 impl SpanExporter for Exporter {
     /// This runs on the batch processor's own thread, so it may block. An outage is logged once, not for each batch.
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let outcome = self.runtime.block_on(async { self.otlp.export(batch).await });
-        match (self.is_failing.swap(outcome.is_err(), Relaxed), outcome) {
+        match (IS_FAILING.swap(outcome.is_err(), Relaxed), outcome) {
             (false, Err(error)) => warn!("cannot export traces: {error}"),
             (true, Ok(())) => info!("exporting traces again"),
             _ => {}

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use opentelemetry::KeyValue;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanProcessor};
 use tracing::{info, warn};
 
@@ -18,12 +19,35 @@ use crate::contract::{TraceId, TraceParent};
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 static SAMPLER: OnceLock<Sampler> = OnceLock::new();
+static SLOW_REQUEST: OnceLock<Duration> = OnceLock::new();
 pub(super) static EXPORTERS: OnceLock<Vec<Exporter>> = OnceLock::new();
 
 pub(super) struct Exporter {
     pub component: Component,
     pub processor: BatchSpanProcessor,
     pub failures: RateLimit,
+    pub slow_requests: RateLimit,
+}
+
+/// Why a request is exported although it was not sampled.
+#[derive(Clone, Copy)]
+pub(crate) enum Unsampled {
+    Failed,
+    Slow,
+}
+
+impl Unsampled {
+    pub fn attribute(self) -> [KeyValue; 1] {
+        [KeyValue::new("tapline.export.reason", if matches!(self, Self::Failed) { "failed" } else { "slow" })]
+    }
+}
+
+pub(crate) fn set_slow_request(time: Duration) {
+    SLOW_REQUEST.get_or_init(|| time);
+}
+
+pub(crate) fn is_slow(time: Duration) -> bool {
+    SLOW_REQUEST.get().is_some_and(|slow| time >= *slow)
 }
 
 /// Each is a service of its own in traces, even when `tapline run` has both in one process.
@@ -38,9 +62,17 @@ impl Component {
         self.exporter().is_some()
     }
 
-    /// Whether one more unsampled failure may be exported in this second.
-    pub fn may_export_failure(self) -> bool {
-        self.exporter().is_some_and(|exporter| exporter.failures.allows(Instant::now()))
+    /// Whether there is a collector, and it took the last batch of spans.
+    pub fn reaches_collector(self) -> bool {
+        self.is_exported() && !export::is_failing()
+    }
+
+    /// Whether one more such request may be exported in this second.
+    pub fn may_export(self, why: Unsampled) -> bool {
+        self.exporter().is_some_and(|exporter| match why {
+            Unsampled::Failed => exporter.failures.allows(Instant::now()),
+            Unsampled::Slow => exporter.slow_requests.allows(Instant::now()),
+        })
     }
 
     pub(super) fn exporter(self) -> Option<&'static Exporter> {
@@ -85,7 +117,12 @@ pub(crate) fn init(components: &[Component]) {
     let exporters = components.iter().map(|&component| {
         let role = if component == Component::Router { "router" } else { "executor" };
         let processor = export::processor(&collector, role, components.len() > 1)?;
-        anyhow::Ok(Exporter { component, processor, failures: RateLimit::default() })
+        anyhow::Ok(Exporter {
+            component,
+            processor,
+            failures: RateLimit::default(),
+            slow_requests: RateLimit::default(),
+        })
     });
     match exporters.collect() {
         Ok(exporters) => {

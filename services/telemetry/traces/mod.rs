@@ -1,7 +1,7 @@
 //! Traces. Spans are made with `tracing`, and `tracing-opentelemetry` exports them over OTLP.
 //!
-//! A request is sampled before any span is built ([`Sampling`]). An unsampled request gets spans only if it waits or
-//! fails, and those are exported only if [`keep`] is called for one of them, as it is for every cold start.
+//! A request is sampled before any span is built ([`Sampling`]). An unsampled request gets spans only if it waits,
+//! fails or is slow, and those are exported only if [`keep`] is called for one of them, as it is for every cold start.
 
 mod attributes;
 mod buffer;
@@ -19,9 +19,9 @@ use tracing::{Level, Subscriber};
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
 pub(crate) use self::{
-    attributes::{function_attributes, grant_attributes, lease_client_span, lease_server_span},
+    attributes::{function_attributes, grant_attributes, lease_client_span, lease_server_span, limit_attributes},
     buffer::{is_kept, keep, set_times},
-    exporters::{Component, Sampling, flush, init},
+    exporters::{Component, Sampling, Unsampled, flush, init, is_slow, set_slow_request},
     spans::{FailUnlessEnded, fail, link, set, set_parent, start_root, step, trace_parent},
 };
 

@@ -1,4 +1,4 @@
-//! Limits how many unsampled failures are exported, so that a flood of errors does not become a flood of spans.
+//! Limits how many unsampled requests are exported, so that a flood of errors or an overload does not become a flood of spans.
 
 use std::time::{Duration, Instant};
 

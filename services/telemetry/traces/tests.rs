@@ -34,7 +34,12 @@ fn instrumented(attempt: i64) {}
 fn an_instrumented_function_is_exported_with_its_request_if_that_is_sampled_or_kept() {
     let exported = Exported::default();
     let processor = BatchSpanProcessor::builder(exported.clone()).build();
-    let exporter = Exporter { component: Component::Executor, processor, failures: Default::default() };
+    let exporter = Exporter {
+        component: Component::Executor,
+        processor,
+        failures: Default::default(),
+        slow_requests: Default::default(),
+    };
     let exporter = &EXPORTERS.get_or_init(|| vec![exporter])[0];
     let _subscriber = crate::testing::set_subscriber(registry().with(layer()));
 

@@ -13,6 +13,7 @@ use self::imports::{Import, SourceTree};
 /// The top-level modules. Each may import only those that come after it, so `contract` imports none.
 const CRATE_ORDER: &[&str] = &[
     "cli",
+    "ui",
     "versions",
     "deploy",
     "router",

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 use tokio_rustls::TlsConnector;
 
-use crate::harness::{Authority, Fixture, Function, Service, run_to_end, tapline, with_timeout};
+use crate::harness::{Authority, Fixture, Function, Service, run_ok, run_to_end, tapline, with_timeout};
 
 fn write(folder: &TempDir, name: &str, text: &str) {
     fs::write(folder.path().join(name), text).unwrap();
@@ -82,6 +82,24 @@ async fn only_an_admin_warms_and_drains() {
     assert!(status.mentions(&format!("{pod}  serving")), "{status}");
     let reason = admin.drain(&pod).await.unwrap().drain_reason.unwrap();
     assert!(reason.text.contains("drained by tapline-admin"), "{reason:?}");
+}
+
+#[tokio::test]
+async fn only_an_admin_reads_logs_and_the_history_and_no_page_shows_them_to_others() {
+    let fixture = Fixture::new();
+    let authority = Authority::new("ours");
+    let [own, routers, admins] = ["tapline-executor", "tapline-router", "tapline-admin"].map(|to| authority.issue(to));
+    let executor = serve(&fixture, &own).await;
+    for words in [&["logs", "f"][..], &["events"]] {
+        let refused = run_to_end(executor.command(words).arg(flag(&routers))).await;
+        assert!(refused.code == Some(1) && refused.mentions(&Error::Denied.to_string()), "{refused}");
+        run_ok(executor.command(words).arg(flag(&admins))).await;
+    }
+    run_ok(executor.command(&["status", "f"]).arg(flag(&routers))).await;
+
+    let flags = ["executor", "--grpc=0", "--metrics=0", "--ui=127.0.0.1:0", &flag(&own), "--specs"];
+    let refused = run_to_end(tapline().args(flags).arg(fixture.specs.specs())).await;
+    assert!(refused.code == Some(1) && refused.mentions("run `tapline ui`"), "{refused}");
 }
 
 #[tokio::test]

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::{Fixture, Function, Process, Service, run_ok, run_to_end, tapline, until};
 
 fn status(executor: &Service, arguments: &[&str]) -> Command {
-    let mut command = tapline();
-    command.args(["status", "--executor", &executor.grpc_url()]).args(arguments);
-    command
+    executor.command(&[&["status"], arguments].concat())
 }
 
 /// With one space between columns.
@@ -40,7 +38,7 @@ async fn it_shows_every_function_and_explains_one() {
                     default/f 1 1 0 2 1 1 0.0% -\n\
                     default/unused 0 0 0 0 0 0 - -\n\
                     team/f 1 0 3 0 4 1 75.0% -\n";
-    assert_eq!(page(&tapline, &[]).await, overview);
+    assert_eq!(page(&tapline, &[]).await.split("\n\n").next(), Some(overview.trim_end()));
     let calm = &document(&tapline, &[]).await["functions"][2];
     assert_eq!([&calm["namespace"], &calm["idleSlots"], &calm["reuse"]], [&json!("team"), &json!(3), &json!(0.75)]);
 
@@ -54,7 +52,7 @@ async fn it_shows_every_function_and_explains_one() {
         &format!("{holder} {pod} busy "),
         &format!("{holder} 2 "),
         "every slot is taken, at concurrency 1",
-        &format!("started {pod} first call, in "),
+        &format!("started {pod} first call (took "),
     ] {
         assert!(details.contains(part), "{part:?} in\n{details}");
     }

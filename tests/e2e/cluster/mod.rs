@@ -16,6 +16,7 @@ mod migration;
 mod namespaces;
 mod node;
 mod oci;
+mod on_call;
 mod pod_failures;
 mod pod_spec;
 mod replicas;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::harness::TestCluster;
-use crate::harness::{Collector, Function};
+use crate::harness::{Collector, Function, until};
 
 const TRACE: &str = "11111111111111111111111111111111";
 
@@ -12,7 +12,9 @@ const TRACE: &str = "11111111111111111111111111111111";
 async fn a_cold_start_shows_the_claim_the_fetch_and_the_load() {
     let cluster = TestCluster::start().await;
     let collector = Collector::start().await;
-    let tapline = cluster.install(json!({"traces": {"endpoint": collector.grpc.to_string(), "ratio": 0}})).await;
+    let url = "https://jaeger.example/{trace_id}";
+    let traces = json!({"endpoint": collector.grpc.to_string(), "ratio": 0, "slowRequest": "1ms", "url": url});
+    let tapline = cluster.install(json!({"traces": traces})).await;
     let function = Function::new("f").environment("python").source("def main():\n    return 'hello'\n");
     tapline.deploy(&function).await;
     tapline.call(&function).header("traceparent", &format!("00-{TRACE}-00000000000000aa-00")).await.ok();
@@ -29,4 +31,6 @@ async fn a_cold_start_shows_the_claim_the_fetch_and_the_load() {
         " tapline-router: GET",
     ];
     collector.expect(TRACE, &outline).await;
+    let link = url.replace("{trace_id}", TRACE);
+    until("a link to the trace", async || cluster.tapline("status f --cluster").await.mentions(&link)).await;
 }

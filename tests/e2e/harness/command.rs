@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use serde_json::{Deserializer, Value};
 use tokio::time::timeout;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -35,6 +36,12 @@ pub struct CommandOutput {
 impl CommandOutput {
     pub fn mentions(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    /// The JSON documents in stdout.
+    pub fn documents(&self) -> Vec<Value> {
+        let documents = Deserializer::from_str(&self.stdout).into_iter().collect::<Result<_, _>>();
+        documents.unwrap_or_else(|error| panic!("{error}: {self}"))
     }
 }
 

@@ -4,6 +4,7 @@
 //! The function is served by the `Probe`, a test runtime that records every load and request, so a test checks what
 //! really reached the pods and not what Tapline says about them.
 
+mod browser;
 mod certificates;
 mod collector;
 mod command;
@@ -21,6 +22,7 @@ mod sockets;
 mod wait;
 
 pub use self::{
+    browser::{Browser, keys},
     certificates::Authority,
     collector::Collector,
     command::{CommandOutput, python, repository, run_ok, run_to_end, run_to_end_within},

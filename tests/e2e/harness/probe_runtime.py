@@ -14,6 +14,7 @@ PROBE_CODE, if set, is loaded from the start. With PROBE_HEEDS_TERM it ends at S
 
 A request is answered with what was seen of it, as JSON, unless its query says otherwise:
 
+    print=TEXT          print this line first
     hold=GATE           wait for the gate first
     status=N            answer with this status
     header=NAME:VALUE   add this header; may be repeated
@@ -122,6 +123,8 @@ class Handler(BaseHTTPRequestHandler):
     def call(self) -> None:
         seen = self.arrive()
         query = parse_qs(self.path.partition("?")[2], keep_blank_values=True)
+        for text in query.get("print", []):
+            print(text, flush=True)
         self.wfile.write(self.late)
         self.late = query.get("late", [""])[0].encode()
         if "echo" in query:

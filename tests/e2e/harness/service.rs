@@ -2,10 +2,11 @@
 
 use std::{env, ffi::OsStr, net::SocketAddr, process::Command, time::Duration};
 
+use serde_json::Value;
 use tapline::contract::{Client, FunctionInfo};
 use tempfile::TempDir;
 
-use super::{Call, Process, SeenRequest, eventually, until, until_within, with_timeout};
+use super::{Call, Process, SeenRequest, eventually, run_ok, until, until_within, with_timeout};
 
 /// The binary under test.
 pub fn tapline() -> Command {
@@ -114,6 +115,23 @@ impl Service {
         let mut command = Command::new("grpcurl");
         command.args(["-plaintext", "-d", data, &self.grpc_address().to_string(), method]);
         command
+    }
+
+    /// A command such as `tapline status`, for this executor.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = tapline();
+        command.args(words).args(["--executor", &self.grpc_url()]);
+        command
+    }
+
+    /// Runs such a command, and returns what it printed.
+    pub async fn ask(&self, words: &[&str]) -> String {
+        run_ok(&mut self.command(words)).await.stdout
+    }
+
+    /// Runs such a command with `--json`, and returns each document that it printed.
+    pub async fn ask_json(&self, words: &[&str]) -> Vec<Value> {
+        run_ok(self.command(words).arg("--json")).await.documents()
     }
 
     /// What the executor lists for the function of this name, in whichever namespace.

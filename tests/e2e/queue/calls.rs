@@ -5,7 +5,7 @@ use std::process::Command;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{asynchronous, command, enqueue, location, status, until_state, with_quick_retries};
+use super::{asynchronous, enqueue, location, status, until_state, with_quick_retries};
 use crate::harness::{
     ACCOUNT, Call, Collector, Fixture, Function, SECRET, Trigger, alias, log_in, now, run_ok, sign, tapline,
     tapline_at, until,
@@ -212,7 +212,7 @@ async fn a_call_through_an_alias_stays_on_its_version_and_shares_the_functions_k
     fixture.probe.open("gate");
     until_state(&tapline, &first, "succeeded").await;
     assert_eq!(fixture.probe.calls("f").last().unwrap().version, 1);
-    assert!(command(&tapline, &["status"]).await.contains("default/f:f-v1"));
+    assert!(tapline.ask(&["status"]).await.contains("default/f:f-v1"));
 }
 
 /// The limit on the size of files stands in for a full disk, since a test cannot mount a small one.

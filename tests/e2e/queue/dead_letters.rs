@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{command, enqueue, status, until_state};
+use super::{enqueue, status, until_state};
 use crate::harness::{Call, Fixture, Function, Service, Trigger, run_to_end, tapline};
 
 /// Calls `f` twice and `shop/g` once, and returns the ids of the three dead letters.
@@ -26,15 +26,17 @@ pub(super) fn fixture() -> Fixture {
 
 pub(super) async fn assert_commands_work(fixture: &Fixture, service: &Service) {
     let ids = make_dead_letters(fixture, service).await;
-    let listed = command(service, &["dlq", "list", "f"]).await;
+    let listed = service.ask(&["dlq", "list", "f"]).await;
     assert_eq!(Vec::from_iter(ids.iter().map(|id| listed.contains(id))), [true, true, false], "{listed}");
-    assert!(command(service, &["dlq", "list", "--limit=2"]).await.ends_with("raise --limit.\n"));
-    let shown: Value = serde_json::from_str(&command(service, &["dlq", "show", &ids[2]]).await).unwrap();
+    assert!(service.ask(&["dlq", "list", "--limit=2"]).await.ends_with("raise --limit.\n"));
+    let shown: Value = serde_json::from_str(&service.ask(&["dlq", "show", &ids[2]]).await).unwrap();
     assert_eq!((&shown["envelope"]["body"], &shown["result"]["statusCode"]), (&json!("am9i"), &json!(410)));
     assert_eq!(status(service).await["queues"][0]["deadLetters"], 2);
 
-    assert_eq!(command(service, &["dlq", "purge", "--function", "shop/g"]).await, "Purged 1 dead letter.\n");
-    assert_eq!(command(service, &["dlq", "redrive", &ids[0]]).await, "Redrove 1 dead letter.\n");
+    let unsure = run_to_end(tapline().args(["dlq", "purge", "--all"]).env("TAPLINE_CONTEXT", "production")).await;
+    assert!(unsure.code == Some(1) && unsure.mentions("give --cluster too"), "{unsure}");
+    assert_eq!(service.ask(&["dlq", "purge", "--function", "shop/g"]).await, "Purged 1 dead letter.\n");
+    assert_eq!(service.ask(&["dlq", "redrive", &ids[0]]).await, "Redrove 1 dead letter.\n");
     let again = fixture.probe.until_request("f", 3).await;
     assert_eq!(again.header("x-fission-invocation-id"), [&ids[0]]);
     assert_eq!(again.header("x-fission-invocation-attempt"), ["1"]);

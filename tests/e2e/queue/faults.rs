@@ -16,7 +16,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tokio::{net::TcpSocket, time::sleep};
 
-use super::{command, enqueue, postgres::Postgres, status, until_state, with_quick_retries};
+use super::{enqueue, postgres::Postgres, status, until_state, with_quick_retries};
 use crate::harness::{Fixture, Function, Service, reserved_port, tapline, until_within};
 
 /// Each function's name, `concurrency` and `requestsPerPod`.
@@ -96,7 +96,7 @@ impl Installation {
                 *runs.entry(seen.header("x-fission-invocation-id").concat()).or_default() += 1;
             }
         }
-        let listed = command(&self.executor, &["dlq", "list", "--json", "--limit=1000000"]).await;
+        let listed = self.executor.ask(&["dlq", "list", "--json", "--limit=1000000"]).await;
         let listed: Value = serde_json::from_str(&listed).unwrap();
         let dead = listed["deadLetters"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned());
         (runs, dead.collect())

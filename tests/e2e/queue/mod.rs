@@ -12,7 +12,7 @@ pub use self::{
     postgres::Postgres,
     timers::{scheduled_second, time_trigger},
 };
-use crate::harness::{Call, Function, Reply, Service, eventually, run_ok, tapline};
+use crate::harness::{Call, Function, Reply, Service, eventually};
 
 fn asynchronous(call: Call) -> Call {
     call.header("x-fission-invoke-mode", "Async")
@@ -41,11 +41,6 @@ fn with_quick_retries(function: Function) -> Function {
     function.with("invocation.retry.backoffBase", "10ms")
 }
 
-/// Runs a command against the executor, and returns what it printed.
-async fn command(executor: &Service, words: &[&str]) -> String {
-    run_ok(tapline().args(words).args(["--executor", &executor.grpc_url()])).await.stdout
-}
-
 async fn status(executor: &Service) -> Value {
-    serde_json::from_str(&command(executor, &["status", "--json"]).await).unwrap()
+    executor.ask_json(&["status"]).await.remove(0)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{command, status};
+use super::status;
 use crate::harness::{Fixture, Function, SeenRequest, until};
 
 pub fn time_trigger(name: &str, cron: &str, function: &str, subpath: &str) -> Value {
@@ -33,6 +33,7 @@ async fn a_timer_fires_without_overlap_and_status_shows_it() {
     let first = fixture.probe.until_request("slow", 1).await;
     assert_eq!((&*first.method, &*first.target), ("POST", "/report?hold=gate"));
     assert_eq!(first.header("x-fission-timer-name"), ["a-slow"]);
+    assert!(first.header("forwarded").is_empty());
     let has_passed = |seen: &SeenRequest| scheduled_second(seen) >= scheduled_second(&first) + 3;
     until("three seconds of firings", async || fixture.probe.calls("quick").iter().any(has_passed)).await;
     let report = status(&tapline).await;
@@ -41,7 +42,7 @@ async fn a_timer_fires_without_overlap_and_status_shows_it() {
     assert!(slow["running"].is_string() && slow["lastResult"].is_null(), "{slow}");
     assert!(quick["nextFiring"].is_string() && quick["lastResult"]["statusCode"] == 200, "{quick}");
     assert!(invalid["problem"].as_str().unwrap().contains("cron"), "{invalid}");
-    assert!(command(&tapline, &["status"]).await.contains("default/b-quick"));
+    assert!(tapline.ask(&["status"]).await.contains("default/b-quick"));
 
     fixture.probe.open("gate");
     assert!(has_passed(&fixture.probe.until_request("slow", 2).await));

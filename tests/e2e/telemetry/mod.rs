@@ -4,3 +4,4 @@ mod logs;
 mod metrics;
 mod monitoring;
 mod traces;
+mod waits;

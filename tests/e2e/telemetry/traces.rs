@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::harness::{Collector, Fixture, Function, Service, Trigger, tapline};
 
-const FIRST: &str = "11111111111111111111111111111111";
-const SECOND: &str = "22222222222222222222222222222222";
+pub(super) const FIRST: &str = "11111111111111111111111111111111";
+pub(super) const SECOND: &str = "22222222222222222222222222222222";
 const CALLER: &str = "00000000000000aa";
 const LEASE: &str = "tapline.v1.Executor/Lease";
 const COLD: [&str; 10] = [
@@ -25,25 +25,25 @@ const COLD: [&str; 10] = [
     " tapline-router: GET",
 ];
 
-fn parent(trace: &str, is_sampled: bool) -> String {
+pub(super) fn parent(trace: &str, is_sampled: bool) -> String {
     format!("00-{trace}-{CALLER}-0{}", u8::from(is_sampled))
 }
 
-fn fixture(function: &Function) -> Fixture {
+pub(super) fn fixture(function: &Function) -> Fixture {
     let fixture = Fixture::new();
     fixture.specs.apply(function);
     fixture.specs.route(&[Trigger::url("/items/{id}", function)]);
     fixture
 }
 
-fn exporting(endpoint: &str) -> Command {
+pub(super) fn exporting(endpoint: &str) -> Command {
     let mut command = tapline();
     command.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).env("OTEL_BSP_SCHEDULE_DELAY", "20");
     command
 }
 
 /// A router and an executor, each in its own process.
-async fn start_separately(fixture: &Fixture, command: impl Fn() -> Command) -> [Service; 2] {
+pub(super) async fn start_separately(fixture: &Fixture, command: impl Fn() -> Command) -> [Service; 2] {
     let executor = fixture.start(command().args(["executor", "--specs"]).arg(fixture.specs.specs())).await;
     [Service::start(command().args(["router", "--executor", &executor.grpc_url()])).await, executor]
 }
@@ -84,6 +84,9 @@ async fn assert_cold_and_warm_trees(collector: &Collector, endpoint: &str) {
     for name in ["tapline.lease.id", "tapline.pod"] {
         assert!(!server.get(name).is_empty() && server.get(name) == acquire.get(name), "{name}: {cold:?}");
     }
+    assert!(cold.0.iter().all(|span| span.get("tapline.function.name") == "f"), "{cold:?}");
+    let wait = ["tapline.wait.reason", "tapline.cold_start.reason"].map(|it| cold.span("router", "lease").get(it));
+    assert_eq!(wait, ["cold_start", "first_call"]);
     assert!(!format!("{cold:?}").contains("hunter2"));
 
     router.get("/items/8").header("traceparent", &parent(SECOND, true)).await.ok();
@@ -113,7 +116,7 @@ async fn of_unsampled_calls_only_the_cold_one_is_exported_and_shutdown_flushes_i
     let fixture = fixture(&Function::one_slot("f"));
     let exporting_late = || {
         let mut command = exporting(&collector.grpc.to_string());
-        command.env("OTEL_BSP_SCHEDULE_DELAY", "600000");
+        command.env("OTEL_BSP_SCHEDULE_DELAY", "600000").env("TAPLINE_SLOW_REQUEST", "1h");
         command
     };
     let mut services = start_separately(&fixture, exporting_late).await;

@@ -56,7 +56,7 @@ pub(crate) async fn check_cluster(
     let mut used_namespaces = BTreeSet::new();
     let mut gateway_triggers = Vec::new();
     let (objects, served) = read_objects(client, scope).await?;
-    for Listed { id, parsed: ParsedObject { version, object: parsed, warnings }, route } in objects {
+    for Listed { id, parsed: ParsedObject { version, object: parsed, warnings, .. }, route } in objects {
         match route {
             Ok(Some(RouteProvider::Gateway)) => gateway_triggers.push(id.clone()),
             Ok(_) => {}
@@ -87,7 +87,7 @@ pub(crate) async fn check_cluster(
     store.take_changes();
     for (id, asked) in store.data_to_fetch() {
         let found = source::fetch(client.clone(), id.clone()).await;
-        if let Some((version, data)) =
+        if let Some((version, data, _)) =
             found.map_err(|it| anyhow!("cannot read {id}: {}", it.describe_list_failure()))?
         {
             store.set_data(id, &asked, version, data);

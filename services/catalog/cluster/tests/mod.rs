@@ -73,7 +73,7 @@ impl View {
                 Change::FunctionRemoved(key) => drop(self.functions.remove(&key.to_string()).unwrap()),
                 Change::UnlistedNamespaces(namespaces) => self.unlisted = Some(namespaces),
                 Change::Alias(_) | Change::AliasRemoved(_) | Change::Trigger(_) | Change::TriggerRemoved(_) => {}
-                Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => {}
+                Change::Edit(_) | Change::TimeTrigger(_) | Change::TimeTriggerRemoved(_) => {}
             }
         }
     }
@@ -185,8 +185,9 @@ impl Fixture {
     fn publish(&mut self) -> Vec<Change> {
         let fetch = |id: Id| {
             self.fetched.borrow_mut().push(id.to_string());
-            ready(if self.can_fetch { Ok(Some(read(&id, &self.stored[&id]))) } else { Err(ApiError::Undecodable) })
-                .boxed()
+            let (version, object) = read(&id, &self.stored[&id]);
+            let found = (version, object, crate::catalog::snapshot::Written::of(id.kind, &self.stored[&id]));
+            ready(if self.can_fetch { Ok(Some(found)) } else { Err(ApiError::Undecodable) }).boxed()
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let batch = runtime.block_on(self.publisher.next_batch(&mut self.cache, fetch));

@@ -14,6 +14,7 @@ mod controllers;
 mod delete;
 mod events;
 mod literal;
+mod logs;
 mod manifests;
 mod reconcile;
 mod replicas;
@@ -41,10 +42,10 @@ pub(crate) use self::{
     controllers::{GatewaySettings, IngressSettings, RouteSettings, run_controllers},
     manifests::{Settings, UnsafeSpecs},
 };
-use super::{Backend, Crash, Inheritance, RunningPods, StartHooks, StartResult, Warning};
+use super::{Backend, Crash, Inheritance, LogSource, RunningPods, StartHooks, StartResult, Warning};
 use crate::{
     catalog::{Code, Environment, Function},
-    contract::{FunctionConfig, Key, Namespace, PodName, RouterId},
+    contract::{FunctionConfig, Key, LogBatch, Namespace, PodName, RouterId},
     kubernetes::{Installation, api},
 };
 
@@ -204,6 +205,20 @@ impl Backend for KubernetesBackend {
         let ctx = self.0.clone();
         let serial = ctx.next_serial();
         Box::pin(async move { storage::store_routers(&ctx, routers, serial).await })
+    }
+
+    fn read_history(&self) -> BoxFuture<'static, anyhow::Result<Option<Vec<u8>>>> {
+        let ctx = self.0.clone();
+        Box::pin(async move { storage::read_history(&ctx).await })
+    }
+
+    fn store_history(&self, history: Vec<u8>) -> BoxFuture<'static, anyhow::Result<()>> {
+        let ctx = self.0.clone();
+        Box::pin(async move { storage::store_history(&ctx, history).await })
+    }
+
+    fn logs(&self, source: LogSource) -> BoxStream<'static, LogBatch> {
+        logs::read(self.0.clone(), source)
     }
 
     fn shutdown(&self) -> BoxFuture<'static, ()> {

@@ -1,5 +1,5 @@
 //! What one leader leaves for the next in the executor's own namespace: a Secret with the key that signs requests to
-//! fetchers, and a ConfigMap with the routers that may hold leases.
+//! fetchers, a ConfigMap with the routers that may hold leases, and one with the history.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -22,6 +22,7 @@ const KEY: &str = "key";
 /// An annotation on the Secret, which is as old as the installation. Versions that allowed any pod spec lacked it.
 const REFUSES_UNSAFE_SPECS: &str = "tapline.io/refuses-unsafe-pod-specs";
 const ROUTERS: &str = "routers";
+const HISTORY: &str = "history.zst";
 /// How long a refusal is retried, since a role that was just bound takes a moment to apply.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(10);
 const DELETION_TIMEOUT: Duration = POOL_CAP_TIMEOUT.saturating_add(Duration::from_secs(1));
@@ -55,7 +56,7 @@ pub(super) async fn loader_secret(
 }
 
 pub(super) async fn read_routers(ctx: &Context) -> anyhow::Result<BTreeSet<RouterId>> {
-    let (config_maps, name) = routers_config_map(ctx);
+    let (config_maps, name) = config_map(ctx, ROUTERS);
     let what = format!("ConfigMap {}/{name}", ctx.config.installation.namespace);
     let stored = get_with_retries(&what, || api::call(config_maps.get_opt(&name))).await?;
     let lines = stored.and_then(|stored| stored.data?.remove(ROUTERS)).unwrap_or_default();
@@ -82,7 +83,7 @@ pub(super) async fn store_routers(
             routers.extend(stored);
         }
     }
-    let (config_maps, name) = routers_config_map(ctx);
+    let (config_maps, name) = config_map(ctx, ROUTERS);
     let lines = routers.iter().map(|router| format!("{router}\n")).collect();
     let metadata = metadata(&ctx.config.installation, &name);
     let config_map = ConfigMap { metadata, data: Some([(ROUTERS.into(), lines)].into()), ..ConfigMap::default() };
@@ -94,12 +95,33 @@ pub(super) async fn store_routers(
     Ok(routers)
 }
 
-fn routers_config_map(ctx: &Context) -> (Api<ConfigMap>, String) {
-    (ctx.api(&ctx.config.installation.namespace), format!("{}-routers", ctx.config.installation.instance))
+/// A refusal is not retried, since leading must not wait for the history.
+pub(super) async fn read_history(ctx: &Context) -> anyhow::Result<Option<Vec<u8>>> {
+    let (config_maps, name) = config_map(ctx, "history");
+    let what = format!("ConfigMap {}/{name}", ctx.config.installation.namespace);
+    let get = || api::call(config_maps.get_opt(&name));
+    let stored = api::retry(&format!("waiting for {what}"), get, |error| !is_refusal(error)).await.context(what)?;
+    Ok(stored.and_then(|stored| Some(stored.binary_data?.remove(HISTORY)?.0)))
+}
+
+pub(super) async fn store_history(ctx: &Context, history: Vec<u8>) -> anyhow::Result<()> {
+    let (config_maps, name) = config_map(ctx, "history");
+    let metadata = metadata(&ctx.config.installation, &name);
+    let binary_data = Some([(HISTORY.into(), ByteString(history))].into());
+    let applied = api::apply(&config_maps, &name, ConfigMap { metadata, binary_data, ..ConfigMap::default() }).await;
+    applied.map(drop).with_context(|| format!("ConfigMap {}/{name}", ctx.config.installation.namespace))
+}
+
+fn config_map(ctx: &Context, suffix: &str) -> (Api<ConfigMap>, String) {
+    (ctx.api(&ctx.config.installation.namespace), format!("{}-{suffix}", ctx.config.installation.instance))
 }
 
 fn metadata(installation: &Installation, name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), labels: Some(installation.labels()), ..ObjectMeta::default() }
+}
+
+fn is_refusal(error: &ApiError) -> bool {
+    matches!(error.code(), Some(api::UNAUTHORIZED | api::FORBIDDEN | api::NOT_FOUND | api::INVALID))
 }
 
 /// Retries for as long as the API server is down, but only briefly if it refuses.
@@ -109,9 +131,7 @@ where
 {
     let mut refused_since = None;
     let should_retry = |error: &ApiError| {
-        let is_refusal =
-            matches!(error.code(), Some(api::UNAUTHORIZED | api::FORBIDDEN | api::NOT_FOUND | api::INVALID));
-        !is_refusal || refused_since.get_or_insert_with(Instant::now).elapsed() < REFUSAL_TIMEOUT
+        !is_refusal(error) || refused_since.get_or_insert_with(Instant::now).elapsed() < REFUSAL_TIMEOUT
     };
     api::retry(&format!("waiting for {what}"), get, should_retry).await.with_context(|| format!("cannot get {what}"))
 }

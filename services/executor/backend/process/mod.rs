@@ -7,8 +7,10 @@ mod builds;
 mod builtin;
 mod debug;
 mod go;
+mod history;
 mod launcher;
 mod libraries;
+mod logs;
 mod originals;
 mod output;
 mod packages;
@@ -38,6 +40,7 @@ use self::{
     builds::Builds,
     debug::Debugger,
     launcher::{Launcher, Priority},
+    logs::Logs,
     originals::Originals,
     pool::Pool,
     replicas::ReplicaSet,
@@ -50,14 +53,14 @@ pub(crate) use self::{
     packages::{Package, Packages},
     settings::{DebugSettings, Settings},
 };
-use super::{Backend, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
+use super::{Backend, LogSource, RunningPod, RunningPods, StartError, StartHooks, StartResult, StartedPod};
 use crate::{
     build::Artifact,
     catalog::{Change, Code, Environment, Function, Language},
-    contract::{FunctionConfig, Key, PodName},
+    contract::{FunctionConfig, Key, LogBatch, PodName},
     fetcher::{self, Fetcher, LoadError},
     supervisor,
-    telemetry::{logs, traces::step},
+    telemetry::{logs::announce, traces::step},
 };
 
 /// How many workers one start may try, if those that it takes from the pool turn out to be dead.
@@ -81,6 +84,7 @@ struct Shared {
     pools: Mutex<HashMap<Key, Pool>>,
     specialized: Mutex<HashMap<PodName, (Worker, RunningPod)>>,
     replicas: Mutex<HashMap<Key, ReplicaSet>>,
+    logs: Arc<Logs>,
 }
 
 impl ProcessBackend {
@@ -98,6 +102,7 @@ impl ProcessBackend {
             pools: Mutex::default(),
             specialized: Mutex::default(),
             replicas: Mutex::default(),
+            logs: Arc::default(),
         })))
     }
 
@@ -162,6 +167,18 @@ impl Backend for ProcessBackend {
         })
     }
 
+    fn read_history(&self) -> BoxFuture<'static, anyhow::Result<Option<Vec<u8>>>> {
+        Box::pin(history::read(self.0.settings.history.clone()))
+    }
+
+    fn store_history(&self, history: Vec<u8>) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(history::store(self.0.settings.history.clone(), history))
+    }
+
+    fn logs(&self, source: LogSource) -> BoxStream<'static, LogBatch> {
+        self.0.logs.clone().read(source)
+    }
+
     fn shutdown(&self) -> BoxFuture<'static, ()> {
         let shared = self.0.clone();
         Box::pin(async move {
@@ -223,9 +240,12 @@ impl Shared {
             .await
             .map_err(|_| StartError::NoPod(timed_out(&no_runtime)))??;
             tried += 1;
-            let loaded = timeout_at(deadline, step(info_span!("load"), load(staged, &worker, &spec, function, code)))
-                .await
-                .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
+            let loaded = timeout_at(
+                deadline,
+                step(info_span!("load"), load(staged, &worker, &spec, function, code, &self.logs)),
+            )
+            .await
+            .map_err(|_| StartError::Load(timed_out("the function did not load")))?;
             match loaded {
                 Ok(()) => return Ok(worker.using(artifact)),
                 Err(StartError::NoPod(_)) if tried < MAX_WORKERS_PER_START => {}
@@ -284,6 +304,7 @@ async fn load(
     spec: &WorkerSpec,
     function: &FunctionConfig,
     code: &Code,
+    logs: &Arc<Logs>,
 ) -> Result<(), StartError> {
     staged.move_into(worker.folders.clone()).await?;
     let copy = worker.folders.target(&code.environment);
@@ -291,14 +312,14 @@ async fn load(
     let cannot_write = |error| StartError::NoPod(format!("cannot prepare a worker's folder: {error}"));
     originals.write(&worker.folders).await.map_err(cannot_write)?;
     // This comes before the call, since loading runs the function's own code, which may print.
-    worker.output.attribute_to(function.meta.key().clone(), originals);
+    worker.output.attribute_to(function.meta.key().clone(), originals, logs.clone());
     let loaded = match spec.debugger.as_ref().and_then(|debugger| debugger.real_path.as_deref()) {
         Some(path) => fetcher::load_from(worker.address, Some(path), &function.meta, code).await,
         None => fetcher::load(worker.address, &worker.folders, &function.meta, code).await,
     };
     match loaded {
         Ok(()) => {
-            spec.debugger.iter().for_each(|it| logs::announce(&it.instructions(function.meta.key(), &copy)));
+            spec.debugger.iter().for_each(|it| announce(&it.instructions(function.meta.key(), &copy)));
             Ok(())
         }
         Err(error @ LoadError::Unreachable(_)) => Err(StartError::NoPod(error.to_string())),

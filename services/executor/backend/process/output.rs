@@ -1,16 +1,21 @@
-//! Copies what a worker prints to the log, and keeps the last lines for error messages.
+//! Copies what a worker prints to the log and to `logs`, and keeps the last lines for error messages.
 
-use std::{collections::VecDeque, sync::OnceLock};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+    time::SystemTime,
+};
 
 use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use super::originals::Originals;
-use crate::contract::{Key, PodName};
+use super::{logs::Logs, originals::Originals};
+use crate::{
+    contract::{Key, LogLine, MAX_LOG_LINE_BYTES, PodName},
+    text::printable,
+};
 
-/// A longer line is logged in pieces of this size.
-const MAX_LINE_BYTES: u64 = 8 << 10;
 const TAIL_LINES: usize = 20;
 const TAIL_LINE_CHARS: usize = 400;
 
@@ -22,14 +27,14 @@ enum Stream {
 
 #[derive(Default)]
 pub(super) struct Output {
-    function: OnceLock<Key>,
+    function: OnceLock<(Key, Arc<Logs>)>,
     originals: OnceLock<Originals>,
     tail: Mutex<VecDeque<String>>,
 }
 
 impl Output {
-    pub fn attribute_to(&self, function: Key, originals: Originals) {
-        self.function.get_or_init(|| function);
+    pub fn attribute_to(&self, function: Key, originals: Originals, logs: Arc<Logs>) {
+        self.function.get_or_init(|| (function, logs));
         self.originals.get_or_init(|| originals);
     }
 
@@ -50,7 +55,7 @@ impl Output {
     async fn relay_one(&self, pod: &PodName, stream: Stream, pipe: impl AsyncRead + Unpin) {
         let mut pipe = BufReader::new(pipe);
         let mut bytes = Vec::new();
-        while let Ok(1..) = (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
+        while let Ok(1..) = (&mut pipe).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut bytes).await {
             let line = self.with_original_paths(String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned());
             self.record(pod, stream, &printable(&line));
             bytes.clear();
@@ -63,7 +68,11 @@ impl Output {
         if line.is_empty() {
             return;
         }
-        match (self.function.get(), stream) {
+        if let Some((function, logs)) = self.function.get() {
+            let line = LogLine::new(SystemTime::now(), function, pod.clone(), line.to_owned());
+            logs.add(function, LogLine { is_stderr: matches!(stream, Stream::Stderr), ..line });
+        }
+        match (self.function.get().map(|(function, _)| function), stream) {
             (Some(function), Stream::Stdout) => tracing::info!(target: "function", %function, "{line}"),
             // Tracebacks come this way, and must show with `--log warn`.
             (Some(function), Stream::Stderr) => tracing::warn!(target: "function", %function, "{line}"),
@@ -81,19 +90,6 @@ impl Output {
         let lines = Vec::from(self.tail.lock().clone()).join("\n");
         if lines.is_empty() { problem } else { format!("{problem}; its last output:\n{lines}") }
     }
-}
-
-/// Escapes whatever could move a terminal's cursor or forge a log line.
-fn printable(line: &str) -> String {
-    let mut text = String::with_capacity(line.len());
-    for character in line.chars() {
-        if character.is_control() && character != '\t' {
-            text.extend(character.escape_default());
-        } else {
-            text.push(character);
-        }
-    }
-    text
 }
 
 #[cfg(test)]
@@ -114,7 +110,7 @@ mod tests {
 
         let output = Output::default();
         relay(&output, b"still generic\n").await;
-        output.attribute_to(Key::new("shop", "cart").unwrap(), Originals::default());
+        output.attribute_to(Key::new("shop", "cart").unwrap(), Originals::default(), Arc::default());
         relay(&output, &[b"a\x1b[2J\rb\xff\r\n\n".as_slice(), &[b'x'; 9000]].concat()).await;
 
         let mut log = String::new();

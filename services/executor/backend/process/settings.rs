@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     pub insecure_registries: Vec<String>,
     /// The folder above the specs, which may have a `.venv` or `node_modules`.
     pub project: Option<PathBuf>,
+    /// The file in which the history outlasts this process.
+    pub history: Option<PathBuf>,
     pub libraries: Libraries,
     /// Every worker gets these, unless its Environment sets them.
     pub variables: Variables,

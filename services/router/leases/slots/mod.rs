@@ -205,6 +205,19 @@ impl Slots {
         self.held.values().any(HeldLease::is_busy)
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.connected
+    }
+
+    pub fn held_leases(&self) -> usize {
+        self.held.len()
+    }
+
+    /// The traces of the requests that have the slots.
+    pub fn traces_on_leases(&self) -> impl Iterator<Item = TraceId> {
+        self.held.values().filter(|lease| lease.is_busy()).filter_map(|lease| lease.trace)
+    }
+
     pub fn is_recalled(&self, number: LeaseNumber) -> bool {
         self.held.get(&number).is_none_or(|lease| lease.recalled)
     }

@@ -43,6 +43,7 @@ impl Fixture {
             once: false,
             shared: false,
             cold_start: false,
+            start: None,
         };
         self.slots.lease_event(self.now, number, LeaseEvent::Granted(Arc::new(grant)));
     }

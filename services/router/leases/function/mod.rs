@@ -1,28 +1,35 @@
 //! One function in this router. It feeds events to the function's [`Slots`], and carries out the effects: it opens and
 //! ends lease streams, and wakes waiting requests.
 
+mod busy;
+mod slot;
+mod spans;
+
 use std::{
     collections::{BTreeMap, HashMap},
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use http::{HeaderMap, Uri};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tracing::{Span, warn};
+use tokio::sync::{Semaphore, oneshot};
+use tracing::Span;
 
+pub(crate) use self::slot::{PendingSlot, Slot};
+use self::{busy::BusyPods, slot::PlaceInQueue};
 use super::{
     connection::ExecutorConnection,
     slots::{Effect, Policy, Slots, WaiterId},
 };
 use crate::{
     contract::{
-        Acquire, Fault, FromRouter, FunctionConfig, FunctionMeta, Grant, Holding, Key, LeaseEvent, LeaseNumber,
-        LeaseStream, StickyAcquire, StickyKey, TraceParent,
+        Acquire, Fault, FromRouter, FunctionConfig, FunctionMeta, FunctionTraffic, Grant, Holding, Key, LeaseEvent,
+        LeaseNumber, LeaseStream, StickyAcquire, StickyKey, TraceParent,
     },
     router::{budget::Budget, error::InvocationError, stats::FunctionStats},
     supervisor,
@@ -51,6 +58,7 @@ struct State {
     /// Both those that are granted and those that are asked for.
     leases: BTreeMap<LeaseNumber, LeaseCall>,
     waiters: BTreeMap<WaiterId, QueuedRequest>,
+    busy_pods: BusyPods,
     is_active: bool,
 }
 
@@ -62,12 +70,14 @@ struct LeaseCall {
     span: Span,
     /// Names that span, so that the spans of later requests can link to it.
     trace: Option<TraceParent>,
+    granted_at: Option<Instant>,
 }
 
 struct QueuedRequest {
     outcome: oneshot::Sender<Result<Assignment, InvocationError>>,
     span: Span,
     trace: TraceParent,
+    since: Instant,
 }
 
 /// The lease that a request was given.
@@ -75,6 +85,14 @@ struct Assignment {
     number: LeaseNumber,
     grant: Arc<Grant>,
     config: Arc<FunctionConfig>,
+    /// It is boxed, because a warm request has none and moves its slot often.
+    waited: Option<Box<Waited>>,
+}
+
+struct Waited {
+    until: Instant,
+    /// When the pod was starting. It is empty if the request did not wait for that.
+    cold_start: Range<Instant>,
 }
 
 pub(crate) enum Acquired {
@@ -93,8 +111,14 @@ impl Function {
         let key = config.meta.key().clone();
         let is_sticky = config.sticky.is_some().into();
         let slots = Slots::new(policy, config);
-        let state =
-            State { slots, connection: None, leases: BTreeMap::new(), waiters: BTreeMap::new(), is_active: false };
+        let state = State {
+            slots,
+            connection: None,
+            leases: BTreeMap::new(),
+            waiters: BTreeMap::new(),
+            busy_pods: BusyPods::default(),
+            is_active: false,
+        };
         let requests = Arc::new(Semaphore::new(max_requests));
         Arc::new(Self {
             key,
@@ -143,18 +167,29 @@ impl Function {
         let now = Instant::now();
         if let Some(number) = state.slots.take(now, key, Some(trace.trace_id)) {
             let assignment = state.assignment(number)?;
+            state.busy_pods.begin_request(now, &assignment.grant.pod);
             drop(state);
-            return Ok(Acquired::Ready(Slot { function: self, assignment, fault: None, _permit: permit }));
+            return Ok(Acquired::Ready(Slot::new(self, assignment, permit)));
         }
         let id = state.slots.wait(now, is_retry, key, Some(trace.trace_id))?;
+        let position = if is_retry { 1 } else { state.waiters.len() as u32 + 1 };
+        spans::record_queue(&span, &state.slots, position);
         let (sender, outcome) = oneshot::channel();
-        state.waiters.insert(id, QueuedRequest { outcome: sender, span, trace });
+        state.waiters.insert(id, QueuedRequest { outcome: sender, span, trace, since: now });
         if !std::mem::replace(&mut state.is_active, true) {
             self.active.lock().insert(self.key.clone(), self.clone());
         }
         self.apply_effects(&mut state);
         drop(state);
-        Ok(Acquired::Queued(PendingSlot { place: PlaceInQueue { function: self, id, since: now, outcome }, permit }))
+        let place = PlaceInQueue { function: self, id, since: now, outcome };
+        Ok(Acquired::Queued(PendingSlot { place, permit, position }))
+    }
+
+    /// What its requests have done since the last call. `None` if there was none.
+    pub(super) fn take_traffic(&self, next_listed: usize) -> Option<FunctionTraffic> {
+        let mut traffic = self.stats.take_traffic(&self.key, next_listed)?;
+        traffic.busy = self.state.lock().busy_pods.take_report(Instant::now(), SystemTime::now());
+        (traffic.counts.requests > 0 || !traffic.running.is_empty() || !traffic.busy.is_empty()).then_some(traffic)
     }
 
     pub fn meta(&self) -> FunctionMeta {
@@ -248,7 +283,7 @@ impl Function {
         let on_event = move |event| function.on_lease_event(session, number, event);
         let (stream, read_events) = connection.client.open_lease(acquire, on_event);
         supervisor::spawn("lease stream", read_events);
-        state.leases.insert(number, LeaseCall { stream: Some(stream), span, trace });
+        state.leases.insert(number, LeaseCall { stream: Some(stream), span, trace, granted_at: None });
     }
 
     fn on_lease_event(self: &Arc<Self>, session: u64, number: LeaseNumber, event: LeaseEvent) {
@@ -258,38 +293,43 @@ impl Function {
             }
             if let Some(lease) = state.leases.get_mut(&number) {
                 lease.record_in_span(&event);
+                if let LeaseEvent::Granted(_) = event {
+                    lease.granted_at = Some(now);
+                }
             }
             state.slots.lease_event(now, number, event);
         });
     }
 }
 
-impl LeaseCall {
-    fn record_in_span(&mut self, event: &LeaseEvent) {
-        match event {
-            LeaseEvent::Traced => {
-                traces::keep(&self.span);
-                self.trace = traces::trace_parent(&self.span);
-                return;
-            }
-            LeaseEvent::Granted(grant) => traces::set(&self.span, || traces::grant_attributes(grant)),
-            LeaseEvent::Ended(Err(error)) => traces::fail(&self.span, error),
-            LeaseEvent::Ended(Ok(())) | LeaseEvent::Recalled => {}
-        }
-        self.span = Span::none();
-    }
-}
-
 impl State {
     fn assignment(&self, number: LeaseNumber) -> Result<Assignment, InvocationError> {
         let (grant, _) = self.slots.grant(number).ok_or(InvocationError::NoExecutor)?;
-        Ok(Assignment { number, grant: grant.clone(), config: self.slots.config().clone() })
+        Ok(Assignment { number, grant: grant.clone(), config: self.slots.config().clone(), waited: None })
     }
 
-    fn wake(&mut self, waiter: WaiterId, outcome: Result<Assignment, InvocationError>) {
+    fn waited(&self, request: &QueuedRequest, assignment: &Assignment, now: Instant) -> Waited {
+        let granted_at = self.leases.get(&assignment.number).and_then(|lease| lease.granted_at);
+        let start = assignment.grant.start.as_ref().zip(granted_at.filter(|at| *at > request.since));
+        let cold_start = start.map_or(now..now, |(start, ready)| ready - start.time.min(ready - request.since)..ready);
+        Waited { until: now, cold_start }
+    }
+
+    fn finish(&mut self, now: Instant, assignment: &Assignment, fault: Option<Fault>) {
+        self.busy_pods.end_request(now, &assignment.grant.pod);
+        self.slots.finish(now, assignment.number, fault);
+    }
+
+    fn wake(&mut self, waiter: WaiterId, mut outcome: Result<Assignment, InvocationError>) {
         let Some(request) = self.waiters.remove(&waiter) else { return };
-        if let Err(error) = &outcome {
-            traces::fail(&request.span, error);
+        match &mut outcome {
+            Ok(assignment) => {
+                let now = Instant::now();
+                assignment.waited = Some(Box::new(self.waited(&request, assignment, now)));
+                self.busy_pods.begin_request(now, &assignment.grant.pod);
+                spans::record_slot(&request.span, assignment);
+            }
+            Err(error) => traces::fail(&request.span, error),
         }
         drop(request.span);
         // This cannot fail, because `PlaceInQueue` leaves the queue before it drops the receiver.
@@ -301,109 +341,5 @@ impl State {
         if let Some(connection) = &self.connection {
             connection.send(message);
         }
-    }
-}
-
-/// The slot that a request in the function's queue is waiting for.
-pub(crate) struct PendingSlot {
-    place: PlaceInQueue,
-    permit: OwnedSemaphorePermit,
-}
-
-impl PendingSlot {
-    pub fn function(&self) -> &Function {
-        &self.place.function
-    }
-
-    pub async fn slot(mut self) -> Result<Slot, InvocationError> {
-        let assignment = (&mut self.place.outcome).await.unwrap_or(Err(InvocationError::NotFound))?;
-        Ok(Slot { function: self.place.function.clone(), assignment, fault: None, _permit: self.permit })
-    }
-}
-
-/// Dropping it leaves the queue, or frees the slot if one was assigned at the same moment.
-struct PlaceInQueue {
-    function: Arc<Function>,
-    id: WaiterId,
-    since: Instant,
-    outcome: oneshot::Receiver<Result<Assignment, InvocationError>>,
-}
-
-impl Drop for PlaceInQueue {
-    fn drop(&mut self) {
-        self.function.stats.record_wait(self.since.elapsed());
-        if self.outcome.is_terminated() {
-            return;
-        }
-        // Outcomes are sent under this lock, so the request is either still queued or has its outcome.
-        self.function.update_state(|state, now| {
-            if state.slots.cancel(now, self.id) {
-                state.waiters.remove(&self.id);
-            } else if let Ok(Ok(assignment)) = self.outcome.try_recv() {
-                state.slots.finish(now, assignment.number, None);
-            }
-        });
-    }
-}
-
-/// The right to have one request on one pod. It travels with the response's body or the upgraded socket, because the
-/// pod is busy until those end.
-#[must_use = "dropping this frees the pod's slot"]
-pub(crate) struct Slot {
-    function: Arc<Function>,
-    assignment: Assignment,
-    fault: Option<Fault>,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Slot {
-    pub fn grant(&self) -> &Grant {
-        &self.assignment.grant
-    }
-
-    /// The function as it was when this slot was taken.
-    pub fn config(&self) -> &FunctionConfig {
-        &self.assignment.config
-    }
-
-    pub fn is_recalled(&self) -> bool {
-        self.function.state.lock().slots.is_recalled(self.assignment.number)
-    }
-
-    /// Whether the function has been updated or deleted since this slot was taken.
-    pub fn is_outdated(&self) -> bool {
-        let slots = &self.function.state.lock().slots;
-        slots.config().revision != self.config().revision || slots.is_removed()
-    }
-
-    pub fn is_function_deleted(&self) -> bool {
-        self.function.state.lock().slots.is_removed()
-    }
-
-    /// Whether an earlier request has used this lease.
-    pub fn is_lease_reused(&self) -> bool {
-        self.function.state.lock().slots.grant(self.assignment.number).is_some_and(|(_, requests)| requests > 1)
-    }
-
-    /// The span in which this lease was acquired.
-    pub fn lease_trace(&self) -> Option<TraceParent> {
-        self.function.state.lock().leases.get(&self.assignment.number)?.trace
-    }
-
-    /// Marks a request that `functionTimeout` does not cover, so that metrics do not show it as stuck.
-    pub fn lift_time_limit(&self) {
-        self.function.state.lock().slots.lift_time_limit(self.assignment.number);
-    }
-
-    /// Ends the request, and tells the executor to drain the pod.
-    pub fn report(mut self, fault: Fault) {
-        warn!(function = %self.function.key, pod = %self.grant().pod, ?fault, "reporting a bad pod");
-        self.fault = Some(fault);
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.function.update(|slots, now| slots.finish(now, self.assignment.number, self.fault));
     }
 }
