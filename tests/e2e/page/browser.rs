@@ -78,10 +78,11 @@ async fn a_failure_is_followed_from_the_overview_to_its_log_lines() {
 
     for (scheme, is_dark) in [("light", false), ("dark", true)] {
         browser.prefer_color_scheme(scheme).await;
-        let red = async |property| {
-            browser.evaluate(&format!(r"+getComputedStyle(document.body).{property}.match(/\d+/)")).await.as_u64()
+        let red = async |element, property| {
+            let value = format!(r"+getComputedStyle(document.{element}).{property}.match(/\d+/)");
+            browser.evaluate(&value).await.as_u64()
         };
-        assert_eq!(red("color").await > red("backgroundColor").await, is_dark);
+        assert_eq!(red("body", "color").await > red("documentElement", "backgroundColor").await, is_dark);
         browser.screenshot(&format!("function-{scheme}")).await;
     }
 

@@ -46,9 +46,12 @@ async fn settled_versions(cluster: &TestCluster) -> BTreeMap<String, Value> {
     for resource in ["functions", "httptriggers"] {
         let status = &schema(cluster, resource).await["schema"]["openAPIV3Schema"]["properties"]["status"];
         if status["properties"]["conditions"].is_object() || status["x-kubernetes-preserve-unknown-fields"] == true {
-            let has_conditions = |object: &Value| object["status"]["conditions"].is_array();
-            let all_have = |list: &Value| list["items"].as_array().unwrap().iter().all(has_conditions);
-            cluster.api.until(&collection(resource), "conditions", all_have).await;
+            // A trigger that is seen before its function is first marked as not ready.
+            let is_ready = |object: &Value| {
+                object["status"]["conditions"].as_array().is_some_and(|all| all.iter().all(|it| it["status"] == "True"))
+            };
+            let are_ready = |list: &Value| list["items"].as_array().unwrap().iter().all(is_ready);
+            cluster.api.until(&collection(resource), "conditions", are_ready).await;
         }
     }
     metadata(cluster, "resourceVersion").await
