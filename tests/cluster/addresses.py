@@ -6,6 +6,7 @@ import errno
 import itertools
 import random
 import socket
+import threading
 from ipaddress import IPv4Network
 
 CLAIM_PORT = 26000
@@ -16,10 +17,12 @@ class Addresses:
         self.control_plane = control_plane
         self.services = services
         self._hosts = itertools.cycle(IPv4Network(pods).hosts())
+        self._taking = threading.Lock()
 
     def take(self) -> str:
         """An address for a pod. None comes again until all have been taken."""
-        return str(next(self._hosts))
+        with self._taking:
+            return str(next(self._hosts))
 
 
 class LoopbackAddresses(Addresses):
