@@ -27,6 +27,8 @@ async fn assert_markup_is_text(browser: &Browser) {
 async fn a_failure_is_followed_from_the_overview_to_its_log_lines() {
     let fixture = Fixture::new();
     let orders = Function::one_slot("orders").with("invocation.retry.maxAttempts", 1).with("versioning.mode", "auto");
+    // The waterfall leaves out a phase that is very short.
+    let orders = orders.code("load_seconds", 0.4);
     fixture.specs.apply(&orders);
     fixture.specs.apply(&Function::new("quiet"));
     let broken = fixture.specs.apply(&Function::new("unloadable").code("load_error", MARKUP));
