@@ -9,7 +9,9 @@ use tokio::{
 };
 
 use super::builds::{PATH, project};
-use crate::harness::{Fixture, Process, Service, reserved_port, run_to_end, until, until_within, with_timeout};
+use crate::harness::{
+    Fixture, Process, Service, eventually, reserved_port, run_to_end, until, until_within, with_timeout,
+};
 
 /// A client of the Debug Adapter Protocol, which debugpy and Delve speak.
 struct Adapter {
@@ -24,8 +26,12 @@ impl Adapter {
         self.stream.write_all(format!("Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await.unwrap();
     }
 
-    /// Skips messages until the event or the response of this name.
     async fn receive(&mut self, name: &str) -> Value {
+        self.receive_unless_running(name).await.expect("the debuggee is running")
+    }
+
+    /// Skips messages until the event or the response of this name.
+    async fn receive_unless_running(&mut self, name: &str) -> Option<Value> {
         loop {
             let mut head = String::new();
             while !head.ends_with("\r\n\r\n") {
@@ -34,9 +40,12 @@ impl Adapter {
             let mut body = vec![0; head.trim().rsplit(' ').next().unwrap().parse().unwrap()];
             self.stream.read_exact(&mut body).await.unwrap();
             let message: Value = serde_json::from_slice(&body).unwrap();
+            if message["body"]["error"]["format"].as_str().is_some_and(|it| it.ends_with("debuggee is running")) {
+                return None;
+            }
             assert_ne!(message["success"], false, "{message}");
             if message["event"] == name || message["command"] == name {
-                return message["body"].clone();
+                return Some(message["body"].clone());
             }
         }
     }
@@ -81,7 +90,13 @@ async fn stop_at(tapline: &Service, address: SocketAddr, attach: Value, file: &s
             break json!({"threadId": stopped["threadId"]});
         }
     };
-    let frame = adapter.ask("stackTrace", thread.clone()).await["stackFrames"][0].take();
+    // Delve may still count the process as running just after it has reported the stop.
+    let stack = eventually("the stack", async || {
+        adapter.send("stackTrace", thread.clone()).await;
+        adapter.receive_unless_running("stackTrace").await
+    })
+    .await;
+    let frame = &stack["stackFrames"][0];
     assert_eq!((&frame["source"]["path"], &frame["line"]), (&json!(file), &json!(line)));
     let word = adapter.ask("evaluate", json!({"expression": "word", "frameId": frame["id"], "context": "watch"})).await;
     adapter.ask("continue", thread).await;
@@ -104,18 +119,27 @@ async fn python_stops_at_a_breakpoint_before_and_after_a_save() {
     assert_eq!(stop_at(&tapline, address, attach, &file, 4).await, ("'dogs'".into(), "dogs".into()));
 }
 
+/// Asks through Delve's own JSON-RPC API, which unlike an attach does not stop the process.
+async fn is_running_under_delve(address: SocketAddr) -> bool {
+    let Ok(mut stream) = TcpStream::connect(address).await.map(BufReader::new) else { return false };
+    let request = json!({"method": "RPCServer.State", "params": [{"NonBlocking": true}], "id": 1});
+    stream.write_all(format!("{request}\n").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    stream.read_line(&mut answer).await.unwrap();
+    serde_json::from_str::<Value>(&answer).expect(&answer)["result"]["State"]["Running"] == true
+}
+
 #[tokio::test]
 #[ignore = "needs Go and Delve"]
 async fn go_stops_at_a_breakpoint() {
-    let code = "package main\nimport (\"net/http\"; \"os\")\nfunc Handler(w http.ResponseWriter, r *http.Request) {\n\
-                if r.Method == \"POST\" { status, _ := os.ReadFile(\"/proc/self/status\"); w.Write(status); return }\n\
+    let code = "package main\nimport \"net/http\"\nfunc Handler(w http.ResponseWriter, r *http.Request) {\n\
                 word := r.Method\nw.Write([]byte(word))\n}\n";
     let fixture = project("go", "Handler", "", &[("f.go", code)]);
     let (tapline, address) = start(&fixture).await;
     // Delve listens before it has stopped and resumed the worker, and a client that comes sooner races with that.
-    until("Delve to attach", async || !tapline.request("POST", PATH).await.ok().contains("TracerPid:\t0\n")).await;
+    until("Delve to resume the worker", async || is_running_under_delve(address).await).await;
     tapline.get(PATH).await.ok();
-    let stopped = stop_at(&tapline, address, json!({"mode": "remote"}), &real_path(&fixture, "f.go"), 6).await;
+    let stopped = stop_at(&tapline, address, json!({"mode": "remote"}), &real_path(&fixture, "f.go"), 5).await;
     assert_eq!(stopped, ("\"GET\"".into(), "GET".into()));
 }
 
