@@ -7,18 +7,14 @@ use serde_json::{Value, json};
 
 use crate::{
     cli::output::{or_dash, table},
-    contract::{Filter, Key, QueueInfo, QueueStatus, TimerInfo, TimerResult},
+    contract::{Filter, QueueInfo, QueueStatus, TimerInfo, TimerResult},
     text::{age, sanitize, summary},
 };
 
 /// Leaves what is about the named function.
 pub(super) fn retain(status: &mut QueueStatus, filter: &Filter) {
-    let is_named = |key: &Key| {
-        filter.namespace.as_ref().is_none_or(|namespace| namespace == key.namespace.as_str())
-            && filter.name.as_ref().is_none_or(|name| name == key.name.as_str() || name == key.name.split().0)
-    };
-    status.queues.retain(|queue| is_named(&queue.function));
-    status.timers.retain(|timer| timer.functions.iter().any(is_named));
+    status.queues.retain(|queue| filter.matches(&queue.function));
+    status.timers.retain(|timer| timer.functions.iter().any(|function| filter.matches(function)));
 }
 
 /// Each section begins with an empty line. There is none if the store works and nothing has used it.
