@@ -78,7 +78,7 @@ class ControlPlane:
         if crds:
             kubectl = ("kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._folder / 'cache'}")
             run(*kubectl, "create", "--validate=false", "--filename", crds)
-            run(*kubectl, "wait", "--for=condition=Established", "--timeout=60s", "crd", "--all")
+            self._wait(self._are_definitions_established)
         self._start_controllers()
         if self._options.scheduler:
             self._start("kube-scheduler", f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0")
@@ -173,6 +173,14 @@ class ControlPlane:
         except (Refused, *UNREACHABLE):
             return False
         return True
+
+    def _are_definitions_established(self) -> bool:
+        """`kubectl wait` would fail on a new definition, whose conditions are still null."""
+        definitions = self.api.call("GET", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")["items"]
+        return all(
+            any((it["type"], it["status"]) == ("Established", "True") for it in each["status"]["conditions"] or [])
+            for each in definitions
+        )
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS

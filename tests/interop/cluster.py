@@ -41,9 +41,12 @@ def until(what: str, find: Callable[[], Found | None], seconds: float = WAIT_SEC
     return found
 
 
+def has_condition(item: Json, kind: str) -> bool:
+    return any((each["type"], each["status"]) == (kind, "True") for each in item["status"].get("conditions") or [])
+
+
 def is_ready(pod: Json) -> bool:
-    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
-    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
+    return has_condition(pod, "Ready") and "deletionTimestamp" not in pod["metadata"]
 
 
 def enter_new_network(undo: ExitStack) -> None:
@@ -76,7 +79,7 @@ class Cluster:
             if not self.node.stdout or not self.node.stdout.readline().startswith(b"KUBECONFIG="):
                 raise RuntimeError("the test cluster did not start")
             self.kubectl("create", "--validate=false", "--kustomize", release.folder / "crds/v1")
-            self.kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+            self.wait_for_definitions()
             self.apply(VOLUME)
             self.close = undo.pop_all().close
 
@@ -124,6 +127,10 @@ class Cluster:
     def get(self, kinds: str, namespace: str = "default", labels: str = "") -> list[Json]:
         listing = self.kubectl("get", kinds, f"--namespace={namespace}", f"--selector={labels}", "--output=json")
         return list(json.loads(listing)["items"])
+
+    def wait_for_definitions(self) -> None:
+        """`kubectl wait` would fail on a new definition, whose conditions are still null."""
+        until("established CRDs", lambda: all(has_condition(each, "Established") for each in self.get("crds")))
 
     def ready_pods(self, namespace: str, labels: str) -> list[Json]:
         return [pod for pod in self.get("pods", namespace, labels) if is_ready(pod)]

@@ -34,7 +34,7 @@ DEFINITION: Json = {
 
 def start_prometheus(undo: ExitStack, cluster: Cluster) -> None:
     cluster.apply(DEFINITION)
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/servicemonitors.{GROUP}")
+    cluster.wait_for_definitions()
     monitors = Watch(undo, cluster, f"/apis/{GROUP}/v1/servicemonitors")
     # A slice has the labels of its Service.
     slices = Watch(undo, cluster, "/apis/discovery.k8s.io/v1/namespaces/fission/endpointslices")

@@ -105,6 +105,8 @@ async fn a_frozen_leader_wakes_as_a_standby_and_redirects_its_callers() {
     let refusal = with_timeout("a refusal", late).await.unwrap().unwrap_err();
     assert!(matches!(refusal, Error::Standby(_) | Error::Unreachable(_)), "{refusal}");
 
+    // Until it has seen the new holder of the Lease, the old leader still answers for its expired term.
+    until("the old leader to step down", async || has_any_executor_logged(&cluster, "no longer leading")).await;
     // Each of these knows only the old leader's address.
     eventually("the client to follow", async || client.function("default", "cold").await.ok()).await;
     let status = cluster.tapline(&format!("status --executor {}", old.address(GRPC_PORT))).await;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::harness::{RELEASE, SYSTEM, TestCluster, path_of};
 use crate::harness::{Function, Trigger};
 
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const HTTP_ROUTES: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/tapline-system/httproutes";
 const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/tapline-system/ingresses";
 
@@ -14,7 +15,12 @@ async fn install_gateway_api(cluster: &TestCluster) {
     let folder = env::var("TAPLINE_TEST_GATEWAY_CRDS").expect("TAPLINE_TEST_GATEWAY_CRDS, which tests/full sets");
     let file = format!("--filename={folder}/gateway.networking.k8s.io_httproutes.yaml");
     cluster.control_plane.kubectl(&["create", "--validate=false", &file], "").await;
-    cluster.control_plane.kubectl(&["wait", "--for=condition=Established", &file], "").await;
+    // `kubectl wait` fails on a new definition, whose conditions are still null.
+    let is_established = |definition: &Value| {
+        let mut conditions = definition["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|it| it["type"] == "Established" && it["status"] == "True")
+    };
+    cluster.api.until(&format!("{DEFINITIONS}/httproutes.gateway.networking.k8s.io"), "its kind", is_established).await;
 }
 
 /// Waits until there are so many, and returns them in the order of their names.
@@ -32,7 +38,7 @@ async fn until_not_ready(cluster: &TestCluster, trigger: &Value, reason: &str, c
 #[ignore = "needs a Kubernetes control plane, helm and the Gateway API's CRDs"]
 async fn only_a_triggers_own_requests_are_exposed_and_failures_are_reported() {
     let cluster = TestCluster::with_crds().await;
-    cluster.api.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/fissiontenants.fission.io").await;
+    cluster.api.delete(&format!("{DEFINITIONS}/fissiontenants.fission.io")).await;
     cluster.api.namespace("team", json!({})).await;
     let function = Function::new("f");
     let neighbour = Function::new("f").namespace("team");
