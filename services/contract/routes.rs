@@ -198,3 +198,15 @@ pub(crate) enum RouteUpdate {
     /// The snapshot is complete. Any route that was not in it has been removed.
     Synced,
 }
+
+/// Picks one of a trigger's functions at random, by their weights. `None` if every weight is 0.
+pub(crate) fn choose_by_weight(functions: &[(Key, u32)]) -> Option<&Key> {
+    let total: u64 = functions.iter().map(|(_, weight)| u64::from(*weight)).sum();
+    let draw = (total > 0).then(|| fastrand::u64(..total))?;
+    let mut sum = 0;
+    let chosen = functions.iter().find(|(_, weight)| {
+        sum += u64::from(*weight);
+        draw < sum
+    });
+    chosen.map(|(key, _)| key)
+}

@@ -96,7 +96,6 @@ pub(crate) struct RecentTraffic {
     pub busy_since: SystemTime,
     pub leader_since: SystemTime,
     pub trace_url: Option<String>,
-    pub exports_traces: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,12 +11,9 @@ use super::{
     ledger::{Clock, Ledger, RetireReason},
     stopping,
 };
-use crate::{
-    contract::{
-        Error, Event, Filter, FunctionInfo, HistoryEntry, Key, LeaseInfo, LogBatch, LogQuery, Namespace, Page, PodInfo,
-        PodName, PodState, PodTime, Query, RecentTraffic, Revision, WaiterInfo, server::AdminApi,
-    },
-    telemetry::traces::Component,
+use crate::contract::{
+    Error, Event, Filter, FunctionInfo, HistoryEntry, Key, LeaseInfo, LogBatch, LogQuery, Namespace, Page, PodInfo,
+    PodName, PodState, PodTime, Query, RecentTraffic, Revision, WaiterInfo, server::AdminApi,
 };
 
 const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -72,7 +69,6 @@ impl AdminApi for Executor {
         self.refresh_usage().await;
         Ok(RecentTraffic {
             trace_url: self.trace_url.as_deref().map(str::to_owned),
-            exports_traces: Component::Executor.reaches_collector(),
             ..self.driver.traffic.lock().recent(&function)
         })
     }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     catalog::{Schedule, TimeTrigger},
-    contract::{AsyncRequest, Enqueue, InvocationId, Key, TimerInfo},
+    contract::{AsyncRequest, Enqueue, InvocationId, Key, TimerInfo, choose_by_weight},
 };
 
 const TIMER_NAME: HeaderName = HeaderName::from_static("x-fission-timer-name");
@@ -162,14 +162,7 @@ impl Timer {
 }
 
 fn firing(trigger: &TimeTrigger, scheduled: Timestamp, functions: &Arc<dyn Functions>) -> Result<NewCall, String> {
-    let total: u64 = trigger.functions.iter().map(|(_, weight)| u64::from(*weight)).sum();
-    let draw = fastrand::u64(..total.max(1));
-    let mut sum = 0;
-    let chosen = trigger.functions.iter().find(|(_, weight)| {
-        sum += u64::from(*weight);
-        draw < sum
-    });
-    let function = chosen.ok_or("no function has a weight")?.0.clone();
+    let function = choose_by_weight(&trigger.functions).ok_or("no function has a weight")?.clone();
     let headers = [(TIMER_NAME, trigger.key.name.to_string()), (SCHEDULED_TIME, format!("{scheduled:.0}"))];
     let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
     let request = AsyncRequest::internal(trigger.method.clone(), trigger.subpath.clone(), headers, Bytes::new());

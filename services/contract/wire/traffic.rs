@@ -181,7 +181,6 @@ pub fn encode_recent(traffic: RecentTraffic) -> pb::GetTrafficResponse {
         busy_since: traffic.busy_since.into(),
         leader_since: traffic.leader_since.into(),
         trace_url: traffic.trace_url,
-        exports_traces: Some(traffic.exports_traces),
     }
 }
 
@@ -196,7 +195,6 @@ pub fn decode_recent(traffic: pb::GetTrafficResponse) -> Result<RecentTraffic, I
         })
     };
     Ok(RecentTraffic {
-        exports_traces: traffic.exports_traces(),
         points: traffic.points.into_iter().map(point).collect::<Result<_, InvalidField>>()?,
         requests: traffic.requests.into_iter().map(decode_request).collect::<Result<_, _>>()?,
         busy: traffic.busy.into_iter().map(decode_busy).collect::<Result<_, _>>()?,

@@ -108,7 +108,6 @@ impl Traffic {
             busy_since: pods.busy_times_since.unwrap_or(self.leader_since),
             leader_since: self.leader_since,
             trace_url: None,
-            exports_traces: false,
         }
     }
 

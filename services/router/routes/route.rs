@@ -10,7 +10,7 @@ use http::HeaderName;
 use regex::Regex;
 
 use crate::{
-    contract::{Key, Segment, Tail, Template, Trigger, TriggerPath},
+    contract::{Key, Segment, Tail, Template, Trigger, TriggerPath, choose_by_weight},
     router::stats::{PathStats, RouterStats},
 };
 
@@ -109,16 +109,9 @@ impl Route {
         self.functions.iter().map(|(key, _)| key)
     }
 
-    /// Picks one of the functions at random, by their weights. `None` if every weight is 0.
+    /// `None` if every weight is 0.
     pub fn choose_function(&self) -> Option<&Key> {
-        let total: u64 = self.functions.iter().map(|(_, weight)| u64::from(*weight)).sum();
-        let mut left = (total > 0).then(|| fastrand::u64(..total))?;
-        let chosen = self.functions.iter().find(|(_, weight)| {
-            let is_chosen = left < u64::from(*weight);
-            left = left.saturating_sub(u64::from(*weight));
-            is_chosen
-        });
-        chosen.map(|(key, _)| key)
+        choose_by_weight(&self.functions)
     }
 
     /// How many leading bytes of the path the function does not see. As in Fission, a prefix is compared as plain text

@@ -3,6 +3,8 @@
 //! Each method is one event. The caller passes the time, carries out [`Slots::next_effect`] until there is none, and
 //! calls [`Slots::tick`] every [`TICK`] until [`Slots::is_at_rest`].
 
+mod acquires;
+mod dispatch;
 mod outdated;
 mod session;
 mod shared;
@@ -21,8 +23,8 @@ use std::{
 
 use self::sticky::StickyState;
 use crate::contract::{
-    Demand, Fault, Finished, FromRouter, FunctionConfig, FunctionKind, Grant, LeaseNumber, MAX_WAITERS, Revision,
-    StickyAcquire, StickyKey, TraceId,
+    Demand, Fault, Finished, FromRouter, FunctionConfig, Grant, LeaseNumber, MAX_WAITERS, Revision, StickyAcquire,
+    StickyKey, TraceId,
 };
 use crate::router::error::InvocationError;
 
@@ -38,9 +40,6 @@ const MIN_QUEUE_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// Names a waiting request. Lower ids are served first, and retries have negative ones.
 pub(crate) type WaiterId = i64;
-
-/// Stands for the waiter of an acquire that no request waits for, such as the one kept open for the next replica.
-const NO_WAITER: WaiterId = 0;
 
 /// What all functions of a router share.
 pub(crate) struct Policy {
@@ -423,114 +422,5 @@ impl Slots {
         self.most_busy = self.most_busy.max(self.held.len() - self.idle.len());
         self.unreported_requests += 1;
         self.usage_changed = true;
-    }
-
-    /// Decides what to do with a lease that has no request on it: serve a waiter, keep it idle, or release it.
-    fn dispatch(&mut self, now: Instant, number: LeaseNumber) {
-        let Some(lease) = self.held.get(&number).filter(|lease| !lease.is_busy()) else { return };
-        let is_wanted = self.demand.leases_wanted > 0 || self.sticky.is_wanted(&lease.grant.pod);
-        let is_kept = self.may_keep(&lease.grant);
-        let is_our_turn = lease.requests == 0 || now.saturating_duration_since(lease.granted_at) < TURN;
-        if self.draining.contains(&number) {
-            let may_release = lease.fault.is_none() || lease.recalled;
-            if !self.serve_earlier_waiter(now, number) && may_release {
-                self.release(now, number);
-            }
-        } else if lease.grant.revision != self.config.revision {
-            self.awaiting_route.insert(number);
-        } else if lease.grant.shared {
-            self.share(now, number);
-        } else if (!is_wanted || is_our_turn)
-            && let Some((waiter, Waiter { trace, .. })) = self.pop_waiter_for(number)
-        {
-            self.start_request(now, number, trace);
-            if !is_kept {
-                self.draining.insert(number);
-            }
-            self.effects.push_back(Effect::Serve { waiter, number });
-        } else if is_wanted || !is_kept {
-            self.release_for_others(now, number);
-        } else {
-            self.idle.push_back(number);
-        }
-    }
-
-    fn drain_where(&mut self, now: Instant, which: impl Fn(&HeldLease) -> bool) {
-        let numbers: Vec<_> = self.held.iter().filter(|(_, lease)| which(lease)).map(|(&number, _)| number).collect();
-        for number in numbers {
-            self.drain(now, number);
-        }
-    }
-
-    fn drain(&mut self, now: Instant, number: LeaseNumber) {
-        self.draining.insert(number);
-        self.held.entry(number).and_modify(|lease| lease.serves_up_to = None);
-        self.shared.retain(|&other| other != number);
-        self.dispatch(now, number);
-    }
-
-    /// Releases a lease because the executor wants its slot for another waiter.
-    fn release_for_others(&mut self, now: Instant, number: LeaseNumber) {
-        self.demand.leases_wanted = self.demand.leases_wanted.saturating_sub(1);
-        if let Some(lease) = self.held.get(&number) {
-            self.sticky.count_release(&lease.grant.pod);
-        }
-        self.release(now, number);
-    }
-
-    fn release(&mut self, now: Instant, number: LeaseNumber) {
-        self.effects.push_back(Effect::Release { number, idle: self.unused_for(now, number) });
-        self.held.remove(&number);
-        self.awaiting_route.remove(&number);
-        self.draining.remove(&number);
-        if let Some(index) = self.idle.iter().position(|&idle| idle == number) {
-            self.idle.remove(index);
-        }
-        self.usage_changed = true;
-    }
-
-    /// How many acquires should be open: one for each waiter, but never for more slots than the function can have.
-    fn acquires_needed(&self) -> usize {
-        let FunctionKind::Pooled(limits) = self.config.limits.kind else { return self.awaits_a_replica().into() };
-        let room = limits.slots().saturating_sub(self.held.len() - self.draining.len());
-        self.waiters.len().saturating_sub(self.awaiting_route.len()).min(room)
-    }
-
-    /// Opens acquires for the waiting requests, or withdraws them all if none waits. While any request waits, a surplus
-    /// acquire stays open, since the next request would only open another.
-    fn sync_acquires(&mut self, now: Instant) {
-        if self.waiters.is_empty() {
-            self.withdraw_surplus();
-        }
-        if self.waiting_requests() == 0 {
-            self.replaced.clear();
-            while let Some(&number) = self.awaiting_route.first() {
-                self.release(now, number);
-            }
-        }
-        if self.connected && !self.acquires_paused {
-            let acquires_needed = self.acquires_needed();
-            let mut waiters = self.waiters.keys();
-            // This only picks each acquire's trace: the oldest waiter's if some get no acquire, and otherwise the
-            // newest's.
-            let is_capped = acquires_needed < waiters.len();
-            for _ in self.pending.len()..acquires_needed {
-                let waiter = if is_capped { waiters.next() } else { waiters.next_back() }.copied().unwrap_or(NO_WAITER);
-                let number = self.policy.next_number();
-                self.pending.insert(number, self.config.revision.clone());
-                self.effects.push_back(Effect::Acquire { number, waiter, sticky: None });
-            }
-            self.open_sticky_acquires(now);
-        }
-    }
-
-    /// Withdraws the newest acquires, so that the oldest keep their place in the executor's queue.
-    fn withdraw_surplus(&mut self) {
-        while !self.pending.is_empty()
-            && self.pending.len() > self.acquires_needed()
-            && let Some((number, _)) = self.pending.pop_last()
-        {
-            self.effects.push_back(Effect::Release { number, idle: Duration::ZERO });
-        }
     }
 }
