@@ -34,9 +34,13 @@ def install(*installer):
     return subprocess.check_output(installer, env=variables, text=True).splitlines()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def reserve_port(test):
+    """Keeps a port bound, so that no other test is given it. A host can still listen there, with SO_REUSEADDR."""
+    holder = socket.socket()
+    test.addCleanup(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def write_files(folder, files):
@@ -87,7 +91,7 @@ class Host:
         self.folder = Path(scratch.name).resolve()
         self.volume = self.folder / "userfunc"
         self.volume.mkdir()
-        self.port = free_port()
+        self.port = reserve_port(test)
         variables = {**os.environ, "PORT": str(self.port), "USERFUNCVOL": str(self.volume), **variables}
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(command, env=variables, cwd=self.folder, stdout=log, stderr=log)
