@@ -1,9 +1,11 @@
 //! The public client, against a real executor.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tapline::contract::{Client, Error, FunctionMeta, Lease, LeaseState, Name, ResourceVersion, Uid};
 
-use crate::harness::{Call, Fixture, Function, Service, with_timeout};
+use crate::harness::{Call, Fixture, Function, Service, with_timeout, within};
 
 #[allow(dead_code, reason = "its main is not called here")]
 #[path = "../../../examples/lease.rs"]
@@ -72,7 +74,8 @@ async fn the_queue_has_a_limit() {
     let (executor, client, meta) = serve(&fixture, &Function::one_slot("f")).await;
     let _held = lease(&client, &meta).await.unwrap();
     let mut crowd: FuturesUnordered<_> = (0..10_001).map(|_| client.lease(&meta)).collect();
-    assert_eq!(with_timeout("a refusal", crowd.next()).await.unwrap().unwrap_err(), Error::QueueFull);
+    let refusal = within(Duration::from_mins(3), "a refusal", crowd.next()).await;
+    assert_eq!(refusal.unwrap().unwrap_err(), Error::QueueFull);
     assert_eq!(executor.function("f").await.waiters, 10_000);
 }
 

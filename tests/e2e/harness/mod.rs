@@ -37,5 +37,5 @@ pub use self::{
     registry::Registry,
     service::{Service, tapline, tapline_at},
     sockets::{connect, http2, reserved_port, until_not_listening},
-    wait::{eventually, until, until_within, with_timeout},
+    wait::{eventually, until, until_within, with_timeout, within},
 };

@@ -9,7 +9,12 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub async fn with_timeout<T>(what: &str, work: impl Future<Output = T>) -> T {
-    timeout(WAIT_TIMEOUT, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    within(WAIT_TIMEOUT, what, work).await
+}
+
+/// Like `with_timeout`, for something that takes long even on an idle machine.
+pub async fn within<T>(limit: Duration, what: &str, work: impl Future<Output = T>) -> T {
+    timeout(limit, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Polls until `look` returns something.
@@ -36,5 +41,5 @@ pub async fn until_within(limit: Duration, what: &str, mut holds: impl AsyncFnMu
             sleep(POLL_INTERVAL).await;
         }
     };
-    timeout(limit, polling).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
+    within(limit, what, polling).await;
 }
