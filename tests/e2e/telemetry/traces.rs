@@ -4,7 +4,7 @@ use std::{net::TcpListener, process::Command, time::Instant};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Collector, Fixture, Function, Service, Trigger, tapline};
 
@@ -221,4 +221,22 @@ async fn an_unsupported_value_is_named_and_stops_nothing() {
         tapline.process.until_logged(&format!("WARN.*{name} is .*{value}")).await;
     }
     tapline.process.until_logged("exporting traces").await;
+}
+
+#[tokio::test]
+async fn no_span_has_the_value_of_a_functions_variable() {
+    let collector = Collector::start().await;
+    let password = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}});
+    let fixture = fixture(&Function::new("f").with("env", json!([password, {"name": "TOKEN", "value": "hunter3"}])));
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "hunter2"}});
+    fixture.specs.write_objects("secret", &[secret]);
+    let mut services = start_separately(&fixture, || exporting(&format!("http://{}", collector.grpc))).await;
+    let call = services[0].get("/items/7?variable=PASSWORD").header("traceparent", &parent(FIRST, true));
+    assert_eq!(call.await.ok(), "hunter2");
+    // Each service exports its last spans as it stops.
+    stop(&mut services).await;
+    collector.trace(FIRST).span("executor", "start pod");
+    let spans = format!("{:?}", collector.all());
+    assert!(!spans.contains("hunter"), "{spans}");
 }
