@@ -181,7 +181,7 @@ def failed_load(it: Comparison) -> Iterable[str]:
 @rule
 def asynchronous_call(it: Comparison) -> Iterable[str]:
     if it.request.header("x-fission-invoke-mode") == "async":
-        yield from it.if_statuses("501" if it.release == "main" else "200", "501")
+        yield from it.if_statuses("200", "501")
 
 
 @rule
