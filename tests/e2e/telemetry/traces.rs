@@ -228,8 +228,7 @@ async fn no_span_has_the_value_of_a_functions_variable() {
     let collector = Collector::start().await;
     let password = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}});
     let fixture = fixture(&Function::new("f").with("env", json!([password, {"name": "TOKEN", "value": "hunter3"}])));
-    let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "hunter2"}});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "hunter2"}});
     fixture.specs.write_objects("secret", &[secret]);
     let mut services = start_separately(&fixture, || exporting(&format!("http://{}", collector.grpc))).await;
     let call = services[0].get("/items/7?variable=PASSWORD").header("traceparent", &parent(FIRST, true));
