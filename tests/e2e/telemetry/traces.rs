@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Collector, Fixture, Function, Service, Trigger, tapline};
+use crate::harness::{Collector, Fixture, Function, Service, Trigger, tapline, until};
 
 pub(super) const FIRST: &str = "11111111111111111111111111111111";
 pub(super) const SECOND: &str = "22222222222222222222222222222222";
@@ -230,12 +230,13 @@ async fn no_span_has_the_value_of_a_functions_variable() {
     let fixture = fixture(&Function::new("f").with("env", json!([password, {"name": "TOKEN", "value": "hunter3"}])));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "hunter2"}});
     fixture.specs.write_objects("secret", &[secret]);
-    let mut services = start_separately(&fixture, || exporting(&format!("http://{}", collector.grpc))).await;
+    let mut services = start_separately(&fixture, || exporting(&collector.grpc.to_string())).await;
     let call = services[0].get("/items/7?variable=PASSWORD").header("traceparent", &parent(FIRST, true));
     assert_eq!(call.await.ok(), "hunter2");
+    let has_start = || collector.trace(FIRST).0.iter().any(|it| it.span.name == "start pod");
+    until("the span of the pod's start", async || has_start()).await;
     // Each service exports its last spans as it stops.
     stop(&mut services).await;
-    collector.trace(FIRST).span("executor", "start pod");
     let spans = format!("{:?}", collector.all());
     assert!(!spans.contains("hunter"), "{spans}");
 }
