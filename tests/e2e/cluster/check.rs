@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{TestCluster, path_of};
+use super::harness::{DEFINITIONS, TestCluster, path_of};
 use crate::harness::{Function, Process, Trigger, tapline};
 
 fn component(name: &str, variables: Value) -> Value {
@@ -43,8 +43,7 @@ async fn versions(cluster: &TestCluster) -> String {
 
 /// The fields of v1.27 need its definitions or the chart's, which keep any field.
 async fn has_v1_27_fields(cluster: &TestCluster) -> bool {
-    let definition =
-        cluster.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/packages.fission.io").await;
+    let definition = cluster.api.get(&format!("{DEFINITIONS}/packages.fission.io")).await;
     let deployment = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/deployment/properties";
     definition.pointer(deployment).is_none_or(|fields| fields["oci"].is_object())
 }

@@ -4,10 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::harness::{RELEASE, TestCluster};
+use super::harness::{DEFINITIONS, RELEASE, TestCluster};
 use crate::harness::repository;
-
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// A definition's generation also changes when its deletion begins.
 async fn identities(cluster: &TestCluster) -> Vec<Value> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::harness::{Pod, SYSTEM, TestCluster, path_of};
+use super::harness::{DEFINITIONS, Pod, SYSTEM, TestCluster, path_of};
 use crate::harness::{Function, Trigger, until};
 
 const FINALIZER: &str = "fission.io/function-cleanup";
@@ -25,8 +25,7 @@ async fn until_ingresses(cluster: &TestCluster, count: usize) -> Vec<Value> {
 
 /// Whether the CRDs have a status. Those of Fission v1.22 do not.
 async fn has_conditions(cluster: &TestCluster) -> bool {
-    let definition =
-        cluster.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/functions.fission.io").await;
+    let definition = cluster.api.get(&format!("{DEFINITIONS}/functions.fission.io")).await;
     definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"].is_object()
 }
 

@@ -4,10 +4,9 @@ use std::env;
 
 use serde_json::{Value, json};
 
-use super::harness::{RELEASE, SYSTEM, TestCluster, path_of};
+use super::harness::{DEFINITIONS, RELEASE, SYSTEM, TestCluster, condition, path_of};
 use crate::harness::{Function, Trigger};
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const HTTP_ROUTES: &str = "/apis/gateway.networking.k8s.io/v1/namespaces/tapline-system/httproutes";
 const INGRESSES: &str = "/apis/networking.k8s.io/v1/namespaces/tapline-system/ingresses";
 
@@ -16,10 +15,7 @@ async fn install_gateway_api(cluster: &TestCluster) {
     let file = format!("--filename={folder}/gateway.networking.k8s.io_httproutes.yaml");
     cluster.control_plane.kubectl(&["create", "--validate=false", &file], "").await;
     // `kubectl wait` fails on a new definition, whose conditions are still null.
-    let is_established = |definition: &Value| {
-        let mut conditions = definition["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.any(|it| it["type"] == "Established" && it["status"] == "True")
-    };
+    let is_established = |definition: &Value| condition(definition, "Established")["status"] == "True";
     cluster.api.until(&format!("{DEFINITIONS}/httproutes.gateway.networking.k8s.io"), "its kind", is_established).await;
 }
 

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::harness::{Load, Release, SYSTEM, TestCluster, path_of};
+use super::harness::{Load, Release, SYSTEM, TestCluster, condition, path_of};
 use crate::harness::{Call, Function, Trigger, alias, until};
 
 const OBJECTS: &str = "/apis/fission.io/v1/namespaces/default";
@@ -12,11 +12,6 @@ const SECOND: &str = "fission.io/function-version=f-v2";
 
 fn function(version: u32) -> Function {
     Function::new("f").code("version", version).with("versioning", json!({"mode": "auto", "retain": 1}))
-}
-
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
 async fn until_named(cluster: &TestCluster, plural: &str, expected: &[&str]) {

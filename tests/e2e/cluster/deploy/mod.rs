@@ -14,7 +14,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::harness::TestCluster;
+use super::harness::{DEFINITIONS, TestCluster};
 use crate::harness::{CommandOutput, run_ok, run_to_end, tapline, until};
 
 const TEAM: &str = "team";
@@ -59,7 +59,7 @@ async fn settled_versions(cluster: &TestCluster) -> BTreeMap<String, Value> {
 
 /// What the resource's CRD says about `v1`.
 async fn schema(cluster: &TestCluster, resource: &str) -> Value {
-    let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{resource}.fission.io");
+    let path = format!("{DEFINITIONS}/{resource}.fission.io");
     cluster.api.get(&path).await["spec"]["versions"][0].take()
 }
 

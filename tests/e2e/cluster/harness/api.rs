@@ -10,10 +10,17 @@ use tokio::time::sleep;
 use super::Pod;
 use crate::harness::eventually;
 
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// The pause between polls, which leaves the processor to the cluster.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Api(pub kube::Client);
+
+/// Null if the object has no condition of this type.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
 
 /// Where the API serves an object. Its `apiVersion`, `kind` and `metadata` are enough.
 pub fn path_of(object: &Value) -> String {

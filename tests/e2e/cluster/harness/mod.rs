@@ -9,7 +9,7 @@ mod test_cluster;
 mod up;
 
 pub use self::{
-    api::{Api, path_of},
+    api::{Api, DEFINITIONS, condition, path_of},
     load::Load,
     pod::Pod,
     release::{GRPC_PORT, LEASE, RELEASE, Release, SYSTEM},

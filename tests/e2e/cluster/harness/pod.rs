@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use super::condition;
 use crate::harness::Pid;
 
 #[derive(Clone)]
@@ -28,8 +29,7 @@ impl Pod {
     }
 
     pub fn is_ready(&self) -> bool {
-        let mut conditions = self.0["status"]["conditions"].as_array().into_iter().flatten();
-        !self.is_terminating() && conditions.any(|each| each["type"] == "Ready" && each["status"] == "True")
+        !self.is_terminating() && condition(&self.0, "Ready")["status"] == "True"
     }
 
     /// Null until the node has reported on it.
