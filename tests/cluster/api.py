@@ -101,3 +101,7 @@ class Api:
 
 def uid(item: Json) -> str:
     return str(item["metadata"]["uid"])
+
+
+def has_condition(item: Json, kind: str) -> bool:
+    return any((each["type"], each["status"]) == (kind, "True") for each in item["status"].get("conditions") or [])

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from addresses import Addresses
-from api import UNREACHABLE, Api, Refused
+from api import UNREACHABLE, Api, Refused, has_condition
 from children import Child, Children
 
 TOOLS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
@@ -176,11 +176,12 @@ class ControlPlane:
 
     def _are_definitions_established(self) -> bool:
         """`kubectl wait` would fail on a new definition, whose conditions are still null."""
-        definitions = self.api.call("GET", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")["items"]
-        return all(
-            any((it["type"], it["status"]) == ("Established", "True") for it in each["status"]["conditions"] or [])
-            for each in definitions
-        )
+        # `Api.call` would wait for ever for an API server that has died.
+        try:
+            with self.api.open("GET", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions") as response:
+                return all(has_condition(each, "Established") for each in json.load(response)["items"])
+        except (Refused, *UNREACHABLE):
+            return False
 
     def _wait(self, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -12,7 +12,7 @@ import re
 import socket
 from collections.abc import Callable
 
-from api import Json, Refused, uid
+from api import Json, Refused, has_condition, uid
 
 from .machine import Machine
 from .probes import port_number
@@ -97,7 +97,7 @@ class Services:
 
 def selects(service: Json, pod: Json) -> bool:
     meta, status = pod["metadata"], pod["status"]
-    ready = any((each["type"], each["status"]) == ("Ready", "True") for each in status.get("conditions", []))
+    ready = has_condition(pod, "Ready")
     return bool(
         meta["namespace"] == service["metadata"]["namespace"]
         and service["spec"]["selector"].items() <= meta.get("labels", {}).items()
