@@ -61,7 +61,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// Why the store cannot be used. `None` also while it is first being opened, when writes wait.
+    /// Why the store cannot be used. `None` also while it is first being opened, when writes and reads wait.
     failure: Option<String>,
     writes: VecDeque<Write>,
     /// The size of the new calls in `writes`.

@@ -52,7 +52,9 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn serve(&self) -> Result<Infallible, StoreError> {
-        let mut store = Store::open(&self.settings.location, self.term, || self.queue.functions.is_leading()).await?;
+        let opened = Store::open(&self.settings.location, self.term, || self.queue.functions.is_leading()).await;
+        self.queue.reader.note_opening(&opened);
+        let mut store = opened?;
         self.load(&mut store).await?;
         let mut next_sweep = Instant::now();
         loop {

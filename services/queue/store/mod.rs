@@ -14,7 +14,7 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     query,
 };
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 
 pub(crate) use self::location::Location;
 use crate::contract::{Error, InvalidField, Key};
@@ -38,6 +38,8 @@ pub(crate) enum StoreError {
     InUse(PathBuf),
     #[error("another executor has taken the database over")]
     TakenOver,
+    #[error("{0}")]
+    NeverOpened(String),
     #[error("the database did not answer in time")]
     TimedOut,
     #[error("a stored row cannot be read: {0}")]
@@ -105,13 +107,30 @@ impl<T, F: Fn(&mut AnyConnection) -> BoxFuture<'_, Result<T, StoreError>>> Read<
 
 /// A second connection, so that reads do not hold up commits.
 #[derive(Default)]
-pub(super) struct Reader(tokio::sync::Mutex<Option<AnyConnection>>);
+pub(super) struct Reader {
+    connection: tokio::sync::Mutex<Option<AnyConnection>>,
+    /// `None` until the writer has tried to open the store. Before it succeeds, the tables may be missing or old.
+    opened: watch::Sender<Option<Result<(), String>>>,
+}
 
 impl Reader {
+    /// Only failures before the first success count, since a store that takes no more writes may still be read.
+    pub fn note_opening(&self, result: &Result<Store, StoreError>) {
+        if *self.opened.borrow() != Some(Ok(())) {
+            self.opened.send_replace(Some(result.as_ref().map(drop).map_err(ToString::to_string)));
+        }
+    }
+
+    async fn until_opened(&self) -> Result<(), StoreError> {
+        let _ = self.opened.subscribe().wait_for(Option::is_some).await;
+        self.opened.borrow().clone().transpose().map(drop).map_err(StoreError::NeverOpened)
+    }
+
     /// A read that fails or is cancelled drops the connection.
     pub async fn read<T>(&self, location: &Location, read: impl Read<T>) -> Result<T, StoreError> {
         within_timeout(async {
-            let mut kept = self.0.lock().await;
+            self.until_opened().await?;
+            let mut kept = self.connection.lock().await;
             // The server may have closed a connection that was kept, so its failure is not the answer.
             if let Some(mut connection) = kept.take()
                 && let Ok(found) = read(&mut connection).await

@@ -42,5 +42,8 @@ async fn a_database_of_a_later_schema_is_left_alone() {
                  VALUES (1000, 'later', 1, x'00', 0)";
     restore(&file, &[include_str!("schema_1.sql"), later]).await;
     let (queue, _writer) = start(Settings { location: Location::Sqlite(file), ..settings(folder.path()) });
+    // The writer has not run yet, and a read that did not wait for it would find the dead letter.
+    let refusal = queue.dead_letters(&Default::default(), 1, None).await.unwrap_err();
+    assert!(refusal.to_string().contains("newer release"), "{refusal}");
     until(async || queue.status().store.unwrap().error.is_some_and(|error| error.contains("newer release"))).await;
 }
