@@ -89,15 +89,15 @@ impl Access {
     }
 
     fn signatures(&self) -> anyhow::Result<Option<Signatures>> {
-        let Some(address) = self.internal_listen else {
+        if self.internal_listen.is_none() {
             warn_if_set(&INTERNAL_SECRETS, "without --internal-listen the router checks no signature");
             return Ok(None);
-        };
+        }
         let [current, old] = INTERNAL_SECRETS;
         match INTERNAL_SECRETS.map(|name| env::var_os(name).map(OsString::into_vec).filter(|it| !it.is_empty())) {
             [None, Some(_)] => bail!("{old} is set, but {current} is not"),
             [None, None] => {
-                warn!("{current} is not set: whoever reaches {address} can call any function");
+                warn!("{current} is not set: whoever reaches the internal port can call any function");
                 Ok(None)
             }
             secrets => Ok(Some(Signatures::new(secrets.iter().flatten().map(Vec::as_slice)))),
