@@ -10,6 +10,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::queue::Queue;
 use crate::{
@@ -49,8 +50,9 @@ pub(crate) async fn run_controller(executor: &Executor, store: &dyn VersionStore
     let follow = async {
         loop {
             let VersionChanges { aliases, functions } = executor.version_changes().await;
-            aliases.into_iter().for_each(|(key, status)| alias_queue.push(key, status, Duration::ZERO));
-            functions.into_iter().for_each(|key| function_queue.push(key, (), store.publish_delay()));
+            let now = Instant::now();
+            aliases.into_iter().for_each(|(key, status)| alias_queue.push(now, key, status, Duration::ZERO));
+            functions.into_iter().for_each(|key| function_queue.push(now, key, (), store.publish_delay()));
         }
     };
     tokio::select! {

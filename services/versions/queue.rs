@@ -20,6 +20,8 @@ const AT_ONCE: usize = 4;
 const BACKOFF: ExponentialBuilder = backoff::unlimited(Duration::from_millis(250), Duration::from_secs(30));
 /// An object is often written by someone else in between, so its first failures are not worth a warning.
 const FAILURES_BEFORE_WARNING: usize = 3;
+/// An object that never stops changing is still handled after this long.
+const MAX_DELAY: Duration = Duration::from_secs(10);
 
 pub(super) struct Queue<T> {
     items: Mutex<BTreeMap<Key, Item<T>>>,
@@ -28,6 +30,7 @@ pub(super) struct Queue<T> {
 
 struct Item<T> {
     value: T,
+    first_pushed: Instant,
     due: Instant,
     retry: RetryTimer,
 }
@@ -37,15 +40,16 @@ impl<T: Clone> Queue<T> {
         Self { items: Mutex::default(), pushed: Notify::new() }
     }
 
-    /// Replaces the value of an object that is already waiting, but does not put it off. Nor does it cut a back-off short,
+    /// An object that is already waiting gets the new value, and its delay starts again. A back-off is not cut short,
     /// since the failed attempt's own writes may be why it is pushed.
-    pub fn push(&self, key: Key, value: T, delay: Duration) {
+    pub fn push(&self, now: Instant, key: Key, value: T, delay: Duration) {
         let mut items = self.items.lock();
-        let due = Instant::now() + delay;
         let item = match items.remove(&key) {
-            Some(failed) if failed.retry.failures > 0 => Item { value, ..failed },
-            Some(waiting) => Item { value, due: waiting.due.min(due), ..waiting },
-            None => Item { value, due, retry: RetryTimer::default() },
+            Some(waiting) => {
+                let due = (now + delay).min(waiting.first_pushed + MAX_DELAY).max(waiting.due);
+                Item { value, due, ..waiting }
+            }
+            None => Item { value, first_pushed: now, due: now + delay, retry: RetryTimer::default() },
         };
         items.insert(key, item);
         self.pushed.notify_one();
@@ -81,7 +85,25 @@ impl<T: Clone> Queue<T> {
         let mut items = self.items.lock();
         if let Some(newer) = items.remove(&key) {
             item.value = newer.value;
+            item.due = item.due.max(newer.due);
         }
         items.insert(key, item);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::key;
+
+    #[test]
+    fn the_delay_counts_from_the_last_change_up_to_a_limit() {
+        let queue = Queue::new();
+        let start = Instant::now();
+        let due_after_push_at = |millis| {
+            queue.push(start + Duration::from_millis(millis), key("f"), (), Duration::from_secs(1));
+            (queue.items.lock()[&key("f")].due - start).as_millis()
+        };
+        assert_eq!([0, 900, 9_500].map(due_after_push_at), [1_000, 1_900, 10_000]);
     }
 }
