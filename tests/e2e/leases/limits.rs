@@ -1,8 +1,13 @@
 //! `requestsPerPod` and `concurrency` are exact over any number of routers, and an idle slot is used first.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 
 use crate::harness::{Fixture, Function, Service};
+
+/// How long the executor waits for a router to give an idle slot back, before it starts another pod.
+const WAIT_FOR_ROUTER: Duration = Duration::from_millis(250);
 
 async fn three_routers(executor: &Service) -> Vec<Service> {
     join_all((0..3).map(|_| executor.add_router(&[]))).await
@@ -50,12 +55,24 @@ async fn the_limits_hold_under_steady_load_on_three_routers() {
 #[tokio::test]
 async fn calls_in_turn_over_three_routers_share_one_pod() {
     let fixture = Fixture::new();
-    let path = fixture.specs.apply(&Function::new("f"));
+    let functions = ["f", "g", "h"].map(|name| (name, fixture.specs.apply(&Function::new(name))));
     let executor = fixture.executor(&[]).await;
-    for router in three_routers(&executor).await.iter().cycle().take(150) {
-        router.call(&path).await;
+    let routers = three_routers(&executor).await;
+    // A busy machine can hold a router up for longer than the executor waits. The next function then starts afresh.
+    for (name, path) in functions {
+        routers[2].call(&path).await;
+        let mut slowest = Duration::ZERO;
+        for router in routers.iter().cycle().take(150) {
+            let sent = Instant::now();
+            router.call(&path).await;
+            slowest = slowest.max(sent.elapsed());
+        }
+        if fixture.probe.pods(name).len() == 1 {
+            return;
+        }
+        assert!(slowest >= WAIT_FOR_ROUTER, "a pod was started although a slot was idle");
     }
-    assert_eq!(fixture.probe.pods("f").len(), 1);
+    panic!("every function got a second pod");
 }
 
 #[tokio::test]

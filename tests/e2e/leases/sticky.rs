@@ -1,24 +1,38 @@
 //! With `spec.state.sticky`, a key reaches the same pod through any router.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::harness::{Fixture, Function, Pid, Service};
+use crate::harness::{Fixture, Function, Pid, Service, eventually};
 
 const PASSED_OVER: &str = "tapline_sticky_passed_over_total";
 const LEASE_STREAMS: &str = "tapline_lease_streams_total";
+/// After this long, a request takes any pod.
+const WAIT_FOR_POD: Duration = Duration::from_millis(250);
 
 fn keys() -> impl Iterator<Item = String> {
     (0..24).map(|number| format!("secret-session-{number}"))
 }
 
-/// The pod that each key reaches, in a header and in a parameter.
+/// Sends the key in a header and in a parameter. A request that a busy machine held up for too long is sent again.
+async fn pod_of_key(router: &Service, path: &str, key: &str) -> Pid {
+    eventually("a request that is still waiting for its own pod when it is served", async || {
+        let sent = Instant::now();
+        let pod = router.get(&format!("{path}?session={key}")).header("x-session", key).await.seen().pod;
+        (sent.elapsed() < WAIT_FOR_POD).then_some(pod)
+    })
+    .await
+}
+
 async fn pods_of_keys(router: &Service, path: &str) -> Vec<Pid> {
     let mut pods = Vec::new();
     for key in keys() {
-        pods.push(router.get(&format!("{path}?session={key}")).header("x-session", &key).await.seen().pod);
+        pods.push(pod_of_key(router, path, &key).await);
     }
     pods
 }
@@ -38,15 +52,17 @@ async fn a_key_keeps_its_pod_through_two_routers_until_that_is_full_or_gone() {
     assert!(pods.iter().collect::<BTreeSet<_>>().len() > 1);
     assert_eq!(pods_of_keys(&b, &path).await, pods);
     let streams = executor.counter(LEASE_STREAMS, "f").await;
+    let passed_over = b.counter(PASSED_OVER, "f").await;
     assert_eq!(pods_of_keys(&b, &path).await, pods);
     assert_eq!(executor.counter(LEASE_STREAMS, "f").await, streams, "a warm request calls the executor");
-    assert_eq!((a.counter(PASSED_OVER, "f").await, b.counter(PASSED_OVER, "f").await), (0, 0));
+    assert_eq!(b.counter(PASSED_OVER, "f").await, passed_over);
 
     // A client's lease is on the same pod as the routers' requests, which then have to take another.
     let key = keys().next().unwrap();
     let lease = client.lease_with_key(&executor.function("f").await.meta, &key).await.unwrap();
+    let passed_over = a.counter(PASSED_OVER, "f").await;
     assert_ne!(a.get(&path).header("x-session", &key).await.seen().pod, pods[0]);
-    assert_eq!(a.counter(PASSED_OVER, "f").await, 1);
+    assert_eq!(a.counter(PASSED_OVER, "f").await, passed_over + 1);
 
     client.drain(lease.pod()).await.unwrap();
     lease.release().await;

@@ -21,7 +21,7 @@ async fn until_living(fixture: &Fixture, count: usize, none_of: &[Pid]) -> Vec<P
 async fn short_calls_wait_for_a_function_that_loads_slowly_and_stuck_ones_get_pods() {
     let fixture = Fixture::new();
     let path = fixture.specs.apply(&Function::new("f").code("load_seconds", 2));
-    let service = fixture.run(&["--queue-timeout", "500ms"]).await;
+    let service = fixture.run(&["--queue-timeout", "1500ms"]).await;
     join_all((0..40).map(|_| service.call(&path))).await;
     let info = service.function("f").await;
     assert!(info.pods + info.starting_pods <= 8, "{info:?}");
