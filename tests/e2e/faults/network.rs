@@ -108,6 +108,8 @@ async fn connections_that_keep_breaking_fail_no_request_and_pass_no_limit() {
             let goal = answered.get() + answers_between * 3;
             setup.relay.cut();
             until("a redial", async || setup.relay.connections() > connections && answered.get() >= goal).await;
+            // Cuts with no session between them could add up to the second after which a router loses its pods.
+            until("a session", async || setup.relayed_router.gauge("tapline_router_connected").await == 1).await;
             setup.relayed_router.post(&function.path()).await.ok();
             answered.set(answered.get() + 1);
         }

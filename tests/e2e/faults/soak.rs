@@ -42,7 +42,7 @@ struct Traffic {
 impl Traffic {
     async fn call(&self, router: SocketAddr, mut random: Rng) {
         while !self.is_paused.get() {
-            let (name, ..) = random.choice(FUNCTIONS).unwrap();
+            let (name, _, requests_per_pod) = random.choice(FUNCTIONS).unwrap();
             let query = match random.u32(..200) {
                 0 => "?crash",
                 1..5 => "?hang_up",
@@ -51,13 +51,16 @@ impl Traffic {
             let target = format!("/{}{query}", self.sent.replace(self.sent.get() + 1));
             let call = Call::new(router, "POST", &format!("/fission-function/{name}{target}")).body("body");
             let timeout_millis = if random.u32(..10) == 0 { random.u64(..10) } else { 60_000 };
-            if let Ok(reply) = timeout(Duration::from_millis(timeout_millis), call).await {
-                // A crash also fails the other requests on that pod, and those sent to it just afterwards.
-                assert!([200, 502].contains(&reply.status), "{name}{target}: {reply:?}");
-                if reply.status == 200 {
+            match timeout(Duration::from_millis(timeout_millis), call.try_reply()).await {
+                Ok(Ok(reply)) if reply.status == 200 => {
                     assert_eq!((&*reply.seen().function, &reply.seen().target), (name, &target));
                     self.answered.borrow_mut().insert(target);
                 }
+                // A crash also fails the other requests on that pod, and those sent to it just afterwards.
+                Ok(Ok(reply)) => assert_eq!(reply.status, 502, "{name}{target}: {reply:?}"),
+                // It cuts a reply that the pod had begun to send for another request.
+                Ok(Err(error)) => assert!(requests_per_pod > 1, "{name}{target}: {error}"),
+                Err(_) => {}
             }
             sleep(Duration::from_millis(random.u64(..10))).await;
         }

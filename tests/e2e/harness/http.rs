@@ -49,15 +49,29 @@ impl Call {
 
     /// Returns as soon as the response's head has come.
     pub async fn open(self) -> Streaming {
+        let what = self.description();
+        self.try_open().await.expect(&what)
+    }
+
+    /// An error means that the reply was cut short, perhaps before its head.
+    pub async fn try_reply(self) -> hyper::Result<Reply> {
+        self.try_open().await?.rest().await
+    }
+
+    fn description(&self) -> String {
+        format!("an answer to {} {}", self.head.method_ref().unwrap(), self.head.uri_ref().unwrap())
+    }
+
+    async fn try_open(self) -> hyper::Result<Streaming> {
+        let what = self.description();
         let mut request = self.head.body(self.body).unwrap();
-        let what = format!("an answer to {} {}", request.method(), request.uri());
         request.headers_mut().entry(header::HOST).or_insert(self.server.to_string().parse().unwrap());
         let stream = TcpStream::connect(self.server).await.expect(&what);
         stream.set_nodelay(true).unwrap();
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let response = with_timeout(&what, sender.send_request(request)).await.expect(&what);
-        Streaming { response, _connection: connection }
+        let response = with_timeout(&what, sender.send_request(request)).await?;
+        Ok(Streaming { response, _connection: connection })
     }
 }
 
