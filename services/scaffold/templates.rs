@@ -138,6 +138,7 @@ uid: {uid}
     )
 }
 
+/// The Package has a status because the CLI of Fission v1.22 refuses one without.
 pub(super) fn function_specs(function: &NewFunction, environment: &str) -> String {
     let folder = &function.name;
     let name = quoted(folder);
@@ -158,6 +159,7 @@ metadata: {{name: {name}}}
 spec:
   environment: {{name: {environment}}}
   source: {{type: url, url: \"archive://{folder}\"}}
+status: {{buildstatus: pending}}
 ---
 apiVersion: fission.io/v1
 kind: Function

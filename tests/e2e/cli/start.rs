@@ -126,6 +126,8 @@ async fn new_functions_are_served_and_share_their_environment() {
     let service = Service::start(tapline().arg("run").arg(project)).await;
     assert_eq!(service.request("DELETE", "/orders/7").await.ok(), "Hello from orders!\n");
     assert_eq!(service.post("/orders/7").await.status, 405);
+    // The CLI of Fission v1.22 refuses a Package without this.
+    assert!(fs::read_to_string(project.join("specs/orders.yaml")).unwrap().contains("status: {buildstatus: pending}"));
 
     // YAML would read these names as a boolean and a number.
     let second = succeed_in(project, "new no --language python").await;
