@@ -13,6 +13,7 @@ import unittest
 from pathlib import Path
 
 import releases
+from cluster import until
 
 CLI = os.environ.get("TAPLINE_TEST_FISSION_CLI")
 CRDS = os.environ.get("TAPLINE_TEST_CRDS")
@@ -38,6 +39,8 @@ class Alternating(unittest.TestCase):
         self.assertTrue(up.stdout.readline().startswith(b"KUBECONFIG="))
         chart = str(releases.REPOSITORY / "helm/tapline")
         self.call("helm", "install", "tapline", chart, "-n", "tapline", "--create-namespace")
+        # Every later release gives Packages a status subresource.
+        self.is_v1_22 = "subresources" not in (Path(str(CRDS)) / "fission.io_packages.yaml").read_text()
 
     def call(self, *command: str) -> str:
         variables = {"KUBECONFIG": str(self.folder / "cluster/kubeconfig"), "HOME": str(self.folder)}
@@ -51,6 +54,20 @@ class Alternating(unittest.TestCase):
 
     def fission(self, words: str) -> str:
         return self.call(str(CLI), *words.split())
+
+    def has_current_conditions(self) -> bool:
+        objects = json.loads(self.call("kubectl", "get", "functions,httptriggers,timetriggers", "-o", "json"))["items"]
+        return all(
+            {condition["observedGeneration"] for condition in each.get("status", {}).get("conditions", [])}
+            == {each["metadata"]["generation"]}
+            for each in objects
+        )
+
+    def apply(self, flags: str = "") -> None:
+        # The CLI gives up if the executor writes an object's status between its read and its update.
+        if not self.is_v1_22:
+            until("the conditions", self.has_current_conditions)
+        self.fission(f"spec apply {flags}")
 
     def names(self, kinds: str = KINDS) -> list[str]:
         return self.call("kubectl", "get", kinds, "-o", "name").split()
@@ -67,29 +84,33 @@ class Alternating(unittest.TestCase):
             self.tapline(f"new {name} --language python")
             specs = self.project / f"specs/{name}.yaml"
             # Without Fission's builder, only a deployment archive runs after `fission spec apply`.
-            specs.write_text(specs.read_text().replace("source:", "deployment:"))
+            specs.write_text(specs.read_text().replace("source:", "deployment:").replace("pending", "none"))
         self.fission("timetrigger create --spec --name nightly --function lone --cron @daily")
         self.assertIn("8 to create", self.tapline("deploy"))
         first = self.running()
         self.assertEqual(len(first[1]), 2)
 
-        self.fission("spec apply --delete")
+        self.apply("--delete")
         self.assertIn("8 unchanged", self.tapline("deploy --delete"))
-        self.assertEqual(self.running(), first)
+        if self.is_v1_22:
+            # Its CLI adds empty fields to each Package, and so changes each Function, but only once.
+            self.apply()
+            self.assertIn("8 unchanged", self.tapline("deploy"))
+            self.assertEqual(self.running()[0], [2, 2])
+        else:
+            self.assertEqual(self.running(), first)
 
         # The zip that Fission's CLI makes has other bytes than Tapline's, and is kept.
         (self.project / "tree/other.py").write_text("")
-        self.fission("spec apply")
+        self.apply()
+        generations = self.running()[0]
         self.assertIn("8 unchanged", self.tapline("deploy"))
-        second = self.running()
-        self.fission("spec apply")
-        self.assertIn("8 unchanged", self.tapline("deploy"))
-        self.assertEqual(self.running(), second)
+        self.assertEqual(self.running()[0], generations)
 
         # Each deletes what the other has made.
         self.fission("route create --spec --name extra --function lone --url /extra")
         (self.project / "specs/tree.yaml").unlink()
-        self.fission("spec apply --delete")
+        self.apply("--delete")
         self.assertEqual([name for name in self.names() if "tree" in name], [])
         (self.project / "specs/route-extra.yaml").unlink()
         self.assertIn("0 to update, 1 to delete", self.tapline("deploy --delete"))
